@@ -1,0 +1,6 @@
+"""Pure JAX kernels: arrays in, arrays out, for use inside your own `jit`, `vmap` and `shard_map`."""
+
+from screening_kernels.marginal import pearson
+from screening_kernels.selection import top_k
+
+__all__ = ["pearson", "top_k"]

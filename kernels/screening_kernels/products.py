@@ -1,0 +1,45 @@
+"""Every matrix product in the project, each with its precision stated.
+
+A GPU's default for float32 is TF32, which keeps ten bits, and no CPU test would reveal it.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+# A NumPy or a JAX array. The few kernels that take either run on a host without compiling.
+AnyArray = Any
+
+# The relative error of rounding to bfloat16, which keeps eight bits.
+ROUGH_ROUNDING = 2.0**-8
+
+
+def einsum(subscripts: str, a: AnyArray, b: AnyArray) -> AnyArray:
+    """A contraction in the full precision of its operands."""
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return np.einsum(subscripts, a, b)
+    return jnp.einsum(subscripts, a, b, precision=lax.Precision.HIGHEST)
+
+
+def matmul(a: AnyArray, b: AnyArray) -> AnyArray:
+    """`a @ b` in the full precision of its operands."""
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return a @ b
+    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def rough_einsum(subscripts: str, a: jax.Array, b: jax.Array) -> jax.Array:
+    """A contraction of operands rounded to bfloat16, summed in float32.
+
+    It may only discard columns: whatever survives its error bound is rescored in full.
+    """
+    return jnp.einsum(
+        subscripts,
+        a.astype(jnp.bfloat16),
+        b.astype(jnp.bfloat16),
+        precision=lax.Precision.HIGHEST,
+        preferred_element_type=jnp.float32,
+    )

@@ -1,0 +1,62 @@
+"""Finding the few large entries of a table of scores."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+BUCKET = 64
+
+
+def top_k(scores: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
+    """The k scores largest in magnitude along the last axis, with their signs, and their indices.
+
+    The best comes first, ties go to the lower index, and NaN ranks last. `k` is static.
+
+    >>> top_k(jnp.array([0.5, -2.0, 2.0, 1.0]), 3)[1]
+    Array([1, 2, 3], dtype=int32)
+    """
+    size = jnp.where(jnp.isnan(scores), -1, jnp.abs(scores))
+    if size.shape[-1] <= 4 * BUCKET * k:
+        indices = lax.top_k(size, k)[1]
+    else:
+        # The k best lie in the k buckets of largest maxima, so a GPU need not sort the rest.
+        buckets = _buckets(size, -2)
+        best = jnp.sort(lax.top_k(buckets.max(axis=-1), k)[1], axis=-1)
+        kept = jnp.take_along_axis(buckets, best[..., None], axis=-2)
+        within = lax.top_k(kept.reshape(*best.shape[:-1], -1), k)[1]
+        indices = jnp.take_along_axis(best, within // BUCKET, axis=-1) * BUCKET + within % BUCKET
+    return jnp.take_along_axis(scores, indices, axis=-1), indices
+
+
+def _buckets(values: jax.Array, padding: float) -> jax.Array:
+    widths = [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % BUCKET)]
+    return jnp.pad(values, widths, constant_values=padding).reshape(*values.shape[:-1], -1, BUCKET)
+
+
+@partial(jax.jit, static_argnames=("k", "capacity"))
+def sift(
+    upper: jax.Array, slack: jax.Array, floor: jax.Array, k: int | None, capacity: int
+) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+    """The entries of `upper` that reach their row's floor, and could be among the row's k best.
+
+    Returns their number, or a lower bound on it that exceeds `capacity`, and for the first
+    `capacity` of them the flat index, the upper bound and the lower bound.
+    """
+    slack = jnp.broadcast_to(slack, upper.shape)
+    if k is not None and k <= upper.shape[-1]:
+        # The kth largest of some maxima is at most the kth largest entry, and is cheap to find.
+        count = min(8 * k, upper.shape[-1])
+        lower = jnp.pad(upper - 2 * slack, ((0, 0), (0, 0), (0, -upper.shape[-1] % count)))
+        maxima = lower.reshape(*upper.shape[:2], -1, count).max(axis=2)
+        floor = jnp.maximum(floor, lax.top_k(maxima, k)[0][..., -1])
+    reaches = _buckets((upper >= floor[..., None]).ravel(), False)
+    hit = reaches.any(axis=1)
+    buckets = jnp.flatnonzero(hit, size=min(capacity, len(hit)))
+    inside = reaches[buckets] & (jnp.arange(len(buckets)) < hit.sum())[:, None]
+    within = jnp.flatnonzero(inside, size=capacity)
+    flat = buckets[within // BUCKET] * BUCKET + within % BUCKET
+    place = jnp.unravel_index(flat, upper.shape)
+    found = jnp.maximum(hit.sum(), inside.sum())
+    return found, flat, upper[place], upper[place] - 2 * slack[place]

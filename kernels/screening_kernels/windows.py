@@ -1,0 +1,95 @@
+"""Windows: a (replicates, rows, columns) box of a larger array, read only when it is used.
+
+A kernel narrows a window down to the rows it is about to add, so that XLA fuses the read into the
+arithmetic. Slicing the box out first would write a copy of it.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from screening_kernels.products import AnyArray
+
+Shape = tuple[int, int, int]
+Offset = int | jax.Array
+
+
+@dataclass(frozen=True)
+class Window:
+    """The box of `shape` whose first element is at `origin` in `data`."""
+
+    data: jax.Array
+    origin: AnyArray
+    shape: Shape = field(metadata={"static": True})
+    by_column: bool = field(metadata={"static": True})
+
+    def cut(self, axis: int, start: Offset, size: int) -> Self:
+        """The part of this window that runs from `start` along `axis`."""
+        shape = list(self.shape)
+        shape[axis] = size
+        replicates, rows, columns = shape
+        return replace(self, origin=self._moved(axis, start), shape=(replicates, rows, columns))
+
+    def read(self) -> jax.Array:
+        """The box as a (replicates, rows, columns) array."""
+        replicates, rows, columns = self.shape
+        if self.by_column:
+            return self._read_stored((replicates, columns, rows)).swapaxes(1, 2)
+        return self._read_stored(self.shape)
+
+    def _stored_axis(self, axis: int) -> int:
+        return (0, 2, 1)[axis] if self.by_column else axis
+
+    def _moved(self, axis: int, start: Offset) -> jax.Array:
+        raise NotImplementedError
+
+    def _read_stored(self, shape: Shape) -> jax.Array:
+        raise NotImplementedError
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class GridWindow(Window):
+    """A window on a matrix or a stack of them; `origin` holds an index for each stored axis."""
+
+    def _moved(self, axis: int, start: Offset) -> jax.Array:
+        return self.origin + start * (jnp.arange(3) == self._stored_axis(axis))
+
+    def _read_stored(self, shape: Shape) -> jax.Array:
+        axes = self.data.ndim
+        starts = list(self.origin)[-axes:]
+        box = lax.dynamic_slice(self.data, starts, shape[-axes:], allow_negative_indices=False)
+        return box.reshape(shape)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class FlatWindow(Window):
+    """A window on a flat buffer, which is how a CPU shares a NumPy array of any alignment.
+
+    `origin` is an offset and `strides` are those of the stored axes, all in elements.
+    """
+
+    strides: Shape = field(metadata={"static": True})
+
+    def _moved(self, axis: int, start: Offset) -> jax.Array:
+        return self.origin + start * self.strides[self._stored_axis(axis)]
+
+    def _read_stored(self, shape: Shape) -> jax.Array:
+        run, outer = shape[2], [0, 1]
+        while outer and (shape[outer[-1]] == 1 or self.strides[outer[-1]] == run):
+            run *= shape[outer.pop()]
+
+        def read_run(start: jax.Array) -> jax.Array:
+            return lax.dynamic_slice(self.data, (start,), (run,), allow_negative_indices=False)
+
+        if run == math.prod(shape):
+            return read_run(self.origin).reshape(shape)
+        starts = self.origin
+        for axis in outer:
+            starts = starts[..., None] + jnp.arange(shape[axis]) * self.strides[axis]
+        return jax.vmap(read_run)(starts.ravel()).reshape(shape)

@@ -1,0 +1,101 @@
+"""X with its labels, whatever it was given as."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from screening.errors import InputError
+from screening.resources import Device, Resources
+from screening.sources.dense import DenseSource
+from screening.sources.host import HostSource
+from screening.sources.npy import map_npy
+from screening.sources.resident import ResidentSource
+from screening.tables import label, numbers
+from screening_kernels.products import AnyArray
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A design matrix, or a stack of them, that any function takes as X.
+
+    `open_design` and `prepare` make one. `names` are its columns' names, if it has any.
+    """
+
+    source: DenseSource
+    batched: bool
+    names: np.ndarray | None = None
+    row_labels: Any = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.source.shape if self.batched else self.source.shape[1:]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.source.dtype
+
+    def __repr__(self) -> str:
+        return f"Design({' x '.join(f'{size:,}' for size in self.shape)}, {self.dtype})"
+
+    def resources(
+        self, memory: float | None, devices: Sequence[Device] | None, progress: bool
+    ) -> Resources:
+        """A call's resources. By default the work goes to where X is."""
+        return Resources.of(memory, self.source.home if devices is None else devices, progress)
+
+    def finite_columns(self, replicates: np.ndarray, columns: np.ndarray) -> AnyArray:
+        """Gathered columns (k, n), or an error that names a NaN or an infinity among them."""
+        values = self.source.gather(replicates, columns)
+        finite = values.__array_namespace__().isfinite(values)
+        if finite.all():
+            return values
+        k, row = np.argwhere(~np.asarray(finite))[0]
+        where = f"row {label(self.row_labels, row)}, column {label(self.names, columns[k])}"
+        raise not_finite("X", float(values[k, row]), where, replicates[k] if self.batched else None)
+
+
+def not_finite(name: str, value: float, where: str, replicate: int | None = None) -> InputError:
+    where += "" if replicate is None else f" of replicate {replicate}"
+    if np.isnan(value):
+        return InputError(f'{name} has NaN at {where}; fill the gap, or set missing="allow"')
+    return InputError(f"{name} has an infinite value at {where}; replace it or drop the row")
+
+
+def as_design(X: Any, name: str = "X") -> Design:
+    if isinstance(X, Design):
+        return X
+    if isinstance(X, str | os.PathLike):
+        raise InputError(f"X is a path; pass screening.open_design({os.fspath(X)!r})")
+    if isinstance(X, jax.core.Tracer):
+        raise InputError("X is being traced; inside jit or vmap, use the functions of screening_kernels")
+    if isinstance(X, jax.Array) and not jnp.iscomplexobj(X) and X.device in _accelerators():
+        _check_shape(X.shape, name)
+        return Design(ResidentSource(X), X.ndim == 3)
+    table = numbers(X, name)
+    _check_shape(table.values.shape, name)
+    return Design(HostSource(table.values), table.values.ndim == 3, table.columns, table.rows)
+
+
+def _accelerators() -> list[Device]:
+    return [device for device in jax.local_devices() if device.platform != "cpu"]
+
+
+def _check_shape(shape: tuple[int, ...], name: str) -> None:
+    if len(shape) not in (2, 3):
+        hint = "; for one column, pass X[:, None]" if len(shape) == 1 else ""
+        raise InputError(f"{name} has shape {shape}; it must be (n, m), or (R, n, m) for replicates{hint}")
+    if 0 in shape:
+        raise InputError(f"{name} has shape {shape}, so it is empty; pass at least one row and column")
+
+
+def open_design(path: str | os.PathLike[str]) -> Design:
+    """Open a .npy file of shape (n, m) or (R, n, m) as X, memory-mapped, so that it may exceed memory.
+
+    The file must not change while the design is in use.
+    """
+    return as_design(map_npy(path), os.fspath(path))

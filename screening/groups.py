@@ -1,0 +1,90 @@
+"""Row groups: weights, gaps in y, covariates and correlated noise in the one form that passes use."""
+
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+from scipy import linalg
+
+from screening.inputs import Problems
+from screening_kernels.products import einsum
+from screening_kernels.residuals import Geometry, Residual, residualise, whiten
+
+
+@dataclass(frozen=True)
+class RowGroups:
+    """Responses that use the same rows share a group. Groups lead with (R or 1, G)."""
+
+    geometry: Geometry
+    group: np.ndarray  # (q,): each response's group
+
+    def of_responses(self, array: np.ndarray) -> np.ndarray:
+        """An array over groups, as one that broadcasts over (R, q)."""
+        return array if array.shape[1] == 1 else array[:, self.group]
+
+    @property
+    def by_response(self) -> Geometry:
+        return jax.tree.map(self.of_responses, self.geometry)
+
+    @property
+    def rows(self) -> np.ndarray:
+        """How many rows of positive weight each group has."""
+        return np.count_nonzero(self.geometry.root, axis=-1)
+
+    @property
+    def rank(self) -> np.ndarray:
+        """How many of each group's covariates are not redundant, with the intercept."""
+        return self.geometry.basis.any(axis=-1).sum(axis=-1)
+
+    def residuals(self, y: np.ndarray, resolution: float) -> Residual:
+        """What the intercept and the covariates leave of y (R, q, n), whitened."""
+        left = residualise(np.nan_to_num(y)[:, :, None], self.by_response, resolution)
+        return Residual(*(part[:, :, 0] for part in left))
+
+
+def row_groups(problems: Problems) -> RowGroups:
+    present, group = _patterns(~np.isnan(problems.y))
+    root = present * (1.0 if problems.weights is None else np.sqrt(problems.weights)[:, None])
+    covariates = np.empty((1, 0, root.shape[2])) if problems.covariates is None else problems.covariates
+    root = np.broadcast_to(root, (max(len(root), len(covariates)), *root.shape[1:]))
+    whitener = None if problems.correlation is None else _whiteners(problems.correlation, root > 0)
+
+    basis = np.zeros((*root.shape[:2], 1 + covariates.shape[1], root.shape[2]))
+    geometry = Geometry(root, basis, whitener)
+    ones = whiten(np.ones((1, root.shape[2])), geometry)
+    basis[:, :, :1] = divided(ones, np.sqrt(einsum("...n,...n->...", ones, ones)))
+    for c in range(1, basis.shape[2]):
+        earlier = geometry._replace(basis=basis[:, :, :c])
+        left = residualise(covariates[:, None, c - 1 : c], earlier, problems.resolution)
+        # Projecting twice keeps the basis orthogonal when covariates are nearly collinear.
+        along = einsum("...kn,...cn->...kc", left.vector, earlier.basis)
+        vector = left.vector - einsum("...kc,...cn->...kn", along, earlier.basis)
+        basis[:, :, c : c + 1] = divided(vector, left.length)
+    useful = basis.any(axis=(0, 1, 3))
+    useful[0] = True
+    return RowGroups(geometry._replace(basis=basis[:, :, useful]), group)
+
+
+def divided(vectors: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    return vectors / np.where(lengths > 0, lengths, np.inf)[..., None]
+
+
+def _patterns(present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct patterns (R or 1, G, n) among the (R, q, n) present rows, and each response's."""
+    responses = present.shape[1]
+    if present.all():
+        return present[:1, :1], np.zeros(responses, int)
+    seen: dict[bytes, int] = {}
+    group = np.array([seen.setdefault(present[:, j].tobytes(), len(seen)) for j in range(responses)])
+    return present[:, np.unique(group, return_index=True)[1]], group
+
+
+def _whiteners(correlation: np.ndarray, used: np.ndarray) -> np.ndarray:
+    """For each group, the inverse Cholesky factor of the noise on its own rows."""
+    whitener = np.zeros((*used.shape, used.shape[-1]))
+    for group in np.ndindex(used.shape[:2]):
+        if used[group].any():
+            box = np.ix_(used[group], used[group])
+            factor = linalg.cholesky(correlation[box], lower=True)
+            whitener[group][box] = linalg.lapack.dtrtri(factor, lower=True)[0]
+    return whitener

@@ -1,0 +1,192 @@
+"""Checks a call's data and brings it to one form, in which every call is R replicates of q responses."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from screening.covariance import covariance
+from screening.design import Design, not_finite
+from screening.errors import InputError
+from screening.resources import Resources, slices
+from screening.sources.filled import fill_gaps
+from screening.sources.source import precision_of, resolution_of
+from screening.tables import Table, coded, label, numbers, row_labels
+
+Missing = Literal["raise", "allow"]
+
+
+@dataclass(frozen=True)
+class Problems:
+    """A batch of regressions on one design. Arrays are float64."""
+
+    design: Design
+    y: np.ndarray  # (R, q, n), NaN where a response or a covariate has a gap
+    weights: np.ndarray | None  # (R or 1, n), with the noise's variances divided out
+    covariates: np.ndarray | None  # (R or 1, c, n), finite
+    correlation: np.ndarray | None  # (n, n), of the noise
+    batch: tuple[int, ...]
+    response_names: np.ndarray | None
+    resolution: float  # the relative rounding of the stored covariates
+    y_resolution: float
+    replicates: range
+    responses: slice
+
+    @property
+    def precision(self) -> np.dtype:
+        return precision_of(self.design.dtype)
+
+    @property
+    def columns(self) -> int:
+        return self.design.shape[-1]
+
+    @property
+    def place(self) -> tuple[slice, slice]:
+        """Where these problems lie among those of the call."""
+        return slice(self.replicates.start, self.replicates.stop), self.responses
+
+    @property
+    def rows(self) -> int:
+        """The most rows that any problem uses: complete ones of positive weight."""
+        used = ~np.isnan(self.y) & (True if self.weights is None else self.weights[:, None] > 0)
+        return used.shape[2] if used.all() else int(used.sum(axis=2).max())
+
+    @property
+    def differ_by_replicate(self) -> bool:
+        return any(part is not None and len(part) > 1 for part in (self.weights, self.covariates))
+
+    def panels(self, most: int, most_responses: int) -> Iterator["Problems"]:
+        """The batch in order, in parts of at most `most` problems, each of which takes its own pass."""
+        replicates, responses, _ = self.y.shape
+        for r in _even_slices(replicates, most // responses if responses <= most_responses else 1):
+            for q in _even_slices(responses, min(most, most_responses)):
+                yield replace(
+                    self,
+                    y=self.y[r, q],
+                    weights=_of(self.weights, r),
+                    covariates=_of(self.covariates, r),
+                    replicates=range(r.start, r.stop),
+                    responses=q,
+                )
+
+
+def _even_slices(length: int, most: int) -> list[slice]:
+    return slices(length, -(-length // len(slices(length, most))))
+
+
+def _of(array: np.ndarray | None, replicates: slice) -> np.ndarray | None:
+    return array if array is None or len(array) == 1 else array[replicates]
+
+
+def allows_gaps(missing: str) -> bool:
+    if missing not in ("raise", "allow"):
+        raise InputError(f'missing is {missing!r}; it must be "raise" or "allow"')
+    return missing == "allow"
+
+
+def problems_of(
+    design: Design, y: Any, covariates: Any, weights: Any, noise_cov: Any, missing: Missing, resources: Resources
+) -> Problems:
+    gaps_allowed = allows_gaps(missing)
+    rows = _Rows(design, X=design.row_labels, y=y, covariates=covariates, weights=weights)
+    replicates, n, _ = design.source.shape
+
+    table = rows.matched(coded(y, "y", most_classes=2))
+    lead = design.shape[:-1]
+    if table.values.shape[: len(lead)] != lead or table.values.ndim > len(lead) + 1 or not table.values.size:
+        raise _wrong_shape(table, design, f"{lead} or ({', '.join(map(str, lead))}, q)")
+    batch = lead[:-1] + table.values.shape[len(lead) :]
+    responses = rows.finite(table, table.values.reshape(replicates, n, -1), gaps_allowed)
+
+    known, resolution = None, 0.0
+    if covariates is not None:
+        known, resolution = _covariates(covariates, rows, gaps_allowed)
+        gaps = np.isnan(known).any(axis=1, keepdims=True)
+        responses, known = np.where(gaps, np.nan, responses), np.where(gaps, 0, known)
+
+    row_weights = None if weights is None else _weights(weights, rows)
+    if gaps_allowed:
+        counts = np.ones((1, n)) if row_weights is None else row_weights
+        design = replace(design, source=fill_gaps(design.source, counts, resources))
+    correlation = None
+    if noise_cov is not None:
+        variances, correlation, _ = covariance(noise_cov, "noise_cov", n, "row", rows.labels)
+        row_weights = (1 if row_weights is None else row_weights) / variances[None]
+    return Problems(
+        design,
+        responses,
+        row_weights,
+        known,
+        correlation,
+        batch,
+        table.columns,
+        resolution,
+        resolution_of(table.values.dtype),
+        range(replicates),
+        slice(0, responses.shape[1]),
+    )
+
+
+class _Rows:
+    """The rows of a call, labelled by the first of its arguments that has labels."""
+
+    def __init__(self, design: Design, X: Any, **others: Any) -> None:
+        self.design = design
+        labelled = {"X": X} | {name: row_labels(data) for name, data in others.items()}
+        found = [(name, rows) for name, rows in labelled.items() if rows is not None]
+        self.owner, self.labels = found[0] if found and not design.batched else ("X", None)
+
+    def matched(self, table: Table) -> Table:
+        return table.matched(self.labels, self.owner)
+
+    def finite(self, table: Table, values: np.ndarray, gaps_allowed: bool) -> np.ndarray:
+        """(replicates, n, k) values as a float64 copy of shape (replicates, k, n)."""
+        copy = np.array(values.swapaxes(1, 2), np.float64, order="C")
+        bad = np.isinf(copy) if gaps_allowed else ~np.isfinite(copy)
+        if bad.any():
+            replicate, column, row = np.argwhere(bad)[0]
+            where = f"row {label(self.labels, row)}"
+            if table.columns is not None or copy.shape[1] > 1:
+                where += f", column {label(table.columns, column)}"
+            value = copy[replicate, column, row]
+            raise not_finite(table.name, value, where, replicate if len(copy) > 1 else None)
+        return copy
+
+
+def _wrong_shape(table: Table, design: Design, wanted: str) -> InputError:
+    return InputError(
+        f"{table.name} has shape {table.values.shape}, but with X of shape {design.shape} it must be "
+        f"{wanted}; rows are observations, so check for a missing row or a transposed array"
+    )
+
+
+def _covariates(covariates: Any, rows: _Rows, gaps_allowed: bool) -> tuple[np.ndarray, float]:
+    table = rows.matched(coded(covariates, "covariates"))
+    replicates, n, _ = rows.design.source.shape
+    values = table.values[:, None] if table.values.ndim == 1 else table.values
+    if values.shape[:-1] not in ((n,), rows.design.shape[:-1]):
+        each = f", or ({replicates}, {n}, c) for each replicate" if rows.design.batched else ""
+        raise _wrong_shape(table, rows.design, f"({n},) or ({n}, c){each}")
+    values = values if values.ndim == 3 else values[None]
+    return rows.finite(table, values, gaps_allowed), resolution_of(values.dtype)
+
+
+def _weights(weights: Any, rows: _Rows) -> np.ndarray:
+    table = rows.matched(numbers(weights, "weights"))
+    replicates, n, _ = rows.design.source.shape
+    if table.values.shape not in ((n,), rows.design.shape[:-1]):
+        each = f", or ({replicates}, {n}) for each replicate" if rows.design.batched else ""
+        raise _wrong_shape(table, rows.design, f"({n},){each}")
+    values = np.array(table.values, np.float64).reshape(-1, n)
+    bad = np.argwhere(~(np.isfinite(values) & (values >= 0)))
+    if len(bad):
+        replicate, row = bad[0]
+        where = f"row {label(rows.labels, row)}" + (f" of replicate {replicate}" * (len(values) > 1))
+        raise InputError(
+            f"weights has {values[replicate, row]:g} at {where}; weights must be finite and not "
+            "negative, and 0 leaves a row out"
+        )
+    if not values.any():
+        raise InputError("weights are all 0; give a positive weight to the rows to use")
+    return values

@@ -1,0 +1,83 @@
+"""Puts rescored candidates in their final order, and cuts the list by count or significance."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from screening.shortlist import spread
+from screening.significance import neg_log10_p
+from screening_kernels.marginal import Exact
+
+# Scores that differ by less than this are one score, computed along two roundings.
+TIE = 1e-13
+
+
+class Rule(NamedTuple):
+    """A column is selected if it meets every condition that is given."""
+
+    k: int | None
+    p: float | None
+    fdr: float | None
+
+
+class Hits(NamedTuple):
+    """A row for each problem, best first, padded with -1 and 0."""
+
+    indices: np.ndarray
+    scores: np.ndarray
+    norms: np.ndarray
+
+    def first(self, counts: np.ndarray | int) -> "Hits":
+        width = min(int(np.max(counts, initial=0)), self.indices.shape[1])
+        keep = np.arange(width) < np.reshape(counts, (-1, 1))
+        return Hits(*(np.where(keep, a[:, :width], fill) for a, fill in zip(self, (-1, 0, 0), strict=True)))
+
+    def widened(self, width: int) -> "Hits":
+        extra = ((0, 0), (0, width - self.indices.shape[1]))
+        if not extra[1][1]:
+            return self
+        return Hits(*(np.pad(a, extra, constant_values=fill) for a, fill in zip(self, (-1, 0, 0), strict=True)))
+
+
+def ranked(problem: np.ndarray, column: np.ndarray, exact: Exact, problems: int, scale: float) -> Hits:
+    """Order by |score|, with ties to the lower index. Errors are relative to |score| + `scale`."""
+    scored = exact.norm > 0
+    cells, shape = spread(problem[scored], problems)
+    hits = Hits(np.full(shape, -1), np.zeros(shape), np.zeros(shape))
+    for table, values in zip(hits, (column, *exact), strict=True):
+        table[cells] = values[scored]
+    size = np.where(hits.indices < 0, -1, np.abs(hits.scores))
+    order = np.argsort(-size, axis=1)
+    size = np.take_along_axis(size, order, 1)
+    starts = np.ones(shape, bool)
+    starts[:, 1:] = size[:, :-1] - size[:, 1:] > TIE * (size[:, :-1] + scale)
+    leader = np.maximum.accumulate(starts * np.arange(shape[1]), axis=1)
+    by_index = leader * (column.max(initial=0) + 2) + np.take_along_axis(hits.indices, order, 1)
+    order = np.take_along_axis(order, np.argsort(by_index, axis=1, kind="stable"), 1)
+    indices, scores, norms = (np.take_along_axis(table, order, 1) for table in hits)
+    return Hits(indices, np.copysign(np.take_along_axis(size, leader, 1).clip(0), scores), norms)
+
+
+def with_unscored(hits: Hits, counts: np.ndarray) -> Hits:
+    """Fill each row up to its count with the first columns absent from it, which have no score."""
+    hits = hits.widened(max(hits.indices.shape[1], counts.max(initial=0)))
+    found = np.count_nonzero(hits.indices >= 0, axis=1)
+    for i in np.flatnonzero(found < counts):
+        absent = np.setdiff1d(np.arange(counts[i]), hits.indices[i], assume_unique=False)
+        hits.indices[i, found[i] : counts[i]] = absent[: counts[i] - found[i]]
+    return hits
+
+
+def significant(hits: Hits, rule: Rule, df: np.ndarray, columns: int) -> np.ndarray:
+    """How many of each row pass the rule's p-value and its Benjamini-Hochberg rate."""
+    listed = hits.indices >= 0
+    strength = np.full(listed.shape, -np.inf)
+    strength[listed] = neg_log10_p(hits.scores[listed], df.reshape(-1)[np.nonzero(listed)[0]])
+    rank = np.arange(1, listed.shape[1] + 1)
+    counts = np.full(len(listed), columns)
+    if rule.p is not None and rule.p < 1:
+        counts = np.count_nonzero(strength >= -np.log10(rule.p), axis=1)
+    if rule.fdr is not None and rule.fdr < 1:
+        passes = strength >= -np.log10(rule.fdr * rank / columns)
+        counts = np.minimum(counts, (passes * rank).max(axis=1, initial=0))
+    return counts

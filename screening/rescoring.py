@@ -1,0 +1,105 @@
+"""Gathers columns and scores them in float64: those that a pass doubts, and those that it selects."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from screening.methods import Scoring
+from screening.resources import Resources, cores, in_parallel, slices
+from screening.sources.resident import ResidentSource
+from screening.sources.source import resolution_of
+from screening_kernels.marginal import Correlation, Exact
+from screening_kernels.products import AnyArray
+from screening_kernels.residuals import Geometry
+
+# Values in a chunk of gathered columns: on a CPU its float64 copies should stay in cache.
+CPU_CELLS = 2**17
+GPU_CELLS = 2**27
+
+
+class Rescorer:
+    """Problems are numbered within the panel, as replicate * q + response."""
+
+    def __init__(self, scoring: Scoring, resources: Resources) -> None:
+        self.scoring, self.design = scoring, scoring.problems.design
+        self.q, n = scoring.responses.shape[1:]
+        self.first_replicate = scoring.problems.replicates.start
+        self.resolution = max(scoring.problems.resolution, resolution_of(self.design.dtype))
+        self.on_device = isinstance(self.design.source, ResidentSource)
+        geometry = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), scoring.groups.geometry)
+        self.tables = scoring.responses.reshape(-1, n), geometry
+        if self.on_device:
+            with jax.enable_x64(True):
+                self.tables = jax.device_put(self.tables, resources.devices[0])
+        cells = GPU_CELLS if self.on_device else CPU_CELLS
+        affordable = resources.memory // (1 if self.on_device else cores()) // 48
+        self.chunk = max(min(cells, affordable) // n, 1)
+
+    def pairs(self, problems: np.ndarray, columns: np.ndarray) -> Exact:
+        """The statistics of each column in its own problem."""
+        replicates, responses = np.divmod(problems, self.q)
+        count, per_replicate = self.scoring.groups.geometry.root.shape[:2]
+        groups = self.scoring.groups.group[responses] + replicates * (per_replicate * (count > 1))
+        score, norm = np.empty((2, len(columns)))
+        # In this order neighbours share a group's basis, and cache lines of X.
+        order = np.argsort((replicates * per_replicate + groups) * self.design.shape[-1] + columns)
+
+        def rescore(part: np.ndarray) -> None:
+            size = len(part)
+            if self.on_device:
+                part = np.resize(part, min(1 << (size - 1).bit_length(), self.chunk))
+            values = self.design.source.gather(replicates[part] + self.first_replicate, columns[part])
+            group = groups[part[:1]] if (groups[part] == groups[part[0]]).all() else groups[part]
+            exact = _exact_on_device if self.on_device else _exact
+            found = exact(type(self.scoring.scorer), values, problems[part], group, *self.tables, self.resolution)
+            score[part[:size]], norm[part[:size]] = (v[:size] for v in jax.device_get(found))
+
+        if len(order):
+            in_parallel(rescore, self._chunks(order, groups[order]))
+        return Exact(score, norm)
+
+    def _chunks(self, order: np.ndarray, groups: np.ndarray) -> Iterator[np.ndarray]:
+        """A chunk that mixes groups copies a geometry for each column, so it must be smaller."""
+        geometry = self.scoring.groups.geometry
+        copied = geometry.basis.shape[2] + (0 if geometry.whitener is None else geometry.root.shape[2])
+        start = 0
+        while start < len(order):
+            end = start + self.chunk
+            if groups[start] != groups[min(end, len(order)) - 1]:
+                own = np.searchsorted(groups, groups[start], side="right")
+                end = max(own, start + 2 * self.chunk // (1 + copied))
+            yield order[start:end]
+            start = end
+
+    def doubted(
+        self, replicates: np.ndarray, columns: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Check these columns, and yield the problem, column and score of each pair that has a score."""
+        for part in slices(len(columns), self.chunk):
+            r, j = replicates[part], columns[part]
+            values = self.design.finite_columns(r + self.first_replicate, j)
+            if isinstance(self.scoring.scorer, Correlation):
+                varies = np.asarray((values != values[:, :1]).any(axis=1))
+                r, j = r[varies], j[varies]
+            problems, j = (r[:, None] * self.q + np.arange(self.q)).ravel(), j.repeat(self.q)
+            score, norm = self.pairs(problems, j)
+            yield problems[norm > 0], j[norm > 0], score[norm > 0]
+
+
+def _exact(
+    scorer: Any,
+    values: AnyArray,
+    problems: AnyArray,
+    groups: AnyArray,
+    responses: AnyArray,
+    geometry: Geometry,
+    resolution: float,
+) -> Exact:
+    own = jax.tree.map(lambda table: table[groups], geometry)
+    return scorer.exact(values, responses[problems], own, resolution)
+
+
+_exact_on_device = partial(jax.jit, static_argnums=0)(_exact)

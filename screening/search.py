@@ -1,0 +1,152 @@
+"""The pass that keeps only the best columns: bracket every score, shortlist, rescore, rank."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from screening.errors import Status
+from screening.inflation import Inflation
+from screening.methods import Scoring
+from screening.ranking import Hits, Rule, ranked, significant, with_unscored
+from screening.rescoring import Rescorer
+from screening.resources import Resources
+from screening.shortlist import BYTES_PER_CANDIDATE, Candidates, Shortlist
+from screening.significance import critical_correlation
+from screening.sources.source import Block, Scan
+from screening.sources.tiling import MOST_ROWS
+from screening_kernels.finishes import Bounds, Bracket
+from screening_kernels.marginal import Correlation
+from screening_kernels.products import ROUGH_ROUNDING
+
+# A rough product pays if responses are many and each rescores a small share of the columns.
+ROUGH_LEAST_RESPONSES = 96
+ROUGH_LEAST_COLUMNS_PER_HIT = 1000
+
+
+class Search:
+    """Selects the columns of one panel of problems."""
+
+    def __init__(self, scoring: Scoring, rule: Rule, stride: int, resources: Resources) -> None:
+        self.rough = _suits_rough_product(scoring, rule)
+        self.scoring = _with_rough_error(scoring) if self.rough else scoring
+        self.rule, self.stride, self.resources = rule, stride, resources
+        self.rescorer = Rescorer(scoring, resources)
+        self.columns, self.ok = scoring.problems.columns, scoring.status == Status.OK
+        self.capacity = resources.memory // 2 // BYTES_PER_CANDIDATE
+
+    def run(self) -> tuple[Hits, np.ndarray | None]:
+        """The hits and, where there is a test, each problem's inflation factor."""
+        df, rule = self.scoring.df, self.rule
+        inflation = None
+        if df is not None:
+            inflation = Inflation(df, self.columns, self.stride, self.scoring.problems.precision)
+        if rule.fdr is None:
+            found = self._shortlist(self._floor(rule.p), rule.k, inflation).candidates()
+        else:
+            found = self._discoveries(rule.fdr, inflation)
+        hits = self._ranked(found)
+        counts = self.ok.ravel() * (rule.k or self.columns)
+        if df is not None and (rule.p or rule.fdr):
+            counts = np.minimum(counts, significant(hits, rule, df, self.columns))
+        factors = inflation and np.where(self.ok, inflation.factors(), np.nan)
+        return with_unscored(hits.first(counts), counts), factors
+
+    def _floor(self, p: np.ndarray | float | None) -> np.ndarray:
+        df = self.scoring.df
+        floor = 0.0 if p is None or df is None else critical_correlation(p, df) * (1 - 1e-9)
+        return np.where(self.ok, floor, np.inf)
+
+    def _discoveries(self, rate: float, inflation: Inflation | None) -> Candidates:
+        """If c columns reach the p-value t, no discovery's p-value is above rate * c / m: iterate."""
+        level, before = np.full(self.ok.shape, rate), 2 * self.ok.size * self.columns + 1
+        shortlist = self._shortlist(self._floor(level), None, inflation, may_drop=True)
+        # A list that outgrows memory is dropped, and its count lowers the level for another pass.
+        while shortlist.size < (offered := shortlist.offered.sum()):
+            level = rate * shortlist.offered.reshape(level.shape) / self.columns
+            shortlist = self._shortlist(self._floor(level), None, None, may_drop=2 * offered < before)
+            before = offered
+        found = shortlist.candidates()
+        while True:
+            counts = np.bincount(found.problem, minlength=level.size).reshape(level.shape)
+            keep = found.upper >= self._floor(rate * counts / self.columns).ravel()[found.problem]
+            if keep.sum() >= 0.9 * len(keep):
+                return found.where(keep)
+            found = found.where(keep)
+
+    def _shortlist(
+        self, floor: np.ndarray, k: int | None, inflation: Inflation | None, may_drop: bool = False
+    ) -> Shortlist:
+        def shrink(found: Candidates) -> Candidates:
+            return Candidates.joined([]) if may_drop else self._best(found, k) if k else found
+
+        shortlist = Shortlist(floor, k, max(self.capacity, 8 * floor.size * (k or 8)), shrink)
+
+        def consume(block: Block, bounds: Bounds) -> None:
+            shortlist.offer(block, bounds)
+            doubt, census = jax.device_get((bounds.doubt, bounds.census))
+            r, j = np.divmod(np.flatnonzero(doubt), doubt.shape[1])
+            if inflation:
+                doubts = np.bincount(r, minlength=len(doubt))[block.replicates.local]
+                inflation.add_block(block, census, block.columns.end - block.columns.first - doubts)
+            doubted = self.rescorer.doubted(r + block.replicates.start, j + block.columns.start)
+            for problems, columns, scores in doubted:
+                size = np.abs(scores)
+                if inflation:
+                    inflation.add_pairs(problems, columns, size)
+                found = _bracketed(problems, columns, size)
+                shortlist.add(found.where(found.upper >= shortlist.floor[problems]))
+
+        scoring = self.scoring
+        finish = Bracket(scoring.scorer, inflation and inflation.knot, self.stride)
+        scan = Scan(scoring.probe, finish, scoring.problems.replicates, self.rough, scoring.plain)
+        scoring.problems.design.source.scan(scan, consume, self.resources)
+        return shortlist
+
+    def _ranked(self, found: Candidates) -> Hits:
+        exact = self.rescorer.pairs(found.problem, found.column)
+        scale = 0.0 if self.scoring.df is None else 0.05
+        return ranked(found.problem, found.column, exact, self.ok.size, scale)
+
+    def _best(self, found: Candidates, k: int) -> Candidates:
+        """Settle a crowd of near ties now, so that the shortlist stays small."""
+        hits = self._ranked(found).first(k)
+        listed = hits.indices >= 0
+        return _bracketed(np.nonzero(listed)[0], hits.indices[listed], np.abs(hits.scores[listed]))
+
+
+def _bracketed(problems: np.ndarray, columns: np.ndarray, size: np.ndarray) -> Candidates:
+    """Exact scores as candidates, with room for their ties."""
+    return Candidates(problems, columns, size * (1 + 1e-12), size * (1 - 1e-12))
+
+
+def _suits_rough_product(scoring: Scoring, rule: Rule) -> bool:
+    problems, scorer = scoring.problems, scoring.scorer
+    _, responses, rows = problems.y.shape
+    expected_hits = rule.k or (rule.p or 1) * problems.columns
+    return (
+        isinstance(scorer, Correlation)
+        and not scorer.complement
+        and problems.precision == np.float32
+        and responses >= ROUGH_LEAST_RESPONSES
+        and rows <= MOST_ROWS  # the bound grows with √n against the spread of the scores
+        and rule.fdr is None
+        and problems.columns >= ROUGH_LEAST_COLUMNS_PER_HIT * expected_hits
+    )
+
+
+def _with_rough_error(scoring: Scoring) -> Scoring:
+    """Widen the slack to cover a bfloat16 product.
+
+    With a the probe vector, â its rounding, and |d̂ - d| ≤ u|d| entry by entry, Cauchy-Schwarz gives
+    |â·d̂ - a·d| ≤ (e + u(1 + e))‖d‖ in the group's weights w, where e = ‖(â - a)/√w‖ and ‖a/√w‖ = 1.
+    Summing n products in float32 adds at most n ε of the same norm, also if sums are truncated.
+    """
+    scorer, (responses, _, weights) = scoring.scorer, scoring.probe
+    assert isinstance(scorer, Correlation)
+    moved = responses.astype(jnp.bfloat16).astype(np.float32) - responses
+    weights = scoring.groups.of_responses(np.where(weights > 0, weights, 1))
+    e = np.sqrt((moved**2 / weights).sum(axis=2).max())
+    error = e + ROUGH_ROUNDING * (1 + e) + 1.01 * responses.shape[2] * np.finfo(np.float32).eps
+    return replace(scoring, scorer=replace(scorer, error=scorer.error + np.float32(error)))

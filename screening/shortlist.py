@@ -1,0 +1,113 @@
+"""The candidates of a pass: each (problem, column) pair that may yet be selected."""
+
+import threading
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import jax
+import numpy as np
+
+from screening.sources.source import Block
+from screening_kernels.finishes import Bounds
+from screening_kernels.selection import sift
+
+BYTES_PER_CANDIDATE = 96  # with the copies made in sorting
+
+
+class Candidates(NamedTuple):
+    problem: np.ndarray
+    column: np.ndarray
+    upper: np.ndarray  # bounds on |score|
+    lower: np.ndarray
+
+    def where(self, keep: np.ndarray) -> "Candidates":
+        return Candidates(*(field[keep] for field in self))
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> "Candidates":
+        nothing = (np.empty(0, int),) * 2 + (np.empty(0),) * 2
+        return cls(*map(np.concatenate, zip(nothing, *parts, strict=True)))
+
+
+def spread(problem: np.ndarray, problems: int) -> tuple[tuple[np.ndarray, np.ndarray], tuple[int, int]]:
+    """Cells for a list of entries in a table with a row for each problem, and that table's shape."""
+    counts = np.bincount(problem, minlength=problems)
+    slot = np.empty_like(problem)
+    narrow = problem.astype(np.min_scalar_type(problems))  # NumPy sorts 16 bits in linear time
+    slot[np.argsort(narrow, kind="stable")] = np.arange(len(problem)) - (counts.cumsum() - counts).repeat(counts)
+    return (problem, slot), (problems, counts.max(initial=0))
+
+
+class Shortlist:
+    """Keeps the pairs whose upper bound reaches their problem's floor.
+
+    Given k, the floor rises to the kth largest lower bound seen. When the list outgrows `capacity`,
+    `shrink` is asked to cut it down.
+    """
+
+    def __init__(
+        self, floor: np.ndarray, k: int | None, capacity: int, shrink: Callable[[Candidates], Candidates]
+    ) -> None:
+        self.responses, self.floor = floor.shape[1], floor.ravel().copy()
+        self.k, self.capacity, self.shrink = k, capacity, shrink
+        self.best = np.zeros((floor.size, k or 0))
+        self.offered = np.zeros(floor.size, int)
+        self.parts: list[Candidates] = []
+        self.size = 0
+        self.lock = threading.Lock()
+
+    def offer(self, block: Block, bounds: Bounds) -> None:
+        shape, r = bounds.upper.shape, block.replicates
+        floor = np.full(shape[:2], np.inf, bounds.upper.dtype)
+        floor[r.local] = self.floor.reshape(-1, self.responses)[r.owned]
+        on_cpu = bounds.upper.device.platform == "cpu"
+        flat, upper, lower = (_sift_on_host if on_cpu else _sift_on_device)(bounds, floor, self.k)
+        problem, column = np.divmod(flat, shape[2])
+        self.add(Candidates(problem + r.start * self.responses, column + block.columns.start, upper, lower))
+
+    def add(self, found: Candidates) -> None:
+        if not len(found.problem):
+            return
+        first, end = found.problem.min(), found.problem.max() + 1
+        cells, shape = spread(found.problem - first, end - first)
+        with self.lock:
+            self.offered[first:end] += np.bincount(cells[0])
+            if self.k:
+                lower = np.zeros((shape[0], shape[1] + self.k))
+                lower[cells], lower[:, shape[1] :] = found.lower, self.best[first:end]
+                lower.partition(shape[1], axis=1)
+                self.best[first:end] = lower[:, shape[1] :]
+                self.floor[first:end] = np.maximum(self.floor[first:end], lower[:, shape[1]])
+            self.parts.append(found)
+            self.size += len(found.problem)
+            if self.size > self.capacity:
+                kept = self.candidates()
+                self.parts = [self.shrink(kept) if 2 * len(kept.problem) > self.capacity else kept]
+                self.size = len(self.parts[0].problem)
+                self.capacity = max(self.capacity, 2 * self.size)
+
+    def candidates(self) -> Candidates:
+        found = Candidates.joined(self.parts)
+        return found.where(found.upper >= self.floor[found.problem])
+
+
+def _sift_on_host(bounds: Bounds, floor: np.ndarray, k: int | None) -> tuple[np.ndarray, ...]:
+    """What `sift` does, on a CPU's own memory, where NumPy needs no fixed capacity."""
+    upper, slack = np.asarray(bounds.upper), np.asarray(bounds.slack)
+    if k and k <= upper.shape[2] and not floor.all():
+        lower = upper - 2 * slack
+        lower.partition(-k, axis=2)
+        floor = np.maximum(floor, lower[..., -k])
+    flat = np.flatnonzero(upper >= floor[..., None])
+    found = upper.ravel()[flat]
+    return flat, found, found - 2 * np.broadcast_to(slack, upper.shape)[np.unravel_index(flat, upper.shape)]
+
+
+def _sift_on_device(bounds: Bounds, floor: np.ndarray, k: int | None) -> tuple[np.ndarray, ...]:
+    expected = 2 * floor.size * (k or 256)
+    while True:
+        capacity = 1 << max(min(expected, bounds.upper.size) - 1, 1).bit_length()
+        count, *found = jax.device_get(sift(bounds.upper, bounds.slack, floor, k, capacity))
+        if count <= capacity:
+            return tuple(field[:count] for field in found)
+        expected = 2 * int(count)

@@ -1,0 +1,1 @@
+"""Each kind of X, behind the protocol in `source.py`."""

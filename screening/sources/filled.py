@@ -1,0 +1,63 @@
+"""A dense X with gaps, read as if each gap held its column's mean."""
+
+import numpy as np
+
+from screening.resources import Resources, cores, slices
+from screening.sources.dense import DenseSource
+from screening.sources.source import precision_of
+from screening.sources.tiling import CELLS_IN_CACHE
+from screening_kernels.products import AnyArray, einsum
+
+
+class FilledSource(DenseSource):
+    def __init__(self, gapped: DenseSource, means: np.ndarray) -> None:
+        self.gapped, self.means = gapped, means
+        self.shape, self.dtype, self.by_column = gapped.shape, means.dtype, gapped.by_column
+
+    def read(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
+        tile = self.gapped.read(replicates, rows, columns)
+        return _filled(tile, self.means[replicates, None, columns])
+
+    def gather(self, replicates: np.ndarray, columns: np.ndarray) -> AnyArray:
+        return _filled(self.gapped.gather(replicates, columns), self.means[replicates, columns, None])
+
+
+def _filled(values: AnyArray, means: AnyArray) -> AnyArray:
+    xp = values.__array_namespace__()
+    return xp.where(xp.isnan(values), means, values)
+
+
+def fill_gaps(source: DenseSource, weights: np.ndarray, resources: Resources) -> DenseSource:
+    """`source` itself if it has no gaps. The means are weighted by `weights`, (replicates or 1, n)."""
+    if source.dtype.kind in "biu":
+        return source
+    replicates, rows, columns = source.shape
+    weights = np.broadcast_to(weights, (replicates, rows))
+    means = np.zeros((replicates, columns), precision_of(source.dtype))
+    most = min(CELLS_IN_CACHE // 4, resources.memory // (32 * cores())) // rows
+    most = max(most, 1 if source.by_column else 16)
+
+    def find_means(block: tuple[slice, slice]) -> bool:
+        r, j = block
+        tile = source.read(r, slice(None), j)
+        gaps = tile.__array_namespace__().isnan(tile)
+        if gaps.any():
+            means[r, j] = _means(tile, gaps, weights[r])
+        return bool(gaps.any())
+
+    blocks = [(r, j) for r in slices(replicates, most // columns) for j in slices(columns, most)]
+    gapped = any(resources.map(find_means, blocks, "filling gaps"))
+    return FilledSource(source, means) if gapped else source
+
+
+def _means(tile: AnyArray, gaps: AnyArray, weights: np.ndarray) -> AnyArray:
+    xp = tile.__array_namespace__()
+    counted = ~gaps & (weights > 0)[..., None]
+    # About a value of its own, the mean of a constant column is exactly that constant.
+    shift = xp.take_along_axis(tile, counted.argmax(axis=1)[:, None], axis=1).astype(np.float64)
+    shift = xp.where(xp.isfinite(shift), shift, 0)
+    total = einsum("rn,rnm->rm", weights, xp.where(counted, tile - shift, 0))
+    share = einsum("rn,rnm->rm", weights, counted)
+    mean = shift[:, 0] + total / xp.where(share > 0, share, 1)
+    # An infinity is reported where it stands, not where it would have been copied to.
+    return xp.where(xp.isfinite(mean), mean, 0)

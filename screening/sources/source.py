@@ -1,0 +1,98 @@
+"""What every kind of X offers to the methods above it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from screening.resources import Resources
+from screening_kernels.moments import Moments, Place, Probe
+from screening_kernels.products import AnyArray
+
+
+class Span(NamedTuple):
+    """A tile's extent on one axis. It covers `size` from `start`, and answers for [first, end)."""
+
+    start: int
+    size: int
+    first: int
+    end: int
+
+    @property
+    def owned(self) -> slice:
+        return slice(self.first, self.end)
+
+    @property
+    def local(self) -> slice:
+        """The owned part, counted from the tile's start."""
+        return slice(self.first - self.start, self.end - self.start)
+
+    def moved(self, by: int) -> "Span":
+        return Span(self.start + by, self.size, self.first + by, self.end + by)
+
+
+class Block(NamedTuple):
+    """The replicates, counted from the scan's first, and the columns of one delivery of a scan."""
+
+    replicates: Span
+    columns: Span
+
+    @property
+    def place(self) -> Place:
+        r, j = self.replicates.local, self.columns.local
+        return Place(np.array([self.columns.start, r.start, r.stop, j.start, j.stop]))
+
+    def write(self, table: np.ndarray, values: AnyArray) -> np.ndarray:
+        """Put what this block owns of `values` (replicates, ..., columns) in `table`, and return it."""
+        owned = table[self.replicates.owned, :, self.columns.owned]
+        owned[...] = np.asarray(values)[self.replicates.local, :, self.columns.local]
+        return owned
+
+
+@dataclass(frozen=True)
+class Scan:
+    """One pass over X: contract it with `probe`, and `finish` each block's moments on the device.
+
+    `finish` is a pytree. Its arrays, like the probe's, lead with the scanned replicates or with 1.
+    """
+
+    probe: Probe
+    finish: Callable[[Moments, Place], Any]
+    replicates: range
+    rough: bool = False  # whether the responses' product may be rounded to bfloat16
+    plain: bool = False  # whether the basis and the weights are those of `plain_probe`
+
+
+def plain_probe(responses: np.ndarray) -> Probe:
+    """A probe for `responses` and for each column's unweighted mean and mean square."""
+    rows = responses.shape[2]
+    uniform = np.full((1, 1, rows), 1 / rows, responses.dtype)
+    return Probe(responses, uniform, uniform)
+
+
+class Source(Protocol):
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Replicates, rows and columns; a plain matrix is one replicate."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type of the stored values."""
+
+    def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
+        """Hand each block's finished moments to `consume`, in any order and from several threads."""
+
+    def gather(self, replicates: np.ndarray, columns: np.ndarray) -> AnyArray:
+        """The k named columns as (k, n), on the device if X lives there."""
+
+
+def precision_of(dtype: np.dtype) -> np.dtype:
+    """The narrowest of float32 and float64 that holds every value of `dtype`, as far as one does."""
+    narrow = dtype.itemsize <= (2 if dtype.kind in "iu" else 4)
+    return np.dtype(np.float32 if narrow else np.float64)
+
+
+def resolution_of(dtype: np.dtype) -> float:
+    """How far, relatively, storing a value in `dtype` may have moved it. At most float32's."""
+    return float(np.finfo(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64).eps)

@@ -1,0 +1,32 @@
+"""The pass that keeps every score."""
+
+import jax
+import numpy as np
+
+from screening.methods import Scoring
+from screening.rescoring import Rescorer
+from screening.resources import Resources
+from screening.sources.source import Block, Scan
+from screening_kernels.finishes import Table
+from screening_kernels.marginal import InnerProduct
+
+
+def tabulate(scoring: Scoring, table: np.ndarray, resources: Resources) -> None:
+    """Fill `table`, (R, q, m), with the scores of a panel."""
+    rescorer, probe, plain = Rescorer(scoring, resources), scoring.probe, scoring.plain
+    if isinstance(scoring.scorer, InnerProduct):  # its squares serve only to bound errors
+        probe, plain = probe._replace(basis=probe.basis[:, :0], weights=probe.weights[:, :0]), False
+
+    def keep(block: Block, values: jax.Array) -> None:
+        written = block.write(table, values)
+        finite = np.isfinite(written)
+        if finite.all():
+            return
+        r, j = np.nonzero(~finite.all(axis=1))
+        r, j = r + block.replicates.first, j + block.columns.first
+        table[r, :, j] = 0
+        for problems, columns, scores in rescorer.doubted(r, j):
+            table[(*np.divmod(problems, table.shape[1]), columns)] = scores
+
+    scan = Scan(probe, Table(scoring.scorer), scoring.problems.replicates, plain=plain)
+    scoring.problems.design.source.scan(scan, keep, resources)
