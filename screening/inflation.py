@@ -2,16 +2,19 @@
 
 import threading
 
+import jax
 import numpy as np
 
 from screening.resources import in_parallel, slices
 from screening.significance import chi_square, critical_correlation
 from screening.sources.source import Block
-from screening_kernels.finishes import Census
+from screening_kernels.finishes import Bounds, census
 
 NULL_MEDIAN = 0.4549364231195724
 LEAST_SAMPLE = 2**13
-LEAST_SAMPLE_IN_ALL = 2**17
+LEAST_SAMPLE_IN_ALL = 2**16
+
+_census_on_device = jax.jit(census, static_argnums=3)
 
 
 def sample_stride(problems: int, columns: int) -> int:
@@ -27,26 +30,35 @@ class Inflation:
     sharpest where λ is near 1. With a stride of 1 it is exact.
     """
 
-    def __init__(self, df: np.ndarray, columns: int, stride: int, dtype: np.dtype) -> None:
+    def __init__(self, df: np.ndarray, columns: int, stride: int, slack: np.ndarray) -> None:
+        dtype = slack.dtype
         self.df, self.stride = df, stride
-        self.knot = critical_correlation(0.5, df).astype(dtype)
+        self.knot = (critical_correlation(0.5, df) + slack).astype(dtype)
         self.sample = np.empty((*df.shape, -(-columns // stride)), dtype)
-        self.below, self.tested = np.zeros((2, *df.shape), int)
+        self.below, self.sampled_below, self.tested = np.zeros((3, *df.shape), int)
         self.lock = threading.Lock()
 
-    def add_block(self, block: Block, census: Census, trusted: np.ndarray) -> None:
+    def add_block(self, block: Block, bounds: Bounds, doubts: np.ndarray) -> None:
+        """Take in a block, in each of whose replicates `doubts` columns are left to `add_pairs`."""
         r, j = block
+        knot = np.zeros(bounds.upper.shape[:2], self.knot.dtype)
+        knot[r.local] = self.knot[r.owned]
+        count = census if isinstance(bounds.upper, np.ndarray) else _census_on_device
+        below, sampled_below, sample = jax.device_get(count(bounds, knot, -j.start % self.stride, self.stride))
         start, first, end = (-(-edge // self.stride) for edge in (j.start, j.first, j.end))
-        self.sample[r.owned, :, first:end] = census.sample[r.local, :, first - start : end - start]
+        self.sample[r.owned, :, first:end] = sample[r.local, :, first - start : end - start]
         with self.lock:
-            self.below[r.owned] += census.below[r.local]
-            self.tested[r.owned] += trusted[:, None]
+            self.below[r.owned] += below[r.local]
+            self.sampled_below[r.owned] += sampled_below[r.local]
+            self.tested[r.owned] += j.end - j.first - doubts[r.local, None]
 
     def add_pairs(self, problems: np.ndarray, columns: np.ndarray, sizes: np.ndarray) -> None:
         sizes, sampled = sizes.astype(self.sample.dtype), columns % self.stride == 0
         self._rows[problems[sampled], columns[sampled] // self.stride] = sizes[sampled]
         with self.lock:
-            np.add.at(self.below.ravel(), problems, sizes < self.knot.ravel()[problems])
+            below = sizes < self.knot.ravel()[problems]
+            np.add.at(self.below.ravel(), problems, below)
+            np.add.at(self.sampled_below.ravel(), problems, below & sampled)
             np.add.at(self.tested.ravel(), problems, 1)
 
     @property
@@ -66,7 +78,7 @@ class Inflation:
         count, rank = tested, (tested - 1) / 2
         if self.stride > 1:
             count = np.count_nonzero(~np.isnan(rows), axis=1)
-            under = np.count_nonzero(rows < self.knot.reshape(-1, 1)[part], axis=1)
+            under = self.sampled_below.ravel()[part]
             rank = under + count * (0.5 - self.below.ravel()[part] / np.maximum(tested, 1)) - 0.5
         rank = np.clip(rank, 0, np.maximum(count - 1, 0))
         return np.take_along_axis(rows, np.stack([np.floor(rank), np.ceil(rank)], 1).astype(int), 1)

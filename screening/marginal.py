@@ -71,7 +71,7 @@ def scores(
 def score_table(problems: Problems, method: str, resources: Resources) -> tuple[np.ndarray, np.ndarray]:
     """All the scores (…, m), and each problem's status (…)."""
     shape = problems.y.shape[:2]
-    check_fits(math.prod(shape) * problems.columns * problems.precision.itemsize)
+    check_fits(math.prod(shape) * problems.columns * problems.precision.itemsize, "the scores", "use screen, which keeps only the best")
     table = np.empty((*shape, problems.columns), problems.precision)
     status = np.empty(shape, np.int8)
     for scoring in _panels(problems, method, 0, resources):
@@ -125,7 +125,7 @@ def screen(
     rule = Rule(k and min(int(k), problems.columns), p, fdr)
 
     count = math.prod(problems.batch)
-    check_fits(32 * count * (rule.k or 0))
+    check_fits(32 * count * (rule.k or 0), "the result", "pass a smaller k")
     stride = sample_stride(count, problems.columns)
     held = 8 * problems.columns // stride + 2 * BYTES_PER_CANDIDATE * (rule.k or 8)
     parts = [

@@ -114,10 +114,12 @@ def slices(length: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
 
 
-def check_fits(size: int) -> None:
-    """Refuse at once a result of more bytes than the machine has."""
-    if hasattr(os, "sysconf") and size > (total := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
+def check_fits(size: int, what: str, advice: str) -> None:
+    """Refuse at once an array of more bytes than the machine has."""
+    if not hasattr(os, "sysconf"):
+        return
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if size > total:
         raise InputError(
-            f"the result would take {size / 1e9:,.0f} GB and this machine has {total / 1e9:,.0f} GB; "
-            "use screen with a smaller k, or fewer responses at a time"
+            f"{what} would take {size / 1e9:,.0f} GB, and this machine has {total / 1e9:,.0f} GB; {advice}"
         )

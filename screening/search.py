@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -18,7 +17,7 @@ from screening.sources.source import Block, Scan
 from screening.sources.tiling import MOST_ROWS
 from screening_kernels.finishes import Bounds, Bracket
 from screening_kernels.marginal import Correlation
-from screening_kernels.products import ROUGH_ROUNDING
+from screening_kernels.products import ROUGH_ROUNDING, AnyArray
 
 # A rough product pays if responses are many and each rescores a small share of the columns.
 ROUGH_LEAST_RESPONSES = 96
@@ -40,8 +39,8 @@ class Search:
         """The hits and, where there is a test, each problem's inflation factor."""
         df, rule = self.scoring.df, self.rule
         inflation = None
-        if df is not None:
-            inflation = Inflation(df, self.columns, self.stride, self.scoring.problems.precision)
+        if df is not None and isinstance(self.scoring.scorer, Correlation):
+            inflation = Inflation(df, self.columns, self.stride, self.scoring.scorer.error)
         if rule.fdr is None:
             found = self._shortlist(self._floor(rule.p), rule.k, inflation).candidates()
         else:
@@ -84,12 +83,12 @@ class Search:
         shortlist = Shortlist(floor, k, max(self.capacity, 8 * floor.size * (k or 8)), shrink)
 
         def consume(block: Block, bounds: Bounds) -> None:
+            if self.resources.on_cpu:  # NumPy sifts a table faster than XLA does there, and in place
+                bounds = Bounds(*map(np.asarray, bounds))
             shortlist.offer(block, bounds)
-            doubt, census = jax.device_get((bounds.doubt, bounds.census))
-            r, j = np.divmod(np.flatnonzero(doubt), doubt.shape[1])
+            r, j = _in_doubt(bounds.slack)
             if inflation:
-                doubts = np.bincount(r, minlength=len(doubt))[block.replicates.local]
-                inflation.add_block(block, census, block.columns.end - block.columns.first - doubts)
+                inflation.add_block(block, bounds, np.bincount(r, minlength=len(bounds.slack)))
             doubted = self.rescorer.doubted(r + block.replicates.start, j + block.columns.start)
             for problems, columns, scores in doubted:
                 size = np.abs(scores)
@@ -99,7 +98,7 @@ class Search:
                 shortlist.add(found.where(found.upper >= shortlist.floor[problems]))
 
         scoring = self.scoring
-        finish = Bracket(scoring.scorer, inflation and inflation.knot, self.stride)
+        finish = Bracket(scoring.scorer)
         scan = Scan(scoring.probe, finish, scoring.problems.replicates, self.rough, scoring.plain)
         scoring.problems.design.source.scan(scan, consume, self.resources)
         return shortlist
@@ -114,6 +113,12 @@ class Search:
         hits = self._ranked(found).first(k)
         listed = hits.indices >= 0
         return _bracketed(np.nonzero(listed)[0], hits.indices[listed], np.abs(hits.scores[listed]))
+
+
+def _in_doubt(slack: AnyArray) -> tuple[np.ndarray, np.ndarray]:
+    """The replicates and columns in doubt. Usually there are none, and no table leaves the device."""
+    doubt = np.isnan(slack[:, 0]) if np.isnan(slack.sum()) else []
+    return np.divmod(np.flatnonzero(doubt), slack.shape[2])
 
 
 def _bracketed(problems: np.ndarray, columns: np.ndarray, size: np.ndarray) -> Candidates:

@@ -60,7 +60,7 @@ class Shortlist:
         shape, r = bounds.upper.shape, block.replicates
         floor = np.full(shape[:2], np.inf, bounds.upper.dtype)
         floor[r.local] = self.floor.reshape(-1, self.responses)[r.owned]
-        on_cpu = bounds.upper.device.platform == "cpu"
+        on_cpu = isinstance(bounds.upper, np.ndarray)
         flat, upper, lower = (_sift_on_host if on_cpu else _sift_on_device)(bounds, floor, self.k)
         problem, column = np.divmod(flat, shape[2])
         self.add(Candidates(problem + r.start * self.responses, column + block.columns.start, upper, lower))
@@ -93,9 +93,9 @@ class Shortlist:
 
 def _sift_on_host(bounds: Bounds, floor: np.ndarray, k: int | None) -> tuple[np.ndarray, ...]:
     """What `sift` does, on a CPU's own memory, where NumPy needs no fixed capacity."""
-    upper, slack = np.asarray(bounds.upper), np.asarray(bounds.slack)
+    upper, slack = bounds
     if k and k <= upper.shape[2] and not floor.all():
-        lower = upper - 2 * slack
+        lower = np.fmax(upper - 2 * slack, 0)
         lower.partition(-k, axis=2)
         floor = np.maximum(floor, lower[..., -k])
     flat = np.flatnonzero(upper >= floor[..., None])

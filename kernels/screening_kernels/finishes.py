@@ -1,17 +1,15 @@
 """What a marginal pass makes of each tile's moments, compiled together with their contraction."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
 from screening_kernels.marginal import Correlation, InnerProduct
 from screening_kernels.moments import Moments, Place
-
-# Below any floor, which is at least 0.
-EXCLUDED = -1.0
+from screening_kernels.products import AnyArray
 
 
 @jax.tree_util.register_dataclass
@@ -25,49 +23,48 @@ class Table:
         return self.scorer(moments).score
 
 
-class Census(NamedTuple):
-    """What a tile tells about the median of |score|, over the columns that it owns and trusts."""
-
-    below: jax.Array  # (replicates, q): how many are under the knot
-    sample: jax.Array  # (replicates, q, s): those whose index is a multiple of the stride, or NaN
-
-
 class Bounds(NamedTuple):
-    """|score| lies in [upper - 2 slack, upper], except in columns that are in doubt or not owned."""
+    """|score| lies in [upper - 2 slack, upper].
 
-    upper: jax.Array  # (replicates, q, columns)
-    slack: jax.Array  # (replicates, q or 1, columns)
-    doubt: jax.Array  # (replicates, columns)
-    census: Census | None
+    `upper` is NaN in a column that the tile does not own or that is in doubt; `slack` only if in doubt.
+    """
+
+    upper: AnyArray  # (replicates, q, columns)
+    slack: AnyArray  # (replicates, q or 1, columns)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Bracket:
-    """Bounds on the size of a tile's scores and, given a `knot` (replicates, q), their census."""
+    """Bounds on the size of a tile's scores."""
 
     scorer: Correlation | InnerProduct
-    knot: jax.Array | None
-    stride: int = field(metadata={"static": True})
 
     def __call__(self, moments: Moments, place: Place) -> Bounds:
         score, slack = self.scorer(moments)
-        owned = place.owned(len(score), score.shape[2])
-        doubt = jnp.isnan(slack).any(axis=1) & owned
-        trusted = (owned & ~doubt)[:, None]
-        slack = jnp.where(trusted, slack, 0)
-        upper = jnp.where(trusted, jnp.abs(score) + slack, EXCLUDED)
-        if self.knot is None:
-            return Bounds(upper, slack, doubt, None)
-        size = jnp.where(trusted, jnp.abs(score), jnp.nan)
-        return Bounds(upper, slack, doubt, self._census(size, self.knot, place))
+        owned = place.owned(len(score), score.shape[2])[:, None]
+        slack = jnp.where(jnp.isnan(slack).any(axis=1, keepdims=True), jnp.nan, slack)
+        return Bounds(jnp.where(owned, jnp.abs(score) + slack, jnp.nan), jnp.where(owned, slack, 0))
 
-    def _census(self, size: jax.Array, knot: jax.Array, place: Place) -> Census:
-        under = (size < knot[..., None]).astype(jnp.int32)
-        # With two outputs XLA keeps the reduction in one fused loop and writes no mask.
-        zero = jnp.int32(0)
-        below, _ = lax.reduce((under, under), (zero, zero), lambda a, b: (a[0] + b[0], a[1] | b[1]), (2,))
-        if self.stride == 1:
-            return Census(below, size)
-        picks = -place.first_column % self.stride + jnp.arange(0, size.shape[2], self.stride)
-        return Census(below, size.at[..., picks].get(mode="fill", fill_value=jnp.nan))
+
+class Census(NamedTuple):
+    """What a tile tells about the median of |score|."""
+
+    below: AnyArray  # (replicates, q): how many upper bounds are under the knot
+    sampled_below: AnyArray  # the same among the sampled columns
+    sample: AnyArray  # (replicates, q, s): |score| of every `stride`th column
+
+
+def census(bounds: Bounds, knot: AnyArray, phase: AnyArray, stride: int) -> Census:
+    """Count and sample a tile, in NumPy or JAX. The first sampled column is number `phase`."""
+    xp = bounds.upper.__array_namespace__()
+
+    def below(upper: AnyArray) -> AnyArray:
+        return xp.bitwise_count(xp.packbits(upper < knot[..., None], axis=2)).sum(axis=2, dtype=int)
+
+    if stride == 1:
+        return Census(xp.zeros(knot.shape, int), xp.zeros(knot.shape, int), bounds.upper - bounds.slack)
+    picks = phase + xp.arange(0, bounds.upper.shape[2], stride)
+    upper, slack = (xp.take(table, picks, axis=2, mode="clip") for table in bounds)
+    upper = xp.where(picks < bounds.upper.shape[2], upper, np.nan)
+    return Census(below(bounds.upper), below(upper), upper - slack)

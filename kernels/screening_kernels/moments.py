@@ -16,8 +16,7 @@ from jax import lax
 from screening_kernels.products import AnyArray, einsum, rough_einsum
 from screening_kernels.windows import Window
 
-Body = Literal["stream", "fold", "sweep", "product", "rough"]
-Sums = tuple[jax.Array, jax.Array]
+Walk = Literal["stream", "fold", "sweep"]
 
 # Columns that one core streams at a time: a group of their rows stays in its L2 cache.
 STRIP_COLUMNS = 8192
@@ -25,7 +24,9 @@ STREAM_ROWS = 10
 FOLD_SEGMENTS = 32
 # One core needs several sequential streams to keep its memory channel busy.
 SWEEP_STREAMS = 4
-CENTRE_ROWS = 32
+# With more probe vectors than this, a matrix product beats fused sums.
+MOST_THIN = 14
+CENTRE_ROWS = 8
 
 
 class Probe(NamedTuple):
@@ -48,29 +49,57 @@ class Moments(NamedTuple):
 class Place(NamedTuple):
     """Where a tile lies. To keep one shape, tiles overlap or overhang, so each owns only a part."""
 
-    numbers: AnyArray  # the first column, then the owned replicates and columns as local bounds
-
-    @property
-    def first_column(self) -> jax.Array:
-        return self.numbers[0]
+    numbers: AnyArray  # the bounds of the owned replicates and columns, within the tile
 
     def owned(self, replicates: int, columns: int) -> jax.Array:
         r, j = jnp.arange(replicates)[:, None], jnp.arange(columns)
-        _, first_r, end_r, first_j, end_j = self.numbers
+        first_r, end_r, first_j, end_j = self.numbers
         return (first_r <= r) & (r < end_r) & (first_j <= j) & (j < end_j)
 
 
-def tile_moments(window: Window, probe: Probe, shift: jax.Array | None, body: Body) -> Moments:
+def tile_moments(
+    window: Window, probe: Probe, shift: jax.Array | None, walk: Walk, rough: bool = False
+) -> Moments:
     """The moments of a tile in the probe's precision, about `shift` or one of the tile's own.
 
-    Tiles that share their columns and their shift merge by addition.
+    Tiles that share their columns and their shift merge by addition. If `rough`, the responses'
+    product may be rounded to bfloat16.
     """
-    if body in ("product", "rough"):
-        return _product(window, probe, shift, rough=body == "rough")
-    linear = jnp.concatenate(_on_all_replicates(probe[:2]), axis=1)
-    shift, sums = _THIN_BODIES[body](window, linear, probe.weights, shift)
-    cross, basis, square = _split(sums, probe, shift)
-    return Moments(shift, cross, basis, square)
+    multiplied = _multiplied(probe)
+    if rough and shift is None:
+        # Near the mean, because the rough product's error grows with the norm of d.
+        first, *rest = _top_rows(window, CENTRE_ROWS, probe.weights.dtype)
+        shift = first + reduce(add, [row - first for row in rest]) / CENTRE_ROWS
+    thin = Probe(*(part[:, :0] if many else part for part, many in zip(probe, multiplied, strict=True)))
+    sums: list[jax.Array] = []
+    if any(part.shape[1] for part in thin):
+        linear = jnp.concatenate(_on_all_replicates(thin[:2]), axis=1)
+        shift, sums = _WALKS[walk](window, linear, thin.weights, shift)
+    shift = _own_shift(window, shift, probe.weights)
+    cross, basis, square = _split(sums, thin, shift)
+    d = window.read().astype(shift.dtype) - shift
+    return Moments(
+        shift,
+        _times(probe.responses, d, rough_einsum if rough else einsum) if multiplied[0] else cross,
+        _times(probe.basis, d, einsum) if multiplied[1] else basis,
+        _times(probe.weights, d * d, einsum) if multiplied[2] else square,
+    )
+
+
+def _multiplied(probe: Probe) -> list[bool]:
+    """Which parts of a probe go through a matrix product: the largest, until the rest are thin."""
+    counts = [part.shape[1] for part in probe]
+    multiplied = [False] * 3
+    while sum(counts) > MOST_THIN:
+        largest = counts.index(max(counts))
+        counts[largest], multiplied[largest] = 0, True
+    return multiplied
+
+
+def _times(vectors: jax.Array, tile: jax.Array, multiply: Callable[..., jax.Array]) -> jax.Array:
+    if len(vectors) < len(tile):
+        return multiply("pn,rnm->rpm", vectors[0], tile)
+    return multiply("rpn,rnm->rpm", vectors, tile)
 
 
 def typical_value(a: AnyArray, b: AnyArray, c: AnyArray) -> AnyArray:
@@ -92,11 +121,12 @@ def _split(sums: Sequence[jax.Array], probe: Probe, shift: jax.Array) -> list[ja
     ]
 
 
+def _top_rows(window: Window, count: int, dtype: jnp.dtype) -> list[jax.Array]:
+    return [window.cut(1, i % window.shape[1], 1).read().astype(dtype) for i in range(count)]
+
+
 def _own_shift(window: Window, shift: jax.Array | None, like: jax.Array) -> jax.Array:
-    if shift is not None:
-        return shift
-    rows = (window.cut(1, min(i, window.shape[1] - 1), 1).read() for i in range(3))
-    return typical_value(*(row.astype(like.dtype) for row in rows))
+    return typical_value(*_top_rows(window, 3, like.dtype)) if shift is None else shift
 
 
 def _terms(d: jax.Array, linear: jax.Array, weights: jax.Array) -> list[jax.Array]:
@@ -122,8 +152,8 @@ def _stream(
     count = linear.shape[1] + weights.shape[1]
     strips = next(s for s in range(-(-columns // STRIP_COLUMNS), columns + 1) if columns % s == 0)
     width, steps = columns // strips, -(-rows // STREAM_ROWS)
-    padding = ((0, 0), (0, 0), (0, steps * STREAM_ROWS - rows))
-    linear, weights = jnp.pad(linear, padding), jnp.pad(weights, padding)
+    vectors = jnp.concatenate([linear, weights], axis=1)
+    vectors = jnp.pad(vectors, ((0, 0), (0, 0), (0, steps * STREAM_ROWS - rows)))
 
     def strip_sums(start: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
         strip = window.cut(2, start, width)
@@ -131,7 +161,8 @@ def _stream(
 
         def add_rows(step: jax.Array, sums: list[jax.Array]) -> list[jax.Array]:
             first = step * STREAM_ROWS
-            a, w = (lax.dynamic_slice_in_dim(v, first, STREAM_ROWS, 2) for v in (linear, weights))
+            group = lax.dynamic_slice_in_dim(vectors, first, STREAM_ROWS, 2, allow_negative_indices=False)
+            a, w = jnp.split(group, [linear.shape[1]], axis=1)
             pieces = []
             for i in range(STREAM_ROWS):
                 row = strip.cut(1, lax.min(first + i, rows - 1), 1).read().astype(linear.dtype)
@@ -161,7 +192,6 @@ def _fold(
     """Short or narrow tiles: add segments of rows elementwise, then sum what little is left."""
     rows = window.shape[1]
     shift = _own_shift(window, shift, linear)
-    x = window.read()
     length = -(-rows // FOLD_SEGMENTS)
     pieces = []
     for first in range(0, rows, length):
@@ -170,7 +200,7 @@ def _fold(
         a, w = (v[..., segment] for v in (linear, weights))
         if start < first:
             a, w = (v * (jnp.arange(length) >= first - start) for v in (a, w))
-        pieces.append(_terms(x[:, segment].astype(linear.dtype) - shift, a, w))
+        pieces.append(_terms(window.cut(1, start, length).read().astype(linear.dtype) - shift, a, w))
     return shift, [partial.sum(axis=1, keepdims=True) for partial in _total(pieces)]
 
 
@@ -196,21 +226,4 @@ def _sweep(
     return jnp.concatenate(shifts, axis=2), joined
 
 
-def _product(window: Window, probe: Probe, shift: jax.Array | None, rough: bool) -> Moments:
-    """Many probe vectors: write the shifted tile out and multiply."""
-    x = window.read().astype(probe.weights.dtype)
-    if shift is None:
-        # Near the mean, because the rough product's error grows with the norm of d.
-        shift = x[:, :1] + (x[:, :CENTRE_ROWS] - x[:, :1]).mean(axis=1, keepdims=True)
-    d = x - shift
-
-    def times(vectors: jax.Array, tile: jax.Array, multiply: Callable = einsum) -> jax.Array:
-        if len(vectors) < len(tile):
-            return multiply("pn,rnm->rpm", vectors[0], tile)
-        return multiply("rpn,rnm->rpm", vectors, tile)
-
-    cross = times(probe.responses, d, rough_einsum if rough else einsum)
-    return Moments(shift, cross, times(probe.basis, d), times(probe.weights, d * d))
-
-
-_THIN_BODIES = {"stream": _stream, "fold": _fold, "sweep": _sweep}
+_WALKS = {"stream": _stream, "fold": _fold, "sweep": _sweep}

@@ -48,7 +48,8 @@ def sift(
     if k is not None and k <= upper.shape[-1]:
         # The kth largest of some maxima is at most the kth largest entry, and is cheap to find.
         count = min(8 * k, upper.shape[-1])
-        lower = jnp.pad(upper - 2 * slack, ((0, 0), (0, 0), (0, -upper.shape[-1] % count)))
+        lower = jnp.fmax(upper - 2 * slack, 0)
+        lower = jnp.pad(lower, ((0, 0), (0, 0), (0, -upper.shape[-1] % count)))
         maxima = lower.reshape(*upper.shape[:2], -1, count).max(axis=2)
         floor = jnp.maximum(floor, lax.top_k(maxima, k)[0][..., -1])
     reaches = _buckets((upper >= floor[..., None]).ravel(), False)

@@ -13,7 +13,7 @@ from screening.resources import Device, Resources, cores, in_parallel, slices
 from screening.sources.buffers import staged_window
 from screening.sources.source import Block, Scan, Span
 from screening.sources.tiling import Layout, Tiling, plan
-from screening_kernels.moments import Body, Moments, Place, Probe, tile_moments, typical_value
+from screening_kernels.moments import Moments, Place, Probe, Walk, tile_moments, typical_value
 from screening_kernels.products import AnyArray
 from screening_kernels.windows import GridWindow, Window
 
@@ -77,7 +77,7 @@ class _Pass:
         self.scan, self.tiling, self.device = scan, tiling, device
         self.tile = self._reader(source)
         self.known = self._reader(known) if known else lambda block, rows: None
-        self.contract = _contraction(tiling.body, device.platform)
+        self.contract = _contraction(tiling.walk, scan.rough, device.platform)
         self.shared: dict[Span, tuple[Probe, Any]] = {}
 
     def finished(self, block: Block) -> Any:
@@ -137,12 +137,12 @@ def _cut(array: np.ndarray, span: Span, axis: int) -> np.ndarray:
 
 
 @cache
-def _contraction(body: Body, platform: str) -> Callable[..., Any]:
+def _contraction(walk: Walk, rough: bool, platform: str) -> Callable[..., Any]:
     def contract(tile: Window, probe: Probe, known: Window | None, finish: Any, place: Place) -> Any:
-        moments = tile_moments(tile, probe, known and known.cut(1, 0, 1).read(), body)
+        moments = tile_moments(tile, probe, known and known.cut(1, 0, 1).read(), walk, rough)
         return moments if finish is None else _finish(moments, known, finish, place)
 
-    options = _CPU_OPTIONS | (_REORDERED_SUMS if body == "sweep" else {})
+    options = _CPU_OPTIONS | (_REORDERED_SUMS if walk == "sweep" else {})
     return jax.jit(contract, compiler_options=options if platform == "cpu" else None)
 
 

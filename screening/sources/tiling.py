@@ -5,21 +5,19 @@ from typing import NamedTuple
 
 from screening.resources import Resources, cores
 from screening.sources.source import Scan, Span
-from screening_kernels.moments import FOLD_SEGMENTS, STRIP_COLUMNS, Body
+from screening_kernels.moments import FOLD_SEGMENTS, MOST_THIN, STRIP_COLUMNS, Walk
 
 # Float32 sums run over at most this many rows; tiles merge in float64.
 MOST_ROWS = 4096
-# With more probe vectors than this, a matrix product beats fused sums.
-MOST_THIN = 14
 # A matrix of up to this many values is copied into one of a few padded shapes, to share compiled code.
 SMALL = 2**22
 
 # Values in a tile: enough to hide the cost of a call, and few enough to stay in cache if read twice.
-CELLS_READ_ONCE = 2**24
+CELLS_READ_ONCE = 2**25
 CELLS_IN_CACHE = 2**21
 CELLS_TO_GPU = 2**24
 CELLS_ON_GPU = 2**32
-MOST_CPU_COLUMNS = 2**16
+MOST_CPU_COLUMNS = 2**18
 LEAST_COLUMNS = 16
 
 
@@ -35,7 +33,7 @@ class Tiling(NamedTuple):
     replicates: list[Span]
     rows: list[Span]
     columns: list[Span]
-    body: Body
+    walk: Walk
     staged: bool  # whether tiles are copied to the device
 
 
@@ -52,33 +50,31 @@ def plan(layout: Layout, scan: Scan, resources: Resources) -> Tiling:
     row_spans = _spans(rows, MOST_ROWS, staged)
     height = row_spans[0].size
     vectors = sum(part.shape[1] for part in scan.probe)
-    body = _body(layout, height, vectors, scan.rough, resources.on_cpu)
+    walk = _walk(layout, height, resources.on_cpu)
 
     # A GPU needs only one block in flight beside the one whose results the host is reading.
     workers = cores() if resources.on_cpu or staged else 2
-    copies = staged + (2 if vectors > MOST_THIN else vectors / FOLD_SEGMENTS if body == "fold" else 0)
+    copies = staged + (2 if vectors > MOST_THIN else vectors / FOLD_SEGMENTS if walk == "fold" else 0)
     column_bytes = scan.probe.responses.itemsize * (copies * height + 4 * vectors + 4)
     affordable = int(resources.memory / workers / column_bytes)
     if resources.on_cpu:
-        read_once = body in ("stream", "sweep") and not staged
+        read_once = (walk != "fold" or height <= FOLD_SEGMENTS) and vectors <= MOST_THIN and not staged
         cells = CELLS_READ_ONCE if read_once else CELLS_IN_CACHE
         wanted = cells // max(height, vectors)
-        wanted = max(wanted, STRIP_COLUMNS) if body == "stream" and read_once else wanted
+        wanted = max(wanted, STRIP_COLUMNS) if walk == "stream" and read_once else wanted
     else:
         wanted = (CELLS_TO_GPU if staged else CELLS_ON_GPU) // max(height, 8 * vectors)
     most = max(min(wanted, affordable), LEAST_COLUMNS)
 
-    width = min(most, MOST_CPU_COLUMNS) if resources.on_cpu else most
+    most = min(most, MOST_CPU_COLUMNS) if resources.on_cpu else most
     share = cores() if resources.on_cpu and not small and replicates * len(row_spans) == 1 else 1
-    column_spans = _spans(columns, width, staged, share)
-    whole_rows = len(column_spans) == 1 and body != "stream"
+    column_spans = _spans(columns, most, staged, share)
+    whole_rows = len(column_spans) == 1 and walk != "stream"
     replicate_spans = _spans(replicates, most // column_spans[0].size if whole_rows else 1, staged)
-    return Tiling(replicate_spans, row_spans, column_spans, body, staged)
+    return Tiling(replicate_spans, row_spans, column_spans, walk, staged)
 
 
-def _body(layout: Layout, height: int, vectors: int, rough: bool, on_cpu: bool) -> Body:
-    if vectors > MOST_THIN:
-        return "rough" if rough else "product"
+def _walk(layout: Layout, height: int, on_cpu: bool) -> Walk:
     if height <= FOLD_SEGMENTS:
         return "fold"
     if layout.by_column:

@@ -1,0 +1,45 @@
+"""Times this package and its peers in one run, and checks every answer that it times."""
+
+import argparse
+import json
+import os
+import re
+from dataclasses import asdict
+from importlib import import_module
+from pathlib import Path
+
+# Each is a module of this package with a function `cases(machine, quick)`.
+SUITES = ["throughput", "marginal"]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; all by default")
+    parser.add_argument("--only", default="", metavar="REGEX", help="run the cases that match")
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, to try the harness")
+    parser.add_argument("--out", type=Path, default=Path("benchmark-results"), metavar="FOLDER")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - set(SUITES):
+        parser.error(f"no suite is called {unknown.pop()}")
+
+    # Before NumPy loads: a pinned BLAS kernel would slow the peers.
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+    from benchmarks import harness, machine, report
+
+    here = machine.describe()
+    print(report.heading(here), flush=True)
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    results: list[harness.Result] = []
+    for suite in arguments.suites or SUITES:
+        for case in import_module(f"benchmarks.{suite}").cases(here, arguments.quick):
+            if re.search(arguments.only, case.name):
+                results.append(harness.run(case, arguments.quick))
+                print(report.table(results[-1]), flush=True)
+                record = {"version": 1, "machine": asdict(here), "results": [*map(asdict, results)]}
+                (arguments.out / "results.json").write_text(json.dumps(record, indent=1))
+    return any(timing.fault for result in results for timing in result.timings)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,138 @@
+"""Runs one case: each contender in a process of its own, forked so that all share the data."""
+
+import multiprocessing
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import psutil
+
+OURS = "screening"
+MOST_ROUNDS = 15
+LEAST_ROUNDS = 2
+SECONDS_EACH = 2.0
+# An idle BLAS spins for a while, on cores that the next contender needs.
+SETTLE_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Contender:
+    """`start(data)` imports and sets up, untimed, and returns the call to time."""
+
+    name: str
+    start: Callable[[Any], Callable[[], Any]]
+    floor: bool = False  # a limit of the hardware, whose answer is not the case's
+
+
+@dataclass(frozen=True)
+class Case:
+    """`check(data, answer)` returns what is wrong with an answer, or None.
+
+    `targets` maps a contender to the least ratio of its time to ours.
+    """
+
+    name: str
+    data: Callable[[], Any]
+    contenders: list[Contender]
+    check: Callable[[Any, Any], str | None]
+    work: dict[str, float] = field(default_factory=dict)  # amounts to report per second
+    targets: dict[str, float] = field(default_factory=dict)
+    most_memory: float | None = None
+    one_at_a_time: bool = False  # for contenders that each fill a device
+
+
+@dataclass
+class Timing:
+    name: str
+    floor: bool
+    first: float | None = None
+    warm: float | None = None  # the median of `samples`
+    samples: list[float] = field(default_factory=list)
+    memory: int = 0  # the rise in peak host memory over all calls, compiling included
+    skipped: str | None = None
+    fault: str | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    work: dict[str, float]
+    targets: dict[str, float]
+    most_memory: float | None
+    timings: list[Timing]
+
+
+# What a forked process inherits, and then keeps between requests.
+_state: dict[str, Any] = {}
+
+
+def new_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+
+
+def run(case: Case, quick: bool) -> Result:
+    _state.update(case=case, data=case.data())
+    numbers = list(range(len(case.contenders)))
+    heats = [[i] for i in numbers] if case.one_at_a_time else [numbers]
+    timings = [timing for heat in heats for timing in _heat(case, heat, quick)]
+    _state.clear()
+    return Result(case.name, case.work, case.targets, case.most_memory, timings)
+
+
+def _heat(case: Case, numbers: list[int], quick: bool) -> list[Timing]:
+    """Warm calls take turns, so that a busy spell on the machine slows all alike."""
+    timings = [Timing(case.contenders[i].name, case.contenders[i].floor) for i in numbers]
+    with ExitStack() as stack:
+        running = []
+        for number, timing in zip(numbers, timings, strict=True):
+            process = stack.enter_context(new_process())
+            timing.skipped = process.submit(_start, number).result()
+            if not timing.skipped:
+                timing.first = process.submit(_call).result()
+                running.append((process, timing))
+        for round_ in range(1 if quick else MOST_ROUNDS):
+            for process, timing in running:
+                if round_ < LEAST_ROUNDS or sum(timing.samples) < SECONDS_EACH:
+                    time.sleep(SETTLE_SECONDS if len(running) > 1 else 0)
+                    timing.samples.append(process.submit(_warm_call).result())
+        for process, timing in running:
+            timing.warm = statistics.median(timing.samples)
+            timing.memory, answer = process.submit(_finish, timing.floor).result()
+            timing.fault = None if timing.floor else case.check(_state["data"], answer)
+    return timings
+
+
+def _start(number: int) -> str | None:
+    try:
+        _state["call"] = _state["case"].contenders[number].start(_state["data"])
+    except ModuleNotFoundError as error:
+        return f"{error.name} is not installed"
+    _state["memory"] = psutil.Process().memory_info().rss
+    return None
+
+
+def _call() -> float:
+    _state["answer"] = None
+    start = time.perf_counter()
+    _state["answer"] = _state["call"]()
+    _state["seconds"] = time.perf_counter() - start
+    return _state["seconds"]
+
+
+def _warm_call() -> float:
+    """A short call is repeated first, or it would time the waking of idle cores."""
+    until = time.perf_counter() + 0.05
+    while time.perf_counter() + _state["seconds"] < until:
+        _call()
+    return _call()
+
+
+def _finish(floor: bool) -> tuple[int, Any]:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return max(peak - _state["memory"], 0), None if floor else _state["answer"]
