@@ -134,5 +134,7 @@ def _warm_call() -> float:
 
 
 def _finish(floor: bool) -> tuple[int, Any]:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
     return max(peak - _state["memory"], 0), None if floor else _state["answer"]

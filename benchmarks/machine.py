@@ -43,7 +43,9 @@ def _describe() -> Machine:
 
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")
-    blas = next((pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"), {})
+    blas = next(
+        (pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"), {}
+    )
     installed = {d.name.lower(): d.version for d in metadata.distributions()}
     device = default_device()
     return Machine(
@@ -53,7 +55,9 @@ def _describe() -> Machine:
         memory=psutil.virtual_memory().total,
         device=device.device_kind,
         device_memory=(device.memory_stats() or {}).get("bytes_limit", 0),
-        blas=" ".join(str(blas.get(key, "")) for key in ("internal_api", "version", "architecture")),
+        blas=" ".join(
+            str(blas.get(key, "")) for key in ("internal_api", "version", "architecture")
+        ),
         versions={"python": platform.python_version(), "screening": screening.__version__}
         | {name: installed[name] for name in PACKAGES if name in installed},
     )

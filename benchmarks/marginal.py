@@ -43,7 +43,7 @@ def _on_cpu(m: int) -> Iterator[Case]:
                 [screens.SCREEN, screens.PREPARED, screens.SKLEARN, screens.READ],
                 Problem.check,
                 {"GB": size / 1e9},
-                {"scikit-learn": 8} | ({"one read": 1 / 1.5} if dtype == "float32" else {}),
+                {"scikit-learn": 8, "one read": 1 / 1.5} if dtype == "float32" else {},
                 most_memory=size / 10 if dtype == "float32" else None,
             )
     yield Case(

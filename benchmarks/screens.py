@@ -57,7 +57,14 @@ class Problem:
 
     @classmethod
     def drawn(
-        cls, n: int, m: int, k: int, q: int = 1, dtype: str = "float32", order: str = "C", copies: int = 1
+        cls,
+        n: int,
+        m: int,
+        k: int,
+        q: int = 1,
+        dtype: str = "float32",
+        order: str = "C",
+        copies: int = 1,
     ) -> "Problem":
         X = draw((n, m // copies), dtype) if order == "C" else draw((m // copies, n), dtype).T
         Y = X[:, :q] + 3 * draw((n, q))
@@ -122,9 +129,8 @@ def _numpy(problem: Problem) -> Call:
 
 def _read(problem: Problem) -> Call:
     X = problem.X
-    if X.dtype.kind != "f":  # BLAS has no integer product, so it reads the same bytes as floats
-        X = (X if X.flags.c_contiguous else X.T).view(np.float32)
-        X = np.ones_like(X)
+    if X.dtype.kind != "f":  # BLAS has no integer product, so it reads as many bytes of floats
+        X = np.ones((len(X), X.shape[1] * X.itemsize // 4), np.float32)
     y = np.ones(len(X), X.dtype)
     return lambda: y @ X
 

@@ -65,7 +65,9 @@ def _screen(arguments: argparse.Namespace) -> None:
     destination = arguments.output and checked_destination(arguments.output)
     paths = {name: getattr(arguments, name) for name in ("y", "covariates", "weights", "noise_cov")}
     arrays = {name: map_npy(path) for name, path in paths.items() if path}
-    options = {name: getattr(arguments, name) for name in ("k", "p", "fdr", "method", "missing", "memory")}
+    options = {
+        name: getattr(arguments, name) for name in ("k", "p", "fdr", "method", "missing", "memory")
+    }
     design = screening.open_design(arguments.X)
     table = screening.screen(design, **arrays, **options, progress=sys.stderr.isatty()).to_dict()
     if destination:

@@ -43,7 +43,9 @@ def covariance(data: Any, name: str, size: int, axis: str, labels: Any) -> Covar
     values = values.astype(np.float64)
     if not np.isfinite(values).all():
         where = ", ".join(label(labels, i) for i in np.argwhere(~np.isfinite(values))[0])
-        raise InputError(f"{name} has NaN or infinity at [{where}]; every entry must be a finite number")
+        raise InputError(
+            f"{name} has NaN or infinity at [{where}]; every entry must be a finite number"
+        )
     variances = values if values.ndim == 1 else values.diagonal()
     if (variances <= 0).any():
         at = int(np.argmax(variances <= 0))

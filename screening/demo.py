@@ -29,9 +29,14 @@ def random_design(shape: tuple[int, ...], seed: int) -> np.ndarray:
 
 def demo(rows: int, columns: int, seed: int) -> None:
     if rows < 3 or columns < PLANTED or seed < 0:
-        raise InputError(f"the demo needs 3 rows, {PLANTED} columns and a seed of 0, or more of each")
+        raise InputError(
+            f"the demo needs 3 rows, {PLANTED} columns and a seed of 0, or more of each"
+        )
     check_fits(4 * rows * columns, "the design", "ask for fewer rows or columns")
-    print(f"Drawing X: {rows:,} rows x {columns:,} columns, {4 * rows * columns / 1e9:.2g} GB", flush=True)
+    print(
+        f"Drawing X: {rows:,} rows x {columns:,} columns, {4 * rows * columns / 1e9:.2g} GB",
+        flush=True,
+    )
     X, rng = random_design((rows, columns), seed), np.random.default_rng(seed)
     planted = np.sort(rng.choice(columns, PLANTED, replace=False))
     y = X[:, planted] @ (-1.0) ** np.arange(PLANTED) + NOISE * rng.standard_normal(rows)
@@ -47,7 +52,9 @@ def demo(rows: int, columns: int, seed: int) -> None:
     print(f"\nFound {found} of the {PLANTED} planted columns in the top {PLANTED}.")
     print(f"Device:     {device.device_kind}")
     print(f"Time:       {warm * 1e3:.3g} ms; the first call, which compiles, took {first:.2f} s")
-    print(f"Throughput: {columns / warm / 1e6:.3g} million columns/s, {X.nbytes / warm / 1e9:.3g} GB/s")
+    print(
+        f"Throughput: {columns / warm / 1e6:.3g} million columns/s, {X.nbytes / warm / 1e9:.3g} GB/s"
+    )
 
 
 def _seconds(work: Callable[[], object]) -> float:

@@ -72,7 +72,9 @@ def as_design(X: Any, name: str = "X") -> Design:
     if isinstance(X, str | os.PathLike):
         raise InputError(f"X is a path; pass screening.open_design({os.fspath(X)!r})")
     if isinstance(X, jax.core.Tracer):
-        raise InputError("X is being traced; inside jit or vmap, use the functions of screening_kernels")
+        raise InputError(
+            "X is being traced; inside jit or vmap, use the functions of screening_kernels"
+        )
     if isinstance(X, jax.Array) and not jnp.iscomplexobj(X) and X.device in _accelerators():
         _check_shape(X.shape, name)
         return Design(ResidentSource(X), X.ndim == 3)
@@ -88,9 +90,13 @@ def _accelerators() -> list[Device]:
 def _check_shape(shape: tuple[int, ...], name: str) -> None:
     if len(shape) not in (2, 3):
         hint = "; for one column, pass X[:, None]" if len(shape) == 1 else ""
-        raise InputError(f"{name} has shape {shape}; it must be (n, m), or (R, n, m) for replicates{hint}")
+        raise InputError(
+            f"{name} has shape {shape}; it must be (n, m), or (R, n, m) for replicates{hint}"
+        )
     if 0 in shape:
-        raise InputError(f"{name} has shape {shape}, so it is empty; pass at least one row and column")
+        raise InputError(
+            f"{name} has shape {shape}, so it is empty; pass at least one row and column"
+        )
 
 
 def open_design(path: str | os.PathLike[str]) -> Design:

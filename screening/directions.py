@@ -41,7 +41,9 @@ def direction(
     design = as_design(X)
     resources = design.resources(memory, devices, progress)
     columns = design.shape[-1]
-    inner = None if metric is None else covariance(metric, "metric", columns, "column", design.names)
+    inner = (
+        None if metric is None else covariance(metric, "metric", columns, "column", design.names)
+    )
     problems = problems_of(design, y, None, None, noise_cov, missing, resources)
     table, status = score_table(problems, "xty", resources)
     warn_of(_without_zero_responses(status))
@@ -72,7 +74,9 @@ def random_balance(
     resources = design.resources(memory, devices, progress)
     problems = problems_of(design, y, None, None, None, missing, resources)
     rows = np.count_nonzero(~np.isnan(problems.y), axis=2, keepdims=True)
-    table, status = score_table(replace(problems, y=problems.y / np.maximum(rows, 1)), "xty", resources)
+    table, status = score_table(
+        replace(problems, y=problems.y / np.maximum(rows, 1)), "xty", resources
+    )
     warn_of(_without_zero_responses(status))
     return table
 

@@ -34,6 +34,8 @@ def warn_of(status: np.ndarray) -> None:
     failed = np.flatnonzero(status != Status.OK)
     if len(failed):
         first = Status(status.flat[failed[0]])
-        where = ", ".join(map(str, np.unravel_index(failed[0], status.shape))) if status.ndim else ""
+        where = (
+            ", ".join(map(str, np.unravel_index(failed[0], status.shape))) if status.ndim else ""
+        )
         count = f"{len(failed)} of {status.size} problems, first [{where}]: " if where else ""
         warnings.warn(f"{count}{first.name}: {first.advice}", RuntimeWarning, stacklevel=3)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from screening.inputs import Problems
-from screening_kernels.products import einsum
+from screening_kernels.products import dots, einsum
 from screening_kernels.residuals import Geometry, Residual, residualise, whiten
 
 
@@ -45,14 +45,16 @@ class RowGroups:
 def row_groups(problems: Problems) -> RowGroups:
     present, group = _patterns(~np.isnan(problems.y))
     root = present * (1.0 if problems.weights is None else np.sqrt(problems.weights)[:, None])
-    covariates = np.empty((1, 0, root.shape[2])) if problems.covariates is None else problems.covariates
+    covariates = (
+        np.empty((1, 0, root.shape[2])) if problems.covariates is None else problems.covariates
+    )
     root = np.broadcast_to(root, (max(len(root), len(covariates)), *root.shape[1:]))
     whitener = None if problems.correlation is None else _whiteners(problems.correlation, root > 0)
 
     basis = np.zeros((*root.shape[:2], 1 + covariates.shape[1], root.shape[2]))
     geometry = Geometry(root, basis, whitener)
     ones = whiten(np.ones((1, root.shape[2])), geometry)
-    basis[:, :, :1] = divided(ones, np.sqrt(einsum("...n,...n->...", ones, ones)))
+    basis[:, :, :1] = divided(ones, np.sqrt(dots(ones, ones)))
     for c in range(1, basis.shape[2]):
         earlier = geometry._replace(basis=basis[:, :, :c])
         left = residualise(covariates[:, None, c - 1 : c], earlier, problems.resolution)
@@ -75,7 +77,9 @@ def _patterns(present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if present.all():
         return present[:1, :1], np.zeros(responses, int)
     seen: dict[bytes, int] = {}
-    group = np.array([seen.setdefault(present[:, j].tobytes(), len(seen)) for j in range(responses)])
+    group = np.array(
+        [seen.setdefault(present[:, j].tobytes(), len(seen)) for j in range(responses)]
+    )
     return present[:, np.unique(group, return_index=True)[1]], group
 
 

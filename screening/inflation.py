@@ -44,7 +44,9 @@ class Inflation:
         knot = np.zeros(bounds.upper.shape[:2], self.knot.dtype)
         knot[r.local] = self.knot[r.owned]
         count = census if isinstance(bounds.upper, np.ndarray) else _census_on_device
-        below, sampled_below, sample = jax.device_get(count(bounds, knot, -j.start % self.stride, self.stride))
+        below, sampled_below, sample = jax.device_get(
+            count(bounds, knot, -j.start % self.stride, self.stride)
+        )
         start, first, end = (-(-edge // self.stride) for edge in (j.start, j.first, j.end))
         self.sample[r.owned, :, first:end] = sample[r.local, :, first - start : end - start]
         with self.lock:

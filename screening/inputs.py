@@ -86,7 +86,13 @@ def allows_gaps(missing: str) -> bool:
 
 
 def problems_of(
-    design: Design, y: Any, covariates: Any, weights: Any, noise_cov: Any, missing: Missing, resources: Resources
+    design: Design,
+    y: Any,
+    covariates: Any,
+    weights: Any,
+    noise_cov: Any,
+    missing: Missing,
+    resources: Resources,
 ) -> Problems:
     gaps_allowed = allows_gaps(missing)
     rows = _Rows(design, X=design.row_labels, y=y, covariates=covariates, weights=weights)
@@ -94,7 +100,11 @@ def problems_of(
 
     table = rows.matched(coded(y, "y", most_classes=2))
     lead = design.shape[:-1]
-    if table.values.shape[: len(lead)] != lead or table.values.ndim > len(lead) + 1 or not table.values.size:
+    if (
+        table.values.shape[: len(lead)] != lead
+        or table.values.ndim > len(lead) + 1
+        or not table.values.size
+    ):
         raise _wrong_shape(table, design, f"{lead} or ({', '.join(map(str, lead))}, q)")
     batch = lead[:-1] + table.values.shape[len(lead) :]
     responses = rows.finite(table, table.values.reshape(replicates, n, -1), gaps_allowed)
@@ -182,7 +192,9 @@ def _weights(weights: Any, rows: _Rows) -> np.ndarray:
     bad = np.argwhere(~(np.isfinite(values) & (values >= 0)))
     if len(bad):
         replicate, row = bad[0]
-        where = f"row {label(rows.labels, row)}" + (f" of replicate {replicate}" * (len(values) > 1))
+        where = f"row {label(rows.labels, row)}" + (
+            f" of replicate {replicate}" * (len(values) > 1)
+        )
         raise InputError(
             f"weights has {values[replicate, row]:g} at {where}; weights must be finite and not "
             "negative, and 0 leaves a row out"

@@ -68,10 +68,16 @@ def scores(
     return table
 
 
-def score_table(problems: Problems, method: str, resources: Resources) -> tuple[np.ndarray, np.ndarray]:
+def score_table(
+    problems: Problems, method: str, resources: Resources
+) -> tuple[np.ndarray, np.ndarray]:
     """All the scores (…, m), and each problem's status (…)."""
     shape = problems.y.shape[:2]
-    check_fits(math.prod(shape) * problems.columns * problems.precision.itemsize, "the scores", "use screen, which keeps only the best")
+    check_fits(
+        math.prod(shape) * problems.columns * problems.precision.itemsize,
+        "the scores",
+        "use screen, which keeps only the best",
+    )
     table = np.empty((*shape, problems.columns), problems.precision)
     status = np.empty(shape, np.int8)
     for scoring in _panels(problems, method, 0, resources):
@@ -142,24 +148,32 @@ def _check_rule(rule: Rule, method: str) -> None:
     if k is not None and (isinstance(k, bool) or not isinstance(k, Integral) or k < 1):
         raise InputError(f"k is {k!r}; pass a whole number of columns to keep, at least 1")
     for name, level in (("p", rule.p), ("fdr", rule.fdr)):
-        if level is not None and (isinstance(level, bool) or not isinstance(level, Real) or not 0 < level <= 1):
+        if level is not None and (
+            isinstance(level, bool) or not isinstance(level, Real) or not 0 < level <= 1
+        ):
             raise InputError(f"{name} is {level!r}; pass a probability above 0, such as 0.05")
         if level is not None and method == "xty":
-            raise InputError(f"method 'xty' has no test, so it cannot select by {name}; pass k, or use 'pearson'")
+            raise InputError(
+                f"method 'xty' has no test, so it cannot select by {name}; pass k, or use 'pearson'"
+            )
 
 
 def _panels(problems: Problems, method: str, held: int, resources: Resources) -> Iterator[Scoring]:
     """The method set up for as many problems at a time as memory allows, each holding `held` bytes."""
     n = problems.y.shape[2]
     each = held + 48 * n
-    if np.isnan(problems.y).any() or problems.differ_by_replicate:  # then each may have its own group
+    if (
+        np.isnan(problems.y).any() or problems.differ_by_replicate
+    ):  # then each may have its own group
         vectors = 2 + (0 if problems.covariates is None else problems.covariates.shape[1])
         each += 32 * n * (vectors + (0 if problems.correlation is None else n))
     hopeless = True
     for panel in problems.panels(resources.memory // 2 // each, MOST_RESPONSES):
         scoring = METHODS[method](panel)
         hopeless &= bool((scoring.status == Status.TOO_FEW_ROWS).all())
-        last = panel.place == tuple(slice(p.start, size) for p, size in zip(panel.place, problems.y.shape, strict=False))
+        last = panel.place == tuple(
+            slice(p.start, size) for p, size in zip(panel.place, problems.y.shape, strict=False)
+        )
         if hopeless and last:
             raise _too_few_rows(scoring)
         yield scoring
@@ -175,9 +189,16 @@ def _too_few_rows(scoring: Scoring) -> InputError:
     )
 
 
-def _summary(scoring: Scoring, hits: Hits, inflation: np.ndarray | None) -> tuple[Hits, dict[str, Any]]:
+def _summary(
+    scoring: Scoring, hits: Hits, inflation: np.ndarray | None
+) -> tuple[Hits, dict[str, Any]]:
     rows = np.broadcast_to(scoring.groups.of_responses(scoring.groups.rows), scoring.status.shape)
-    facts = {"status": scoring.status.astype(np.int8), "n": rows, "df": scoring.df, "inflation": inflation}
+    facts = {
+        "status": scoring.status.astype(np.int8),
+        "n": rows,
+        "df": scoring.df,
+        "inflation": inflation,
+    }
     return hits, facts | {"y_norm": scoring.y_norm}
 
 
@@ -189,12 +210,16 @@ def _assembled(
     tables = zip(*(hits.widened(width) for hits, _ in parts), strict=True)
     indices, exact, norms = (np.concatenate(t).reshape(*problems.batch, width) for t in tables)
     facts: dict[str, Any] = {
-        name: None if first is None else np.concatenate([f[name].ravel() for _, f in parts]).reshape(problems.batch)
+        name: None
+        if first is None
+        else np.concatenate([f[name].ravel() for _, f in parts]).reshape(problems.batch)
         for name, first in parts[0][1].items()
     }
     y_norm, slopes, names = facts.pop("y_norm"), None, problems.design.names
     if y_norm is not None:
-        slopes = np.divide(y_norm[..., None], norms, np.where(indices < 0, np.nan, np.inf), where=norms > 0)
+        slopes = np.divide(
+            y_norm[..., None], norms, np.where(indices < 0, np.nan, np.inf), where=norms > 0
+        )
     axes = ("replicate",) * problems.design.batched
     return Screen(
         response_names=None if problems.response_names is None else tuple(problems.response_names),

@@ -11,7 +11,7 @@ from screening.sources.source import plain_probe
 from screening.sources.tiling import MOST_ROWS
 from screening_kernels.marginal import Correlation, InnerProduct
 from screening_kernels.moments import Probe
-from screening_kernels.products import einsum
+from screening_kernels.products import dots, einsum
 from screening_kernels.residuals import Geometry, unwhiten, whiten
 
 
@@ -40,9 +40,11 @@ def pearson(problems: Problems) -> Scoring:
 
     # With unit mean weights a moment has the size of X's values, so it overflows only if they do.
     geometry = groups.geometry
-    norm = np.sqrt(einsum("...n,...n->...", geometry.root, geometry.root))
+    norm = np.sqrt(dots(geometry.root, geometry.root))
     geometry = geometry._replace(root=divided(geometry.root, norm))
-    vectors = unwhiten(responses[:, :, None], RowGroups(geometry, groups.group).by_response)[:, :, 0]
+    vectors = unwhiten(responses[:, :, None], RowGroups(geometry, groups.group).by_response)[
+        :, :, 0
+    ]
     basis, weights = _spread_probe(geometry)
     # A group that has no test must not put every column in doubt.
     idle = (groups.rows - groups.rank < 2)[..., None]
@@ -52,13 +54,23 @@ def pearson(problems: Problems) -> Scoring:
 
     gain = 1.0
     if geometry.whitener is not None:
-        gain = np.sqrt((vectors**2 / groups.of_responses(np.where(weights, weights, 1))).sum(2).max())
+        gain = np.sqrt(
+            (vectors**2 / groups.of_responses(np.where(weights, weights, 1))).sum(2).max()
+        )
     rounding = _rounding(problems)
-    scorer = Correlation(groups.group[None], rounding * dtype.type(gain), rounding, geometry.whitener is not None)
+    scorer = Correlation(
+        groups.group[None],
+        rounding * dtype.type(gain),
+        0 * rounding,
+        rounding,
+        geometry.whitener is not None,
+    )
     probe = Probe(*(part.astype(dtype) for part in probe))
     plain = problems.weights is None and basis.shape[:3] == (1, 1, 1) and bool(geometry.root.all())
     probe = plain_probe(probe.responses) if plain else probe
-    return Scoring(problems, groups, probe, scorer, responses, status, plain, df, left.length * left.unit)
+    return Scoring(
+        problems, groups, probe, scorer, responses, status, plain, df, left.length * left.unit
+    )
 
 
 def _spread_probe(geometry: Geometry) -> tuple[np.ndarray, np.ndarray]:
@@ -66,7 +78,9 @@ def _spread_probe(geometry: Geometry) -> tuple[np.ndarray, np.ndarray]:
     if geometry.whitener is None:
         return unwhiten(geometry.basis, geometry), geometry.root**2
     # Correlated noise has no row weights, so the norm comes from all that the covariates leave.
-    projector = np.eye(geometry.root.shape[2]) - einsum("...cn,...ck->...nk", geometry.basis, geometry.basis)
+    projector = np.eye(geometry.root.shape[2]) - einsum(
+        "...cn,...ck->...nk", geometry.basis, geometry.basis
+    )
     basis = unwhiten(projector, geometry)
     return basis, (basis**2).sum(axis=2)
 
@@ -82,17 +96,25 @@ def xty(problems: Problems) -> Scoring:
         left = groups.residuals(problems.y, max(problems.resolution, problems.y_resolution))
         white = (left.vector * (left.unit * (left.length > 0))[..., None])[:, :, None]
         few, flat = groups.of_responses(groups.rows <= groups.rank), left.length == 0
-    status = np.select([few | np.zeros_like(flat), flat], [Status.TOO_FEW_ROWS, Status.CONSTANT_RESPONSE])
+    status = np.select(
+        [few | np.zeros_like(flat), flat], [Status.TOO_FEW_ROWS, Status.CONSTANT_RESPONSE]
+    )
     vectors = unwhiten(white, geometry)[:, :, 0]
 
     # A power of two, so that small whole numbers stay exact.
-    unit = np.ldexp(1.0, np.frexp(einsum("...n,n->...", np.abs(vectors), np.ones(vectors.shape[2])))[1])
+    unit = np.ldexp(
+        1.0, np.frexp(einsum("...n,n->...", np.abs(vectors), np.ones(vectors.shape[2])))[1]
+    )
     scaled = vectors / unit[..., None]
     n = vectors.shape[2]
-    reach = np.sqrt(n * einsum("...n,...n->...", scaled, scaled))
+    reach = np.sqrt(n * dots(scaled, scaled))
     with np.errstate(over="ignore"):
-        scorer = InnerProduct(*(v.astype(dtype) for v in (unit, scaled.sum(axis=2), reach)), _rounding(problems))
-    return Scoring(problems, groups, plain_probe(scaled.astype(dtype)), scorer, vectors, status, plain=True)
+        scorer = InnerProduct(
+            *(v.astype(dtype) for v in (unit, scaled.sum(axis=2), reach)), _rounding(problems)
+        )
+    return Scoring(
+        problems, groups, plain_probe(scaled.astype(dtype)), scorer, vectors, status, plain=True
+    )
 
 
 def _rounding(problems: Problems) -> np.ndarray:

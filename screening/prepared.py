@@ -1,7 +1,7 @@
 """`prepare`: a private copy of X on the device, with the statistics that every call would repeat."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -19,6 +19,7 @@ from screening.sources.resident import ResidentSource
 from screening.sources.source import Block, Scan, plain_probe, precision_of
 from screening.sources.tiling import CELLS_IN_CACHE
 from screening_kernels.moments import Moments, Place
+from screening_kernels.pytree import pytree
 
 
 def prepare(
@@ -69,11 +70,12 @@ def _copy(design: Design, resources: Resources) -> DenseSource:
         raise InputError(
             f"X takes {size / 1e9:.1f} GB, more than is free on {device}; pass it without prepare"
         )
-    return ResidentSource(jnp.array(everything, dtype, copy=True, device=device).block_until_ready())
+    return ResidentSource(
+        jnp.array(everything, dtype, copy=True, device=device).block_until_ready()
+    )
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class _Stacked:
     def __call__(self, moments: Moments, place: Place) -> jax.Array:
         return jnp.concatenate([moments.shift, moments.basis, moments.square], axis=1)

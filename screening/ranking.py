@@ -30,16 +30,25 @@ class Hits(NamedTuple):
     def first(self, counts: np.ndarray | int) -> "Hits":
         width = min(int(np.max(counts, initial=0)), self.indices.shape[1])
         keep = np.arange(width) < np.reshape(counts, (-1, 1))
-        return Hits(*(np.where(keep, a[:, :width], fill) for a, fill in zip(self, (-1, 0, 0), strict=True)))
+        return Hits(
+            *(np.where(keep, a[:, :width], fill) for a, fill in zip(self, (-1, 0, 0), strict=True))
+        )
 
     def widened(self, width: int) -> "Hits":
         extra = ((0, 0), (0, width - self.indices.shape[1]))
         if not extra[1][1]:
             return self
-        return Hits(*(np.pad(a, extra, constant_values=fill) for a, fill in zip(self, (-1, 0, 0), strict=True)))
+        return Hits(
+            *(
+                np.pad(a, extra, constant_values=fill)
+                for a, fill in zip(self, (-1, 0, 0), strict=True)
+            )
+        )
 
 
-def ranked(problem: np.ndarray, column: np.ndarray, exact: Exact, problems: int, scale: float) -> Hits:
+def ranked(
+    problem: np.ndarray, column: np.ndarray, exact: Exact, problems: int, scale: float
+) -> Hits:
     """Order by |score|, with ties to the lower index. Errors are relative to |score| + `scale`."""
     scored = exact.norm > 0
     cells, shape = spread(problem[scored], problems)

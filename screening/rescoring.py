@@ -1,7 +1,6 @@
 """Gathers columns and scores them in float64: those that a pass doubts, and those that it selects."""
 
 from collections.abc import Iterator
-from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -10,16 +9,14 @@ import numpy as np
 from screening.methods import Scoring
 from screening.resources import Resources, cores, in_parallel, slices
 from screening.sources.source import resolution_of
+from screening.sources.tiling import padded
 from screening_kernels.marginal import Correlation, Exact
 from screening_kernels.products import AnyArray
 from screening_kernels.residuals import Geometry
 
 # Values in a chunk of gathered columns: on a CPU its float64 copies should stay in cache.
-NUMPY_CELLS = 2**17
-CPU_CELLS = 2**19
+CPU_CELLS = 2**18
 GPU_CELLS = 2**27
-# A smaller job is over in NumPy before a compiled one could gain anything.
-LEAST_COMPILED_CELLS = 2**22
 
 
 class Rescorer:
@@ -32,16 +29,15 @@ class Rescorer:
         self.resolution = max(scoring.problems.resolution, resolution_of(self.design.dtype))
         geometry = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), scoring.groups.geometry)
         self.tables = scoring.responses.reshape(-1, n), geometry
-        self.resident = self.design.source.home is not None
-        self.device = (self.design.source.home or resources.devices)[0]
-        self.most_cells = resources.memory // (2 if self.resident else cores()) // 48
-
-    @cached_property
-    def _tables_on_device(self) -> tuple[jax.Array, Geometry]:
-        return jax.device_put(self.tables, self.device)
-
-    def _chunk(self, cells: int) -> int:
-        return max(min(cells, self.most_cells) // self.design.shape[-2], 1)
+        home = self.design.source.home
+        self.resident, self.exact = home is not None, _exact
+        if home:
+            with jax.enable_x64(True):
+                self.tables, self.exact = jax.device_put(self.tables, home[0]), _exact_on_device
+        cells = min(
+            GPU_CELLS if home else CPU_CELLS, resources.memory // (2 if home else cores()) // 32
+        )
+        self.chunk = max(cells // n, 1)
 
     def pairs(self, problems: np.ndarray, columns: np.ndarray) -> Exact:
         """The statistics of each column in its own problem."""
@@ -50,32 +46,34 @@ class Rescorer:
         groups = self.scoring.groups.group[responses] + replicates * (per_replicate * (count > 1))
         # In this order neighbours share a group's basis, and cache lines of X.
         order = np.argsort((replicates * per_replicate + groups) * self.design.shape[-1] + columns)
-        compiled = self.resident or len(columns) * self.design.shape[-2] >= LEAST_COMPILED_CELLS
-        chunk = self._chunk(GPU_CELLS if self.resident else CPU_CELLS if compiled else NUMPY_CELLS)
-        exact = partial(_compiled_exact if compiled else _exact, type(self.scoring.scorer))
         score, norm = np.empty((2, len(columns)))
 
         def rescore(part: np.ndarray) -> None:
-            full = np.resize(part, min(1 << (len(part) - 1).bit_length(), chunk)) if compiled else part
-            values = self.design.source.gather(replicates[full] + self.first_replicate, columns[full])
+            # A device compiles for each size, so it sees only a few.
+            full = np.resize(part, padded(len(part), 1)) if self.resident else part
+            values = self.design.source.gather(
+                replicates[full] + self.first_replicate, columns[full]
+            )
             group = groups[full[:1] if (groups[part] == groups[part[0]]).all() else full]
-            tables = self._tables_on_device if compiled else self.tables
-            found = jax.device_get(exact(values, problems[full], group, *tables, self.resolution))
-            score[part], norm[part] = (field[: len(part)] for field in found)
+            scorer = type(self.scoring.scorer)
+            found = self.exact(scorer, values, problems[full], group, *self.tables, self.resolution)
+            score[part], norm[part] = (field[: len(part)] for field in jax.device_get(found))
 
-        in_parallel(rescore, self._parts(order, groups[order], chunk))
+        in_parallel(rescore, self._parts(order, groups[order]))
         return Exact(score, norm)
 
-    def _parts(self, order: np.ndarray, groups: np.ndarray, chunk: int) -> Iterator[np.ndarray]:
+    def _parts(self, order: np.ndarray, groups: np.ndarray) -> Iterator[np.ndarray]:
         """A part that mixes groups copies a geometry for each column, so it must be smaller."""
         geometry = self.scoring.groups.geometry
-        copied = geometry.basis.shape[2] + (0 if geometry.whitener is None else geometry.root.shape[2])
+        copied = geometry.basis.shape[2] + (
+            0 if geometry.whitener is None else geometry.root.shape[2]
+        )
         start = 0
         while start < len(order):
-            end = start + chunk
+            end = start + self.chunk
             if groups[start] != groups[min(end, len(order)) - 1]:
                 own = int(np.searchsorted(groups, groups[start], side="right"))
-                end = max(own, start + 2 * chunk // (1 + copied))
+                end = max(own, start + 2 * self.chunk // (1 + copied))
             yield order[start:end]
             start = end
 
@@ -83,7 +81,7 @@ class Rescorer:
         self, replicates: np.ndarray, columns: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Check these columns, and yield the problem, column and score of each pair that has a score."""
-        for part in slices(len(columns), self._chunk(GPU_CELLS if self.resident else CPU_CELLS)):
+        for part in slices(len(columns), self.chunk):
             r, j = replicates[part], columns[part]
             values = self.design.finite_columns(r + self.first_replicate, j)
             if isinstance(self.scoring.scorer, Correlation):
@@ -107,4 +105,4 @@ def _exact(
     return scorer.exact(values, responses[problems], own, resolution)
 
 
-_compiled_exact = jax.jit(_exact, static_argnums=0)
+_exact_on_device = jax.jit(_exact, static_argnums=0)

@@ -45,7 +45,9 @@ class Resources:
         if memory is None:
             memory = _default_memory(devices[0])
         if not isinstance(memory, Real) or not 1 <= memory < float("inf"):
-            raise InputError(f"memory is {memory!r}; pass a positive number of bytes, such as 2**30")
+            raise InputError(
+                f"memory is {memory!r}; pass a positive number of bytes, such as 2**30"
+            )
         return cls(int(memory), tuple(devices), progress)
 
     @property

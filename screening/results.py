@@ -37,11 +37,15 @@ class Batch:
             raise IndexError("this result holds one problem, so there is none to pick")
         if not isinstance(key, int | np.integer):
             if (self.response_names or ()).count(key) != 1:
-                raise KeyError(f"{key!r} does not name one response; the names are {self.response_names}")
+                raise KeyError(
+                    f"{key!r} does not name one response; the names are {self.response_names}"
+                )
             key = (self.response_names or ()).index(key)
         values = {f.name: getattr(self, f.name) for f in fields(self)}
         picked = {name: v[key] for name, v in values.items() if isinstance(v, np.ndarray)}
-        return replace(self, **picked, response_names=None, batch_axes=self.batch_axes[1:]).settled()
+        return replace(
+            self, **picked, response_names=None, batch_axes=self.batch_axes[1:]
+        ).settled()
 
     def settled(self) -> Self:
         """With plain scalars in place of the arrays of a batch that has no axes."""
@@ -78,7 +82,11 @@ class Screen(Batch):
     def beta(self) -> np.ndarray | None:
         """(…, k): each column's coefficient when fitted with only the intercept and the covariates."""
         r, slopes = self._correlations, self._slopes
-        return None if r is None or slopes is None else _frozen(r * np.where(np.isinf(slopes), 0, slopes))
+        return (
+            None
+            if r is None or slopes is None
+            else _frozen(r * np.where(np.isinf(slopes), 0, slopes))
+        )
 
     @cached_property
     def se(self) -> np.ndarray | None:
@@ -86,13 +94,19 @@ class Screen(Batch):
         r, slopes = self._correlations, self._slopes
         if r is None or slopes is None:
             return None
-        return _frozen(slopes * np.sqrt(unexplained(r) / np.maximum(np.expand_dims(self.df, -1), 1)))
+        return _frozen(
+            slopes * np.sqrt(unexplained(r) / np.maximum(np.expand_dims(self.df, -1), 1))
+        )
 
     def settled(self) -> Self:
         if self.batch_axes:
             return self
         count = np.count_nonzero(self.indices >= 0)
-        arrays = {f.name: v for f in fields(self) if isinstance(v := getattr(self, f.name), np.ndarray | np.generic)}
+        arrays = {
+            f.name: v
+            for f in fields(self)
+            if isinstance(v := getattr(self, f.name), np.ndarray | np.generic)
+        }
         plain = {name: v[:count] if v.ndim else v.item() for name, v in arrays.items()}
         return replace(self, **plain | {"status": Status(int(self.status))})
 
@@ -105,7 +119,9 @@ class Screen(Batch):
         table["rank"] = rank + 1
         named = {"index": self.indices, "name": self.names, "score": self.scores}
         tested = {"beta": self.beta, "se": self.se, "neg_log10_p": self.neg_log10_p}
-        table |= {name: values[hit] for name, values in (named | tested).items() if values is not None}
+        table |= {
+            name: values[hit] for name, values in (named | tested).items() if values is not None
+        }
         return table | {"n": np.broadcast_to(np.expand_dims(self.n, -1), self.indices.shape)[hit]}
 
     def to_frame(self) -> Any:
@@ -113,20 +129,27 @@ class Screen(Batch):
         try:
             import pandas as pd
         except ImportError as error:
-            raise ImportError("to_frame needs pandas: pip install pandas, or use to_dict") from error
+            raise ImportError(
+                "to_frame needs pandas: pip install pandas, or use to_dict"
+            ) from error
         return pd.DataFrame(self.to_dict())
 
     def __repr__(self) -> str:
         head = f"Screen({self.method}: "
         if self.batch_axes:
-            batch = " x ".join(f"{n:,} {axis}s" for n, axis in zip(self.status.shape, self.batch_axes, strict=True))
+            batch = " x ".join(
+                f"{n:,} {axis}s" for n, axis in zip(self.status.shape, self.batch_axes, strict=True)
+            )
             failed = np.count_nonzero(self.status)
             trouble = f", {failed} not OK" if failed else ""
             return f"{head}{batch}, up to {self.indices.shape[-1]:,} of {self.columns:,} columns{trouble})"
         if self.status != Status.OK:
             return f"{head}{self.status.name}, {self.status.advice})"
         labels = self.indices if self.names is None else self.names
-        best = [f"{name} ({score:.3g})" for name, score in zip(labels[:SHOWN], self.scores, strict=False)]
+        best = [
+            f"{name} ({score:.3g})"
+            for name, score in zip(labels[:SHOWN], self.scores, strict=False)
+        ]
         listed = "; " + ", ".join(best + ["..."] * (len(labels) > SHOWN)) if best else ""
         return f"{head}{len(labels):,} of {self.columns:,} columns{listed})"
 

@@ -17,7 +17,7 @@ from screening.sources.source import Block, Scan
 from screening.sources.tiling import MOST_ROWS
 from screening_kernels.finishes import Bounds, Bracket
 from screening_kernels.marginal import Correlation
-from screening_kernels.products import ROUGH_ROUNDING, AnyArray
+from screening_kernels.products import AnyArray
 
 # A rough product pays if responses are many and each rescores a small share of the columns.
 ROUGH_LEAST_RESPONSES = 96
@@ -30,17 +30,22 @@ class Search:
     def __init__(self, scoring: Scoring, rule: Rule, stride: int, resources: Resources) -> None:
         self.rough = _suits_rough_product(scoring, rule)
         self.scoring = _with_rough_error(scoring) if self.rough else scoring
-        self.rule, self.stride, self.resources = rule, stride, resources
+        self.rule, self.stride = rule, stride
+        # Under the null this share of a block becomes candidates, each far larger than a score.
+        share = rule.fdr or (0 if rule.k else rule.p or 0)
+        self.resources = replace(resources, memory=int(resources.memory / (1 + 12 * share)))
         self.rescorer = Rescorer(scoring, resources)
         self.columns, self.ok = scoring.problems.columns, scoring.status == Status.OK
         self.capacity = resources.memory // 2 // BYTES_PER_CANDIDATE
 
     def run(self) -> tuple[Hits, np.ndarray | None]:
         """The hits and, where there is a test, each problem's inflation factor."""
-        df, rule = self.scoring.df, self.rule
+        df, scorer, rule = self.scoring.df, self.scoring.scorer, self.rule
         inflation = None
-        if df is not None and isinstance(self.scoring.scorer, Correlation):
-            inflation = Inflation(df, self.columns, self.stride, self.scoring.scorer.error)
+        if df is not None and isinstance(scorer, Correlation):
+            inflation = Inflation(
+                df, self.columns, self.stride, scorer.error + 2 * scorer.rough_error
+            )
         if rule.fdr is None:
             found = self._shortlist(self._floor(rule.p), rule.k, inflation).candidates()
         else:
@@ -64,7 +69,9 @@ class Search:
         # A list that outgrows memory is dropped, and its count lowers the level for another pass.
         while shortlist.size < (offered := shortlist.offered.sum()):
             level = rate * shortlist.offered.reshape(level.shape) / self.columns
-            shortlist = self._shortlist(self._floor(level), None, None, may_drop=2 * offered < before)
+            shortlist = self._shortlist(
+                self._floor(level), None, None, may_drop=2 * offered < before
+            )
             before = offered
         found = shortlist.candidates()
         while True:
@@ -83,7 +90,9 @@ class Search:
         shortlist = Shortlist(floor, k, max(self.capacity, 8 * floor.size * (k or 8)), shrink)
 
         def consume(block: Block, bounds: Bounds) -> None:
-            if self.resources.on_cpu:  # NumPy sifts a table faster than XLA does there, and in place
+            if (
+                self.resources.on_cpu
+            ):  # NumPy sifts a table faster than XLA does there, and in place
                 bounds = Bounds(*map(np.asarray, bounds))
             shortlist.offer(block, bounds)
             r, j = _in_doubt(bounds.slack)
@@ -132,6 +141,7 @@ def _suits_rough_product(scoring: Scoring, rule: Rule) -> bool:
     expected_hits = rule.k or (rule.p or 1) * problems.columns
     return (
         isinstance(scorer, Correlation)
+        and scoring.probe.weights.shape[1] == 1
         and not scorer.complement
         and problems.precision == np.float32
         and responses >= ROUGH_LEAST_RESPONSES
@@ -142,16 +152,15 @@ def _suits_rough_product(scoring: Scoring, rule: Rule) -> bool:
 
 
 def _with_rough_error(scoring: Scoring) -> Scoring:
-    """Widen the slack to cover a bfloat16 product.
+    """Measure how far bfloat16 moves the responses, in the norm under which they are unit vectors.
 
-    With a the probe vector, â its rounding, and |d̂ - d| ≤ u|d| entry by entry, Cauchy-Schwarz gives
-    |â·d̂ - a·d| ≤ (e + u(1 + e))‖d‖ in the group's weights w, where e = ‖(â - a)/√w‖ and ‖a/√w‖ = 1.
-    Summing n products in float32 adds at most n ε of the same norm, also if sums are truncated.
+    Summing n products in float32 adds at most n ε, even on hardware that truncates its sums.
     """
     scorer, (responses, _, weights) = scoring.scorer, scoring.probe
     assert isinstance(scorer, Correlation)
     moved = responses.astype(jnp.bfloat16).astype(np.float32) - responses
-    weights = scoring.groups.of_responses(np.where(weights > 0, weights, 1))
-    e = np.sqrt((moved**2 / weights).sum(axis=2).max())
-    error = e + ROUGH_ROUNDING * (1 + e) + 1.01 * responses.shape[2] * np.finfo(np.float32).eps
-    return replace(scoring, scorer=replace(scorer, error=scorer.error + np.float32(error)))
+    norm = np.sqrt((moved**2 / np.where(weights > 0, weights, 1)).sum(axis=2).max())
+    error = np.full(
+        (1, 1), 1.01 * (norm + responses.shape[2] * np.finfo(np.float32).eps), np.float32
+    )
+    return replace(scoring, scorer=replace(scorer, rough_error=error), plain=False)

@@ -29,12 +29,16 @@ class Candidates(NamedTuple):
         return cls(*map(np.concatenate, zip(nothing, *parts, strict=True)))
 
 
-def spread(problem: np.ndarray, problems: int) -> tuple[tuple[np.ndarray, np.ndarray], tuple[int, int]]:
+def spread(
+    problem: np.ndarray, problems: int
+) -> tuple[tuple[np.ndarray, np.ndarray], tuple[int, int]]:
     """Cells for a list of entries in a table with a row for each problem, and that table's shape."""
     counts = np.bincount(problem, minlength=problems)
     slot = np.empty_like(problem)
     narrow = problem.astype(np.min_scalar_type(problems))  # NumPy sorts 16 bits in linear time
-    slot[np.argsort(narrow, kind="stable")] = np.arange(len(problem)) - (counts.cumsum() - counts).repeat(counts)
+    slot[np.argsort(narrow, kind="stable")] = np.arange(len(problem)) - (
+        counts.cumsum() - counts
+    ).repeat(counts)
     return (problem, slot), (problems, counts.max(initial=0))
 
 
@@ -46,7 +50,11 @@ class Shortlist:
     """
 
     def __init__(
-        self, floor: np.ndarray, k: int | None, capacity: int, shrink: Callable[[Candidates], Candidates]
+        self,
+        floor: np.ndarray,
+        k: int | None,
+        capacity: int,
+        shrink: Callable[[Candidates], Candidates],
     ) -> None:
         self.responses, self.floor = floor.shape[1], floor.ravel().copy()
         self.k, self.capacity, self.shrink = k, capacity, shrink
@@ -63,7 +71,11 @@ class Shortlist:
         on_cpu = isinstance(bounds.upper, np.ndarray)
         flat, upper, lower = (_sift_on_host if on_cpu else _sift_on_device)(bounds, floor, self.k)
         problem, column = np.divmod(flat, shape[2])
-        self.add(Candidates(problem + r.start * self.responses, column + block.columns.start, upper, lower))
+        self.add(
+            Candidates(
+                problem + r.start * self.responses, column + block.columns.start, upper, lower
+            )
+        )
 
     def add(self, found: Candidates) -> None:
         if not len(found.problem):
@@ -100,7 +112,11 @@ def _sift_on_host(bounds: Bounds, floor: np.ndarray, k: int | None) -> tuple[np.
         floor = np.maximum(floor, lower[..., -k])
     flat = np.flatnonzero(upper >= floor[..., None])
     found = upper.ravel()[flat]
-    return flat, found, found - 2 * np.broadcast_to(slack, upper.shape)[np.unravel_index(flat, upper.shape)]
+    return (
+        flat,
+        found,
+        found - 2 * np.broadcast_to(slack, upper.shape)[np.unravel_index(flat, upper.shape)],
+    )
 
 
 def _sift_on_device(bounds: Bounds, floor: np.ndarray, k: int | None) -> tuple[np.ndarray, ...]:

@@ -29,7 +29,9 @@ def _log_tail(rest: np.ndarray, squared: np.ndarray, a: np.ndarray) -> np.ndarra
     for k in range(8):
         term = term * -(k + 0.5) / (a + 1 + k) * rest / squared
         series = series + term
-    return a * np.log(rest) - np.log(squared) / 2 - np.log(a) - special.betaln(a, 0.5) + np.log(series)
+    return (
+        a * np.log(rest) - np.log(squared) / 2 - np.log(a) - special.betaln(a, 0.5) + np.log(series)
+    )
 
 
 def critical_correlation(p: np.ndarray | float, df: np.ndarray) -> np.ndarray:
@@ -37,7 +39,9 @@ def critical_correlation(p: np.ndarray | float, df: np.ndarray) -> np.ndarray:
     p, df = np.broadcast_arrays(p, np.maximum(df, 1))
     # Thousands of replicates mostly ask the same question.
     distinct, which = np.unique(df + 1j * p, return_inverse=True)
-    return np.sqrt(special.betainccinv(0.5, distinct.real / 2, distinct.imag))[which].reshape(df.shape)
+    return np.sqrt(special.betainccinv(0.5, distinct.real / 2, distinct.imag))[which].reshape(
+        df.shape
+    )
 
 
 def chi_square(r: np.ndarray, df: np.ndarray) -> np.ndarray:

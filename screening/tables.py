@@ -25,7 +25,9 @@ class Table:
         """In the order of `rows`, if both sides have labels."""
         if rows is None or self.rows is None:
             return self
-        return replace(self, values=self.values[order_of(self.rows, rows, self.name, owner)], rows=rows)
+        return replace(
+            self, values=self.values[order_of(self.rows, rows, self.name, owner)], rows=rows
+        )
 
 
 def order_of(labels: Any, wanted: Any, name: str, owner: str) -> np.ndarray | slice:
@@ -36,7 +38,9 @@ def order_of(labels: Any, wanted: Any, name: str, owner: str) -> np.ndarray | sl
     advice = f"give both the same labels, or pass {name}.to_numpy() to match them by position"
     for side, index in ((name, labels), (owner, wanted)):
         if not index.is_unique:
-            raise InputError(f"{side} repeats the label {_shown(index[index.duplicated()][0])}; {advice}")
+            raise InputError(
+                f"{side} repeats the label {_shown(index[index.duplicated()][0])}; {advice}"
+            )
     order = labels.get_indexer(wanted)
     if (order < 0).any():
         absent = wanted[order < 0]
@@ -76,7 +80,9 @@ def numbers(data: Any, name: str) -> Table:
     if all(map(_is_plain_number, set(data.dtypes))):
         return Table(name, data.to_numpy(), rows, names)
     series = _series(data)
-    columns = [numbers(s, f"column {label(names, j)} of {name}").values for j, s in enumerate(series)]
+    columns = [
+        numbers(s, f"column {label(names, j)} of {name}").values for j, s in enumerate(series)
+    ]
     return Table(name, np.stack(columns).T, rows, names)
 
 
@@ -93,7 +99,9 @@ def coded(data: Any, name: str, most_classes: int | None = None) -> Table:
     values = _array(data, name)
     if values.ndim == 2 and values.dtype.kind not in NUMERIC_KINDS:
         columns = np.asarray(data, object).T
-        parts = [_indicators(v, f"column {j} of {name}", most_classes) for j, v in enumerate(columns)]
+        parts = [
+            _indicators(v, f"column {j} of {name}", most_classes) for j, v in enumerate(columns)
+        ]
         return Table(name, np.column_stack(parts))
     return Table(name, _indicators(data, name, most_classes), rows)
 
@@ -146,14 +154,16 @@ def _array(data: Any, name: str) -> np.ndarray:
     if values.dtype.kind == "O":
         flat = values.ravel()
         gaps = _gaps(flat)
-        if all(isinstance(v, Number | np.bool_) and not isinstance(v, complex) for v in flat[~gaps]):
+        if all(
+            isinstance(v, Number | np.bool_) and not isinstance(v, complex) for v in flat[~gaps]
+        ):
             return np.where(gaps, np.nan, flat).astype(np.float64).reshape(values.shape)
     return values
 
 
 def _gaps(values: np.ndarray) -> np.ndarray:
     # Only NaN, NaT and pandas' NA do not answer True when compared with themselves.
-    return np.array([v is None or not _is_true(v == v) for v in values], bool)  # noqa: PLR0124
+    return np.array([v is None or not _is_true(v == v) for v in values], bool)
 
 
 def _is_true(answer: Any) -> bool:

@@ -1,6 +1,5 @@
 """What a marginal pass makes of each tile's moments, compiled together with their contraction."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -10,10 +9,11 @@ import numpy as np
 from screening_kernels.marginal import Correlation, InnerProduct
 from screening_kernels.moments import Moments, Place
 from screening_kernels.products import AnyArray
+from screening_kernels.pytree import pytree
+from screening_kernels.walks import together
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Table:
     """All the scores of a tile, NaN where in doubt."""
 
@@ -33,8 +33,7 @@ class Bounds(NamedTuple):
     slack: AnyArray  # (replicates, q or 1, columns)
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Bracket:
     """Bounds on the size of a tile's scores."""
 
@@ -44,7 +43,8 @@ class Bracket:
         score, slack = self.scorer(moments)
         owned = place.owned(len(score), score.shape[2])[:, None]
         slack = jnp.where(jnp.isnan(slack).any(axis=1, keepdims=True), jnp.nan, slack)
-        return Bounds(jnp.where(owned, jnp.abs(score) + slack, jnp.nan), jnp.where(owned, slack, 0))
+        bounds = [jnp.where(owned, jnp.abs(score) + slack, jnp.nan), jnp.where(owned, slack, 0)]
+        return Bounds(*(together(bounds) if score.shape == slack.shape else bounds))
 
 
 class Census(NamedTuple):
@@ -63,8 +63,12 @@ def census(bounds: Bounds, knot: AnyArray, phase: AnyArray, stride: int) -> Cens
         return xp.bitwise_count(xp.packbits(upper < knot[..., None], axis=2)).sum(axis=2, dtype=int)
 
     if stride == 1:
-        return Census(xp.zeros(knot.shape, int), xp.zeros(knot.shape, int), bounds.upper - bounds.slack)
-    picks = phase + xp.arange(0, bounds.upper.shape[2], stride)
-    upper, slack = (xp.take(table, picks, axis=2, mode="clip") for table in bounds)
-    upper = xp.where(picks < bounds.upper.shape[2], upper, np.nan)
+        return Census(
+            xp.zeros(knot.shape, int), xp.zeros(knot.shape, int), bounds.upper - bounds.slack
+        )
+    if xp is np:
+        upper, slack = (table[..., phase::stride] for table in bounds)
+    else:  # a traced phase, so that one compilation serves every tile
+        picks = phase + xp.arange(0, bounds.upper.shape[2], stride)
+        upper, slack = (table.at[..., picks].get(mode="fill") for table in bounds)
     return Census(below(bounds.upper), below(upper), upper - slack)

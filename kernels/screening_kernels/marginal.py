@@ -1,6 +1,5 @@
 """Marginal scores from a tile's moments, each with a bound on its error."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
@@ -8,11 +7,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from screening_kernels.moments import Moments
-from screening_kernels.products import AnyArray, einsum
-from screening_kernels.residuals import Geometry, residualise
-
-# A column that keeps less than this share of its shifted sum of squares has lost three digits.
-LEAST_KEPT = 1e-3
+from screening_kernels.products import AnyArray, dots, einsum
+from screening_kernels.pytree import pytree, static
+from screening_kernels.residuals import LEAST_KEPT, Geometry, residualise
 
 
 class Estimate(NamedTuple):
@@ -35,8 +32,7 @@ def _in_range(square: jax.Array) -> jax.Array:
     return (square > limits.tiny / limits.eps**2) & (square < limits.max)
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class Correlation:
     """Partial correlations, from a probe of unit residuals and orthonormal bases.
 
@@ -44,9 +40,10 @@ class Correlation:
     """
 
     group: AnyArray  # (1, q): each response's row group
-    error: AnyArray  # (replicates or 1, 1): of a cross moment, relative to the shifted norm
+    error: AnyArray  # (1, 1): of a cross moment, relative to the shifted norm
+    rough_error: AnyArray  # (1, 1): what rounding the responses to bfloat16 adds to `error`
     rounding: AnyArray  # (1, 1): the relative error of a sum
-    complement: bool = field(metadata={"static": True})
+    complement: bool = static()
 
     def __call__(self, moments: Moments) -> Estimate:
         replicates, groups, columns = moments.square.shape
@@ -56,23 +53,31 @@ class Correlation:
         scale = jnp.where(sound, lax.rsqrt(spread), jnp.nan)
         loss = moments.square * scale**2
         slack = self.error[..., None] * jnp.sqrt(loss) + self.rounding[..., None] * loss
+        if moments.rounding is not None:
+            # Cauchy-Schwarz, for a unit response a that rounds to â and a column d that rounds to d̂:
+            # |â·d̂ - a·d| ≤ ‖â - a‖‖d‖ + ‖â‖‖d̂ - d‖, where ‖â‖ < 1.01.
+            slack += (
+                self.rough_error[..., None] * jnp.sqrt(loss)
+                + 1.01 * jnp.sqrt(moments.rounding) * scale
+            )
         if groups > 1:
             scale, slack = scale[:, self.group[0]], slack[:, self.group[0]]
         return Estimate(jnp.clip(moments.cross * scale, -1, 1), slack)
 
     @staticmethod
-    def exact(columns: AnyArray, responses: AnyArray, geometry: Geometry, resolution: float) -> Exact:
+    def exact(
+        columns: AnyArray, responses: AnyArray, geometry: Geometry, resolution: float
+    ) -> Exact:
         """Correlate each of (k, n) columns with its own whitened unit residual."""
         xp = columns.__array_namespace__()
-        left = residualise(columns[:, None], geometry, resolution)
+        left = residualise(columns[:, None], geometry, resolution, only_length=True)
         length = left.length[:, 0]
-        cross = einsum("kn,kn->k", left.vector[:, 0], responses)
+        cross = dots(left.vector[:, 0], responses)
         score = cross / xp.where(length > 0, length, xp.inf)
         return Exact(xp.clip(score, -1, 1), length * left.unit[:, 0])
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class InnerProduct:
     """Xᵀv on X as given, from a probe of v / `unit`. Without weights, there is no slack."""
 
@@ -93,9 +98,11 @@ class InnerProduct:
         return Estimate(jnp.where(sound, score, jnp.nan), jnp.where(sound, slack, jnp.nan))
 
     @staticmethod
-    def exact(columns: AnyArray, responses: AnyArray, geometry: Geometry, resolution: float) -> Exact:
+    def exact(
+        columns: AnyArray, responses: AnyArray, geometry: Geometry, resolution: float
+    ) -> Exact:
         """Multiply each of (k, n) columns by its own v."""
-        score = einsum("kn,kn->k", columns.astype(responses.dtype), responses)
+        score = dots(columns.astype(responses.dtype), responses)
         return Exact(score, score.__array_namespace__().ones_like(score))
 
 
@@ -108,7 +115,9 @@ def pearson(X: jax.Array, y: jax.Array) -> jax.Array:
     Array([-1.,  0.], dtype=float32)
     """
     dtype = jnp.result_type(X, y, jnp.float32)
-    return jnp.clip(einsum("n...,nm->...m", _unit_columns(y, dtype), _unit_columns(X, dtype)), -1, 1)
+    return jnp.clip(
+        einsum("n...,nm->...m", _unit_columns(y, dtype), _unit_columns(X, dtype)), -1, 1
+    )
 
 
 def _unit_columns(x: jax.Array, dtype: jnp.dtype) -> jax.Array:

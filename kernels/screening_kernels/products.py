@@ -13,15 +13,19 @@ from jax import lax
 # A NumPy or a JAX array. The few kernels that take either run on a host without compiling.
 AnyArray = Any
 
-# The relative error of rounding to bfloat16, which keeps eight bits.
-ROUGH_ROUNDING = 2.0**-8
-
 
 def einsum(subscripts: str, a: AnyArray, b: AnyArray) -> AnyArray:
     """A contraction in the full precision of its operands."""
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
         return np.einsum(subscripts, a, b)
     return jnp.einsum(subscripts, a, b, precision=lax.Precision.HIGHEST)
+
+
+def dots(a: AnyArray, b: AnyArray) -> AnyArray:
+    """Dot products along the last axis, in the full precision of the operands."""
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return np.vecdot(a, b)
+    return (a * b).sum(axis=-1)
 
 
 def matmul(a: AnyArray, b: AnyArray) -> AnyArray:

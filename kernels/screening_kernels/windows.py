@@ -5,7 +5,7 @@ arithmetic. Slicing the box out first would write a copy of it.
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Self
 
 import jax
@@ -13,19 +13,20 @@ import jax.numpy as jnp
 from jax import lax
 
 from screening_kernels.products import AnyArray
+from screening_kernels.pytree import pytree, static
 
 Shape = tuple[int, int, int]
 Offset = int | jax.Array
 
 
-@dataclass(frozen=True)
+@pytree
 class Window:
     """The box of `shape` whose first element is at `origin` in `data`."""
 
     data: jax.Array
     origin: AnyArray
-    shape: Shape = field(metadata={"static": True})
-    by_column: bool = field(metadata={"static": True})
+    shape: Shape = static()
+    by_column: bool = static()
 
     def cut(self, axis: int, start: Offset, size: int) -> Self:
         """The part of this window that runs from `start` along `axis`."""
@@ -51,8 +52,7 @@ class Window:
         raise NotImplementedError
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class GridWindow(Window):
     """A window on a matrix or a stack of them; `origin` holds an index for each stored axis."""
 
@@ -66,15 +66,14 @@ class GridWindow(Window):
         return box.reshape(shape)
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@pytree
 class FlatWindow(Window):
     """A window on a flat buffer, which is how a CPU shares a NumPy array of any alignment.
 
     `origin` is an offset and `strides` are those of the stored axes, all in elements.
     """
 
-    strides: Shape = field(metadata={"static": True})
+    strides: Shape = static()
 
     def _moved(self, axis: int, start: Offset) -> jax.Array:
         return self.origin + start * self.strides[self._stored_axis(axis)]

@@ -13,14 +13,17 @@ from screening.resources import Device, Resources, cores, in_parallel, slices
 from screening.sources.buffers import staged_window
 from screening.sources.source import Block, Scan, Span
 from screening.sources.tiling import Layout, Tiling, plan
-from screening_kernels.moments import Moments, Place, Probe, Walk, tile_moments, typical_value
+from screening_kernels.moments import Moments, Place, Probe, tile_moments
 from screening_kernels.products import AnyArray
+from screening_kernels.walks import Walk, typical_row
 from screening_kernels.windows import GridWindow, Window
 
 THREE_ROWS = Span(0, 3, 0, 3)
 
-# XLA prefers 256-bit vectors even where the processor has wider ones.
-_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,  # XLA stops at 256 bits otherwise
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # each core already has its own tile
+}
 # A reduction along memory is vectorised only if its sum may be reordered. Nothing else is relaxed.
 _REORDERED_SUMS = {
     "xla_cpu_enable_fast_math": True,
@@ -72,7 +75,12 @@ class _Pass:
     """One device's part in a scan."""
 
     def __init__(
-        self, source: DenseSource, known: DenseSource | None, scan: Scan, tiling: Tiling, device: Device
+        self,
+        source: DenseSource,
+        known: DenseSource | None,
+        scan: Scan,
+        tiling: Tiling,
+        device: Device,
     ) -> None:
         self.scan, self.tiling, self.device = scan, tiling, device
         self.tile = self._reader(source)
@@ -113,7 +121,9 @@ class _Pass:
         """The probe and the finish, cut to a tile. Those that every block shares are sent once."""
         if rows in self.shared:
             return self.shared[rows]
-        probe = Probe(*(_cut(_of_replicates(part, replicates), rows, 2) for part in self.scan.probe))
+        probe = Probe(
+            *(_cut(_of_replicates(part, replicates), rows, 2) for part in self.scan.probe)
+        )
         finish = jax.tree.map(partial(_of_replicates, span=replicates), self.scan.finish)
         if len(self.tiling.replicates) == 1 and len(self.tiling.columns) > 1:
             self.shared[rows] = jax.device_put((probe, finish), self.device)
@@ -138,7 +148,9 @@ def _cut(array: np.ndarray, span: Span, axis: int) -> np.ndarray:
 
 @cache
 def _contraction(walk: Walk, rough: bool, platform: str) -> Callable[..., Any]:
-    def contract(tile: Window, probe: Probe, known: Window | None, finish: Any, place: Place) -> Any:
+    def contract(
+        tile: Window, probe: Probe, known: Window | None, finish: Any, place: Place
+    ) -> Any:
         moments = tile_moments(tile, probe, known and known.cut(1, 0, 1).read(), walk, rough)
         return moments if finish is None else _finish(moments, known, finish, place)
 
@@ -148,22 +160,26 @@ def _contraction(walk: Walk, rough: bool, platform: str) -> Callable[..., Any]:
 
 def _finish(moments: Moments, known: Window | None, finish: Any, place: Place) -> Any:
     if known:
-        moments = moments._replace(basis=known.cut(1, 1, 1).read(), square=known.cut(1, 2, 1).read())
+        moments = moments._replace(
+            basis=known.cut(1, 1, 1).read(), square=known.cut(1, 2, 1).read()
+        )
     return finish(moments, place)
 
 
 @partial(jax.jit, static_argnums=1)
 def _typical_row(top: Window, dtype: np.dtype) -> Window:
-    row = typical_value(*jnp.split(top.read().astype(dtype), 3, axis=1))
+    row = typical_row(top, dtype)
     return GridWindow(row, jnp.zeros(3, int), row.shape, by_column=False)
 
 
 @jax.jit
 def _merged(total: Moments | None, moments: Moments) -> Moments:
-    sums = [part.astype(np.float64) for part in moments[1:]]
-    return Moments(moments.shift, *(map(jnp.add, total[1:], sums) if total else sums))
+    sums = [part.astype(np.float64) for part in moments[1:4]]
+    return Moments(moments.shift, *(map(jnp.add, total[1:4], sums) if total else sums))
 
 
 @jax.jit
 def _finished(total: Moments, known: Window | None, finish: Any, place: Place) -> Any:
-    return _finish(Moments(*(part.astype(total.shift.dtype) for part in total)), known, finish, place)
+    return _finish(
+        jax.tree.map(lambda part: part.astype(total.shift.dtype), total), known, finish, place
+    )

@@ -19,7 +19,9 @@ class FilledSource(DenseSource):
         return _filled(tile, self.means[replicates, None, columns])
 
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> AnyArray:
-        return _filled(self.gapped.gather(replicates, columns), self.means[replicates, columns, None])
+        return _filled(
+            self.gapped.gather(replicates, columns), self.means[replicates, columns, None]
+        )
 
 
 def _filled(values: AnyArray, means: AnyArray) -> AnyArray:

@@ -34,6 +34,8 @@ class HostSource(DenseSource):
         def window(r: Span, i: Span, j: Span) -> Window:
             outer, inner = (j, i) if self.by_column else (i, j)
             origin = lead + r.start * strides[0] + outer.start * strides[1] + inner.start
-            return FlatWindow(data, np.int64(origin), (r.size, i.size, j.size), self.by_column, strides)
+            return FlatWindow(
+                data, np.int64(origin), (r.size, i.size, j.size), self.by_column, strides
+            )
 
         return window

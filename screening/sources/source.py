@@ -95,4 +95,6 @@ def precision_of(dtype: np.dtype) -> np.dtype:
 
 def resolution_of(dtype: np.dtype) -> float:
     """How far, relatively, storing a value in `dtype` may have moved it. At most float32's."""
-    return float(np.finfo(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64).eps)
+    return float(
+        np.finfo(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64).eps
+    )

@@ -1,0 +1,40 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from screening.sources import tiling
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(20270102)
+
+
+@pytest.fixture(params=[np.float32, np.float64], ids=["float32", "float64"])
+def dtype(request):
+    return request.param
+
+
+@pytest.fixture
+def tolerance(dtype):
+    return 2e-5 if dtype == np.float32 else 1e-11
+
+
+@pytest.fixture
+def in_place(monkeypatch):
+    """Small matrices take the path of large ones, which are read where they lie."""
+    monkeypatch.setattr(tiling, "SMALL", 0)
+
+
+@pytest.fixture
+def shared():
+    def load(name):
+        path = SHARED / f"{name}.npz"
+        if not path.exists():
+            pytest.skip(f"the real data set {name} is not distributed with the project")
+        return np.load(path)
+
+    return load
