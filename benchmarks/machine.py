@@ -43,7 +43,7 @@ def _describe() -> Machine:
 
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")
-    blas = next(
+    blas: dict[str, str] = next(
         (pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"), {}
     )
     installed = {d.name.lower(): d.version for d in metadata.distributions()}

@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import screening
 from screening.errors import InputError
@@ -64,7 +64,7 @@ def _screen(arguments: argparse.Namespace) -> None:
 
     destination = arguments.output and checked_destination(arguments.output)
     paths = {name: getattr(arguments, name) for name in ("y", "covariates", "weights", "noise_cov")}
-    arrays = {name: map_npy(path) for name, path in paths.items() if path}
+    arrays: dict[str, Any] = {name: map_npy(path) for name, path in paths.items() if path}
     options = {
         name: getattr(arguments, name) for name in ("k", "p", "fdr", "method", "missing", "memory")
     }

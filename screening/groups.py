@@ -62,7 +62,7 @@ def row_groups(problems: Problems) -> RowGroups:
         along = einsum("...kn,...cn->...kc", left.vector, earlier.basis)
         vector = left.vector - einsum("...kc,...cn->...kn", along, earlier.basis)
         basis[:, :, c : c + 1] = divided(vector, left.length)
-    useful = basis.any(axis=(0, 1, 3))
+    useful = np.array(basis.any(axis=(0, 1, 3)))
     useful[0] = True
     return RowGroups(geometry._replace(basis=basis[:, :, useful]), group)
 

@@ -145,6 +145,7 @@ class _Rows:
         self.design = design
         labelled = {"X": X} | {name: row_labels(data) for name, data in others.items()}
         found = [(name, rows) for name, rows in labelled.items() if rows is not None]
+        self.labels: Any
         self.owner, self.labels = found[0] if found and not design.batched else ("X", None)
 
     def matched(self, table: Table) -> Table:

@@ -109,9 +109,8 @@ def xty(problems: Problems) -> Scoring:
     n = vectors.shape[2]
     reach = np.sqrt(n * dots(scaled, scaled))
     with np.errstate(over="ignore"):
-        scorer = InnerProduct(
-            *(v.astype(dtype) for v in (unit, scaled.sum(axis=2), reach)), _rounding(problems)
-        )
+        total = scaled.sum(axis=2).astype(dtype)
+        scorer = InnerProduct(unit.astype(dtype), total, reach.astype(dtype), _rounding(problems))
     return Scoring(
         problems, groups, plain_probe(scaled.astype(dtype)), scorer, vectors, status, plain=True
     )

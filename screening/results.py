@@ -102,13 +102,13 @@ class Screen(Batch):
         if self.batch_axes:
             return self
         count = np.count_nonzero(self.indices >= 0)
-        arrays = {
-            f.name: v
-            for f in fields(self)
-            if isinstance(v := getattr(self, f.name), np.ndarray | np.generic)
+        values = {f.name: getattr(self, f.name) for f in fields(self)}
+        plain: dict[str, Any] = {
+            name: value[:count] if value.ndim else value.item()
+            for name, value in values.items()
+            if hasattr(value, "ndim")
         }
-        plain = {name: v[:count] if v.ndim else v.item() for name, v in arrays.items()}
-        return replace(self, **plain | {"status": Status(int(self.status))})
+        return Batch.settled(replace(self, **plain))
 
     def to_dict(self) -> dict[str, np.ndarray]:
         """The columns of `to_frame`, without pandas."""

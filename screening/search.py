@@ -36,7 +36,7 @@ class Search:
         self.resources = replace(resources, memory=int(resources.memory / (1 + 12 * share)))
         self.rescorer = Rescorer(scoring, resources)
         self.columns, self.ok = scoring.problems.columns, scoring.status == Status.OK
-        self.capacity = resources.memory // 2 // BYTES_PER_CANDIDATE
+        self.capacity = resources.memory // 4 // BYTES_PER_CANDIDATE
 
     def run(self) -> tuple[Hits, np.ndarray | None]:
         """The hits and, where there is a test, each problem's inflation factor."""
@@ -54,7 +54,7 @@ class Search:
         counts = self.ok.ravel() * (rule.k or self.columns)
         if df is not None and (rule.p or rule.fdr):
             counts = np.minimum(counts, significant(hits, rule, df, self.columns))
-        factors = inflation and np.where(self.ok, inflation.factors(), np.nan)
+        factors = np.where(self.ok, inflation.factors(), np.nan) if inflation else None
         return with_unscored(hits.first(counts), counts), factors
 
     def _floor(self, p: np.ndarray | float | None) -> np.ndarray:

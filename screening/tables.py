@@ -148,7 +148,8 @@ def _array(data: Any, name: str) -> np.ndarray:
     except ValueError as error:
         raise InputError(f"{name} is not a rectangular array; give every row one length") from error
     if np.ma.is_masked(data):
-        return np.where(data.mask, np.nan if values.dtype.kind in NUMERIC_KINDS else None, values)
+        gap = np.array(np.nan if values.dtype.kind in NUMERIC_KINDS else None)
+        return np.where(data.mask, gap.item(), values)
     if values.dtype.name.startswith(("bfloat", "float8")):
         return values.astype(np.float32)
     if values.dtype.kind == "O":

@@ -1,4 +1,4 @@
-"""Three ways to take a few weighted sums down the columns of a tile.
+"""Ways to take a few weighted sums down the columns of a tile.
 
 All compute the same sums of d = x - shift. They differ only in the order in which they walk memory,
 which XLA does not choose well on its own. Each returns the shift and the sums, (replicates, 1, columns).
@@ -11,11 +11,12 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from screening_kernels.windows import Window
 
-Walk = Literal["stream", "fold", "sweep"]
+Walk = Literal["stream", "fold", "sweep", "abreast"]
 Sums = tuple[jax.Array, list[jax.Array]]
 
 STREAM_ROWS = 10
@@ -128,7 +129,43 @@ def sweep(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
     return jnp.concatenate(shifts, axis=2), joined
 
 
-WALKS = {"stream": stream, "fold": fold, "sweep": sweep}
+def abreast(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
+    """On a GPU: plain reductions, which XLA fuses into one read if their shared memory fits."""
+    dtype = terms.vectors.dtype
+    shift = lax.optimization_barrier(typical_row(window, dtype) if shift is None else shift)
+    addends = terms.of(window.read().astype(dtype) - shift, terms.vectors)
+    # Down long columns, that is only two of them. One reduction of wider values has no such limit.
+    if len(addends) <= 2 or window.by_column or window.shape[1] <= FOLD_SEGMENTS:
+        return shift, [addend.sum(axis=1, keepdims=True) for addend in addends]
+    lanes = 16 // dtype.itemsize
+    addends += [jnp.zeros_like(addends[0])] * (-len(addends) % lanes)
+
+    def add_lanes(a: jax.Array, b: jax.Array) -> jax.Array:
+        return _packed(_total([_unpacked(a, dtype), _unpacked(b, dtype)]))
+
+    wide = [_packed(addends[first : first + lanes]) for first in range(0, len(addends), lanes)]
+    totals = [lax.reduce(values, np.complex128(0), add_lanes, (1,)) for values in wide]
+    return shift, [s[:, None] for total in totals for s in _unpacked(total, dtype)][
+        : len(terms.forms)
+    ]
+
+
+WALKS = {"stream": stream, "fold": fold, "sweep": sweep, "abreast": abreast}
+
+
+def _packed(lanes: list[jax.Array]) -> jax.Array:
+    """Two float64 or four float32 arrays as the bits of one complex128 array."""
+    if len(lanes) == 4:
+        a, b, c, d = (lane.view(jnp.uint32).astype(jnp.uint64) for lane in lanes)
+        lanes = [(a << 32 | b).view(jnp.float64), (c << 32 | d).view(jnp.float64)]
+    return lax.complex(*lanes)
+
+
+def _unpacked(wide: jax.Array, dtype: jnp.dtype) -> list[jax.Array]:
+    if dtype == jnp.float64:
+        return [wide.real, wide.imag]
+    halves = [lax.bitcast_convert_type(half, jnp.uint64) for half in (wide.real, wide.imag)]
+    return [(half >> by).astype(jnp.uint32).view(jnp.float32) for half in halves for by in (32, 0)]
 
 
 def _total(pieces: Sequence[list[jax.Array]]) -> list[jax.Array]:

@@ -112,7 +112,7 @@ class _Pass:
             r, j = block.replicates.moved(self.scan.replicates.start), block.columns
             if in_place:
                 return in_place(r, rows, j)
-            tile = source.read(r.owned, rows.owned, j.owned)
+            tile = source.read(*(slice(span.start, span.end) for span in (r, rows, j)))
             return staged_window(tile, (r.size, rows.size, j.size), source.by_column, self.device)
 
         return window
@@ -151,7 +151,9 @@ def _contraction(walk: Walk, rough: bool, platform: str) -> Callable[..., Any]:
     def contract(
         tile: Window, probe: Probe, known: Window | None, finish: Any, place: Place
     ) -> Any:
-        moments = tile_moments(tile, probe, known and known.cut(1, 0, 1).read(), walk, rough)
+        moments = tile_moments(
+            tile, probe, known.cut(1, 0, 1).read() if known else None, walk, rough
+        )
         return moments if finish is None else _finish(moments, known, finish, place)
 
     options = _CPU_OPTIONS | (_REORDERED_SUMS if walk == "sweep" else {})
@@ -169,7 +171,7 @@ def _finish(moments: Moments, known: Window | None, finish: Any, place: Place) -
 @partial(jax.jit, static_argnums=1)
 def _typical_row(top: Window, dtype: np.dtype) -> Window:
     row = typical_row(top, dtype)
-    return GridWindow(row, jnp.zeros(3, int), row.shape, by_column=False)
+    return GridWindow(row, jnp.zeros(3, int), (len(row), 1, row.shape[2]), by_column=False)
 
 
 @jax.jit

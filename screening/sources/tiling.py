@@ -18,7 +18,7 @@ CELLS_READ_ONCE = 2**25
 CELLS_IN_CACHE = 2**21
 CELLS_MULTIPLIED = 2**22
 CELLS_TO_GPU = 2**24
-CELLS_ON_GPU = 2**32
+CELLS_ON_GPU = 2**34
 MOST_CPU_COLUMNS = 2**18
 LEAST_COLUMNS = 16
 LEAST_STREAMED_COLUMNS = 2048
@@ -50,64 +50,59 @@ def plan(layout: Layout, scan: Scan, resources: Resources) -> Tiling:
     replicates, rows, columns = len(scan.replicates), *layout.shape[1:]
     small = math.prod(layout.shape) <= SMALL and (resources.on_cpu or not layout.in_place)
     staged = small or not layout.in_place
-    row_spans = _spans(rows, MOST_ROWS, staged)
-    height = row_spans[0].size
-    strip = strip_columns(scan.probe.responses.itemsize)
-    vectors = sum(part.shape[1] for part in scan.probe)
+    row_spans = _spans(rows, MOST_ROWS, small)
+    height, itemsize = row_spans[0].size, scan.probe.responses.itemsize
     walk = _walk(layout, height, resources.on_cpu)
 
+    vectors = sum(part.shape[1] for part in scan.probe)
+    copies = staged + (2 if vectors > MOST_THIN else vectors / FOLD_SEGMENTS * (walk == "fold"))
     # A GPU needs only one block in flight beside the one whose results the host is reading.
     workers = cores() if resources.on_cpu or staged else 2
-    copies = staged + (
-        2 if vectors > MOST_THIN else vectors / FOLD_SEGMENTS if walk == "fold" else 0
-    )
-    column_bytes = scan.probe.responses.itemsize * (copies * height + 4 * vectors + 4)
-    affordable = int(resources.memory / workers / column_bytes)
-    if resources.on_cpu:
-        read_once = (
-            (walk != "fold" or height <= FOLD_SEGMENTS) and vectors <= MOST_THIN and not staged
-        )
-        cells = (
-            CELLS_READ_ONCE
-            if read_once
-            else CELLS_MULTIPLIED
-            if vectors > MOST_THIN
-            else CELLS_IN_CACHE
-        )
-        wanted = cells // max(height, vectors)
-        wanted = max(wanted, strip) if walk == "stream" and read_once else wanted
-    else:
-        wanted = (CELLS_TO_GPU if staged else CELLS_ON_GPU) // max(height, 8 * vectors)
-    most = max(min(wanted, affordable), LEAST_COLUMNS)
+    affordable = int(resources.memory / workers / itemsize / (copies * height + 4 * vectors + 4))
+    most = max(min(_best_columns(walk, height, vectors, staged), affordable), LEAST_COLUMNS)
 
-    most = min(most, MOST_CPU_COLUMNS) if resources.on_cpu else most
     share = cores() if resources.on_cpu and not small and replicates * len(row_spans) == 1 else 1
-    column_spans = _spans(columns, most, staged, share, strip)
+    column_spans = _spans(columns, most, small, share, strip_columns(itemsize))
     whole_rows = len(column_spans) == 1 and walk != "stream"
-    replicate_spans = _spans(replicates, most // column_spans[0].size if whole_rows else 1, staged)
+    replicate_spans = _spans(replicates, most // column_spans[0].size if whole_rows else 1, small)
     return Tiling(replicate_spans, row_spans, column_spans, walk, staged)
 
 
+def _best_columns(walk: Walk, height: int, vectors: int, staged: bool) -> int:
+    if walk == "abreast":
+        return (CELLS_TO_GPU if staged else CELLS_ON_GPU) // max(
+            height, 64 * vectors * (not staged)
+        )
+    if vectors > MOST_THIN:
+        cells = CELLS_MULTIPLIED
+    elif staged or (walk == "fold" and height > FOLD_SEGMENTS):
+        cells = CELLS_IN_CACHE
+    else:
+        cells = CELLS_READ_ONCE
+    return min(cells // max(height, vectors), MOST_CPU_COLUMNS)
+
+
 def _walk(layout: Layout, height: int, on_cpu: bool) -> Walk:
+    if not on_cpu:
+        return "abreast"
     if height <= FOLD_SEGMENTS:
         return "fold"
     if layout.by_column:
-        return "sweep" if on_cpu else "fold"
-    return "stream" if on_cpu and layout.shape[2] >= LEAST_STREAMED_COLUMNS else "fold"
+        return "sweep"
+    return "stream" if layout.shape[2] >= LEAST_STREAMED_COLUMNS else "fold"
 
 
-def _spans(length: int, most: int, staged: bool, share: int = 1, strip: int = 0) -> list[Span]:
-    """Equal spans over an axis. A copy overhangs its end; in place, the last one steps back."""
+def _spans(length: int, most: int, pad: bool, share: int = 1, strip: int = 0) -> list[Span]:
+    """Equal spans, in a multiple of `share`. The last overhangs the end if `pad`, or else steps back."""
     count = -(-length // max(most, 1))
-    count += -count % share
-    size = -(-length // count)
-    if staged:
+    size = -(-length // (count + -count % share))
+    if pad:
         size = padded(size)
     elif strip and size > 1024:  # a whole number of equal strips, each of whole vectors
         strips = -(-size // strip)
         size = min(size + -size % (16 * strips), length)
         size -= size % strips
     return [
-        Span(first if staged else min(first, length - size), size, first, min(first + size, length))
+        Span(first if pad else min(first, length - size), size, first, min(first + size, length))
         for first in range(0, length, size)
     ]

@@ -1,6 +1,5 @@
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -72,8 +71,9 @@ def test_a_gap_is_named_by_its_labels(labelled):
         screen(X, y)
 
 
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
-def test_text_covariates_become_indicators(rng, frame):
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_text_covariates_become_indicators(rng, library):
+    frame = pytest.importorskip(library).DataFrame
     X, y = problem(rng)
     site, age = rng.choice(["north", "south", "west"], 40).tolist(), rng.uniform(size=40)
     Z = np.column_stack([np.equal(site, "north"), np.equal(site, "west"), age])
@@ -104,6 +104,7 @@ def test_of_two_classes_the_second_in_order_is_one(rng):
 
 
 def test_mixed_nullable_and_masked_columns(rng):
+    pl = pytest.importorskip("polars")
     X, y = problem(rng, m=4)
     X[:, 1], X[:, 2] = rng.integers(0, 9, 40), X[:, 2] > 0
     X[5, 1] = np.nan

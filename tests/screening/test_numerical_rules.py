@@ -136,7 +136,9 @@ def test_p_values_are_right_far_past_underflow(df):
         tails = [
             mpmath.betainc(df / 2, 0.5, 0, 1 - mpmath.mpf(v) ** 2, regularized=True) for v in r
         ]
-        assert_allclose(neg_log10_p(r, df), [float(-mpmath.log10(p)) for p in tails], rtol=1e-9, atol=1e-12)
+        assert_allclose(
+            neg_log10_p(r, df), [float(-mpmath.log10(p)) for p in tails], rtol=1e-9, atol=1e-12
+        )
     for p in (0.5, 1e-3, 1e-30 if df > 1 else 1e-4):
         assert_allclose(
             neg_log10_p(critical_correlation(p, np.array(df)), df), -np.log10(p), rtol=1e-5
