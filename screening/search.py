@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -22,6 +23,7 @@ from screening_kernels.products import AnyArray
 # A rough product pays if responses are many and each rescores a small share of the columns.
 ROUGH_LEAST_RESPONSES = 96
 ROUGH_LEAST_COLUMNS_PER_HIT = 1000
+MOST_COPIED_SCORES = 2**17
 
 
 class Search:
@@ -90,10 +92,9 @@ class Search:
         shortlist = Shortlist(floor, k, max(self.capacity, 8 * floor.size * (k or 8)), shrink)
 
         def consume(block: Block, bounds: Bounds) -> None:
-            if (
-                self.resources.on_cpu
-            ):  # NumPy sifts a table faster than XLA does there, and in place
-                bounds = Bounds(*map(np.asarray, bounds))
+            # NumPy reads a CPU's table in place, and a small one sooner than a GPU could sift it.
+            if self.resources.on_cpu or bounds.upper.size <= MOST_COPIED_SCORES:
+                bounds = jax.device_get(bounds)
             shortlist.offer(block, bounds)
             r, j = _in_doubt(bounds.slack)
             if inflation:

@@ -90,6 +90,7 @@ class Shortlist:
                 lower.partition(shape[1], axis=1)
                 self.best[first:end] = lower[:, shape[1] :]
                 self.floor[first:end] = np.maximum(self.floor[first:end], lower[:, shape[1]])
+                found = found.where(found.upper >= self.floor[found.problem])
             self.parts.append(found)
             self.size += len(found.problem)
             if self.size > self.capacity:
@@ -120,7 +121,7 @@ def _sift_on_host(bounds: Bounds, floor: np.ndarray, k: int | None) -> tuple[np.
 
 
 def _sift_on_device(bounds: Bounds, floor: np.ndarray, k: int | None) -> tuple[np.ndarray, ...]:
-    expected = 2 * floor.size * (k or 256)
+    expected = 4 * floor.size * (k or 128)
     while True:
         capacity = 1 << max(min(expected, bounds.upper.size) - 1, 1).bit_length()
         count, *found = jax.device_get(sift(bounds.upper, bounds.slack, floor, k, capacity))

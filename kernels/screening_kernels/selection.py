@@ -54,10 +54,17 @@ def sift(
         floor = jnp.maximum(floor, lax.top_k(maxima, k)[0][..., -1])
     reaches = _buckets((upper >= floor[..., None]).ravel(), False)
     hit = reaches.any(axis=1)
-    buckets = jnp.flatnonzero(hit, size=min(capacity, len(hit)))
+    buckets = _first_true(hit, min(capacity, len(hit)))
     inside = reaches[buckets] & (jnp.arange(len(buckets)) < hit.sum())[:, None]
-    within = jnp.flatnonzero(inside, size=capacity)
+    within = _first_true(inside.ravel(), capacity)
     flat = buckets[within // BUCKET] * BUCKET + within % BUCKET
     place = jnp.unravel_index(flat, upper.shape)
     found = jnp.maximum(hit.sum(), inside.sum())
     return found, flat, upper[place], upper[place] - 2 * slack[place]
+
+
+def _first_true(mask: jax.Array, count: int) -> jax.Array:
+    """`flatnonzero`, without its scatter, whose atomic additions nearly all collide on a GPU."""
+    ranks = jnp.arange(1, count + 1, dtype=jnp.int32)
+    found = jnp.searchsorted(jnp.cumsum(mask, dtype=jnp.int32), ranks, method="scan_unrolled")
+    return jnp.minimum(found, len(mask) - 1)

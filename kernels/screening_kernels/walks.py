@@ -11,7 +11,6 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from screening_kernels.windows import Window
@@ -23,6 +22,9 @@ STREAM_ROWS = 10
 FOLD_SEGMENTS = 32
 # One core needs several sequential streams to keep its memory channel busy.
 SWEEP_STREAMS = 4
+GPU_ROWS = 50
+# With any other width a GPU's loop spends its time dividing indices.
+GPU_COLUMNS = 1024
 
 
 class Terms(NamedTuple):
@@ -130,42 +132,26 @@ def sweep(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
 
 
 def abreast(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
-    """On a GPU: plain reductions, which XLA fuses into one read if their shared memory fits."""
-    dtype = terms.vectors.dtype
+    """On a GPU: plain reductions, shaped so that XLA fuses them all into one read."""
+    (replicates, rows, columns), dtype = window.shape, terms.vectors.dtype
     shift = lax.optimization_barrier(typical_row(window, dtype) if shift is None else shift)
-    addends = terms.of(window.read().astype(dtype) - shift, terms.vectors)
-    # Down long columns, that is only two of them. One reduction of wider values has no such limit.
-    if len(addends) <= 2 or window.by_column or window.shape[1] <= FOLD_SEGMENTS:
-        return shift, [addend.sum(axis=1, keepdims=True) for addend in addends]
-    lanes = 16 // dtype.itemsize
-    addends += [jnp.zeros_like(addends[0])] * (-len(addends) % lanes)
 
-    def add_lanes(a: jax.Array, b: jax.Array) -> jax.Array:
-        return _packed(_total([_unpacked(a, dtype), _unpacked(b, dtype)]))
+    def addends(start: int, size: int) -> list[jax.Array]:
+        d = window.cut(1, start, size).read().astype(dtype) - shift
+        return terms.of(d, terms.vectors[..., start : start + size])
 
-    wide = [_packed(addends[first : first + lanes]) for first in range(0, len(addends), lanes)]
-    totals = [lax.reduce(values, np.complex128(0), add_lanes, (1,)) for values in wide]
-    return shift, [s[:, None] for total in totals for s in _unpacked(total, dtype)][
-        : len(terms.forms)
-    ]
+    aligned = columns % GPU_COLUMNS == 0 and not window.by_column
+    if len(terms.forms) not in (3, 4) or not aligned or rows < GPU_ROWS:
+        return shift, [addend.sum(axis=1, keepdims=True) for addend in addends(0, rows)]
+    # Only two sums down long columns fit in shared memory. Short ones become a loop in each thread.
+    whole = rows - rows % GPU_ROWS
+    shape = (replicates, 2, -1, GPU_ROWS // 2, columns)
+    parts = [addend.reshape(shape).sum(axis=(1, 3)) for addend in addends(0, whole)]
+    pieces = [lax.optimization_barrier(parts)] + [addends(whole, rows - whole)] * (whole < rows)
+    return shift, _total([[part.sum(axis=1, keepdims=True) for part in piece] for piece in pieces])
 
 
 WALKS = {"stream": stream, "fold": fold, "sweep": sweep, "abreast": abreast}
-
-
-def _packed(lanes: list[jax.Array]) -> jax.Array:
-    """Two float64 or four float32 arrays as the bits of one complex128 array."""
-    if len(lanes) == 4:
-        a, b, c, d = (lane.view(jnp.uint32).astype(jnp.uint64) for lane in lanes)
-        lanes = [(a << 32 | b).view(jnp.float64), (c << 32 | d).view(jnp.float64)]
-    return lax.complex(*lanes)
-
-
-def _unpacked(wide: jax.Array, dtype: jnp.dtype) -> list[jax.Array]:
-    if dtype == jnp.float64:
-        return [wide.real, wide.imag]
-    halves = [lax.bitcast_convert_type(half, jnp.uint64) for half in (wide.real, wide.imag)]
-    return [(half >> by).astype(jnp.uint32).view(jnp.float32) for half in halves for by in (32, 0)]
 
 
 def _total(pieces: Sequence[list[jax.Array]]) -> list[jax.Array]:

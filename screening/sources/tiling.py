@@ -1,12 +1,14 @@
 """Cuts a dense matrix into tiles of one shape, and chooses the contraction that suits them."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from screening.resources import Resources, cores
 from screening.sources.source import Scan, Span
 from screening_kernels.moments import MOST_THIN
-from screening_kernels.walks import FOLD_SEGMENTS, Walk, strip_columns
+from screening_kernels.walks import FOLD_SEGMENTS, GPU_COLUMNS, Walk, strip_columns
 
 # Float32 sums run over at most this many rows; tiles merge in float64.
 MOST_ROWS = 4096
@@ -55,14 +57,19 @@ def plan(layout: Layout, scan: Scan, resources: Resources) -> Tiling:
     walk = _walk(layout, height, resources.on_cpu)
 
     vectors = sum(part.shape[1] for part in scan.probe)
-    copies = staged + (2 if vectors > MOST_THIN else vectors / FOLD_SEGMENTS * (walk == "fold"))
+    copies = staged + (
+        2 if vectors > MOST_THIN else vectors / FOLD_SEGMENTS * (walk in ("fold", "abreast"))
+    )
     # A GPU needs only one block in flight beside the one whose results the host is reading.
     workers = cores() if resources.on_cpu or staged else 2
     affordable = int(resources.memory / workers / itemsize / (copies * height + 4 * vectors + 4))
     most = max(min(_best_columns(walk, height, vectors, staged), affordable), LEAST_COLUMNS)
 
-    share = cores() if resources.on_cpu and not small and replicates * len(row_spans) == 1 else 1
-    column_spans = _spans(columns, most, small, share, strip_columns(itemsize))
+    if resources.on_cpu:
+        share = cores() if not small and replicates * len(row_spans) == 1 else 1
+        column_spans = _spans(columns, most, small, share, partial(_in_strips, itemsize=itemsize))
+    else:
+        column_spans = _spans(columns, most, small, 1, _in_thread_blocks)
     whole_rows = len(column_spans) == 1 and walk != "stream"
     replicate_spans = _spans(replicates, most // column_spans[0].size if whole_rows else 1, small)
     return Tiling(replicate_spans, row_spans, column_spans, walk, staged)
@@ -92,17 +99,30 @@ def _walk(layout: Layout, height: int, on_cpu: bool) -> Walk:
     return "stream" if layout.shape[2] >= LEAST_STREAMED_COLUMNS else "fold"
 
 
-def _spans(length: int, most: int, pad: bool, share: int = 1, strip: int = 0) -> list[Span]:
+def _spans(
+    length: int, most: int, pad: bool, share: int = 1, rounded: Callable[[int, int], int] = min
+) -> list[Span]:
     """Equal spans, in a multiple of `share`. The last overhangs the end if `pad`, or else steps back."""
     count = -(-length // max(most, 1))
     size = -(-length // (count + -count % share))
-    if pad:
-        size = padded(size)
-    elif strip and size > 1024:  # a whole number of equal strips, each of whole vectors
-        strips = -(-size // strip)
-        size = min(size + -size % (16 * strips), length)
-        size -= size % strips
+    size = padded(size) if pad else rounded(size, length)
     return [
         Span(first if pad else min(first, length - size), size, first, min(first + size, length))
         for first in range(0, length, size)
     ]
+
+
+def _in_strips(size: int, length: int, itemsize: int) -> int:
+    """A whole number of equal strips, each of whole vectors."""
+    if size <= 1024:
+        return size
+    strips = -(-size // strip_columns(itemsize))
+    size = min(size + -size % (16 * strips), length)
+    return size - size % strips
+
+
+def _in_thread_blocks(size: int, length: int) -> int:
+    if size < 64 * GPU_COLUMNS:
+        return size
+    size = size if size + -size % GPU_COLUMNS <= length else -(-length // 2)
+    return size + -size % GPU_COLUMNS
