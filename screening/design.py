@@ -48,15 +48,27 @@ class Design:
         """A call's resources. By default the work goes to where X is."""
         return Resources.of(memory, self.source.home if devices is None else devices, progress)
 
-    def finite_columns(self, replicates: np.ndarray, columns: np.ndarray) -> AnyArray:
+    def finite_columns(
+        self, replicates: np.ndarray, columns: np.ndarray, gaps_allowed: bool = False
+    ) -> AnyArray:
         """Gathered columns (k, n), or an error that names a NaN or an infinity among them."""
         values = self.source.gather(replicates, columns)
-        finite = values.__array_namespace__().isfinite(values)
+        xp = values.__array_namespace__()
+        finite = ~xp.isinf(values) if gaps_allowed else xp.isfinite(values)
         if finite.all():
             return values
         k, row = np.argwhere(~np.asarray(finite))[0]
         where = f"row {label(self.row_labels, row)}, column {label(self.names, columns[k])}"
         raise not_finite("X", float(values[k, row]), where, replicates[k] if self.batched else None)
+
+    def finite_block(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
+        """A box of X, or an error that names a NaN or an infinity in it."""
+        values = self.source.read(replicates, rows, columns)
+        finite = values.__array_namespace__().isfinite(values)
+        if not finite.all():
+            r, _, j = np.argwhere(~np.asarray(finite))[:1].T
+            self.finite_columns(r + replicates.start, j + (columns.start or 0))
+        return values
 
 
 def not_finite(name: str, value: float, where: str, replicate: int | None = None) -> InputError:

@@ -16,6 +16,9 @@ class Status(IntEnum):
     OK = 0
     CONSTANT_RESPONSE = 1
     TOO_FEW_ROWS = 2
+    NOT_CONVERGED = 3
+    SEPARABLE = 4
+    ILL_CONDITIONED = 5
 
     @property
     def advice(self) -> str:
@@ -26,6 +29,14 @@ _ADVICE = {
     Status.OK: "nothing to do",
     Status.CONSTANT_RESPONSE: "the response is constant, or the covariates explain all of it",
     Status.TOO_FEW_ROWS: "too few rows are complete; fill the gaps or drop covariates",
+    Status.NOT_CONVERGED: "a gap is above tol; see `gap`, and raise tol or the smallest penalty",
+    Status.SEPARABLE: (
+        "some columns predict part of the response perfectly, so their coefficients have no finite "
+        "best value; penalise them with the lasso, or drop them"
+    ),
+    Status.ILL_CONDITIONED: (
+        "the columns' scales differ too much for the smallest penalties; standardise them"
+    ),
 }
 
 

@@ -42,13 +42,20 @@ class RowGroups:
         return Residual(*(part[:, :, 0] for part in left))
 
 
-def row_groups(problems: Problems) -> RowGroups:
+def row_weights(problems: Problems) -> tuple[np.ndarray, np.ndarray]:
+    """The weights (R or 1, G, n) of each group's rows, and each response's group."""
     present, group = _patterns(~np.isnan(problems.y))
-    root = present * (1.0 if problems.weights is None else np.sqrt(problems.weights)[:, None])
+    weights = present * (1.0 if problems.weights is None else problems.weights[:, None])
+    replicates = max(len(weights), 1 if problems.covariates is None else len(problems.covariates))
+    return np.broadcast_to(weights, (replicates, *weights.shape[1:])), group
+
+
+def row_groups(problems: Problems) -> RowGroups:
+    weights, group = row_weights(problems)
+    root = np.sqrt(weights)
     covariates = (
         np.empty((1, 0, root.shape[2])) if problems.covariates is None else problems.covariates
     )
-    root = np.broadcast_to(root, (max(len(root), len(covariates)), *root.shape[1:]))
     whitener = None if problems.correlation is None else _whiteners(problems.correlation, root > 0)
 
     basis = np.zeros((*root.shape[:2], 1 + covariates.shape[1], root.shape[2]))

@@ -32,6 +32,8 @@ class Problems:
     y_resolution: float
     replicates: range
     responses: slice
+    y_table: Table  # as given, for its classes
+    covariate_table: Table | None
 
     @property
     def precision(self) -> np.dtype:
@@ -79,6 +81,16 @@ def _of(array: np.ndarray | None, replicates: slice) -> np.ndarray | None:
     return array if array is None or len(array) == 1 else array[replicates]
 
 
+def too_few_rows(problems: Problems, spare: int, unpenalised: int = 0) -> InputError:
+    """For a method that needs `spare` rows beyond the intercept and the covariates."""
+    count = unpenalised + (0 if problems.covariates is None else problems.covariates.shape[1])
+    beside = f" beside {count} covariate columns" if count else ""
+    return InputError(
+        f"too few rows: {problems.rows} are complete and have positive weight, and {count + 1 + spare} "
+        f"are needed{beside}; pass more rows{', or fewer covariates' * bool(count)}"
+    )
+
+
 def allows_gaps(missing: str) -> bool:
     if missing not in ("raise", "allow"):
         raise InputError(f'missing is {missing!r}; it must be "raise" or "allow"')
@@ -95,7 +107,7 @@ def problems_of(
     resources: Resources,
 ) -> Problems:
     gaps_allowed = allows_gaps(missing)
-    rows = _Rows(design, X=design.row_labels, y=y, covariates=covariates, weights=weights)
+    rows = Rows(design, X=design.row_labels, y=y, covariates=covariates, weights=weights)
     replicates, n, _ = design.source.shape
 
     table = rows.matched(coded(y, "y", most_classes=2))
@@ -109,9 +121,11 @@ def problems_of(
     batch = lead[:-1] + table.values.shape[len(lead) :]
     responses = rows.finite(table, table.values.reshape(replicates, n, -1), gaps_allowed)
 
-    known, resolution = None, 0.0
+    known, resolution, covariate_table = None, 0.0, None
     if covariates is not None:
-        known, resolution = _covariates(covariates, rows, gaps_allowed)
+        covariate_table = coded(covariates, "covariates")
+        known = covariates_of(covariate_table, rows, gaps_allowed)
+        resolution = resolution_of(covariate_table.values.dtype)
         gaps = np.isnan(known).any(axis=1, keepdims=True)
         responses, known = np.where(gaps, np.nan, responses), np.where(gaps, 0, known)
 
@@ -135,10 +149,12 @@ def problems_of(
         resolution_of(table.values.dtype),
         range(replicates),
         slice(0, responses.shape[1]),
+        table,
+        covariate_table,
     )
 
 
-class _Rows:
+class Rows:
     """The rows of a call, labelled by the first of its arguments that has labels."""
 
     def __init__(self, design: Design, X: Any, **others: Any) -> None:
@@ -172,18 +188,19 @@ def _wrong_shape(table: Table, design: Design, wanted: str) -> InputError:
     )
 
 
-def _covariates(covariates: Any, rows: _Rows, gaps_allowed: bool) -> tuple[np.ndarray, float]:
-    table = rows.matched(coded(covariates, "covariates"))
+def covariates_of(table: Table, rows: Rows, gaps_allowed: bool) -> np.ndarray:
+    """Covariates as (R or 1, c, n)."""
+    table = rows.matched(table)
     replicates, n, _ = rows.design.source.shape
     values = table.values[:, None] if table.values.ndim == 1 else table.values
     if values.shape[:-1] not in ((n,), rows.design.shape[:-1]):
         each = f", or ({replicates}, {n}, c) for each replicate" if rows.design.batched else ""
         raise _wrong_shape(table, rows.design, f"({n},) or ({n}, c){each}")
     values = values if values.ndim == 3 else values[None]
-    return rows.finite(table, values, gaps_allowed), resolution_of(values.dtype)
+    return rows.finite(table, values, gaps_allowed)
 
 
-def _weights(weights: Any, rows: _Rows) -> np.ndarray:
+def _weights(weights: Any, rows: Rows) -> np.ndarray:
     table = rows.matched(numbers(weights, "weights"))
     replicates, n, _ = rows.design.source.shape
     if table.values.shape not in ((n,), rows.design.shape[:-1]):

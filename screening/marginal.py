@@ -9,12 +9,12 @@ import numpy as np
 
 from screening.design import as_design
 from screening.errors import InputError, Status, warn_of
+from screening.hits import Screen
 from screening.inflation import sample_stride
-from screening.inputs import Missing, Problems, problems_of
+from screening.inputs import Missing, Problems, problems_of, too_few_rows
 from screening.methods import METHODS, Scoring, check_method
 from screening.ranking import Hits, Rule
 from screening.resources import Device, Resources, check_fits
-from screening.results import Screen
 from screening.search import Search
 from screening.shortlist import BYTES_PER_CANDIDATE
 from screening.tabulate import tabulate
@@ -175,18 +175,8 @@ def _panels(problems: Problems, method: str, held: int, resources: Resources) ->
             slice(p.start, size) for p, size in zip(panel.place, problems.y.shape, strict=False)
         )
         if hopeless and last:
-            raise _too_few_rows(scoring)
+            raise too_few_rows(problems, spare=2 if method == "pearson" else 1)
         yield scoring
-
-
-def _too_few_rows(scoring: Scoring) -> InputError:
-    rows, rank = scoring.groups.rows.max(), scoring.groups.rank.max()
-    covariates = scoring.problems.covariates
-    beside = "" if covariates is None else f" beside {covariates.shape[1]} covariate columns"
-    return InputError(
-        f"too few rows: {rows} are complete and have positive weight, which leaves nothing to test a "
-        f"column with{beside}; pass at least {max(rank, 1) + 2} rows, or fewer covariates"
-    )
 
 
 def _summary(
@@ -220,15 +210,13 @@ def _assembled(
         slopes = np.divide(
             y_norm[..., None], norms, np.where(indices < 0, np.nan, np.inf), where=norms > 0
         )
-    axes = ("replicate",) * problems.design.batched
     return Screen(
-        response_names=None if problems.response_names is None else tuple(problems.response_names),
-        batch_axes=axes + ("response",) * (len(problems.batch) - len(axes)),
+        **Screen.fields_of(problems),
         method=method,
         columns=problems.columns,
         indices=indices,
         scores=exact.astype(problems.precision),
-        names=None if names is None else np.where(indices < 0, np.array(None), names[indices]),
+        names=Screen.names_of(indices, names),
         _correlations=None if slopes is None else exact,
         _slopes=slopes,
         **facts,

@@ -20,6 +20,7 @@ class Table:
     values: np.ndarray
     rows: Any = None  # a pandas Index
     columns: np.ndarray | None = None
+    classes: tuple[np.ndarray | None, ...] | None = None  # of each given column, if any was coded
 
     def matched(self, rows: Any, owner: str) -> Self:
         """In the order of `rows`, if both sides have labels."""
@@ -86,46 +87,93 @@ def numbers(data: Any, name: str) -> Table:
     return Table(name, np.stack(columns).T, rows, names)
 
 
-def coded(data: Any, name: str, most_classes: int | None = None) -> Table:
-    """A table in which text and categories become indicators of each class but the first in order."""
-    rows = row_labels(data)
+def coded(
+    data: Any, name: str, most_classes: int | None = None, like: Table | None = None
+) -> Table:
+    """A table in which text and categories become indicators of each class but the first in order.
+
+    With `like`, its columns and classes are those of that table.
+    """
+    rows, names = row_labels(data), None
     if is_frame(data):
-        names = np.fromiter(data.columns, object)
-        parts = [
-            _indicators(series, f"column {label(names, j)} of {name}", most_classes)
-            for j, series in enumerate(_series(data))
-        ]
-        return Table(name, np.column_stack([np.empty((len(data), 0), "f2"), *parts]), rows, names)
-    values = _array(data, name)
-    if values.ndim == 2 and values.dtype.kind not in NUMERIC_KINDS:
-        columns = np.asarray(data, object).T
-        parts = [
-            _indicators(v, f"column {j} of {name}", most_classes) for j, v in enumerate(columns)
-        ]
-        return Table(name, np.column_stack(parts))
-    return Table(name, _indicators(data, name, most_classes), rows)
+        names, given = np.fromiter(data.columns, object), _series(data)
+        if like and like.columns is not None:
+            names, given = like.columns, [given[j] for j in positions(names, like.columns, name)]
+    else:
+        values = _array(data, name)
+        plain = values.dtype.kind not in "OSUT" and not _is_categorical(data)
+        if values.ndim == 0 or (plain and not (like and like.classes)):
+            return replace(numbers(values, name), rows=rows)
+        if values.ndim > 2 or (values.ndim == 2 and most_classes):  # one set of classes for all
+            flat, classes = _indicators(
+                np.asarray(data, object).ravel(), name, most_classes or 2, None
+            )
+            return Table(name, flat.reshape(values.shape), classes=(classes,))
+        given = [data] if values.ndim == 1 else list(np.asarray(data, object).T)
+    known = like.classes if like and like.classes else [None] * len(given)
+    if len(known) != len(given):
+        raise InputError(
+            f"{name} has {len(given)} columns, but the fit had {len(known)}; pass the same"
+        )
+    whole = names is None and len(given) == 1 and given[0] is data
+    parts = [
+        _indicators(
+            column, name if whole else f"column {label(names, j)} of {name}", most_classes, known[j]
+        )
+        for j, column in enumerate(given)
+    ]
+    values = np.column_stack([np.empty((len(data), 0), "f2"), *(part for part, _ in parts)])
+    values = values[:, 0] if whole and values.shape[1] == 1 else values
+    every = tuple(classes for _, classes in parts)
+    return Table(name, values, rows, names, every if any(c is not None for c in every) else None)
 
 
-def _indicators(data: Any, name: str, most_classes: int | None) -> np.ndarray:
+def positions(names: np.ndarray, wanted: np.ndarray, name: str) -> np.ndarray:
+    """Where each of the `wanted` column names is."""
+    if len(names) == len(wanted) and (names == wanted).all():
+        return np.arange(len(names))
+    place = {column: j for j, column in enumerate(names)}
+    if len(place) < len(names) or len(set(wanted)) < len(wanted):
+        raise InputError(f"{name} repeats a column name; order its columns as in the fit")
+    if absent := [column for column in wanted if column not in place]:
+        raise InputError(f"{name} lacks the column {_shown(absent[0])}, which the fit had; add it")
+    return np.array([place[column] for column in wanted], int)
+
+
+def _indicators(
+    data: Any, name: str, most_classes: int | None, classes: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None]:
     values = _array(data, name)
-    if not _is_categorical(data) and (values.ndim != 1 or values.dtype.kind not in "OSUT"):
-        return numbers(values, name).values
+    if classes is None and not _is_categorical(data) and values.dtype.kind not in "OSUT":
+        return numbers(values, name).values, None
     values = np.asarray(data, object)
     present = ~_gaps(values)
+    if classes is None:
+        classes = _classes(values[present], name, most_classes)
+        if not most_classes and not _is_categorical(data) and len(classes) > 2:
+            _refuse_numbers_as_text(classes, name)
+    code = {value: i for i, value in enumerate(classes)}
+    if unseen := [value for value in values[present] if value not in code]:
+        raise InputError(
+            f"{name} has the class {_shown(unseen[0])}, which the fit never saw; drop it"
+        )
+    codes = np.array([code[value] for value in values[present]], int)
+    indicators = np.full((len(values), max(len(classes) - 1, 1)), np.nan)
+    indicators[present] = codes[:, None] == 1 + np.arange(indicators.shape[1])
+    return indicators, classes
+
+
+def _classes(values: np.ndarray, name: str, most: int | None) -> np.ndarray:
     try:
-        classes, codes = np.unique(values[present], return_inverse=True)
+        classes = np.unique(values)
     except TypeError:
         raise InputError(f"{name} mixes text with other values; make it one or the other") from None
-    if most_classes and len(classes) > most_classes:
+    if most and len(classes) > most:
         raise InputError(
             f"{name} has {len(classes)} classes, such as {_shown(classes[0])}, and classes are not "
             "numbers; convert it if it is numeric, or else pass an indicator for each class"
         )
-    if not most_classes and not _is_categorical(data) and len(classes) > 2:
-        _refuse_numbers_as_text(classes, name)
-    indicators = np.full((len(values), max(len(classes) - 1, 1)), np.nan)
-    indicators[present] = codes[:, None] == 1 + np.arange(indicators.shape[1])
-    return indicators[:, 0] if indicators.shape[1] == 1 else indicators
+    return classes
 
 
 def _refuse_numbers_as_text(classes: np.ndarray, name: str) -> None:

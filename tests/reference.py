@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 
 class Regressions(NamedTuple):
@@ -49,3 +49,70 @@ def problem(rng, dtype=np.float64, n=40, m=300):
 
 def ar1(n, rho=0.6):
     return rho ** np.abs(np.subtract.outer(np.arange(n), np.arange(n)))
+
+
+def standardised(X, weights, fit_intercept=True, standardize=True):
+    """X as the penalty sees it, and each column's scale."""
+    X = np.asarray(X, float)
+    centred = X - np.average(X, axis=0, weights=weights)
+    scale = (
+        np.sqrt(np.average(centred**2, axis=0, weights=weights))
+        if standardize
+        else np.ones(X.shape[1])
+    )
+    return (centred if fit_intercept else X) / scale, scale
+
+
+def half_deviance(family, y, eta):
+    if family == "gaussian":
+        return (y - eta) ** 2 / 2
+    if family == "binomial":
+        return np.logaddexp(0, eta) - y * eta
+    return np.exp(eta) - y * eta + special.xlogy(y, y) - y
+
+
+def mean_of(family, eta):
+    return {"gaussian": lambda v: v, "binomial": special.expit, "poisson": np.exp}[family](eta)
+
+
+def response(rng, X, family):
+    signal = (X[..., :4] - X[..., :4].mean()) @ [1, -1, 0.7, 0.5] / X[..., :4].std()
+    if family == "gaussian":
+        return signal + rng.standard_normal(signal.shape)
+    return (
+        rng.binomial(1, special.expit(2 * signal))
+        if family == "binomial"
+        else rng.poisson(np.exp(signal / 2))
+    )
+
+
+def kkt_violation(
+    path, X, y, *, l1_ratio=1.0, weights=None, covariates=None, penalty_factor=None, **scaling
+):
+    """For each penalty, how far a convex path is from stationary in any direction, relative to α."""
+    weights = np.ones(len(y)) if weights is None else weights
+    Z, scale = standardised(X, weights, **scaling)
+    coef = path.dense().astype(float)
+    eta = coef @ np.asarray(X, float).T + path.intercept[:, None]
+    free = np.ones((len(y), int(scaling.get("fit_intercept", True))))
+    if covariates is not None:
+        eta, free = eta + path.covariate_coef @ covariates.T, np.column_stack([free, covariates])
+    residual = weights / weights.sum() * (y - mean_of(path.family, eta))
+    strength = path.alphas[:, None] * (1 if penalty_factor is None else penalty_factor)
+    pull = residual @ Z - strength * (1 - l1_ratio) * coef * scale
+    off = np.where(
+        coef == 0,
+        np.abs(pull) - strength * l1_ratio,
+        np.abs(pull - np.sign(coef) * strength * l1_ratio),
+    )
+    return np.column_stack([off, np.abs(residual @ free)]).max(axis=1) / path.alphas
+
+
+def ridge(Z, y, alpha, weights, free):
+    """The coefficients of the penalised columns Z and of the unpenalised ones."""
+    root = np.sqrt(weights)
+    Z, y, free = Z * root[:, None], y * root, free * root[:, None]
+    left = np.eye(len(y)) - free @ np.linalg.pinv(free)
+    stacked = np.vstack([left @ Z, np.sqrt(alpha) * np.eye(Z.shape[1])])
+    coef = np.linalg.lstsq(stacked, np.r_[left @ y, np.zeros(Z.shape[1])], rcond=1e-9)[0]
+    return coef, np.linalg.pinv(free) @ (y - Z @ coef)

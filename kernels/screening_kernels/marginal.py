@@ -26,10 +26,15 @@ class Exact(NamedTuple):
     norm: AnyArray
 
 
-def _in_range(square: jax.Array) -> jax.Array:
+def in_range(square: jax.Array) -> jax.Array:
     """Whether a sum of squares is clear of overflow, and of terms lost to underflow."""
     limits = jnp.finfo(square.dtype)
     return (square > limits.tiny / limits.eps**2) & (square < limits.max)
+
+
+def inverse_norm(spread: jax.Array, square: jax.Array) -> jax.Array:
+    """1 / √spread, or NaN if too little of the shifted sum of squares is left to trust it."""
+    return jnp.where(in_range(square) & (spread > LEAST_KEPT * square), lax.rsqrt(spread), jnp.nan)
 
 
 @pytree
@@ -49,8 +54,7 @@ class Correlation:
         replicates, groups, columns = moments.square.shape
         along = (moments.basis**2).reshape(replicates, groups, -1, columns).sum(axis=2)
         spread = along if self.complement else moments.square - along
-        sound = _in_range(moments.square) & (spread > LEAST_KEPT * moments.square)
-        scale = jnp.where(sound, lax.rsqrt(spread), jnp.nan)
+        scale = inverse_norm(spread, moments.square)
         loss = moments.square * scale**2
         slack = self.error[..., None] * jnp.sqrt(loss) + self.rounding[..., None] * loss
         if moments.rounding is not None:
@@ -94,7 +98,7 @@ class InnerProduct:
             return Estimate(score, jnp.zeros_like(score))
         size = jnp.sqrt(moments.square) * self.reach[..., None] + jnp.abs(offset)
         slack = self.rounding[..., None] * size * unit
-        sound = _in_range(moments.square) & jnp.isfinite(score + slack)
+        sound = in_range(moments.square) & jnp.isfinite(score + slack)
         return Estimate(jnp.where(sound, score, jnp.nan), jnp.where(sound, slack, jnp.nan))
 
     @staticmethod

@@ -36,11 +36,15 @@ class Moments(NamedTuple):
 class Place(NamedTuple):
     """Where a tile lies. To keep one shape, tiles overlap or overhang, so each owns only a part."""
 
-    numbers: AnyArray  # the bounds of the owned replicates and columns, within the tile
+    numbers: AnyArray  # the first column, then the bounds of what it owns, within the tile
+
+    def columns(self, count: int) -> jax.Array:
+        """The tile's columns, as X numbers them."""
+        return self.numbers[0] + jnp.arange(count)
 
     def owned(self, replicates: int, columns: int) -> jax.Array:
         r, j = jnp.arange(replicates)[:, None], jnp.arange(columns)
-        first_r, end_r, first_j, end_j = self.numbers
+        _, first_r, end_r, first_j, end_j = self.numbers
         return (first_r <= r) & (r < end_r) & (first_j <= j) & (j < end_j)
 
 

@@ -51,6 +51,17 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
+def grown(values: AnyArray, shape: tuple[int, ...]) -> AnyArray:
+    """A (replicates, a, b) array with zeros up to `shape`, in memory that a CPU device can share."""
+    if not isinstance(values, np.ndarray):
+        return jax.numpy.pad(values, [(0, b - a) for a, b in zip(values.shape, shape, strict=True)])
+    replicates, a, b = values.shape
+    copy = aligned_empty(shape, device_dtype(values.dtype))
+    copy[:replicates, :a, :b] = values
+    copy[replicates:], copy[:, a:], copy[:, :, b:] = 0, 0, 0
+    return copy
+
+
 def flat_strides(shape: tuple[int, ...]) -> Shape:
     return shape[1] * shape[2], shape[2], 1
 
@@ -60,12 +71,11 @@ def staged_window(tile: AnyArray, shape: Shape, by_column: bool, device: Device)
     dtype = device_dtype(tile.dtype)
     copy = stored(tile, by_column)
     if device.platform == "cpu" or tile.shape != shape or tile.dtype != dtype:
-        replicates, rows, columns = tile.shape
-        copy = aligned_empty((shape[0], shape[2], shape[1]) if by_column else shape, dtype)
+        copy = grown(np.asarray(copy), (shape[0], shape[2], shape[1]) if by_column else shape)
         box = stored(copy, by_column)
-        box[:replicates, :rows, :columns] = tile
-        box[replicates:], box[:, :, columns:] = 0, 0
-        box[:, rows:] = box[:, :1]  # like the real rows, since a shift may be taken from them
+        box[:, tile.shape[1] :] = box[
+            :, :1
+        ]  # like the real rows, since a shift may be taken from them
     if device.platform == "cpu":
         data = jax.device_put(copy.reshape(-1), device, may_alias=True)
         return FlatWindow(data, np.int64(0), shape, by_column, flat_strides(copy.shape))

@@ -20,7 +20,7 @@ from screening_kernels.windows import GridWindow, Window
 
 THREE_ROWS = Span(0, 3, 0, 3)
 
-_CPU_OPTIONS: dict[str, Any] = {
+CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,  # XLA stops at 256 bits otherwise
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # each core already has its own tile
 }
@@ -156,7 +156,7 @@ def _contraction(walk: Walk, rough: bool, platform: str) -> Callable[..., Any]:
         )
         return moments if finish is None else _finish(moments, known, finish, place)
 
-    options = _CPU_OPTIONS | (_REORDERED_SUMS if walk == "sweep" else {})
+    options = CPU_OPTIONS | (_REORDERED_SUMS if walk == "sweep" else {})
     return jax.jit(contract, compiler_options=options if platform == "cpu" else None)
 
 

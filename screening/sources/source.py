@@ -41,7 +41,7 @@ class Block(NamedTuple):
     @property
     def place(self) -> Place:
         r, j = self.replicates.local, self.columns.local
-        return Place(np.array([r.start, r.stop, j.start, j.stop]))
+        return Place(np.array([self.columns.start, r.start, r.stop, j.start, j.stop]))
 
     def write(self, table: np.ndarray, values: AnyArray) -> np.ndarray:
         """Put what this block owns of `values` (replicates, ..., columns) in `table`, and return it."""

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from screening_kernels import pearson
+from screening_kernels import lasso_path, pearson, ridge_path
 from screening_kernels.marginal import Correlation
 from screening_kernels.moments import Probe, tile_moments
 from screening_kernels.residuals import Geometry
@@ -23,6 +23,8 @@ def moments(responses, others, rough):
 
 KERNELS = {
     "pearson": (pearson, ones(9, 5), ones(9)),
+    "lasso": (lasso_path, ones(9, 5), ones(9), ones(2)),
+    "ridge": (ridge_path, ones(9, 5), ones(9), ones(2)),
     "products": moments(20, 20, rough=False),
     "rough product": moments(20, 1, rough=True),
     "rescoring": (

@@ -1,0 +1,81 @@
+"""The lasso's pass over X: which columns break a solution's certificate, and which may come next."""
+
+import jax
+import jax.numpy as jnp
+
+from screening_kernels.marginal import in_range, inverse_norm
+from screening_kernels.moments import Moments, Place
+from screening_kernels.products import AnyArray, einsum
+from screening_kernels.pytree import pytree, static
+from screening_kernels.standardise import Scaling, standardise
+
+# How many solutions of each path one pass checks.
+CHECKED = 8
+# An urgency of VIOLATING + k or more means that only the first CHECKED - 1 - k solutions stand.
+VIOLATING = 4.0
+# The urgency of a column that can never enter.
+USELESS = -1.0
+
+
+@pytree
+class Urgency:
+    """Finishes a tile into one number for each path and column, or NaN where it is in doubt.
+
+    The probe holds each path's CHECKED duals, scaled to unit norm, and each group's row weights twice.
+    """
+
+    group: AnyArray  # (1, q)
+    limit: AnyArray  # (replicates, q, CHECKED): the most that a column's cross moment may be
+    total: AnyArray  # (replicates, q, CHECKED): the sums of the duals
+    factors: AnyArray | None  # (1, m)
+    rounding: AnyArray  # (1, 1): the relative error of a sum
+    scaling: Scaling = static()
+
+    def __call__(self, moments: Moments, place: Place) -> jax.Array:
+        def per_path(values: jax.Array) -> jax.Array:
+            return (values if values.shape[1] == 1 else values[:, self.group[0]])[:, :, None]
+
+        replicates, _, columns = moments.cross.shape
+        cross = moments.cross.reshape(replicates, -1, CHECKED, columns)
+        square, rounding = moments.square, self.rounding[0, 0]
+        slack = rounding * per_path(jnp.sqrt(square))
+        if not self.scaling.centre:
+            offset = moments.shift[:, None] * self.total[..., None]
+            cross, slack = cross + offset, slack + rounding * jnp.abs(offset)
+        gain = jnp.where(in_range(square), 1, jnp.nan)
+        if self.scaling.scale:
+            gain = inverse_norm(square - moments.basis**2, square)
+            slack = slack + rounding * jnp.abs(cross) * per_path(square * gain**2)
+        if self.factors is not None:
+            gain = gain / jnp.take(self.factors[0], place.columns(columns), mode="clip")
+        gain = per_path(gain) / self.limit[..., None]
+        return _urgency(cross * gain, slack * gain)
+
+
+def exact_urgency(
+    columns: jax.Array,
+    factors: jax.Array,
+    weights: jax.Array,
+    duals: jax.Array,
+    limit: jax.Array,
+    scaling: Scaling,
+) -> jax.Array:
+    """The same for gathered columns (k, n) of one path, in the precision of its weights."""
+    values = standardise(columns, weights, scaling, by_column=True).values
+    ratio = einsum("cn,kn->ck", duals, values) / factors / limit[:, None]
+    return jnp.where(values.any(axis=1), _urgency(ratio, jnp.zeros_like(ratio)), USELESS)
+
+
+def _urgency(ratio: jax.Array, slack: jax.Array) -> jax.Array:
+    """From each column's pull as a share of its limit, (..., CHECKED, columns)."""
+    slack = jnp.broadcast_to(slack, ratio.shape)
+    # The trend so far, continued for as long again, foretells the next stretch.
+    urgency = jnp.abs(2 * ratio[..., -1, :] - ratio[..., 0, :])
+    sizes = [jnp.abs(ratio[..., c, :]) + slack[..., c, :] for c in range(CHECKED)]
+    for size in sizes:
+        urgency = jnp.maximum(urgency, size)
+    urgency = jnp.minimum(urgency, VIOLATING - 1)
+    for c in reversed(range(CHECKED)):
+        excess = 0.9 * (1 - 1 / sizes[c])
+        urgency = jnp.where(sizes[c] > 1, VIOLATING + (CHECKED - 1 - c) + excess, urgency)
+    return urgency

@@ -1,0 +1,146 @@
+"""Follows a penalised path down a list of penalties, on the columns at hand."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from screening_kernels.descent import Fit, Pool, Solver, is_crowded
+from screening_kernels.glm import Response, null_model
+from screening_kernels.losses import LOSSES
+from screening_kernels.penalties import Lasso
+from screening_kernels.products import AnyArray, matmul
+from screening_kernels.quadratic import Mix
+from screening_kernels.standardise import Scaling, standardise
+
+
+class Start(NamedTuple):
+    """Where a stretch of path begins."""
+
+    index: AnyArray  # (S,), into the pool
+    coef: AnyArray  # (S,), of the standardised columns
+    free: AnyArray  # (c,), of the basis
+    null_loss: AnyArray
+    largest: AnyArray  # the largest useful penalty; NaN at the null model, which then tells it
+
+
+class Grid(NamedTuple):
+    values: AnyArray  # (L,)
+    relative: AnyArray  # whether they are fractions of the largest useful penalty
+    count: AnyArray  # how many of them to solve
+
+
+class Stretch(NamedTuple):
+    """The solutions at L penalties, of which the first `done` are meant."""
+
+    index: AnyArray  # (L, S)
+    coef: AnyArray  # (L, S), of the standardised columns
+    gain: AnyArray  # (L, S), as in `Standard`
+    mean: AnyArray  # (L, S)
+    free: AnyArray  # (L, c)
+    loss: AnyArray  # (L,)
+    gap: AnyArray  # (L,)
+    reach: AnyArray  # (L,): the gap holds if no |dual · column| / factor off the pool exceeds this
+    dual: AnyArray  # (L, n), weighted; empty if the pool is all of X
+    done: AnyArray
+    largest: AnyArray
+
+
+def follow(
+    solver: Solver,
+    columns: jax.Array,
+    factors: jax.Array,
+    response: Response,
+    grid: Grid,
+    start: Start,
+    scaling: Scaling,
+    by_column: bool,
+    persist: bool = False,
+) -> Stretch:
+    """Solve at each penalty from the last solution. An infinite factor leaves a column out.
+
+    Unless `persist`, the stretch ends with the first solution that cannot be certified.
+    """
+    standard = standardise(columns, response.weights, scaling, by_column)
+    pool = Pool(standard.values, factors, by_column)
+    eta = matmul(start.free, response.basis) + matmul(start.coef, pool.take(start.index))
+    fit = solver.select(pool, response, start.index, start.coef, start.free, eta)
+    largest = jnp.where(jnp.isnan(start.largest), fit.outside / solver.l1_ratio, start.largest)
+    alphas = grid.values * jnp.where(grid.relative, largest, 1)
+
+    def solve(state: tuple[Fit, jax.Array, jax.Array], step: tuple[jax.Array, jax.Array]) -> tuple:
+        (fit, done, sound), (i, alpha) = state, step
+        go = sound & (i < grid.count)
+        unit = start.null_loss if solver.shape.convex else largest / alpha
+        fit, gap, reach = solver.solve(pool, response, fit, alpha, unit, go & (largest > 0))
+        gap, loss = jnp.where(largest > 0, gap, 0), response.loss(solver.loss, fit.eta)
+        dual = (response.weights * fit.dual)[: None if solver.partial else 0]
+        state = fit, done + go, go & (persist | (gap <= solver.tol))
+        return state, (fit.index, fit.coef, fit.free, loss, gap, reach, dual)
+
+    begin = fit, jnp.asarray(0), jnp.asarray(True)
+    (_, done, _), (index, coef, *rest) = lax.scan(solve, begin, (jnp.arange(len(alphas)), alphas))
+    return Stretch(index, coef, standard.gain[index], standard.mean[index], *rest, done, largest)
+
+
+class LassoPath(NamedTuple):
+    coef: jax.Array  # (L, m), in X's units
+    intercept: jax.Array  # (L,)
+    gap: jax.Array  # (L,): the duality gap over the null model's objective
+    converged: jax.Array  # (L,): whether the gap is within `tol`
+    full: jax.Array  # (L,): whether it is not because the support filled the working set
+
+
+def lasso_path(
+    X: jax.Array,
+    y: jax.Array,
+    alphas: jax.Array,
+    *,
+    l1_ratio: float = 1.0,
+    tol: float = 1e-5,
+    family: str = "gaussian",
+    working_set: int | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = True,
+) -> LassoPath:
+    """The lasso or elastic net of `screening.lasso_path`, for one dense X (n, m) and y (n,).
+
+    `family`, `working_set`, `fit_intercept` and `standardize` are static. The working set must hold
+    the support with a sixteenth to spare; the default suits any lasso, and an elastic net may need
+    more. A binomial y is 0 or 1. The precision is that of X and y, and float32 can certify a gap of
+    about 1e-5.
+
+    >>> X = jnp.array([[1.0, 0.0], [-1.0, 1.0], [1.0, 1.0], [-1.0, 0.0]])
+    >>> lasso_path(X, 3 * X[:, 0], jnp.array([4.0, 1.0])).coef.round(3)
+    Array([[0., 0.],
+           [2., 0.]], dtype=float32)
+    """
+    (n, m), dtype, loss = X.shape, jnp.result_type(X, y, jnp.float32), LOSSES[family]
+    size = min(working_set or n + n // 8 + 10, m)
+    basis = jnp.full((1, n), fit_intercept, dtype)
+    response = Response(jnp.asarray(y, dtype), jnp.full(n, 1 / n, dtype), basis)
+    null, alphas = null_model(loss, response), jnp.asarray(alphas, dtype)
+    order = jnp.argsort(-alphas)
+    start = Start(
+        jnp.arange(size), jnp.zeros(size, dtype), null.free, null.loss, jnp.asarray(jnp.nan, dtype)
+    )
+
+    def on(platform: str) -> Stretch:
+        numbers = jnp.asarray([l1_ratio, tol], dtype)
+        solver = Solver(
+            loss, Lasso(), numbers[0], numbers[1], size, Mix.on(platform, size), False, False
+        )
+        grid, scaling = Grid(alphas[order], False, len(alphas)), Scaling(fit_intercept, standardize)
+        return follow(
+            solver, X, jnp.ones(m, dtype), response, grid, start, scaling, False, persist=True
+        )
+
+    found = lax.platform_dependent(cpu=lambda: on("cpu"), default=lambda: on("gpu"))
+    back = jnp.argsort(order)
+    values, index, gap = (found.coef * found.gain)[back], found.index[back], found.gap[back]
+    coef = (
+        jnp.zeros((len(alphas), m), dtype).at[jnp.arange(len(alphas))[:, None], index].set(values)
+    )
+    intercept = (found.free[back, 0] - (values * found.mean[back]).sum(axis=1)) * fit_intercept
+    return LassoPath(coef, intercept, gap, gap <= tol, (gap > tol) & is_crowded(values, m))

@@ -1,0 +1,113 @@
+"""Ridge paths and their leave-one-out errors, from one decomposition."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from screening_kernels.products import AnyArray, dots, einsum, matmul
+from screening_kernels.standardise import Scaling, standardise
+
+GRAM_STRIPS = 4
+LEAST_STRIP = 32
+
+
+class Spectrum(NamedTuple):
+    values: AnyArray  # (k,): eigenvalues, with 1 in place of those that rounding cannot tell from 0
+    vectors: AnyArray  # (k, size): eigenvectors, with zeros in place of theirs
+    noise: AnyArray  # the size of that rounding
+
+
+def gram(a: jax.Array) -> jax.Array:
+    """a aᵀ. Strips of one triangle do little more than half the work."""
+    size = len(a)
+    height = max(-(-size // GRAM_STRIPS), LEAST_STRIP)
+    strips = [
+        einsum("in,jn->ij", a[i : i + height], a[: i + height]) for i in range(0, size, height)
+    ]
+    lower = jnp.concatenate(
+        [jnp.pad(strip, ((0, 0), (0, size - strip.shape[1]))) for strip in strips]
+    )
+    return jnp.tril(lower) + jnp.tril(lower, -1).T
+
+
+def spectrum(matrix: jax.Array, trace: jax.Array) -> Spectrum:
+    """Of a Gram matrix, whose `trace` was this before anything was projected out of it."""
+    values, vectors = jnp.linalg.eigh(matrix)
+    noise = jnp.finfo(matrix.dtype).eps * (10 * trace + len(matrix) * values[-1])
+    kept = values > noise
+    return Spectrum(jnp.where(kept, values, 1), vectors.T * kept[:, None], noise)
+
+
+def loo_sums(
+    left: jax.Array,
+    values: jax.Array,
+    fixed: jax.Array,
+    y: jax.Array,
+    along: jax.Array,
+    alphas: jax.Array,
+) -> tuple[jax.Array, jax.Array]:
+    """Sums (q, L) of squared leave-one-out errors over some rows, and which rows (n,) have one.
+
+    On those rows, `left` (k, n) holds the left singular vectors, `fixed` (c, n) the orthonormal
+    unpenalised columns and `y` (q, n) what they leave. `along` (q, k) is y's coordinates in `left`.
+    """
+    resolved = jnp.sqrt(jnp.finfo(left.dtype).eps) / 10
+    reached = (left**2).sum(axis=0)
+    spare = 1 - reached - (fixed**2).sum(axis=0)
+    # A row that α = 0 fits exactly has the error 0 / 0, so α is cancelled. A row that the
+    # unpenalised columns alone fit exactly cannot be predicted from the others at all.
+    exact = spare < resolved
+    defined = ~exact | (reached > resolved)
+
+    def of_response(response: tuple[jax.Array, ...]) -> jax.Array:
+        y, along, alphas = response
+        shrink, alphas = 1 / (values + alphas[:, None]), alphas[:, None]
+        residual, slack = matmul(shrink * along, left), matmul(shrink, left**2)
+        inexact = (alphas * residual + y - matmul(along, left)) / (alphas * slack + spare)
+        return jnp.where(defined, jnp.where(exact, residual / slack, inexact) ** 2, 0).sum(axis=1)
+
+    return lax.map(of_response, (y, along, alphas)), defined
+
+
+class RidgePath(NamedTuple):
+    coef: jax.Array  # (L, m), in X's units
+    intercept: jax.Array  # (L,)
+    loo_mse: jax.Array  # (L,)
+
+
+def ridge_path(
+    X: jax.Array,
+    y: jax.Array,
+    alphas: jax.Array,
+    *,
+    fit_intercept: bool = True,
+    standardize: bool = True,
+) -> RidgePath:
+    """The minimisers of ‖y − Xw‖² + α‖w‖² for one dense X (n, m) and y (n,), with α from 0 up.
+
+    `fit_intercept` and `standardize` are static. The precision is that of X and y; since that may be
+    float32, this decomposes X itself and not its Gram matrix.
+
+    >>> X = jnp.array([[1.0], [-1.0], [1.0], [-1.0]])
+    >>> print(f"{ridge_path(X, 3 * X[:, 0], jnp.array([4.0])).coef[0, 0]:.3f}")
+    1.500
+    """
+    n, dtype = len(X), jnp.result_type(X, y, jnp.float32)
+    y, alphas = jnp.asarray(y, dtype), jnp.asarray(alphas, dtype)
+    Z = standardise(
+        X, jnp.full(n, 1 / n, dtype), Scaling(fit_intercept, standardize), by_column=False
+    )
+    left, singular, right = jnp.linalg.svd(Z.values, full_matrices=False)
+    kept = singular > jnp.sqrt(max(X.shape)) * 4 * jnp.finfo(dtype).eps * singular[0]
+    left, values, mean = (
+        left.T * kept[:, None],
+        jnp.where(kept, singular**2, 1),
+        y.mean() * fit_intercept,
+    )
+    along = matmul(left, y - mean)
+    coef = matmul(along * singular / (values + alphas[:, None]), right) * Z.gain
+    fixed = jnp.full((1, n), fit_intercept / n**0.5, dtype)
+    sums, _ = loo_sums(left, values, fixed, (y - mean)[None], along[None], alphas[None])
+    return RidgePath(coef, mean - dots(coef, Z.mean) * fit_intercept, sums[0] / n)

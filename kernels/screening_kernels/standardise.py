@@ -1,0 +1,46 @@
+"""Centres and scales columns under row weights, for the penalised fits."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from screening_kernels.products import einsum
+
+
+class Scaling(NamedTuple):
+    """Whether columns are centred, as they are beside an intercept, and scaled to unit variance."""
+
+    centre: bool
+    scale: bool
+
+
+class Standard(NamedTuple):
+    """`values` is x, less its mean if centred, times its gain; a constant cannot be scaled, and gets 0."""
+
+    values: jax.Array
+    mean: jax.Array
+    gain: jax.Array
+
+
+def standardise(x: jax.Array, weights: jax.Array, scaling: Scaling, by_column: bool) -> Standard:
+    """x is (m, n) if `by_column`, or else (n, m); `weights` (n,) sum to 1 and set the precision."""
+    rows = int(by_column)
+    used, wide = jnp.expand_dims(weights > 0, 1 - rows), x.dtype == weights.dtype
+    x = x.astype(weights.dtype)
+
+    def mean(values: jax.Array) -> jax.Array:
+        return jnp.expand_dims(einsum("mn,n->m" if by_column else "nm,n->m", values, weights), rows)
+
+    # About a value of its own, a constant column is exactly zero.
+    shift = jax.lax.dynamic_index_in_dim(x, jnp.argmax(weights), rows)
+    d = jnp.where(used, x - shift, 0)
+    middle = mean(d)
+    gain = jnp.ones_like(shift)
+    if scaling.scale:
+        # Squares of narrower values cannot leave the range.
+        unit = jnp.maximum(mean(jnp.abs(d)), jnp.finfo(x.dtype).tiny * 16) if wide else gain
+        deviation = unit * jnp.sqrt(mean(jnp.square(jnp.where(used, d - middle, 0) / unit)))
+        gain = 1 / jnp.where(deviation == 0, jnp.inf, deviation)
+    values = jnp.where(used, d - middle if scaling.centre else x, 0) * gain
+    return Standard(values, (shift + middle).ravel(), gain.ravel())

@@ -1,0 +1,91 @@
+"""What `screen` returns."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from screening.results import Batch, frozen
+from screening.significance import neg_log10_p, unexplained
+
+SHOWN = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Screen(Batch):
+    """The selected columns, best first by absolute score. `…` stands for the batch's axes.
+
+    In a batch, rows with fewer hits are padded: with -1 in `indices`, None in `names`, 0 in `scores`
+    and `neg_log10_p`, and NaN in `beta` and `se`. A single problem has no padding. What depends on a
+    test is None for a method that has none.
+    """
+
+    method: str
+    columns: int  # how many were screened
+    indices: np.ndarray  # (…, k)
+    scores: np.ndarray  # (…, k), signed
+    names: np.ndarray | None  # (…, k), if X has column names
+    n: Any  # (…): the rows used
+    df: Any  # (…): the test's degrees of freedom
+    inflation: Any  # (…): the genomic λ
+    _correlations: np.ndarray | None = field(repr=False)  # float64, for the tests
+    _slopes: np.ndarray | None = field(repr=False)  # the coefficient of a correlation of 1
+
+    @cached_property
+    def neg_log10_p(self) -> np.ndarray | None:
+        """(…, k): -log10 of the two-sided p-value of each coefficient's t test."""
+        r = self._correlations
+        return None if r is None else frozen(neg_log10_p(r, np.expand_dims(self.df, -1)))
+
+    @cached_property
+    def beta(self) -> np.ndarray | None:
+        """(…, k): each column's coefficient when fitted with only the intercept and the covariates."""
+        r, slopes = self._correlations, self._slopes
+        return (
+            None
+            if r is None or slopes is None
+            else frozen(r * np.where(np.isinf(slopes), 0, slopes))
+        )
+
+    @cached_property
+    def se(self) -> np.ndarray | None:
+        """(…, k): the standard error of `beta`; infinite for a constant column."""
+        r, slopes = self._correlations, self._slopes
+        if r is None or slopes is None:
+            return None
+        return frozen(slopes * np.sqrt(unexplained(r) / np.maximum(np.expand_dims(self.df, -1), 1)))
+
+    def settled(self) -> Self:
+        if self.batch_axes:
+            return self
+        count = np.count_nonzero(self.indices >= 0)
+        cut = {name: v[:count] for name, v in self._fields().items() if getattr(v, "ndim", 0)}
+        return Batch.settled(replace(self, **cut))
+
+    def to_dict(self) -> dict[str, np.ndarray]:
+        """A row for each problem and hit."""
+        return self.listed(
+            self.indices >= 0,
+            rank=np.arange(self.indices.shape[-1]) + 1,
+            index=self.indices,
+            name=self.names,
+            score=self.scores,
+            beta=self.beta,
+            se=self.se,
+            neg_log10_p=self.neg_log10_p,
+            n=np.expand_dims(self.n, -1),
+        )
+
+    def __repr__(self) -> str:
+        facts = f"{self.indices.shape[-1]:,} of {self.columns:,} columns"
+        if self.batch_axes:
+            return self.summary(self.method, f"up to {facts}")
+        labels = self.indices if self.names is None else self.names
+        best = [
+            f"{name} ({score:.3g})"
+            for name, score in zip(labels[:SHOWN], self.scores, strict=False)
+        ]
+        return self.summary(
+            self.method, ", ".join([facts, *best, *["..."] * (len(labels) > SHOWN)])
+        )

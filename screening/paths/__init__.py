@@ -1,0 +1,1 @@
+"""Penalised paths: ridge, the lasso and its relatives, and their cross-validation."""

@@ -1,0 +1,290 @@
+"""The host's loop around the solver. It has no mathematics: it regroups lanes, grows their working
+sets, shares passes over X between them, and keeps the solutions that stand."""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from screening.errors import Status
+from screening.paths.coefficients import Entries
+from screening.paths.lanes import Lanes
+from screening.paths.pools import PassPools, WholePools, padded_rows
+from screening.resources import Resources, slices
+from screening.sources.dense import CPU_OPTIONS
+from screening.sources.tiling import padded
+from screening_kernels.descent import Solver, is_crowded
+from screening_kernels.entry import CHECKED
+from screening_kernels.glm import Response, null_model
+from screening_kernels.lasso import Grid, Start, Stretch, follow
+from screening_kernels.losses import Loss
+from screening_kernels.penalties import Shape
+from screening_kernels.quadratic import Mix
+from screening_kernels.standardise import Scaling
+
+# An X with no more columns, or no more values, than this is its own pool.
+WHOLE_COLUMNS = 2048
+WHOLE_CELLS = 2**20
+# Working sets up to this size are solved several lanes at a time on a CPU.
+MOST_IN_LANES = 64
+CPU_LANES = 16
+MOST_PASSES_PER_PENALTY = 100
+# Float32 quadratic models are tried for a tolerance no tighter than this.
+LEAST_ROUGH_TOL = 1e-6
+# A fit that leaves less than this share of the null deviance has separated the classes.
+SEPARATED = 1e-3
+
+
+class Settings(NamedTuple):
+    loss: Loss
+    shape: Shape
+    l1_ratio: float
+    tol: float
+    scaling: Scaling
+    factors: np.ndarray | None  # (m,), positive; infinite for a column that is left out
+
+
+class Solved(NamedTuple):
+    """A panel's paths. Rows of `entries` are numbered as lane * L + penalty."""
+
+    entries: Entries
+    free: np.ndarray  # (P, L, c)
+    gap: np.ndarray  # (P, L)
+    largest: np.ndarray  # (P,)
+    status: np.ndarray  # (P,)
+
+
+class Attempt(NamedTuple):
+    lanes: np.ndarray
+    stretch: Stretch  # with indices into X
+    pool: np.ndarray | None
+
+
+def is_whole(rows: int, columns: int) -> bool:
+    return columns <= WHOLE_COLUMNS or rows * columns <= WHOLE_CELLS
+
+
+def next_size(size: int) -> int:
+    """Each size is compiled anew, and its cost is cubic, so the steps shrink once that matters."""
+    return 2 * size if size < 256 else padded(size + 128, 4 if size > 256 else 2)
+
+
+def directly(
+    lanes: Lanes, grid: np.ndarray, relative: bool, settings: Settings, resources: Resources
+) -> Solved:
+    """Solve each lane at its decreasing `grid` (P, L) of penalties, or of ratios if `relative`."""
+    return Driver(lanes, grid, relative, settings, resources).run()
+
+
+class Driver:
+    def __init__(
+        self,
+        lanes: Lanes,
+        grid: np.ndarray,
+        relative: bool,
+        settings: Settings,
+        resources: Resources,
+    ) -> None:
+        self.lanes, self.grid, self.relative = lanes, grid, relative
+        self.settings, self.resources = settings, resources
+        (count, length), (_, rows, columns) = grid.shape, lanes.problems.design.source.shape
+        with jax.enable_x64(True):
+            self.null = jax.device_get(_null_models(settings.loss, lanes.response(slice(None))))
+            self.pools: WholePools | PassPools = (
+                WholePools(lanes, settings.factors)
+                if is_whole(rows, columns)
+                else PassPools(lanes, settings.factors, settings.scaling, resources)
+            )
+        self.status = np.where(
+            (lanes.status == Status.OK) & self.null.diverging, Status.SEPARABLE, lanes.status
+        )
+        hopeless = (lanes.status != Status.OK) | (self.null.diverging & (self.null.loss < 1e-12))
+        self.steps = CHECKED if self.pools.partial else padded(length, 2)
+
+        self.next = np.where(hopeless, length, 0)
+        self.size = np.full(count, self._capped(padded(min(max(rows + rows // 8, 32), 128), 1)))
+        self.rough = np.full(count, settings.tol >= LEAST_ROUGH_TOL and settings.shape.convex)
+        self.passes = np.zeros(count, int)
+        self.support, self.coef = (
+            np.full((count, self.size[0]), -1),
+            np.zeros((count, self.size[0])),
+        )
+        self.free, self.largest = self.null.free.copy(), np.where(hopeless, 0, np.nan)
+
+        self.entries: list[Entries] = []
+        self.path_free = np.repeat(self.null.free[:, None], length, axis=1)
+        self.gap = np.zeros((count, length))
+
+    def run(self) -> Solved:
+        self._look_from_null()
+        while len(active := np.flatnonzero(self.next < self.grid.shape[1])):
+            attempts = self.resources.map(self._attempt, list(self._batches(active)), "solving")
+            if isinstance(self.pools, PassPools):
+                self._check(self.pools, attempts)
+            for attempt in attempts:
+                self._keep(attempt)
+        stuck = (self.status == Status.OK) & (self.gap > self.settings.tol).any(axis=1)
+        status = np.where(stuck, Status.NOT_CONVERGED, self.status)
+        return Solved(Entries.joined(self.entries), self.path_free, self.gap, self.largest, status)
+
+    def _capped(self, size: int) -> int:
+        return size if self.pools.partial else min(size, self.pools.width(size))
+
+    def _look_from_null(self) -> None:
+        """Rank the columns for the first pools. A lane with no fit to make still has its X checked."""
+        if isinstance(self.pools, PassPools):
+            duals = np.repeat(self.null.dual[:, None], CHECKED, axis=1)
+            self.pools.check(duals, np.abs(duals).sum(axis=2))
+        else:
+            for lane in np.flatnonzero(self.next):
+                self.pools.offer(lane[None], self.support[lane[None]])
+
+    def _batches(self, active: np.ndarray) -> Iterator[np.ndarray]:
+        kinds = 2 * self.size[active] + self.rough[active]
+        for kind in np.unique(kinds):
+            alike, size = active[kinds == kind], int(kind) // 2
+            lane_bytes = 40 * (
+                self.pools.width(size) * self.lanes.y.shape[1] + size * max(size, self.steps)
+            )
+            most = max(self.resources.memory // 2 // lane_bytes, 1)
+            if self.resources.on_cpu:
+                most = (
+                    CPU_LANES
+                    if size <= MOST_IN_LANES and min(len(alike), most) >= CPU_LANES // 2
+                    else 1
+                )
+            yield from (alike[part] for part in slices(len(alike), 1 << most.bit_length() - 1))
+
+    def _attempt(self, lanes: np.ndarray) -> Attempt:
+        settings, pools, size = self.settings, self.pools, int(self.size[lanes[0]])
+        rough, platform = bool(self.rough[lanes[0]]), self.resources.devices[0].platform
+        # Repeating lanes up to one of a few counts shares the compiled code.
+        full = np.resize(
+            lanes,
+            1 if len(lanes) == 1 else max(padded(len(lanes), 1), CPU_LANES * (platform == "cpu")),
+        )
+        offer = pools.offer(full, self.support[full, :size])
+        length, first = self.grid.shape[1], self.next[full]
+        values = self.grid[
+            full[:, None], np.minimum(first[:, None] + np.arange(self.steps), length - 1)
+        ]
+        grid = Grid(
+            values, np.full(len(full), self.relative), np.minimum(length - first, self.steps)
+        )
+        start = Start(
+            offer.index,
+            self.coef[full, :size],
+            self.free[full],
+            self.null.loss[full],
+            self.largest[full],
+        )
+        response, rows = self.lanes.response(full), self.lanes.y.shape[1]
+        if extra := padded_rows(rows) - rows:
+            response = Response(
+                *(np.pad(a, [(0, 0)] * (a.ndim - 1) + [(0, extra)]) for a in response)
+            )
+        numbers = np.float64(settings.l1_ratio), np.float64(settings.tol)
+        solver = Solver(
+            settings.loss,
+            settings.shape,
+            *numbers,
+            size,
+            Mix.on(platform, size),
+            rough,
+            pools.partial,
+        )
+        with jax.default_device(self.resources.devices[0]):
+            found = _follower(settings.scaling, pools.by_column, platform)(
+                solver, offer.columns, offer.factors, response, grid, start
+            )
+        stretch = Stretch(*(field[: len(lanes)] for field in jax.device_get(found)))
+        if offer.numbers is None:
+            return Attempt(lanes, stretch, None)
+        pool = offer.numbers[: len(lanes)]
+        index = np.take_along_axis(pool[:, None], stretch.index, axis=2)
+        return Attempt(lanes, stretch._replace(index=index), pool)
+
+    def _check(self, pools: PassPools, attempts: list[Attempt]) -> None:
+        rows = self.lanes.y.shape[1]
+        duals, reach = (
+            np.zeros((len(self.lanes), CHECKED, rows)),
+            np.ones((len(self.lanes), CHECKED)),
+        )
+        for lanes, stretch, _ in attempts:
+            # The last solution stands in for those that were not reached.
+            at = (
+                np.arange(len(lanes))[:, None],
+                np.minimum(np.arange(CHECKED), stretch.done[:, None] - 1),
+            )
+            useful = (stretch.largest > 0)[:, None]
+            duals[lanes], reach[lanes] = (
+                stretch.dual[at][..., :rows] * useful[..., None],
+                stretch.reach[at],
+            )
+        pools.check(duals, reach)
+
+    def _keep(self, attempt: Attempt) -> None:
+        lanes, stretch, pool = attempt
+        each, last, size = np.arange(len(lanes)), stretch.done - 1, stretch.coef.shape[2]
+        failed = stretch.gap[each, last] > self.settings.tol
+        room = self.lanes.problems.columns if self.pools.partial else self.pools.width(size)
+        crowded = failed & is_crowded(stretch.coef[each, last], room)
+        # A failure gets more room, or else float64 models. After that it is kept, with its gap.
+        kept = stretch.done - (crowded | (failed & self.rough[lanes]))
+        self.rough[lanes] &= crowded | ~failed
+        gap = stretch.gap.copy()
+        if isinstance(self.pools, PassPools) and pool is not None:
+            kept = np.minimum(kept, self.pools.standing(lanes, pool))
+            self.passes[lanes] = np.where(kept > 0, 0, self.passes[lanes] + 1)
+            abandoned = self.passes[lanes] >= MOST_PASSES_PER_PENALTY
+            kept[abandoned], gap[abandoned, 0], self.passes[lanes[abandoned]] = 1, np.inf, 0
+        self._record(lanes, stretch._replace(gap=gap), kept)
+
+        at = each, np.minimum(kept, last)
+        coef = stretch.coef[at]
+        self.support[lanes, :size] = np.where(coef != 0, stretch.index[at], -1)
+        self.coef[lanes, :size], self.free[lanes] = coef, stretch.free[at]
+        self.largest[lanes] = stretch.largest
+        self.next[lanes] += kept
+        if crowded.any():
+            self.size[lanes[crowded]] = grown = self._capped(next_size(size))
+            extra = ((0, 0), (0, max(grown - self.coef.shape[1], 0)))
+            self.support, self.coef = (
+                np.pad(self.support, extra, constant_values=-1),
+                np.pad(self.coef, extra),
+            )
+
+    def _record(self, lanes: np.ndarray, stretch: Stretch, kept: np.ndarray) -> None:
+        i, step = at = np.nonzero(np.arange(self.steps) < kept[:, None])
+        lane, penalty = lanes[i], self.next[lanes[i]] + step
+        self.path_free[lane, penalty], self.gap[lane, penalty] = stretch.free[at], stretch.gap[at]
+        if not (self.settings.shape.convex or self.settings.loss.quadratic):
+            self.status[lane[stretch.loss[at] < SEPARATED * self.null.loss[lane]]] = (
+                Status.SEPARABLE
+            )
+        solution, slot = np.nonzero(stretch.coef[at])
+        cell, row = (i[solution], step[solution], slot), lane * self.grid.shape[1] + penalty
+        size = stretch.coef[cell]
+        values = size * stretch.gain[cell], stretch.mean[cell], np.abs(size)
+        self.entries.append(Entries(row[solution], stretch.index[cell].astype(int), *values))
+
+
+@jax.jit
+def _null_models(loss: Loss, responses: Response) -> Any:
+    return jax.vmap(partial(null_model, loss))(responses)
+
+
+@cache
+def _follower(scaling: Scaling, by_column: bool, platform: str) -> Callable[..., Stretch]:
+    def in_lanes(solver: Solver, columns: jax.Array, factors: jax.Array, *own: Any) -> Stretch:
+        one, lanes = partial(follow, solver, scaling=scaling, by_column=by_column), len(own[0].y)
+        if lanes == 1:  # unbatched loops need not select each lane's state at every step
+            return jax.tree.map(
+                lambda a: a[None], one(*jax.tree.map(lambda a: a[0], (columns, factors, *own)))
+            )
+        shared = (jax.numpy.broadcast_to(a, (lanes, *a.shape[1:])) for a in (columns, factors))
+        return jax.vmap(one)(*shared, *own)
+
+    return jax.jit(in_lanes, compiler_options=CPU_OPTIONS if platform == "cpu" else None)

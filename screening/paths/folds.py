@@ -1,0 +1,82 @@
+"""Assigns rows to the folds of a cross-validation."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from screening.errors import InputError
+from screening.inputs import Problems, Rows
+from screening.tables import Table, row_labels
+
+
+def assign(problems: Problems, folds: Any, groups: Any, seed: int, stratify: bool) -> np.ndarray:
+    """A fold number from 0 for each row of each problem, broadcast to (R, q, n)."""
+    y = problems.y
+    rows = Rows(problems.design, X=problems.y_table.rows, folds=folds, groups=groups)
+    group = (
+        np.arange(y.shape[2]) if groups is None else _numbered(groups, "groups", rows, y.shape[2])
+    )
+    if not isinstance(folds, Integral):
+        given = _numbered(folds, "folds", rows, y.shape[2])
+        if not given.any():
+            raise InputError("folds puts every row in one fold; give at least two")
+        if len(np.unique(group * (given.max() + 1) + given)) > group.max() + 1:
+            raise InputError(
+                "folds splits one of the groups; pass a number of folds, or leave groups out"
+            )
+        return np.broadcast_to(given, y.shape)
+    count, units = int(folds), group.max() + 1
+    if not 2 <= count <= units:
+        kind = "rows" if groups is None else "groups"
+        raise InputError(f"folds is {count}; with {units} {kind} it must be from 2 to {units}")
+    if not isinstance(seed, Integral) or int(seed) < 0:
+        raise InputError(f"seed is {seed!r}; pass a whole number from 0")
+
+    # Rows that a problem does not use are a stratum too, so that its own rows are spread evenly.
+    used = ~np.isnan(y) & (True if problems.weights is None else problems.weights[:, None] > 0)
+    strata = np.where(used, 1 + (y == 1) * stratify, 0).astype(np.int8).reshape(-1, y.shape[2])
+    distinct, which = np.unique(strata, axis=0, return_inverse=True)
+    shuffled = np.random.default_rng(seed).permutation(units)
+    dealt = [
+        _dealt(s, shuffled, count) if groups is None else _packed(s, group, shuffled, count)
+        for s in distinct
+    ]
+    return np.array(dealt)[which].reshape(y.shape)
+
+
+def _numbered(data: Any, name: str, rows: Rows, n: int) -> np.ndarray:
+    values = rows.matched(Table(name, np.asarray(data), row_labels(data))).values
+    if values.shape != (n,):
+        count = "a number of folds, or " * (name == "folds")
+        raise InputError(
+            f"{name} has shape {values.shape}; pass {count}a label for each of the {n} rows"
+        )
+    try:
+        labels, numbers = np.unique(values, return_inverse=True)
+        if (labels == labels).all():
+            return numbers
+    except TypeError:
+        pass
+    raise InputError(
+        f"{name} has gaps, or labels of different types; give every row a label of one type"
+    )
+
+
+def _dealt(strata: np.ndarray, shuffled: np.ndarray, count: int) -> np.ndarray:
+    """Deal the shuffled rows round the folds, one stratum after another."""
+    fold = np.empty(len(strata), int)
+    fold[shuffled[np.argsort(strata[shuffled], kind="stable")]] = np.arange(len(strata)) % count
+    return fold
+
+
+def _packed(strata: np.ndarray, group: np.ndarray, shuffled: np.ndarray, count: int) -> np.ndarray:
+    """Put each group, the largest first, in the fold that has least of what it brings."""
+    tally = np.zeros((len(shuffled), 3))
+    np.add.at(tally, (group, strata), 1)
+    share = tally[:, 1:] / np.maximum(tally[:, 1:].sum(axis=0), 1)
+    held, fold = np.zeros((count, 2)), np.empty(len(shuffled), int)
+    for g in shuffled[np.argsort(-share[shuffled].sum(axis=1), kind="stable")]:
+        fold[g] = np.lexsort((held.sum(axis=1), (held * share[g]).sum(axis=1)))[0]
+        held[fold[g]] += share[g]
+    return fold[group]

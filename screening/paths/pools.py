@@ -1,0 +1,164 @@
+"""The columns that the solver sees: all of a small X, or those that a pass over a large one picks."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from screening.groups import divided
+from screening.methods import sum_rounding
+from screening.paths.lanes import Lanes
+from screening.resources import Resources, in_parallel, slices
+from screening.sources.buffers import grown
+from screening.sources.source import Block, Scan
+from screening.sources.tiling import padded
+from screening_kernels.entry import CHECKED, USELESS, VIOLATING, Urgency, exact_urgency
+from screening_kernels.moments import Probe
+from screening_kernels.products import AnyArray, dots
+from screening_kernels.standardise import Scaling
+
+# Columns with fewer rows than this are too short for a vector unit, so the pool is stored by row.
+SHORT_ROWS = 48
+EXACT_CELLS = 2**19
+
+_exact_urgency = jax.jit(exact_urgency, static_argnames="scaling")
+
+
+class Offer(NamedTuple):
+    """Pools for a few lanes. Each array leads with the lanes, or with 1 if they share it."""
+
+    columns: AnyArray
+    factors: np.ndarray
+    numbers: np.ndarray | None  # of the columns in X, unless they are in X's own order
+    index: np.ndarray  # where each lane's present support lies in its pool
+
+
+def padded_rows(rows: int) -> int:
+    return padded(rows, 8)
+
+
+class WholePools:
+    """Every lane sees all of its X, so no pass is needed."""
+
+    partial = False
+
+    def __init__(self, lanes: Lanes, factors: np.ndarray | None) -> None:
+        self.lanes, self.design = lanes, lanes.problems.design
+        _, self.rows, self.count = self.design.source.shape
+        self.by_column = self.rows >= SHORT_ROWS
+        self.factors = np.full((1, self.width(0)), np.inf)
+        self.factors[:, : self.count] = 1 if factors is None else factors
+        self.shared = self._read(lanes.replicate(np.zeros(1, int))) if lanes.shape[0] == 1 else None
+
+    def width(self, size: int) -> int:
+        return padded(self.count, 8)
+
+    def offer(self, lanes: np.ndarray, support: np.ndarray) -> Offer:
+        columns = self._read(self.lanes.replicate(lanes)) if self.shared is None else self.shared
+        return Offer(columns, self.factors, None, support.clip(0))
+
+    def _read(self, replicates: np.ndarray) -> AnyArray:
+        first, end = replicates.min(), replicates.max() + 1
+        X = self.design.finite_block(slice(first, end), slice(None), slice(None))
+        X = X if np.array_equal(replicates, np.arange(first, end)) else X[replicates - first]
+        shape = padded_rows(self.rows), self.width(0)
+        return grown(X.mT, (len(X), *shape[::-1])) if self.by_column else grown(X, (len(X), *shape))
+
+
+class PassPools:
+    """Each lane sees its support and the columns that the last pass found most urgent."""
+
+    partial = by_column = True
+
+    def __init__(
+        self, lanes: Lanes, factors: np.ndarray | None, scaling: Scaling, resources: Resources
+    ) -> None:
+        self.lanes, self.factors, self.scaling, self.resources = lanes, factors, scaling, resources
+        self.design = lanes.problems.design
+        _, self.rows, self.count = self.design.source.shape
+        self.urgency = np.zeros((len(lanes), self.count), np.float32)
+
+    def width(self, size: int) -> int:
+        return 1024 + 2 * size
+
+    def offer(self, lanes: np.ndarray, support: np.ndarray) -> Offer:
+        width = self.width(support.shape[1])
+        count = min(width, self.count)
+        numbers, index = np.zeros((len(lanes), width), int), np.empty_like(support)
+        for i, lane in enumerate(lanes):
+            urgency = self.urgency[lane].copy()
+            urgency[support[i][support[i] >= 0]] = np.inf
+            numbers[i, :count] = np.sort(np.argpartition(urgency, -count)[-count:])
+            index[i] = np.searchsorted(numbers[i, :count], support[i])
+        factors = np.ones(numbers.shape) if self.factors is None else self.factors[numbers]
+        factors[:, count:] = np.inf
+        with jax.enable_x64(True):
+            columns = self.design.source.gather(
+                self.lanes.replicate(lanes).repeat(width), numbers.ravel()
+            )
+            columns = grown(
+                columns.reshape(len(lanes), width, -1), (len(lanes), width, padded_rows(self.rows))
+            )
+        return Offer(columns, factors, numbers, index)
+
+    def check(self, duals: np.ndarray, reach: np.ndarray) -> None:
+        """One pass, for every lane's duals (P, CHECKED, n) and the bounds (P, CHECKED) on their pull."""
+        lanes, problems = self.lanes, self.lanes.problems
+        dtype, weights = problems.precision, lanes.weights[lanes.group]
+        size = np.abs(duals).max(axis=2)
+        scaled = divided(duals, size)
+        norm = np.sqrt(dots(scaled, scaled / np.where(weights > 0, weights, 1)[:, None]))
+        unit = divided(scaled, norm)
+        with np.errstate(over="ignore"):
+            limit = np.divide(reach, size * norm, np.full_like(reach, np.inf), where=size > 0)
+            by_replicate = [
+                a.reshape(*lanes.shape, CHECKED).astype(dtype) for a in (limit, unit.sum(axis=2))
+            ]
+            factors = None if self.factors is None else self.factors[None].astype(dtype)
+        group = lanes.group[None, : lanes.shape[1]]
+        finish = Urgency(group, *by_replicate, factors, sum_rounding(problems), self.scaling)
+        rows = lanes.weights.reshape(*lanes.groups_shape, -1).astype(dtype)
+        probe = Probe(unit.reshape(lanes.shape[0], -1, self.rows).astype(dtype), rows, rows)
+        table = self.urgency.reshape(*lanes.shape, -1)
+        doubts: list[tuple[np.ndarray, np.ndarray]] = []
+
+        def keep(block: Block, urgency: jax.Array) -> None:
+            useless = table[block.replicates.owned, :, block.columns.owned] == USELESS
+            written = block.write(table, urgency)
+            if np.isnan(written.sum()):
+                written[useless] = USELESS
+                r, q, j = np.nonzero(np.isnan(written))
+                doubts.append(
+                    ((r + block.replicates.first) * lanes.shape[1] + q, j + block.columns.first)
+                )
+
+        plain = problems.weights is None and rows.shape[:2] == (1, 1) and bool(rows.all())
+        self.design.source.scan(
+            Scan(probe, finish, problems.replicates, plain=plain), keep, self.resources
+        )
+        if doubts:
+            lane, column = map(np.concatenate, zip(*doubts, strict=True))
+            in_parallel(
+                lambda i: self._settle(i, column[lane == i], unit[i], limit[i]), np.unique(lane)
+            )
+
+    def _settle(self, lane: int, columns: np.ndarray, duals: np.ndarray, limit: np.ndarray) -> None:
+        weights = self.lanes.weights[self.lanes.group[lane]]
+        for part in slices(len(columns), EXACT_CELLS // self.rows):
+            size = part.stop - part.start
+            numbers = np.resize(columns[part], padded(max(size, 64), 1))
+            values = self.design.finite_columns(
+                self.lanes.replicate(np.full(len(numbers), lane)), numbers
+            )
+            factors = np.ones(len(numbers)) if self.factors is None else self.factors[numbers]
+            urgency = _exact_urgency(values, factors, weights, duals, limit, scaling=self.scaling)
+            self.urgency[lane, columns[part]] = np.asarray(urgency)[:size]
+
+    def standing(self, lanes: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        """How many of each lane's checked solutions no column outside its pool has broken."""
+        worst = np.empty(len(lanes))
+        for i, lane in enumerate(lanes):
+            outside = self.urgency[lane].copy()
+            outside[numbers[i, : self.count]] = 0
+            worst[i] = outside.max()
+        return np.where(worst < VIOLATING, CHECKED, CHECKED - 1 - (worst - VIOLATING).astype(int))

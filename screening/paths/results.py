@@ -1,0 +1,218 @@
+"""Fitted linear models: a path of them, and one of them."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from screening.design import as_design
+from screening.errors import InputError
+from screening.inputs import Problems, Rows, covariates_of
+from screening.paths.coefficients import Coefficients, NewRows, Sparse
+from screening.paths.families import MEAN_OF
+from screening.resources import check_fits
+from screening.results import Batch, frozen
+from screening.tables import Table, coded, positions
+from screening_kernels.products import matmul
+
+Kind = Literal["mean", "link", "class"]
+
+
+class Inputs(NamedTuple):
+    """What a fit must remember of its inputs to take new ones."""
+
+    columns: int
+    names: np.ndarray | None
+    precision: np.dtype
+    covariates: Table | None  # their names and classes, without rows
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Linear(Batch):
+    family: str
+    classes: np.ndarray | None  # (…, 2), in order; the second is the positive one
+    intercept: Any
+    covariate_coef: (
+        np.ndarray
+    )  # with a last axis over the covariates, as indicators if they were text
+    _inputs: Inputs
+    _coefficients: Coefficients
+
+    def _picked(self, index: int) -> dict[str, Any]:
+        count = math.prod(self.status.shape[1:])
+        first = range(len(self.status))[index] * count
+        return {"_coefficients": self._coefficients.of(slice(first, first + count))}
+
+    def predict(self, X: Any, *, covariates: Any = None, kind: Kind = "mean") -> np.ndarray:
+        """Predictions for the rows of X, on a last axis. Gaps in X take the training means.
+
+        X is (rows, m), or (R, rows, m) for a fit to replicates; a data frame's columns are matched
+        by name. `kind` is "mean" for the mean response, "link" for the linear predictor, or "class".
+        """
+        if kind not in ("mean", "link", "class") or (kind == "class" and self.classes is None):
+            kinds = "'mean' or 'link'" if self.classes is None else "'mean', 'link' or 'class'"
+            raise InputError(f"kind is {kind!r}; for family {self.family!r} it is {kinds}")
+        batch, new = np.shape(self.status), self._new_rows(X)
+        replicates = batch[0] if "replicate" in self.batch_axes else 1
+        check_fits(
+            8 * np.size(self.intercept) * new.design.shape[-2], "the predictions", "pass fewer rows"
+        )
+        replicate = np.arange(replicates).repeat(math.prod(batch) // replicates)
+        known = self._covariates(covariates, new)
+        eta = self._coefficients.times(new, replicate).reshape(
+            replicates, np.size(self.intercept) // replicates, -1
+        )
+        if known is not None:
+            eta += matmul(self.covariate_coef.reshape(*eta.shape[:2], -1), known)
+        eta = eta.reshape(*np.shape(self.intercept), -1) + np.expand_dims(self.intercept, -1)
+        if self.classes is not None and kind == "class":
+            first, second = (
+                c.reshape(*batch, *[1] * (eta.ndim - len(batch)))
+                for c in (self.classes[..., 0], self.classes[..., 1])
+            )
+            return np.where(eta > 0, second, first)
+        return eta if kind == "link" else MEAN_OF[self.family](eta)
+
+    def _new_rows(self, X: Any) -> NewRows:
+        design, inputs, order = as_design(X), self._inputs, None
+        if design.names is not None and inputs.names is not None:
+            order = positions(design.names, inputs.names, "X")
+        elif design.shape[-1] != inputs.columns:
+            raise InputError(
+                f"X has {design.shape[-1]} columns, but the fit had {inputs.columns}; pass the same"
+            )
+        if design.batched and (
+            "replicate" not in self.batch_axes or len(self.status) != design.shape[0]
+        ):
+            raise InputError(
+                f"X has {design.shape[0]} replicates, and the fit has not; pass (rows, m)"
+            )
+        return NewRows(design, order)
+
+    def _covariates(self, covariates: Any, new: NewRows) -> np.ndarray | None:
+        like = self._inputs.covariates
+        if (like is None) != (covariates is None):
+            had, advice = (
+                ("no ", "leave them out")
+                if like is None
+                else ("", "pass covariates= for these rows")
+            )
+            raise InputError(f"the fit had {had}covariates; {advice}")
+        if like is None:
+            return None
+        rows = Rows(new.design, X=new.design.row_labels, covariates=covariates)
+        known = covariates_of(coded(covariates, "covariates", like=like), rows, gaps_allowed=True)
+        if known.shape[1] != self.covariate_coef.shape[-1]:
+            raise InputError(
+                f"covariates has {known.shape[1]} columns, but the fit had {self.covariate_coef.shape[-1]}; pass the same"
+            )
+        return known
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LinearFit(Linear):
+    """One model for each problem. `X[:, indices] @ coef + intercept` is its linear predictor.
+
+    In a batch, `indices` and `coef` are padded with -1 and 0.
+    """
+
+    alpha: Any  # (…): the penalty
+    _coefficients: Sparse
+
+    @cached_property
+    def _padded(self) -> list[np.ndarray]:
+        return [a.reshape(*np.shape(self.status), a.shape[1]) for a in self._coefficients.padded()]
+
+    @cached_property
+    def indices(self) -> np.ndarray:
+        """(…, s): the columns in the model, in X's order."""
+        return frozen(self._padded[0])
+
+    @cached_property
+    def coef(self) -> np.ndarray:
+        """(…, s), in X's units."""
+        return frozen(self._padded[1].astype(self._inputs.precision))
+
+    @property
+    def names(self) -> np.ndarray | None:
+        return self.names_of(self.indices, self._inputs.names)
+
+    def to_dict(self) -> dict[str, np.ndarray]:
+        """The columns of `to_frame`, without pandas."""
+        return self.listed(self.indices >= 0, index=self.indices, name=self.names, coef=self.coef)
+
+    def __repr__(self) -> str:
+        size = f"{'up to ' * bool(self.batch_axes)}{self.indices.shape[-1]:,} of {self._inputs.columns:,} columns"
+        return self.summary(
+            self.family, size if self.batch_axes else f"{size}, alpha {self.alpha:.3g}"
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Path(Linear):
+    """A model at each of L penalties, in the order in which they were given.
+
+    `alphas` and `intercept` are (…, L), and `predict` gives (…, L, rows).
+    """
+
+    penalty: str
+    alphas: np.ndarray
+    loo_mse: np.ndarray | None = None  # ridge: the mean squared leave-one-out error
+    gap: np.ndarray | None = None  # otherwise: the relative duality gap over all columns
+    converged: np.ndarray | None = None
+    n_nonzero: np.ndarray | None = None
+
+    def dense(self) -> np.ndarray:
+        """All the coefficients, (…, L, m), in X's units."""
+        precision, columns = self._inputs.precision, self._inputs.columns
+        check_fits(self.alphas.size * columns * precision.itemsize, "the coefficients", "use at(i)")
+        return self._coefficients.dense(precision).reshape(*self.alphas.shape, columns)
+
+    @cached_property
+    def entry_order(self) -> np.ndarray | None:
+        """(…, s): the columns in the order in which they first enter, padded with -1. Not for ridge."""
+        if self.gap is None or not isinstance(self._coefficients, Sparse):
+            return None
+        order = self._coefficients.entry_order(self.alphas)
+        return frozen(order.reshape(*self.alphas.shape[:-1], order.shape[1]))
+
+    def at(self, i: Any) -> LinearFit:
+        """The model at penalty number i: one number, or one (…) for each problem."""
+        batch, index = self.alphas.shape[:-1], np.arange(self.alphas.shape[-1])[i]
+        index = np.broadcast_to(index, batch)
+        pick = (*np.indices(batch, sparse=True), index)
+        shared = {f.name: getattr(self, f.name) for f in fields(Linear)}
+        own = {
+            "alpha": self.alphas[pick],
+            "intercept": self.intercept[pick],
+            "covariate_coef": self.covariate_coef[pick],
+            "_coefficients": self._coefficients.at(index.ravel()),
+        }
+        return LinearFit(**shared | own).settled()
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw one problem's coefficients against the penalty, and return the matplotlib axes."""
+        from screening.paths.plots import plot_path
+
+        return plot_path(self, ax)
+
+    def __repr__(self) -> str:
+        facts = f"{self.alphas.shape[-1]} penalties, {self._inputs.columns:,} columns"
+        if self.n_nonzero is not None and self.gap is not None:
+            facts += f", up to {self.n_nonzero.max():,} nonzero, gap at most {self.gap.max():.1e}"
+        return self.summary(f"{self.family} {self.penalty}", facts)
+
+
+def common_fields(problems: Problems, status: np.ndarray, given: np.ndarray) -> dict[str, Any]:
+    """The fields that every path takes from its problems, from status (P,) and `given` (P, L, 1 + c)."""
+    table, design = problems.covariate_table, problems.design
+    like = table and replace(table, values=np.empty(0), rows=None)
+    given = given.reshape(*problems.batch, *given.shape[1:])
+    return Batch.fields_of(problems) | {
+        "status": status.astype(np.int8).reshape(problems.batch),
+        "intercept": given[..., 0].copy(),
+        "covariate_coef": given[..., 1:].copy(),
+        "_inputs": Inputs(problems.columns, design.names, problems.precision, like),
+    }

@@ -1,0 +1,225 @@
+"""`lasso_cv`: each fold is the same response with its held-out rows as gaps, so all are one batch."""
+
+import inspect
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import stats
+
+from screening.errors import InputError, Status, warn_of
+from screening.paths.coefficients import NewRows, Sparse
+from screening.paths.families import MEAN_OF
+from screening.paths.folds import assign
+from screening.paths.lasso import Request, lasso_path, request_of, solve
+from screening.paths.results import LinearFit, Path
+from screening.resources import check_fits
+from screening.results import Batch
+from screening.tables import label
+from screening_kernels.losses import LOSSES
+from screening_kernels.products import matmul
+
+MEASURES = ("deviance", "auc", "error")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation(Batch):
+    """A path on all the rows, with each penalty's loss on rows that were held out."""
+
+    path: Path
+    measure: str
+    loss: np.ndarray  # (…, L); lower is better
+    loss_se: np.ndarray  # (…, L): its standard error across the folds
+    best_index: Any  # (…): the penalty of least loss
+    one_se_index: Any  # (…): the largest penalty within one standard error of that
+    folds: np.ndarray  # (…, n), from 0
+    predictions: np.ndarray  # (…, L, n): each row's mean response, from the fit that left it out
+
+    @cached_property
+    def best(self) -> LinearFit:
+        return self.path.at(self.best_index)
+
+    @cached_property
+    def one_se(self) -> LinearFit:
+        return self.path.at(self.one_se_index)
+
+    def to_dict(self) -> dict[str, np.ndarray]:
+        """A row for each problem and penalty."""
+        columns = {"alpha": self.path.alphas, "n_nonzero": self.path.n_nonzero}
+        return self.listed(
+            np.ones(self.loss.shape, bool), **columns, loss=self.loss, loss_se=self.loss_se
+        )
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw one problem's loss against the penalty, and return the matplotlib axes."""
+        from screening.paths.plots import plot_losses
+
+        return plot_losses(self, ax)
+
+    def __repr__(self) -> str:
+        facts = f"{self.folds.max() + 1} folds"
+        if not self.batch_axes:
+            facts += (
+                f", least loss {self.loss[self.best_index]:.4g} at alpha {self.best.alpha:.3g} "
+                f"with {len(self.best.indices):,} columns"
+            )
+        return self.summary(self.measure, facts)
+
+
+def lasso_cv(
+    X: Any,
+    y: Any,
+    alphas: Any = None,
+    *,
+    folds: Any = 10,
+    groups: Any = None,
+    seed: int = 0,
+    measure: str = "deviance",
+    **options: Any,
+) -> CrossValidation:
+    """Choose the penalty of `lasso_path`, whose keyword arguments are the `options`, by cross-validation.
+
+    Args:
+        folds: how many, drawn with `seed` and stratified for classes; or each row's fold, (n,).
+        groups: (n,) labels of rows that must stay in one fold.
+        measure: "deviance", whose mean is the mean squared error of a Gaussian fit. For classes
+            also "auc", for a loss of 1 − AUC within each fold, or "error", the share misclassified.
+
+    Every fold is standardised on its own training rows, and fitted at the penalties of the whole.
+
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.standard_normal((60, 200))
+    >>> lasso_cv(X, 5 * X[:, 7] + 0.1 * rng.standard_normal(60)).one_se.indices
+    array([7])
+    """
+    call = inspect.signature(lasso_path).bind(X, y, alphas, **options)
+    call.apply_defaults()
+    request = request_of(**call.arguments)
+    if measure not in MEASURES or (measure != "deviance" and request.family != "binomial"):
+        raise InputError(
+            f"measure is {measure!r}; it is 'deviance', or for family 'binomial' also 'auc' or 'error'"
+        )
+    problems, length = request.problems, request.grid.shape[1]
+    check_fits(
+        32 * problems.y.size * length, "the held-out predictions", "pass fewer responses at a time"
+    )
+    fold = assign(problems, folds, groups, seed, stratify=request.family == "binomial")
+    held = fold[:, :, None] == np.arange(fold.max() + 1)[:, None]
+    weights = ~np.isnan(problems.y) * (
+        1.0 if problems.weights is None else problems.weights[:, None]
+    )
+    if request.family == "binomial":
+        _check_classes(request, held, weights > 0, measure)
+
+    path = solve(request)
+    eta, trouble = _held_out(request, path, held)
+    losses, shares = _fold_losses(
+        request.family, measure, np.nan_to_num(problems.y), eta, held * weights[:, :, None]
+    )
+    loss = (shares * losses).sum(axis=2)
+    spread = (shares * (losses - loss[:, :, None]) ** 2).sum(axis=2)
+    loss_se = np.sqrt(spread / np.maximum(np.count_nonzero(shares, axis=2) - 1, 1))
+    loss, loss_se = loss.reshape(path.alphas.shape), loss_se.reshape(path.alphas.shape)
+
+    def strongest(allowed: np.ndarray) -> np.ndarray:
+        return np.asarray(np.where(allowed, path.alphas, -1).argmax(axis=-1))
+
+    best = strongest(loss <= np.fmin.reduce(loss, axis=-1, keepdims=True))
+    status = np.where(
+        path.status == Status.OK, trouble.reshape(problems.batch), path.status
+    ).astype(np.int8)
+    warn_of(status)
+    return CrossValidation(
+        status=status,
+        **Batch.fields_of(problems),
+        path=path,
+        measure=measure,
+        loss=loss,
+        loss_se=loss_se,
+        best_index=best,
+        one_se_index=strongest(
+            loss <= np.take_along_axis(loss + loss_se, best[..., None], axis=-1)
+        ),
+        folds=fold.reshape(*problems.batch, -1),
+        predictions=MEAN_OF[request.family](eta).reshape(*path.alphas.shape, -1),
+    ).settled()
+
+
+def _check_classes(request: Request, held: np.ndarray, used: np.ndarray, measure: str) -> None:
+    """A response with only one class has a status of its own, and is not the folds' fault."""
+    problems = request.problems
+    members = np.stack([(problems.y == value) & used for value in (0, 1)], axis=2)
+    inside = matmul(held.astype(float), members.mT.astype(float))
+    total = inside.sum(axis=2, keepdims=True)
+    empty = ((inside == total) | ((inside == 0) & (measure == "auc"))) & total.all(
+        axis=3, keepdims=True
+    )
+    if empty.any() and request.classes is not None:
+        r, q, f, c = np.argwhere(empty)[0]
+        side = "every row" if inside[r, q, f, c] else "no row"
+        which = f" of response {label(problems.response_names, q)}" * (empty.shape[1] > 1)
+        raise InputError(
+            f"fold {f} holds {side} of class {label(request.classes[q], c)}{which}, which has "
+            f"{total[r, q, 0, c]:.0f} in all; use fewer folds, or more rows of that class"
+        )
+
+
+def _held_out(request: Request, path: Path, held: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's linear predictor (R, q, L, n) from the fit without it, and the worst fit's status."""
+    problems, (replicates, responses, count, n) = request.problems, held.shape
+    y = np.where(held, np.nan, problems.y[:, :, None]).reshape(replicates, -1, n)
+    training = replace(problems, y=y, batch=y.shape[:2], response_names=None)
+    alphas = path.alphas.reshape(-1, path.alphas.shape[-1])
+    grid = np.where(alphas > 0, alphas, 1).repeat(count, axis=0)
+    fits = solve(request._replace(problems=training, grid=grid, relative=False, classes=None))
+
+    eta = np.zeros((replicates * responses, alphas.shape[1], n))
+    new, replicate = NewRows(problems.design, None), np.arange(replicates).repeat(responses)
+    assert isinstance(fits._coefficients, Sparse)
+    for f in range(count):
+        own = fits._coefficients.every(f, count).times(new, replicate)
+        own = own.reshape(replicates, responses, -1, n) + fits.intercept[:, f::count, :, None]
+        if problems.covariates is not None:
+            own += matmul(fits.covariate_coef[:, f::count], problems.covariates[:, None])
+        np.copyto(eta, own.reshape(eta.shape), where=held[:, :, f].reshape(-1, 1, n))
+    # A fold whose response is constant is fitted rightly by its mean.
+    status = np.where(fits.status == Status.CONSTANT_RESPONSE, Status.OK, fits.status)
+    return eta.reshape(replicates, responses, -1, n), status.reshape(-1, count).max(axis=1)
+
+
+def _fold_losses(
+    family: str, measure: str, y: np.ndarray, eta: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each fold's loss (R, q, F, L) under its weights (R, q, F, n), and its share (R, q, F, 1) of them."""
+    totals = weights.sum(axis=3, keepdims=True)
+    shares = totals / np.maximum(totals.sum(axis=2, keepdims=True), np.finfo(float).tiny)
+    if measure == "auc":
+        losses = np.zeros((*weights.shape[:3], eta.shape[2]))
+        for r, q, f in np.ndindex(weights.shape[:3]):
+            rows = weights[r, q, f] > 0
+            losses[r, q, f] = 1 - _auc(eta[r, q][:, rows], y[r, q, rows], weights[r, q, f, rows])
+        return losses, shares
+    y = y[:, :, None]
+    if measure == "error":
+        each = ((eta > 0) != y) * 1.0
+    else:
+        with jax.enable_x64(True):
+            each = 2 * np.asarray(_divergence(LOSSES[family], y, eta))
+    each = np.where(weights.any(axis=2, keepdims=True), each, 0)
+    return matmul(weights, each.mT) / np.where(totals > 0, totals, 1), shares
+
+
+_divergence = jax.jit(lambda loss, y, eta: loss.divergence(y, eta))
+
+
+def _auc(scores: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The chance (L,) that a positive row outscores a negative one, with ties as halves."""
+    positive, negative = weights * y, weights * (1 - y)
+    if not (positive.any() and negative.any()):
+        return np.full(len(scores), 0.5)
+    lighter = np.pad(negative[np.argsort(scores, axis=1)].cumsum(axis=1), ((0, 0), (1, 0)))
+    ends = stats.rankdata(scores, "min", axis=1) - 1, stats.rankdata(scores, "max", axis=1)
+    beaten = sum(np.take_along_axis(lighter, end.astype(int), axis=1) for end in ends) / 2
+    return matmul(beaten, positive) / (positive.sum() * negative.sum())
