@@ -9,16 +9,28 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
 OURS = "screening"
 MOST_ROUNDS = 15
-LEAST_ROUNDS = 2
-SECONDS_EACH = 2.0
+SECONDS_EACH = 4.0
+# A first call this long hides any warming up, and stands as the warm time too.
+LONG_SECONDS = 30.0
 # An idle BLAS spins for a while, on cores that the next contender needs.
 SETTLE_SECONDS = 0.1
+
+
+class Skip(Exception):
+    """Raised by a contender's `start`, with the reason why it cannot run."""
+
+
+class Timed(NamedTuple):
+    """The answer of a call that timed itself, to leave out starting another program."""
+
+    seconds: float
+    answer: Any
 
 
 @dataclass(frozen=True)
@@ -95,10 +107,11 @@ def _heat(case: Case, numbers: list[int], quick: bool) -> list[Timing]:
             timing.skipped = process.submit(_start, number).result()
             if not timing.skipped:
                 timing.first = process.submit(_call).result()
+                timing.samples += [timing.first] * (timing.first > LONG_SECONDS)
                 running.append((process, timing))
-        for round_ in range(1 if quick else MOST_ROUNDS):
+        for _ in range(1 if quick else MOST_ROUNDS):
             for process, timing in running:
-                if round_ < LEAST_ROUNDS or sum(timing.samples) < SECONDS_EACH:
+                if sum(timing.samples) < SECONDS_EACH:
                     time.sleep(SETTLE_SECONDS if len(running) > 1 else 0)
                     timing.samples.append(process.submit(_warm_call).result())
         for process, timing in running:
@@ -113,6 +126,8 @@ def _start(number: int) -> str | None:
         _state["call"] = _state["case"].contenders[number].start(_state["data"])
     except ModuleNotFoundError as error:
         return f"{error.name} is not installed"
+    except Skip as reason:
+        return str(reason)
     _state["memory"] = psutil.Process().memory_info().rss
     return None
 
@@ -122,6 +137,9 @@ def _call() -> float:
     start = time.perf_counter()
     _state["answer"] = _state["call"]()
     _state["seconds"] = time.perf_counter() - start
+    if isinstance(_state["answer"], Timed):
+        seconds, _state["answer"] = _state["answer"]
+        return float(seconds)
     return _state["seconds"]
 
 

@@ -2,14 +2,16 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from numbers import Real
 from typing import Any, Self, TypeVar
 
 import jax
+from threadpoolctl import ThreadpoolController
 
 from screening.errors import InputError
 
@@ -21,6 +23,8 @@ CPU_MEMORY_PER_CORE = 128 * 2**20
 SHARE_OF_FREE_DEVICE_MEMORY = 0.25
 
 _worker = threading.local()
+_limit_lock = threading.Lock()
+_limits: list[Any] = []
 
 
 @dataclass(frozen=True)
@@ -108,6 +112,29 @@ def in_parallel(work: Callable[[T], U], items: Iterable[T]) -> list[U]:
         return [future.result() for future in futures]
     finally:
         wait([future for future in futures if not future.cancel()])
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  JAX borrows its LAPACK, which must be loaded to be found
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """While each core has work of its own, BLAS's threads only get in its way.
+
+    The limit is the whole process's, so the last of any concurrent calls to leave lifts it.
+    """
+    with _limit_lock:
+        _limits.append(None if _limits else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _limit_lock:
+            if first := _limits.pop():
+                first.restore_original_limits()
 
 
 def slices(length: int, size: int) -> list[slice]:

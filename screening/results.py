@@ -56,8 +56,11 @@ class Batch:
         """With plain scalars in place of the arrays of a batch that has no axes."""
         if self.batch_axes:
             return self
-        plain = {name: v.item() for name, v in self._fields().items() if getattr(v, "ndim", 1) == 0}
-        return replace(self, **plain | {"status": Status(int(self.status))})
+        plain: dict[str, Any] = {
+            name: v.item() for name, v in self._fields().items() if getattr(v, "ndim", 1) == 0
+        }
+        plain["status"] = Status(int(self.status))
+        return replace(self, **plain)
 
     @staticmethod
     def fields_of(problems: Problems) -> dict[str, Any]:

@@ -20,6 +20,8 @@ MOST_ROUNDS = 200
 MOST_IDLE_ROUNDS = 4
 # The share of the tolerance that is left to the columns outside a pool.
 ALLOWANCE = 0.25
+# The model and the working set will change, so a round need only cut the gap to this share.
+INEXACT = 0.01
 
 
 @pytree
@@ -31,15 +33,15 @@ class Pool:
     def dots(self, vector: jax.Array) -> jax.Array:
         return matmul(self.values, vector) if self.by_column else matmul(vector, self.values)
 
-    def take(self, index: jax.Array) -> jax.Array:
-        columns = self.values[index] if self.by_column else self.values[:, index].T
-        return columns * jnp.isfinite(self.factors[index, None])
+    def take(self, slots: jax.Array) -> jax.Array:
+        columns = self.values[slots] if self.by_column else self.values[:, slots].T
+        return columns * jnp.isfinite(self.factors[slots, None])
 
 
 class Fit(NamedTuple):
     """A model, what its residual says about the pool, and the working set that follows from that."""
 
-    index: jax.Array  # (S,): the support, then the columns that pull hardest
+    slots: jax.Array  # (S,): the support, then the columns that pull hardest
     coef: jax.Array  # (S,)
     free: jax.Array  # (c,): the coefficients of the basis
     eta: jax.Array  # (n,)
@@ -64,7 +66,7 @@ class Solver:
         self,
         pool: Pool,
         response: Response,
-        index: jax.Array,
+        slots: jax.Array,
         coef: jax.Array,
         free: jax.Array,
         eta: jax.Array,
@@ -72,16 +74,16 @@ class Solver:
         local = Local.at(self.loss, response, eta)
         dual = local.dual()
         pull = pool.dots(response.weights * dual)
-        spread = jnp.zeros_like(pull).at[index].add(coef)
+        spread = jnp.zeros_like(pull).at[slots].add(coef)
         strength = jnp.where(spread == 0, jnp.abs(pull) / pool.factors, 0)
         outside = strength.max()
         priority = jnp.where(spread == 0, strength / jnp.where(outside > 0, outside, 1), 2)
-        index = lax.top_k(priority.astype(jnp.float32), self.size)[1]
-        pull = pull[index] * jnp.isfinite(pool.factors[index])
-        return Fit(index, spread[index], free, eta, dual, pull, outside)
+        slots = lax.top_k(priority.astype(jnp.float32), self.size)[1]
+        pull = pull[slots] * jnp.isfinite(pool.factors[slots])
+        return Fit(slots, spread[slots], free, eta, dual, pull, outside)
 
     def penalty(self, pool: Pool, fit: Fit, alpha: jax.Array) -> Penalty:
-        factors = pool.factors[fit.index]
+        factors = pool.factors[fit.slots]
         scaled = alpha * jnp.where(jnp.isfinite(factors), factors, 1)
         return Penalty(self.shape, self.l1_ratio * scaled, (1 - self.l1_ratio) * scaled)
 
@@ -102,14 +104,16 @@ class Solver:
         gap = penalty.gap(fit.coef, fit.pull, reach, misfit) / unit
         if not self.shape.convex:  # stationarity is of the residual itself, before its projection
             projected = response.y - self.loss.mean(fit.eta) - fit.dual
-            gap += jnp.sqrt(jnp.where(response.weights > 0, response.weights * projected**2, 0).sum()) / (l1 * unit)
+            gap += jnp.sqrt(
+                jnp.where(response.weights > 0, response.weights * projected**2, 0).sum()
+            ) / (l1 * unit)
         return jnp.where(jnp.isnan(gap), jnp.inf, jnp.maximum(gap, 0)), jnp.maximum(reach, 1) * l1
 
     def improve(
         self, pool: Pool, response: Response, fit: Fit, alpha: jax.Array, unit: jax.Array
     ) -> Fit:
         """One proximal Newton step on the working set, with the basis eliminated; then select anew."""
-        penalty, columns = self.penalty(pool, fit, alpha), pool.take(fit.index)
+        penalty, columns = self.penalty(pool, fit, alpha), pool.take(fit.slots)
         local, loss = Local.at(self.loss, response, fit.eta), response.loss(self.loss, fit.eta)
         inner = jnp.float32 if self.rough else columns.dtype
         slopes = local.regress(columns)
@@ -121,8 +125,7 @@ class Solver:
         def gap(point: Point) -> jax.Array:
             return small.gap(*point, 0.0, lambda s: (1 - s) ** 2 * loss)
 
-        # A model that is only local is not worth solving to the end.
-        enough = jnp.maximum(self.tol * unit / 2, 0 if self.loss.quadratic else gap(start) / 100)
+        enough = jnp.maximum(self.tol * unit / 2, gap(start) * INEXACT)
         end = minimise(
             einsum("an,bn->ab", rooted, rooted), start, small, lambda p: gap(p) <= enough, self.mix
         )
@@ -140,7 +143,7 @@ class Solver:
         return self.select(
             pool,
             response,
-            fit.index,
+            fit.slots,
             fit.coef + t * move,
             fit.free + t * free_move,
             fit.eta + t * shift,

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from screening_kernels.linalg import solve_positive
 from screening_kernels.losses import Loss
 from screening_kernels.products import AnyArray, einsum, matmul
 
@@ -39,7 +40,7 @@ class Local(NamedTuple):
         if not loss.quadratic:
             gram, limits = einsum("an,bn->ab", basis * curvature, basis), jnp.finfo(eta.dtype)
             gram += (10 * limits.eps * jnp.trace(gram) + jnp.sqrt(limits.tiny)) * inverse
-            inverse = 1 / gram if len(basis) == 1 else jnp.linalg.inv(gram)
+            inverse = 1 / gram if len(basis) == 1 else solve_positive(gram, inverse)
         return cls(response, response.y - loss.mean(eta), variance, curvature, inverse)
 
     def regress(self, columns: jax.Array) -> jax.Array:

@@ -18,7 +18,7 @@ from screening_kernels.standardise import Scaling, standardise
 class Start(NamedTuple):
     """Where a stretch of path begins."""
 
-    index: AnyArray  # (S,), into the pool
+    slots: AnyArray  # (S,), into the pool
     coef: AnyArray  # (S,), of the standardised columns
     free: AnyArray  # (c,), of the basis
     null_loss: AnyArray
@@ -28,13 +28,13 @@ class Start(NamedTuple):
 class Grid(NamedTuple):
     values: AnyArray  # (L,)
     relative: AnyArray  # whether they are fractions of the largest useful penalty
-    count: AnyArray  # how many of them to solve
+    wanted: AnyArray  # how many of them to solve
 
 
 class Stretch(NamedTuple):
     """The solutions at L penalties, of which the first `done` are meant."""
 
-    index: AnyArray  # (L, S)
+    slots: AnyArray  # (L, S)
     coef: AnyArray  # (L, S), of the standardised columns
     gain: AnyArray  # (L, S), as in `Standard`
     mean: AnyArray  # (L, S)
@@ -42,7 +42,7 @@ class Stretch(NamedTuple):
     loss: AnyArray  # (L,)
     gap: AnyArray  # (L,)
     reach: AnyArray  # (L,): the gap holds if no |dual · column| / factor off the pool exceeds this
-    dual: AnyArray  # (L, n), weighted; empty if the pool is all of X
+    dual: AnyArray  # (L, n), weighted; cut short if the pool is all of X
     done: AnyArray
     largest: AnyArray
 
@@ -64,24 +64,38 @@ def follow(
     """
     standard = standardise(columns, response.weights, scaling, by_column)
     pool = Pool(standard.values, factors, by_column)
-    eta = matmul(start.free, response.basis) + matmul(start.coef, pool.take(start.index))
-    fit = solver.select(pool, response, start.index, start.coef, start.free, eta)
+    eta = matmul(start.free, response.basis) + matmul(start.coef, pool.take(start.slots))
+    fit = solver.select(pool, response, start.slots, start.coef, start.free, eta)
     largest = jnp.where(jnp.isnan(start.largest), fit.outside / solver.l1_ratio, start.largest)
     alphas = grid.values * jnp.where(grid.relative, largest, 1)
 
     def solve(state: tuple[Fit, jax.Array, jax.Array], step: tuple[jax.Array, jax.Array]) -> tuple:
         (fit, done, sound), (i, alpha) = state, step
-        go = sound & (i < grid.count)
+        go = sound & (i < grid.wanted)
         unit = start.null_loss if solver.shape.convex else largest / alpha
         fit, gap, reach = solver.solve(pool, response, fit, alpha, unit, go & (largest > 0))
         gap, loss = jnp.where(largest > 0, gap, 0), response.loss(solver.loss, fit.eta)
-        dual = (response.weights * fit.dual)[: None if solver.partial else 0]
+        dual = (response.weights * fit.dual)[: None if solver.partial else 1]
         state = fit, done + go, go & (persist | (gap <= solver.tol))
-        return state, (fit.index, fit.coef, fit.free, loss, gap, reach, dual)
+        return state, (fit.slots, fit.coef, fit.free, loss, gap, reach, dual)
 
     begin = fit, jnp.asarray(0), jnp.asarray(True)
-    (_, done, _), (index, coef, *rest) = lax.scan(solve, begin, (jnp.arange(len(alphas)), alphas))
-    return Stretch(index, coef, standard.gain[index], standard.mean[index], *rest, done, largest)
+    found: tuple[jax.Array, ...]
+    (_, done, _), found = lax.scan(solve, begin, (jnp.arange(len(alphas)), alphas))
+    slots, coef, free, loss, gap, reach, dual = found
+    return Stretch(
+        slots,
+        coef,
+        standard.gain[slots],
+        standard.mean[slots],
+        free,
+        loss,
+        gap,
+        reach,
+        dual,
+        done,
+        largest,
+    )
 
 
 class LassoPath(NamedTuple):
@@ -138,9 +152,9 @@ def lasso_path(
 
     found = lax.platform_dependent(cpu=lambda: on("cpu"), default=lambda: on("gpu"))
     back = jnp.argsort(order)
-    values, index, gap = (found.coef * found.gain)[back], found.index[back], found.gap[back]
+    values, slots, gap = (found.coef * found.gain)[back], found.slots[back], found.gap[back]
     coef = (
-        jnp.zeros((len(alphas), m), dtype).at[jnp.arange(len(alphas))[:, None], index].set(values)
+        jnp.zeros((len(alphas), m), dtype).at[jnp.arange(len(alphas))[:, None], slots].set(values)
     )
     intercept = (found.free[back, 0] - (values * found.mean[back]).sum(axis=1)) * fit_intercept
     return LassoPath(coef, intercept, gap, gap <= tol, (gap > tol) & is_crowded(values, m))

@@ -2,29 +2,36 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from screening_kernels.linalg import all_batched, solve_positive
 from screening_kernels.penalties import Penalty
 from screening_kernels.products import matmul
 
-MOST_STEPS = 30
+# Problems up to this size are faster several at a time, as lanes of a vector, than one by one.
+MOST_IN_LANES = 64
 
 
 class Mix(NamedTuple):
-    """What one step of the solve is made of. The device and the batch change nothing else."""
+    """A solve takes up to `steps` steps, each a Newton step and some coordinate sweeps.
 
-    sweeps: int  # with none, all coordinates move at once, which suits one problem on a GPU
-    newton: bool
+    The device and the size of the problem change nothing else.
+    """
+
+    steps: int
+    sweeps: int  # with none, all coordinates move at once, which is one kernel on a GPU
 
     @classmethod
     def on(cls, platform: str, size: int) -> "Mix":
-        """A Newton step costs a CPU about as much as 30 sweeps, and saves more when the set is large."""
-        return cls(0 if platform != "cpu" else 20 if size <= 64 else 6, True)
+        if platform != "cpu":
+            return cls(30, 0)
+        # Lanes wait for the slowest among them, so small sets go back sooner to be selected anew.
+        return cls(3, 20) if size <= MOST_IN_LANES else cls(30, 6)
 
 
 class Point(NamedTuple):
@@ -39,14 +46,13 @@ def minimise(
     solved: Callable[[Point], jax.Array],
     mix: Mix,
 ) -> Point:
-    """Descend from `start` until `solved`, or for `MOST_STEPS` steps."""
+    """Descend from `start` until `solved`, or for `mix.steps` steps."""
     least_damping = 30 * jnp.finfo(hessian.dtype).eps
 
     def step(state: tuple) -> tuple:
         count, point, damping = state
-        if mix.newton:
-            point, length = _newton(hessian, point, penalty, damping)
-            damping = jnp.clip(damping * jnp.where(length < 0.2, 10, 0.1), least_damping, 1)
+        point, length = _newton(hessian, point, penalty, damping)
+        damping = jnp.clip(damping * jnp.where(length < 0.2, 10, 0.1), least_damping, 1)
         if mix.sweeps:
             point = _sweeper(mix.sweeps)(hessian, point, _steps(hessian, point, penalty))
         else:
@@ -54,7 +60,7 @@ def minimise(
         return count + 1, point, damping
 
     def unfinished(state: tuple) -> jax.Array:
-        return (state[0] == 0) | ((state[0] < MOST_STEPS) & ~solved(state[1]))
+        return (state[0] == 0) | ((state[0] < mix.steps) & ~solved(state[1]))
 
     return lax.while_loop(unfinished, step, (0, start, jnp.asarray(least_damping, hessian.dtype)))[
         1
@@ -80,7 +86,6 @@ def _steps(hessian: jax.Array, point: Point, penalty: Penalty) -> _Steps:
     return _Steps(diagonal * gain, gain, penalty.slope(point.w) * gain)
 
 
-@partial(jax.jit, static_argnums=0)
 def _sweeps(count: int, hessian: jax.Array, point: Point, steps: _Steps) -> Point:
     """Cyclic coordinate descent. Any trailing axes are lanes of separate problems."""
     size = len(hessian)
@@ -97,28 +102,32 @@ def _sweeps(count: int, hessian: jax.Array, point: Point, steps: _Steps) -> Poin
     return lax.fori_loop(0, count, lambda _, point: lax.fori_loop(0, size, update, point), point)
 
 
-def _sweeper(count: int) -> Callable[[jax.Array, Point, _Steps], Point]:
-    def as_one_kernel(*operands: object) -> Point:
-        # Before JAX 0.12 a CPU otherwise dispatches each update's operations one by one.
-        return set_xla_metadata(
-            _sweeps(count, *operands), xla_cpu_small_call="true", inlineable="false"
-        )
+def _one_kernel(function: Callable[..., Any], *operands: Any) -> Any:
+    """Call a function that loops over small steps, compiled whole.
 
+    Before JAX 0.12 a CPU otherwise dispatches the operations of each step one by one.
+    """
+
+    def tagged(*operands: Any) -> Any:
+        found = jax.jit(function)(*operands)
+        return set_xla_metadata(found, xla_cpu_small_call="true", inlineable="false")
+
+    return lax.platform_dependent(*operands, cpu=tagged, default=function)
+
+
+def _sweeper(count: int) -> Callable[[jax.Array, Point, _Steps], Point]:
     @jax.custom_batching.custom_vmap
     def sweep(*operands: object) -> Point:
-        return lax.platform_dependent(*operands, cpu=as_one_kernel, default=partial(_sweeps, count))
+        return _one_kernel(partial(_sweeps, count), *operands)
 
     @sweep.def_vmap
-    def in_lanes(lanes: int, batched: list, *operands: object) -> tuple[Point, Point]:
+    def in_lanes(lanes: int, batched: list, *operands: object) -> tuple[Point, Any]:
         """With the batch last, an update is a vector operation across problems."""
-
-        def last(array: jax.Array, has_lanes: bool) -> jax.Array:
-            return jnp.moveaxis(
-                array if has_lanes else jnp.broadcast_to(array, (lanes, *array.shape)), 0, -1
-            )
-
-        point = sweep(*jax.tree.map(last, list(operands), batched))
-        return jax.tree.map(lambda array: jnp.moveaxis(array, -1, 0), point), Point(True, True)
+        operands = all_batched(lanes, batched, operands)
+        point = sweep(*jax.tree.map(lambda array: jnp.moveaxis(array, 0, -1), operands))
+        return jax.tree.map(lambda array: jnp.moveaxis(array, -1, 0), point), jax.tree.map(
+            lambda _: True, point
+        )
 
     return sweep
 
@@ -135,8 +144,7 @@ def _newton(
     )
     system = jnp.where(active & active[:, None], hessian, 0) + jnp.diag(jnp.where(active, bend, 1))
     force = jnp.where(active, point.pull - penalty.l2 * w - jnp.sign(w) * penalty.slope(w), 0)
-    factor = lax.linalg.cholesky(system, symmetrize_input=False)
-    direction = jnp.nan_to_num(jax.scipy.linalg.cho_solve((factor, True), force))
+    direction = jnp.nan_to_num(solve_positive(system, force))
 
     # A coefficient stops where it reaches zero. Up to the first such stop the step must descend.
     stops = jnp.where(direction * w < 0, -w / direction, jnp.inf)

@@ -6,11 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from screening_kernels.products import AnyArray, dots, einsum, matmul
+from screening_kernels.linalg import eigh, thin_svd
+from screening_kernels.products import AnyArray, dots, matmul
 from screening_kernels.standardise import Scaling, standardise
-
-GRAM_STRIPS = 4
-LEAST_STRIP = 32
 
 
 class Spectrum(NamedTuple):
@@ -19,22 +17,9 @@ class Spectrum(NamedTuple):
     noise: AnyArray  # the size of that rounding
 
 
-def gram(a: jax.Array) -> jax.Array:
-    """a aᵀ. Strips of one triangle do little more than half the work."""
-    size = len(a)
-    height = max(-(-size // GRAM_STRIPS), LEAST_STRIP)
-    strips = [
-        einsum("in,jn->ij", a[i : i + height], a[: i + height]) for i in range(0, size, height)
-    ]
-    lower = jnp.concatenate(
-        [jnp.pad(strip, ((0, 0), (0, size - strip.shape[1]))) for strip in strips]
-    )
-    return jnp.tril(lower) + jnp.tril(lower, -1).T
-
-
 def spectrum(matrix: jax.Array, trace: jax.Array) -> Spectrum:
     """Of a Gram matrix, whose `trace` was this before anything was projected out of it."""
-    values, vectors = jnp.linalg.eigh(matrix)
+    values, vectors = eigh(matrix)
     noise = jnp.finfo(matrix.dtype).eps * (10 * trace + len(matrix) * values[-1])
     kept = values > noise
     return Spectrum(jnp.where(kept, values, 1), vectors.T * kept[:, None], noise)
@@ -99,7 +84,7 @@ def ridge_path(
     Z = standardise(
         X, jnp.full(n, 1 / n, dtype), Scaling(fit_intercept, standardize), by_column=False
     )
-    left, singular, right = jnp.linalg.svd(Z.values, full_matrices=False)
+    left, singular, right = thin_svd(Z.values)
     kept = singular > jnp.sqrt(max(X.shape)) * 4 * jnp.finfo(dtype).eps * singular[0]
     left, values, mean = (
         left.T * kept[:, None],

@@ -39,8 +39,9 @@ def standardise(x: jax.Array, weights: jax.Array, scaling: Scaling, by_column: b
     gain = jnp.ones_like(shift)
     if scaling.scale:
         # Squares of narrower values cannot leave the range.
-        unit = jnp.maximum(mean(jnp.abs(d)), jnp.finfo(x.dtype).tiny * 16) if wide else gain
-        deviation = unit * jnp.sqrt(mean(jnp.square(jnp.where(used, d - middle, 0) / unit)))
+        unit = jnp.abs(d).max(axis=rows, keepdims=True) if wide else gain
+        unit = 1 / jnp.maximum(unit, jnp.finfo(x.dtype).tiny * 16)
+        deviation = jnp.sqrt(mean(jnp.square(jnp.where(used, d - middle, 0) * unit))) / unit
         gain = 1 / jnp.where(deviation == 0, jnp.inf, deviation)
     values = jnp.where(used, d - middle if scaling.centre else x, 0) * gain
     return Standard(values, (shift + middle).ravel(), gain.ravel())

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import lax
 
 from screening.errors import Status
 from screening.paths.coefficients import Entries
 from screening.paths.lanes import Lanes
 from screening.paths.pools import PassPools, WholePools, padded_rows
-from screening.resources import Resources, slices
+from screening.resources import Resources, cores, one_blas_thread, slices
 from screening.sources.dense import CPU_OPTIONS
 from screening.sources.tiling import padded
 from screening_kernels.descent import Solver, is_crowded
@@ -21,15 +22,15 @@ from screening_kernels.glm import Response, null_model
 from screening_kernels.lasso import Grid, Start, Stretch, follow
 from screening_kernels.losses import Loss
 from screening_kernels.penalties import Shape
-from screening_kernels.quadratic import Mix
+from screening_kernels.quadratic import MOST_IN_LANES, Mix
 from screening_kernels.standardise import Scaling
 
 # An X with no more columns, or no more values, than this is its own pool.
 WHOLE_COLUMNS = 2048
 WHOLE_CELLS = 2**20
-# Working sets up to this size are solved several lanes at a time on a CPU.
-MOST_IN_LANES = 64
+# A CPU solves this many small problems abreast, and takes a few such batches in a call.
 CPU_LANES = 16
+CPU_BATCHES = 4
 MOST_PASSES_PER_PENALTY = 100
 # Float32 quadratic models are tried for a tolerance no tighter than this.
 LEAST_ROUGH_TOL = 1e-6
@@ -66,6 +67,11 @@ def is_whole(rows: int, columns: int) -> bool:
     return columns <= WHOLE_COLUMNS or rows * columns <= WHOLE_CELLS
 
 
+def first_size(rows: int) -> int:
+    """Room for any lasso on few rows. On very many, an empty place costs more than compiling."""
+    return 32 if rows > 4096 else padded(min(max(rows + rows // 8, 32), 128), 1)
+
+
 def next_size(size: int) -> int:
     """Each size is compiled anew, and its cost is cubic, so the steps shrink once that matters."""
     return 2 * size if size < 256 else padded(size + 128, 4 if size > 256 else 2)
@@ -75,7 +81,8 @@ def directly(
     lanes: Lanes, grid: np.ndarray, relative: bool, settings: Settings, resources: Resources
 ) -> Solved:
     """Solve each lane at its decreasing `grid` (P, L) of penalties, or of ratios if `relative`."""
-    return Driver(lanes, grid, relative, settings, resources).run()
+    with one_blas_thread():
+        return Driver(lanes, grid, relative, settings, resources).run()
 
 
 class Driver:
@@ -104,7 +111,7 @@ class Driver:
         self.steps = CHECKED if self.pools.partial else padded(length, 2)
 
         self.next = np.where(hopeless, length, 0)
-        self.size = np.full(count, self._capped(padded(min(max(rows + rows // 8, 32), 128), 1)))
+        self.size = np.full(count, self._capped(first_size(rows)))
         self.rough = np.full(count, settings.tol >= LEAST_ROUGH_TOL and settings.shape.convex)
         self.passes = np.zeros(count, int)
         self.support, self.coef = (
@@ -138,8 +145,8 @@ class Driver:
             duals = np.repeat(self.null.dual[:, None], CHECKED, axis=1)
             self.pools.check(duals, np.abs(duals).sum(axis=2))
         else:
-            for lane in np.flatnonzero(self.next):
-                self.pools.offer(lane[None], self.support[lane[None]])
+            for lane in np.flatnonzero(self.next)[:, None]:
+                self.pools.offer(lane, self.support[lane])
 
     def _batches(self, active: np.ndarray) -> Iterator[np.ndarray]:
         kinds = 2 * self.size[active] + self.rough[active]
@@ -150,11 +157,9 @@ class Driver:
             )
             most = max(self.resources.memory // 2 // lane_bytes, 1)
             if self.resources.on_cpu:
-                most = (
-                    CPU_LANES
-                    if size <= MOST_IN_LANES and min(len(alike), most) >= CPU_LANES // 2
-                    else 1
-                )
+                abreast = size <= MOST_IN_LANES and min(len(alike), most) >= CPU_LANES // 2
+                plenty = min(len(alike) // cores(), most) >= CPU_LANES * CPU_BATCHES
+                most = CPU_LANES * (CPU_BATCHES if plenty else 1) if abreast else 1
             yield from (alike[part] for part in slices(len(alike), 1 << most.bit_length() - 1))
 
     def _attempt(self, lanes: np.ndarray) -> Attempt:
@@ -174,7 +179,7 @@ class Driver:
             values, np.full(len(full), self.relative), np.minimum(length - first, self.steps)
         )
         start = Start(
-            offer.index,
+            offer.slots,
             self.coef[full, :size],
             self.free[full],
             self.null.loss[full],
@@ -203,8 +208,8 @@ class Driver:
         if offer.numbers is None:
             return Attempt(lanes, stretch, None)
         pool = offer.numbers[: len(lanes)]
-        index = np.take_along_axis(pool[:, None], stretch.index, axis=2)
-        return Attempt(lanes, stretch._replace(index=index), pool)
+        slots = np.take_along_axis(pool[:, None], stretch.slots, axis=2)
+        return Attempt(lanes, stretch._replace(slots=slots), pool)
 
     def _check(self, pools: PassPools, attempts: list[Attempt]) -> None:
         rows = self.lanes.y.shape[1]
@@ -244,7 +249,7 @@ class Driver:
 
         at = each, np.minimum(kept, last)
         coef = stretch.coef[at]
-        self.support[lanes, :size] = np.where(coef != 0, stretch.index[at], -1)
+        self.support[lanes, :size] = np.where(coef != 0, stretch.slots[at], -1)
         self.coef[lanes, :size], self.free[lanes] = coef, stretch.free[at]
         self.largest[lanes] = stretch.largest
         self.next[lanes] += kept
@@ -268,7 +273,7 @@ class Driver:
         cell, row = (i[solution], step[solution], slot), lane * self.grid.shape[1] + penalty
         size = stretch.coef[cell]
         values = size * stretch.gain[cell], stretch.mean[cell], np.abs(size)
-        self.entries.append(Entries(row[solution], stretch.index[cell].astype(int), *values))
+        self.entries.append(Entries(row[solution], stretch.slots[cell].astype(int), *values))
 
 
 @jax.jit
@@ -285,6 +290,10 @@ def _follower(scaling: Scaling, by_column: bool, platform: str) -> Callable[...,
                 lambda a: a[None], one(*jax.tree.map(lambda a: a[0], (columns, factors, *own)))
             )
         shared = (jax.numpy.broadcast_to(a, (lanes, *a.shape[1:])) for a in (columns, factors))
-        return jax.vmap(one)(*shared, *own)
+        return lax.map(
+            lambda lane: one(*lane),
+            (*shared, *own),
+            batch_size=CPU_LANES if platform == "cpu" else lanes,
+        )
 
     return jax.jit(in_lanes, compiler_options=CPU_OPTIONS if platform == "cpu" else None)

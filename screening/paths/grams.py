@@ -4,7 +4,7 @@ Arrays lead with the replicates, for one group of rows in each.
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,11 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from screening.design import Design
-from screening.resources import Resources, cores, slices
+from screening.errors import InputError
+from screening.resources import Resources, cores, one_blas_thread, slices
 from screening.sources.buffers import grown
+from screening.sources.dense import CPU_OPTIONS
 from screening.sources.tiling import padded
-from screening_kernels.products import AnyArray, einsum, matmul
-from screening_kernels.ridge import gram
+from screening_kernels.products import AnyArray, dots, einsum, matmul
 from screening_kernels.standardise import Scaling, standardise
 
 CPU_CELLS = 2**19
@@ -57,7 +58,9 @@ class Standardised:
     scaling: Scaling
     resources: Resources
 
-    def each_tile(self, axis: int, work: Callable[[Tile], None], label: str) -> None:
+    def each_tile(
+        self, axis: int, work: Callable[[Tile], Iterable[np.ndarray]], label: str
+    ) -> None:
         """Cuts the rows (axis 1) or the columns (axis 2), and keeps the other axis whole."""
         shape = self.design.source.shape
         cells = CPU_CELLS if self.resources.on_cpu else GPU_CELLS
@@ -67,15 +70,22 @@ class Standardised:
         length = padded(parts[0].stop, 8)
         count = min(len(self.weights), max(most // length, 1))
 
+        weighed = self.weights.all()
+
         def read(place: tuple[slice, slice]) -> None:
             r, part = place
             own = slice(r.start + self.first_replicate, r.stop + self.first_replicate)
-            values = self.design.finite_block(
-                own, *((part, EVERYTHING) if axis == 1 else (EVERYTHING, part))
-            )
+            box = (own, part, EVERYTHING) if axis == 1 else (own, EVERYTHING, part)
+            # A NaN or an infinity shows in the results, unless its row has no weight.
+            values = (self.design.source.read if weighed else self.design.finite_block)(*box)
             size = (count, length, shape[2]) if axis == 1 else (count, shape[1], length)
             with jax.default_device(self.resources.devices[0]):
-                work(Tile(r, part, grown(values, size)))
+                found = work(Tile(r, part, grown(values, size)))
+            if not all(np.isfinite(array).all() for array in found):
+                self.design.finite_block(*box)
+                raise InputError(
+                    "X's values are too large to square; rescale it, or standardise it"
+                )
 
         self.resources.map(
             read, [(r, part) for r in slices(len(self.weights), count) for part in parts], label
@@ -86,7 +96,7 @@ class Standardised:
         totals: list[Any] = []
         lock = threading.Lock()
 
-        def add(tile: Tile) -> None:
+        def add(tile: Tile) -> Any:
             found, r = jax.device_get(terms(tile)), tile.replicates
             with lock:
                 if not totals:
@@ -95,15 +105,24 @@ class Standardised:
                     )
                 for total, term in zip(totals[0], found, strict=True):
                     total[r] += term[: r.stop - r.start]
+            return found
 
-        self.each_tile(axis, add, label)
+        with one_blas_thread():
+            self.each_tile(axis, add, label)
         return totals[0]
+
+    def _gram(self, z: AnyArray, of_columns: bool = False) -> AnyArray:
+        """On a CPU through a NumPy view, since BLAS knows that z zᵀ is symmetric and does half the work."""
+        z = np.asarray(z) if self.resources.on_cpu else z
+        with np.errstate(all="ignore"):
+            return matmul(z.mT, z) if of_columns else matmul(z, z.mT)
 
     def row_sums(self) -> RowSums:
         def terms(tile: Tile) -> RowSums:
-            return _row_sums(
+            z, *sums = _row_terms(
                 tile.values, of_tile(self.weights, tile), tile.part.start, self.scaling
             )
+            return RowSums(self._gram(z), *sums)
 
         return self.summed(2, terms, "multiplying X")
 
@@ -111,10 +130,11 @@ class Standardised:
         """The mean and the gain (R, m) of each column."""
         statistics = np.empty((2, len(self.weights), self.design.shape[-1]))
 
-        def measure(tile: Tile) -> None:
+        def measure(tile: Tile) -> np.ndarray:
             own = statistics[:, tile.replicates, tile.part]
             found = np.asarray(_statistics(tile.values, of_tile(self.weights, tile), self.scaling))
             own[...] = found[:, : own.shape[1], : own.shape[2]]
+            return own
 
         self.each_tile(2, measure, "measuring X")
         return statistics[0], statistics[1]
@@ -126,7 +146,8 @@ class Standardised:
 
     def column_sums(self, mean: np.ndarray, gain: np.ndarray, vectors: np.ndarray) -> ColumnSums:
         def terms(tile: Tile) -> ColumnSums:
-            return _column_sums(self.rows_of(tile, mean, gain), of_rows(vectors, tile))
+            z = self.rows_of(tile, mean, gain)
+            return ColumnSums(self._gram(z, of_columns=True), matmul(of_rows(vectors, tile), z))
 
         return self.summed(1, terms, "multiplying X")
 
@@ -147,15 +168,18 @@ def _columns(
 ) -> tuple[jax.Array, ...]:
     values, mean, gain = standardise(x, weights, scaling, by_column=False)
     z, signature = values * jnp.sqrt(weights)[:, None], jnp.cos(first + jnp.arange(x.shape[1]))
-    marks = jnp.concatenate([z, jnp.stack([mean * gain, jnp.log(jnp.where(gain > 0, gain, 1))])])
-    return z, mean, gain, matmul(marks, signature)
+    scales = jnp.stack([mean * gain, jnp.log(jnp.where(gain > 0, gain, 1))])
+    offset, marks = einsum("nm,km->kn", z, jnp.stack([mean * gain, signature]))
+    return z, mean, gain, offset, jnp.concatenate([marks, dots(scales, signature)])
 
 
-@partial(jax.jit, static_argnums=3)
+@partial(jax.jit, static_argnums=3, compiler_options=CPU_OPTIONS)
 @partial(jax.vmap, in_axes=(0, 0, None, None))
-def _row_sums(x: jax.Array, weights: jax.Array, first: jax.Array, scaling: Scaling) -> RowSums:
-    z, mean, gain, fingerprint = _columns(x, weights, first, scaling)
-    return RowSums(gram(z), matmul(z, mean * gain), fingerprint)
+def _row_terms(
+    x: jax.Array, weights: jax.Array, first: jax.Array, scaling: Scaling
+) -> tuple[jax.Array, ...]:
+    z, _, _, offset, fingerprint = _columns(x, weights, first, scaling)
+    return z, offset, fingerprint
 
 
 @partial(jax.jit, static_argnums=4)
@@ -164,7 +188,7 @@ def from_duals(
     x: jax.Array, weights: jax.Array, duals: jax.Array, first: jax.Array, scaling: Scaling
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """A tile's coefficients in X's units from (p, n) duals, its means, and its part of the fingerprint."""
-    z, mean, gain, fingerprint = _columns(x, weights, first, scaling)
+    z, mean, gain, _, fingerprint = _columns(x, weights, first, scaling)
     return matmul(duals, z) * gain, mean, fingerprint
 
 
@@ -179,8 +203,3 @@ def _statistics(x: jax.Array, weights: jax.Array, scaling: Scaling) -> jax.Array
 def _rows(x: jax.Array, weights: jax.Array, mean: jax.Array, gain: jax.Array) -> jax.Array:
     root = jnp.sqrt(weights)[..., None]
     return jnp.where(root > 0, (x - mean[:, None]) * gain[:, None] * root, 0)
-
-
-@jax.jit
-def _column_sums(z: jax.Array, vectors: jax.Array) -> ColumnSums:
-    return ColumnSums(jax.vmap(gram)(z.mT), einsum("rpn,rnm->rpm", vectors, z))

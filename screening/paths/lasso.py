@@ -159,7 +159,8 @@ def _factors(given: Any, problems: Problems) -> np.ndarray | None:
         factors = factors[order_of(table.rows, names, "penalty_factor", "X")]
     if factors.shape != (problems.columns,):
         raise InputError(
-            f"penalty_factor has shape {factors.shape}; pass one for each of X's {problems.columns} columns"
+            f"penalty_factor has shape {factors.shape}; "
+            f"pass one for each of X's {problems.columns} columns"
         )
     if not (factors >= 0).all():
         at = int(np.argmin(factors >= 0))

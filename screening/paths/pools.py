@@ -30,7 +30,7 @@ class Offer(NamedTuple):
     columns: AnyArray
     factors: np.ndarray
     numbers: np.ndarray | None  # of the columns in X, unless they are in X's own order
-    index: np.ndarray  # where each lane's present support lies in its pool
+    slots: np.ndarray  # where each lane's present support lies in its pool
 
 
 def padded_rows(rows: int) -> int:
@@ -84,12 +84,12 @@ class PassPools:
     def offer(self, lanes: np.ndarray, support: np.ndarray) -> Offer:
         width = self.width(support.shape[1])
         count = min(width, self.count)
-        numbers, index = np.zeros((len(lanes), width), int), np.empty_like(support)
+        numbers, slots = np.zeros((len(lanes), width), int), np.empty_like(support)
         for i, lane in enumerate(lanes):
             urgency = self.urgency[lane].copy()
             urgency[support[i][support[i] >= 0]] = np.inf
             numbers[i, :count] = np.sort(np.argpartition(urgency, -count)[-count:])
-            index[i] = np.searchsorted(numbers[i, :count], support[i])
+            slots[i] = np.searchsorted(numbers[i, :count], support[i])
         factors = np.ones(numbers.shape) if self.factors is None else self.factors[numbers]
         factors[:, count:] = np.inf
         with jax.enable_x64(True):
@@ -99,7 +99,7 @@ class PassPools:
             columns = grown(
                 columns.reshape(len(lanes), width, -1), (len(lanes), width, padded_rows(self.rows))
             )
-        return Offer(columns, factors, numbers, index)
+        return Offer(columns, factors, numbers, slots)
 
     def check(self, duals: np.ndarray, reach: np.ndarray) -> None:
         """One pass, for every lane's duals (P, CHECKED, n) and the bounds (P, CHECKED) on their pull."""
@@ -111,12 +111,12 @@ class PassPools:
         unit = divided(scaled, norm)
         with np.errstate(over="ignore"):
             limit = np.divide(reach, size * norm, np.full_like(reach, np.inf), where=size > 0)
-            by_replicate = [
+            limits, totals = (
                 a.reshape(*lanes.shape, CHECKED).astype(dtype) for a in (limit, unit.sum(axis=2))
-            ]
+            )
             factors = None if self.factors is None else self.factors[None].astype(dtype)
         group = lanes.group[None, : lanes.shape[1]]
-        finish = Urgency(group, *by_replicate, factors, sum_rounding(problems), self.scaling)
+        finish = Urgency(group, limits, totals, factors, sum_rounding(problems), self.scaling)
         rows = lanes.weights.reshape(*lanes.groups_shape, -1).astype(dtype)
         probe = Probe(unit.reshape(lanes.shape[0], -1, self.rows).astype(dtype), rows, rows)
         table = self.urgency.reshape(*lanes.shape, -1)

@@ -106,7 +106,8 @@ class Linear(Batch):
         known = covariates_of(coded(covariates, "covariates", like=like), rows, gaps_allowed=True)
         if known.shape[1] != self.covariate_coef.shape[-1]:
             raise InputError(
-                f"covariates has {known.shape[1]} columns, but the fit had {self.covariate_coef.shape[-1]}; pass the same"
+                f"covariates has {known.shape[1]} columns, "
+                f"but the fit had {self.covariate_coef.shape[-1]}; pass the same"
             )
         return known
 
@@ -144,9 +145,9 @@ class LinearFit(Linear):
         return self.listed(self.indices >= 0, index=self.indices, name=self.names, coef=self.coef)
 
     def __repr__(self) -> str:
-        size = f"{'up to ' * bool(self.batch_axes)}{self.indices.shape[-1]:,} of {self._inputs.columns:,} columns"
+        size = f"{self.indices.shape[-1]:,} of {self._inputs.columns:,} columns"
         return self.summary(
-            self.family, size if self.batch_axes else f"{size}, alpha {self.alpha:.3g}"
+            self.family, f"up to {size}" if self.batch_axes else f"{size}, alpha {self.alpha:.3g}"
         )
 
 

@@ -1,6 +1,7 @@
 """`ridge_path`: one decomposition of the smaller Gram matrix serves every penalty."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from screening.paths.grids import penalties
 from screening.paths.lanes import Whitened, lanes_of
 from screening.paths.results import Path, common_fields
 from screening.paths.spectral import Dual, Factored, Primal, Spectral
-from screening.resources import Device, check_fits, cores, in_parallel, slices
+from screening.resources import Device, check_fits, cores, in_parallel, one_blas_thread, slices
 from screening_kernels.products import einsum, matmul
 from screening_kernels.ridge import Spectrum, loo_sums, spectrum
 from screening_kernels.standardise import Scaling
@@ -157,9 +158,9 @@ def _over_replicates(kernel: Any, group: Whitened, *arrays: Any) -> Any:
         with jax.default_device(group.X.resources.devices[0]):
             return jax.tree.map(lambda a: np.asarray(a)[: part.stop - part.start], kernel(*own))
 
-    return jax.tree.map(
-        lambda *parts: np.concatenate(parts), *in_parallel(run, slices(count, share))
-    )
+    with one_blas_thread() if count > 1 else nullcontext():
+        found = in_parallel(run, slices(count, share))
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *found)
 
 
 def _wide(group: Whitened) -> Decomposed:

@@ -55,7 +55,8 @@ class Factored:
         values, along, alphas = self.values, self.along, self.alphas
         product = np.empty((*alphas.shape, vectors.shape[2]))
         for q in slices(alphas.shape[1], BLOCK_CELLS // (values.size * alphas.shape[2])):
-            shrunk = along[:, q, None] / (values[:, None, None] + alphas[:, q, :, None])
+            shrunk = values[:, None, None] + alphas[:, q, :, None]
+            np.divide(along[:, q, None], shrunk, out=shrunk)
             product[:, q] = matmul(shrunk, vectors[:, None])
         return product
 

@@ -17,7 +17,9 @@ def test_lasso_inside_jit_and_vmap(rng, dtype, family):
     X = (rng.standard_normal((3, 20, 100)) + 3).astype(dtype)
     y, tol = response(rng, X, family).astype(dtype), 1e-5 if dtype == np.float32 else 1e-11
     with jax.enable_x64(dtype == np.float64):
-        found = jax.device_get(jax.jit(jax.vmap(partial(lasso_path, alphas=ALPHAS, family=family, tol=tol)))(X, y))
+        found = jax.device_get(
+            jax.jit(jax.vmap(partial(lasso_path, alphas=ALPHAS, family=family, tol=tol)))(X, y)
+        )
     expected = screening.lasso_path(X, y, ALPHAS, family=family, tol=1e-11)
     assert found.coef.dtype == dtype
     assert np.all(found.converged)

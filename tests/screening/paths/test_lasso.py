@@ -118,7 +118,7 @@ def test_non_convex_paths_are_stationary(rng, X, penalty, family, route):
 
 def test_the_matrix_steps_of_a_gpu_reach_the_same_path(rng, X, monkeypatch):
     y = response(rng, X, "gaussian")
-    monkeypatch.setattr(Mix, "on", lambda platform, size: Mix(0, True))
+    monkeypatch.setattr(Mix, "on", lambda platform, size: Mix(30, 0))
     for ratios in (RATIOS, 0.01):
         assert kkt_violation(lasso_path(X, y, ratios=ratios, tol=1e-10), X, y).max() < 1e-6
 
