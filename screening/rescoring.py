@@ -29,11 +29,7 @@ class Rescorer:
         self.resolution = max(scoring.problems.resolution, resolution_of(self.design.dtype))
         geometry = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), scoring.groups.geometry)
         self.tables = scoring.responses.reshape(-1, n), geometry
-        home = self.design.source.home
-        self.resident, self.exact = home is not None, _exact
-        if home:
-            with jax.enable_x64(True):
-                self.tables, self.exact = jax.device_put(self.tables, home[0]), _exact_on_device
+        self.home = home = self.design.source.home
         cells = min(
             GPU_CELLS if home else CPU_CELLS, resources.memory // (2 if home else cores()) // 32
         )
@@ -48,15 +44,27 @@ class Rescorer:
         order = np.argsort((replicates * per_replicate + groups) * self.design.shape[-1] + columns)
         score, norm = np.empty((2, len(columns)))
 
+        # A few columns are done sooner on the host than the tables could be sent to the device.
+        on_device = self.home and len(columns) * self.design.shape[-2] > CPU_CELLS
+        with jax.enable_x64(True):
+            tables = (
+                jax.device_put(self.tables, self.home[0])
+                if self.home and on_device
+                else self.tables
+            )
+        exact: Any = _exact_on_device if on_device else _exact
+
         def rescore(part: np.ndarray) -> None:
             # A device compiles for each size, so it sees only a few.
-            full = np.resize(part, padded(len(part), 1)) if self.resident else part
+            full = np.resize(part, padded(len(part), 1)) if self.home else part
             values = self.design.source.gather(
                 replicates[full] + self.first_replicate, columns[full]
             )
             group = groups[full[:1] if (groups[part] == groups[part[0]]).all() else full]
-            scorer = type(self.scoring.scorer)
-            found = self.exact(scorer, values, problems[full], group, *self.tables, self.resolution)
+            values = values if on_device else np.asarray(values)
+            found = exact(
+                type(self.scoring.scorer), values, problems[full], group, *tables, self.resolution
+            )
             score[part], norm[part] = (field[: len(part)] for field in jax.device_get(found))
 
         in_parallel(rescore, self._parts(order, groups[order]))

@@ -22,6 +22,8 @@ MOST_IDLE_ROUNDS = 4
 ALLOWANCE = 0.25
 # The model and the working set will change, so a round need only cut the gap to this share.
 INEXACT = 0.01
+# A far smaller penalty is approached in steps of this ratio, which keeps the support sparse.
+STEEPEST_FALL = 0.2
 
 
 @pytree
@@ -96,7 +98,7 @@ class Solver:
         def misfit(s: jax.Array) -> jax.Array:
             return response._replace(y=response.y - s * fit.dual).loss(self.loss, fit.eta)
 
-        reach = fit.outside / l1
+        reach = jnp.maximum(fit.outside / l1, penalty.strain(fit.coef, fit.pull))
         if self.partial:
             stake = penalty.value(fit.coef) + self.tol * unit if self.shape.convex else 1
             spare = ALLOWANCE * self.tol * unit / stake
@@ -161,30 +163,31 @@ class Solver:
         """Improve until certified, stuck, or out of room. Returns the fit and what `certify` says."""
 
         def unfinished(state: tuple) -> jax.Array:
-            count, idle, fit, gap, _ = state
+            count, idle, _, fit, gap, _ = state
             patient = (count < MOST_ROUNDS) & (idle < MOST_IDLE_ROUNDS)
             return go & (gap > self.tol) & patient & ~is_crowded(fit.coef, len(pool.factors))
 
         def objective(fit: Fit) -> jax.Array:
-            return response.loss(self.loss, fit.eta) + self.penalty(pool, fit, alpha).value(
-                fit.coef
-            )
+            penalty = self.penalty(pool, fit, alpha)
+            return response.loss(self.loss, fit.eta) + penalty.value(fit.coef)
 
         def round_(state: tuple) -> tuple:
-            count, idle, fit, gap, _ = state
-            new = self.improve(pool, response, fit, alpha, unit)
+            count, idle, level, fit, gap, _ = state
+            level = jnp.maximum(alpha, STEEPEST_FALL * level)
+            new = self.improve(pool, response, fit, level, unit)
             new_gap, reach = self.certify(pool, response, new, alpha, unit)
             descent = objective(fit) * (1 - 100 * jnp.finfo(gap.dtype).eps) > objective(new)
-            return (
-                count + 1,
-                jnp.where(descent | (new_gap < 0.9 * gap), 0, idle + 1),
-                new,
-                new_gap,
-                reach,
-            )
+            idle = jnp.where(descent | (new_gap < 0.9 * gap) | (level > alpha), 0, idle + 1)
+            return count + 1, idle, level, new, new_gap, reach
 
-        start = (0, 0, fit, *self.certify(pool, response, fit, alpha, unit))
-        return lax.while_loop(unfinished, round_, start)[2:]
+        start = (
+            0,
+            0,
+            fit.outside / self.l1_ratio,
+            fit,
+            *self.certify(pool, response, fit, alpha, unit),
+        )
+        return lax.while_loop(unfinished, round_, start)[3:]
 
 
 def is_crowded(coef: AnyArray, columns: int) -> AnyArray:

@@ -72,6 +72,10 @@ class Penalty(NamedTuple):
     def slope(self, w: jax.Array) -> jax.Array:
         return self.shape.slope(jnp.abs(w), self.l1)
 
+    def strain(self, w: jax.Array, pull: jax.Array) -> jax.Array:
+        """The largest net pull over l1, which is at most 1 at a solution."""
+        return (jnp.abs(pull - self.l2 * w) / self.l1).max()
+
     def gap(
         self,
         w: jax.Array,
@@ -90,6 +94,6 @@ class Penalty(NamedTuple):
                 w == 0, jnp.abs(net) - self.l1, jnp.abs(net - jnp.sign(w) * self.slope(w))
             )
             return jnp.maximum(jnp.maximum((off / self.l1).max(), outside - 1), 0)
-        s = 1 / jnp.maximum(jnp.maximum((jnp.abs(net) / self.l1).max(), outside), 1)
+        s = 1 / jnp.maximum(jnp.maximum(self.strain(w, pull), outside), 1)
         slackness = self.l1 * jnp.abs(w) - s * w * net + self.l2 * ((1 - s) * w) ** 2 / 2
         return misfit(s) + slackness.sum()

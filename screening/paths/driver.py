@@ -9,12 +9,12 @@ import jax
 import numpy as np
 from jax import lax
 
+from screening.compiling import compiler_options
 from screening.errors import Status
 from screening.paths.coefficients import Entries
 from screening.paths.lanes import Lanes
 from screening.paths.pools import PassPools, WholePools, padded_rows
 from screening.resources import Resources, cores, one_blas_thread, slices
-from screening.sources.dense import CPU_OPTIONS
 from screening.sources.tiling import padded
 from screening_kernels.descent import Solver, is_crowded
 from screening_kernels.entry import CHECKED
@@ -31,6 +31,9 @@ WHOLE_CELLS = 2**20
 # A CPU solves this many small problems abreast, and takes a few such batches in a call.
 CPU_LANES = 16
 CPU_BATCHES = 4
+# After this many passes at one penalty its violators are judged exactly, and then its pool grows.
+STUCK_PASSES = 5
+CRAMPED_PASSES = 12
 MOST_PASSES_PER_PENALTY = 100
 # Float32 quadratic models are tried for a tolerance no tighter than this.
 LEAST_ROUGH_TOL = 1e-6
@@ -157,7 +160,9 @@ class Driver:
             )
             most = max(self.resources.memory // 2 // lane_bytes, 1)
             if self.resources.on_cpu:
-                abreast = size <= MOST_IN_LANES and min(len(alike), most) >= CPU_LANES // 2
+                # On a long path the lanes of a larger set drift too far apart to gain.
+                small = size <= MOST_IN_LANES // (2 if self.steps > CHECKED else 1)
+                abreast = small and min(len(alike) // cores(), most) >= CPU_LANES
                 plenty = min(len(alike) // cores(), most) >= CPU_LANES * CPU_BATCHES
                 most = CPU_LANES * (CPU_BATCHES if plenty else 1) if abreast else 1
             yield from (alike[part] for part in slices(len(alike), 1 << most.bit_length() - 1))
@@ -234,15 +239,17 @@ class Driver:
         lanes, stretch, pool = attempt
         each, last, size = np.arange(len(lanes)), stretch.done - 1, stretch.coef.shape[2]
         failed = stretch.gap[each, last] > self.settings.tol
-        room = self.lanes.problems.columns if self.pools.partial else self.pools.width(size)
-        crowded = failed & is_crowded(stretch.coef[each, last], room)
+        crowded = failed & is_crowded(stretch.coef[each, last], self.pools.width(size))
         # A failure gets more room, or else float64 models. After that it is kept, with its gap.
         kept = stretch.done - (crowded | (failed & self.rough[lanes]))
         self.rough[lanes] &= crowded | ~failed
         gap = stretch.gap.copy()
         if isinstance(self.pools, PassPools) and pool is not None:
-            kept = np.minimum(kept, self.pools.standing(lanes, pool))
+            kept = np.minimum(
+                kept, self.pools.standing(lanes, pool, self.passes[lanes] >= STUCK_PASSES)
+            )
             self.passes[lanes] = np.where(kept > 0, 0, self.passes[lanes] + 1)
+            crowded |= self.passes[lanes] % CRAMPED_PASSES == CRAMPED_PASSES - 1
             abandoned = self.passes[lanes] >= MOST_PASSES_PER_PENALTY
             kept[abandoned], gap[abandoned, 0], self.passes[lanes[abandoned]] = 1, np.inf, 0
         self._record(lanes, stretch._replace(gap=gap), kept)
@@ -296,4 +303,4 @@ def _follower(scaling: Scaling, by_column: bool, platform: str) -> Callable[...,
             batch_size=CPU_LANES if platform == "cpu" else lanes,
         )
 
-    return jax.jit(in_lanes, compiler_options=CPU_OPTIONS if platform == "cpu" else None)
+    return jax.jit(in_lanes, compiler_options=compiler_options(platform))

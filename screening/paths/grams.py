@@ -13,11 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from screening.compiling import compiler_options
 from screening.design import Design
 from screening.errors import InputError
 from screening.resources import Resources, cores, one_blas_thread, slices
 from screening.sources.buffers import grown
-from screening.sources.dense import CPU_OPTIONS
 from screening.sources.tiling import padded
 from screening_kernels.products import AnyArray, dots, einsum, matmul
 from screening_kernels.standardise import Scaling, standardise
@@ -173,7 +173,9 @@ def _columns(
     return z, mean, gain, offset, jnp.concatenate([marks, dots(scales, signature)])
 
 
-@partial(jax.jit, static_argnums=3, compiler_options=CPU_OPTIONS)
+@partial(
+    jax.jit, static_argnums=3, compiler_options=compiler_options("cpu") | compiler_options("gpu")
+)
 @partial(jax.vmap, in_axes=(0, 0, None, None))
 def _row_terms(
     x: jax.Array, weights: jax.Array, first: jax.Array, scaling: Scaling

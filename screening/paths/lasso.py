@@ -138,7 +138,8 @@ def request_of(X: Any, y: Any, alphas: Any, **options: Any) -> Request:
 def _shape(penalty: str, gamma: float | None) -> Shape:
     if penalty not in ("lasso", "scad", "mcp"):
         raise InputError(
-            f"penalty is {penalty!r}; choose from 'lasso', 'scad' and 'mcp', and set l1_ratio for an elastic net"
+            f"penalty is {penalty!r}; choose from 'lasso', 'scad' and 'mcp', "
+            "and set l1_ratio for an elastic net"
         )
     if penalty == "lasso":
         if gamma is not None:

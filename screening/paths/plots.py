@@ -48,7 +48,10 @@ def plot_path(path: "Path", ax: Any) -> Any:
         ax.plot(path.alphas[order], line, label=str(j if names is None else names[j]))
     if len(columns):
         legend = ax.legend(
-            title="largest" if path.entry_order is None else "first to enter", fontsize="small"
+            title="largest" if path.entry_order is None else "first to enter",
+            fontsize="small",
+            loc="upper left",
+            ncols=2,
         )
         for text in legend.get_texts():
             text.set_parse_math(False)

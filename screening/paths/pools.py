@@ -20,6 +20,7 @@ from screening_kernels.standardise import Scaling
 # Columns with fewer rows than this are too short for a vector unit, so the pool is stored by row.
 SHORT_ROWS = 48
 EXACT_CELLS = 2**19
+BORDERLINE = 1e-3
 
 _exact_urgency = jax.jit(exact_urgency, static_argnames="scaling")
 
@@ -119,6 +120,7 @@ class PassPools:
         finish = Urgency(group, limits, totals, factors, sum_rounding(problems), self.scaling)
         rows = lanes.weights.reshape(*lanes.groups_shape, -1).astype(dtype)
         probe = Probe(unit.reshape(lanes.shape[0], -1, self.rows).astype(dtype), rows, rows)
+        self.checked = unit, limit
         table = self.urgency.reshape(*lanes.shape, -1)
         doubts: list[tuple[np.ndarray, np.ndarray]] = []
 
@@ -138,11 +140,11 @@ class PassPools:
         )
         if doubts:
             lane, column = map(np.concatenate, zip(*doubts, strict=True))
-            in_parallel(
-                lambda i: self._settle(i, column[lane == i], unit[i], limit[i]), np.unique(lane)
-            )
+            in_parallel(lambda i: self._settle(i, column[lane == i]), np.unique(lane))
 
-    def _settle(self, lane: int, columns: np.ndarray, duals: np.ndarray, limit: np.ndarray) -> None:
+    def _settle(self, lane: int, columns: np.ndarray) -> None:
+        """Gather these columns, and judge them against the last pass's duals in float64."""
+        duals, limit = (part[lane] for part in self.checked)
         weights = self.lanes.weights[self.lanes.group[lane]]
         for part in slices(len(columns), EXACT_CELLS // self.rows):
             size = part.stop - part.start
@@ -154,11 +156,16 @@ class PassPools:
             urgency = _exact_urgency(values, factors, weights, duals, limit, scaling=self.scaling)
             self.urgency[lane, columns[part]] = np.asarray(urgency)[:size]
 
-    def standing(self, lanes: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    def standing(self, lanes: np.ndarray, numbers: np.ndarray, stuck: np.ndarray) -> np.ndarray:
         """How many of each lane's checked solutions no column outside its pool has broken."""
         worst = np.empty(len(lanes))
         for i, lane in enumerate(lanes):
-            outside = self.urgency[lane].copy()
-            outside[numbers[i, : self.count]] = 0
-            worst[i] = outside.max()
+            outside = np.ones(self.count, bool)
+            outside[numbers[i, : self.count]] = False
+            worst[i] = self.urgency[lane].max(where=outside, initial=0)
+            # Copies of the support's columns sit at the limit, where a pass's rounding decides.
+            if worst[i] >= VIOLATING and (stuck[i] or worst[i] % 1 < BORDERLINE):
+                with jax.enable_x64(True):
+                    self._settle(lane, np.flatnonzero(outside & (self.urgency[lane] >= VIOLATING)))
+                worst[i] = self.urgency[lane].max(where=outside, initial=0)
         return np.where(worst < VIOLATING, CHECKED, CHECKED - 1 - (worst - VIOLATING).astype(int))

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from screening.compiling import compiler_options
 from screening.resources import Device, Resources, cores, in_parallel, slices
 from screening.sources.buffers import staged_window
 from screening.sources.source import Block, Scan, Span
@@ -19,19 +20,6 @@ from screening_kernels.walks import Walk, typical_row
 from screening_kernels.windows import GridWindow, Window
 
 THREE_ROWS = Span(0, 3, 0, 3)
-
-CPU_OPTIONS: dict[str, Any] = {
-    "xla_cpu_prefer_vector_width": 512,  # XLA stops at 256 bits otherwise
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # each core already has its own tile
-}
-# A reduction along memory is vectorised only if its sum may be reordered. Nothing else is relaxed.
-_REORDERED_SUMS = {
-    "xla_cpu_enable_fast_math": True,
-    "xla_cpu_fast_math_honor_nans": True,
-    "xla_cpu_fast_math_honor_infs": True,
-    "xla_cpu_fast_math_honor_division": True,
-    "xla_cpu_fast_math_honor_functions": True,
-}
 
 
 class DenseSource:
@@ -125,7 +113,7 @@ class _Pass:
             *(_cut(_of_replicates(part, replicates), rows, 2) for part in self.scan.probe)
         )
         finish = jax.tree.map(partial(_of_replicates, span=replicates), self.scan.finish)
-        if len(self.tiling.replicates) == 1 and len(self.tiling.columns) > 1:
+        if len(self.tiling.replicates) == 1 and len(self.tiling.columns) > 2:
             self.shared[rows] = jax.device_put((probe, finish), self.device)
             return self.shared[rows]
         return probe, finish
@@ -156,8 +144,9 @@ def _contraction(walk: Walk, rough: bool, platform: str) -> Callable[..., Any]:
         )
         return moments if finish is None else _finish(moments, known, finish, place)
 
-    options = CPU_OPTIONS | (_REORDERED_SUMS if walk == "sweep" else {})
-    return jax.jit(contract, compiler_options=options if platform == "cpu" else None)
+    return jax.jit(
+        contract, compiler_options=compiler_options(platform, reorder_sums=walk == "sweep")
+    )
 
 
 def _finish(moments: Moments, known: Window | None, finish: Any, place: Place) -> Any:

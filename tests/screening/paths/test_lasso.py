@@ -123,7 +123,9 @@ def test_the_matrix_steps_of_a_gpu_reach_the_same_path(rng, X, monkeypatch):
         assert kkt_violation(lasso_path(X, y, ratios=ratios, tol=1e-10), X, y).max() < 1e-6
 
 
-def test_batches_equal_their_problems(rng, route):
+def test_batches_equal_their_problems(rng, route, monkeypatch):
+    monkeypatch.setattr(driver, "CPU_LANES", 2)
+    monkeypatch.setattr(driver, "cores", lambda: 1)
     X = rng.standard_normal((9, 20, 100))
     Y = np.stack([response(rng, X, "gaussian") for _ in range(2)], axis=2)
     Y[rng.random(Y.shape) < 0.1] = np.nan
@@ -295,3 +297,18 @@ def test_a_gap_in_x_is_named(X, route):
     X[7, 250] = np.nan
     with pytest.raises(InputError, match="row 7, column 250"):
         lasso_path(X, np.arange(40))
+
+
+def test_more_copies_of_the_support_than_a_pool_holds(rng, route):
+    genotypes = rng.integers(0, 3, (40, 60), np.int8)
+    X, y = genotypes.repeat(20, axis=1), response(rng, genotypes, "gaussian")
+    path, plain = (
+        lasso_path(X, y, ratios=RATIOS),
+        lasso_path(genotypes, y, ratios=RATIOS, tol=1e-10),
+    )
+    assert path.converged.all()
+    assert_allclose(path.predict(X), plain.predict(genotypes), atol=2e-3)
+
+
+def test_one_tiny_penalty_is_reached_with_a_sparse_support(rng, X):
+    assert lasso_path(X, response(rng, X, "gaussian"), ratios=1e-5).n_nonzero[0] <= 45

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import RidgeCV
+from threadpoolctl import threadpool_info
 
 from screening import InputError, Status, ridge_path
 from screening.paths import spectral
@@ -118,3 +119,11 @@ def test_bad_input(rng, m):
     X[20, 6] = np.inf
     with pytest.raises(InputError, match="row 20, column 6"):
         ridge_path(X, np.arange(24), memory=5000)
+
+
+def test_many_replicates_finish_and_leave_blas_as_it_was(rng):
+    """Batched decompositions from several threads can wait for each other for ever."""
+    before = threadpool_info()
+    X, y = rng.standard_normal((1024, 20, 24)), rng.standard_normal((1024, 20))
+    assert_allclose(ridge_path(X, y, ALPHAS).loo_mse[-1], ridge_path(X[-1], y[-1], ALPHAS).loo_mse)
+    assert threadpool_info() == before
