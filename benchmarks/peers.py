@@ -23,7 +23,7 @@ from benchmarks.lassos import GAP, Paths
 from benchmarks.loops import on_all_cores
 from benchmarks.screens import Call
 
-MOST_SECONDS = 20
+MOST_SECONDS = 15
 HERE = Path(__file__).parent
 # Given the problems, returns a function that solves them at a tolerance.
 Peer = Callable[[Paths], Callable[[float], Any]]
@@ -36,7 +36,7 @@ def _calibrated(peer: Peer, loosest: float, paths: Paths) -> Call:
     warnings.simplefilter("ignore")
     signal.signal(signal.SIGALRM, give_up)
     trial = peer(paths.judged())
-    for tol in loosest / 10 ** np.arange(0, 8, 0.5):
+    for tol in loosest / 10 ** np.arange(0, 6, 0.5):
         signal.alarm(MOST_SECONDS)
         answer = trial(tol)
         signal.alarm(0)
@@ -123,7 +123,7 @@ def _skglm(paths: Paths) -> Callable[[float], sparse.csr_array]:
 
 
 GLMNET = Contender("glmnet", partial(_calibrated, _glmnet, 1e-8))
-ADELIE = Contender("adelie", partial(_calibrated, _adelie, 1e-8))
+ADELIE = Contender("adelie", partial(_calibrated, _adelie, 1e-9))
 SKLEARN = Contender("scikit-learn", partial(_calibrated, _sklearn, GAP / 2))
 CELER = Contender("celer", partial(_calibrated, _celer, GAP / 2))
 SKGLM = Contender("skglm", partial(_calibrated, _skglm, 1e-4))

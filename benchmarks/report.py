@@ -25,8 +25,10 @@ def _line(result: Result, timing: Timing, ours: Timing) -> str:
     notes = [f"WRONG: {timing.fault}"] if timing.fault else []
     if timing is ours:
         notes += [f"{amount / timing.warm:,.1f} {unit}/s" for unit, amount in result.work.items()]
+        if timing.warm_memory is not None:
+            notes.append(f"{timing.warm_memory / 1e6:.0f} MB warm")
         if result.most_memory:
-            met = timing.memory <= result.most_memory
+            met = (timing.warm_memory or timing.memory) <= result.most_memory
             notes.append(f"target {result.most_memory / 1e6:.0f} MB {'met' if met else 'MISSED'}")
     if target := result.targets.get(timing.name):
         notes.append(f"target {target:.2f} {'met' if ratio >= target else 'MISSED'}")

@@ -11,8 +11,9 @@ from screening.design import Design, not_finite
 from screening.errors import InputError
 from screening.resources import Resources, slices
 from screening.sources.filled import fill_gaps
-from screening.sources.source import precision_of, resolution_of
+from screening.sources.source import resolution_of
 from screening.tables import Table, coded, label, numbers, row_labels
+from screening_kernels.windows import precision_of
 
 Missing = Literal["raise", "allow"]
 

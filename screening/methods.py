@@ -57,7 +57,7 @@ def pearson(problems: Problems) -> Scoring:
         gain = np.sqrt(
             (vectors**2 / groups.of_responses(np.where(weights, weights, 1))).sum(2).max()
         )
-    rounding = sum_rounding(problems)
+    rounding = _rounding(problems)
     scorer = Correlation(
         groups.group[None],
         rounding * dtype.type(gain),
@@ -110,15 +110,13 @@ def xty(problems: Problems) -> Scoring:
     reach = np.sqrt(n * dots(scaled, scaled))
     with np.errstate(over="ignore"):
         total = scaled.sum(axis=2).astype(dtype)
-        scorer = InnerProduct(
-            unit.astype(dtype), total, reach.astype(dtype), sum_rounding(problems)
-        )
+        scorer = InnerProduct(unit.astype(dtype), total, reach.astype(dtype), _rounding(problems))
     return Scoring(
         problems, groups, plain_probe(scaled.astype(dtype)), scorer, vectors, status, plain=True
     )
 
 
-def sum_rounding(problems: Problems) -> np.ndarray:
+def _rounding(problems: Problems) -> np.ndarray:
     """A bound on the relative error of a tile's sums, at least wide enough to catch every tie."""
     rows = min(problems.y.shape[2], MOST_ROWS)
     error = max((8 + rows**0.5 + rows / 32) * np.finfo(problems.precision).eps, 1e-12)

@@ -16,10 +16,11 @@ from screening.sources.buffers import device_dtype, stored
 from screening.sources.dense import DenseSource
 from screening.sources.host import HostSource
 from screening.sources.resident import ResidentSource
-from screening.sources.source import Block, Scan, plain_probe, precision_of
+from screening.sources.source import Block, Scan, plain_probe
 from screening.sources.tiling import CELLS_IN_CACHE
 from screening_kernels.moments import Moments, Place
 from screening_kernels.pytree import pytree
+from screening_kernels.windows import precision_of
 
 
 def prepare(

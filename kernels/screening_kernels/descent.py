@@ -163,9 +163,10 @@ class Solver:
         """Improve until certified, stuck, or out of room. Returns the fit and what `certify` says."""
 
         def unfinished(state: tuple) -> jax.Array:
-            count, idle, _, fit, gap, _ = state
+            count, idle, level, fit, gap, _ = state
+            short = (gap > self.tol) | ((count > 0) & (level > alpha))
             patient = (count < MOST_ROUNDS) & (idle < MOST_IDLE_ROUNDS)
-            return go & (gap > self.tol) & patient & ~is_crowded(fit.coef, len(pool.factors))
+            return go & short & patient & ~is_crowded(fit.coef, len(pool.factors))
 
         def objective(fit: Fit) -> jax.Array:
             penalty = self.penalty(pool, fit, alpha)

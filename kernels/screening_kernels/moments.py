@@ -60,7 +60,7 @@ def tile_moments(
     rough = rough and multiplied == [True, False, False]
     if rough and shift is None:
         # Nearer the mean, because the rough product's error grows with the norm of d.
-        shift = typical_value(*(typical_row(window, dtype, first) for first in (0, 3, 6)))
+        shift = typical_value(*(typical_row(window, first) for first in (0, 3, 6)))
     thin = [part[:, :0] if many else part for part, many in zip(probe, multiplied, strict=True)]
     thin.append(thin[2] if rough else thin[2][:, :0])
     forms = [form for part, form in zip(thin, _FORMS, strict=True) for _ in range(part.shape[1])]
@@ -69,15 +69,18 @@ def tile_moments(
         replicates = max(map(len, thin))
         vectors = [jnp.broadcast_to(part, (replicates, *part.shape[1:])) for part in thin]
         shift, sums = WALKS[walk](window, Terms(jnp.concatenate(vectors, axis=1), forms), shift)
-    centre = typical_row(window, dtype) if shift is None else shift
+    centre = typical_row(window) if shift is None else shift
     rest = iter(sums)
     cross, basis, square, rounding = (
-        jnp.concatenate([centre[:, :0], *(next(rest) for _ in range(part.shape[1]))], axis=1)
+        jnp.concatenate(
+            [centre[:, :0].astype(dtype), *(next(rest) for _ in range(part.shape[1]))], axis=1
+        )
         for part in thin
     )
     # The shifted tile is written out in X's own order, since transposing costs as much as multiplying.
     axes = "rmn" if window.by_column else "rnm"
-    d = jnp.einsum(f"rnm->{axes}", window.read()).astype(dtype) - jnp.einsum(f"rnm->{axes}", centre)
+    d = jnp.einsum(f"rnm->{axes}", window.read()) - jnp.einsum(f"rnm->{axes}", centre)
+    d = d.astype(dtype)
 
     def times(vectors: jax.Array, tile: jax.Array, multiply: Callable = einsum) -> jax.Array:
         if len(vectors) < len(tile):

@@ -20,21 +20,25 @@ Sums = tuple[jax.Array, list[jax.Array]]
 
 STREAM_ROWS = 10
 FOLD_SEGMENTS = 32
-# One core needs several sequential streams to keep its memory channel busy.
-SWEEP_STREAMS = 4
+# A core needs several sequential streams to keep memory busy, as long as their sums fit in registers.
+SWEEP_SUMS = 24
 GPU_ROWS = 50
 # With any other width a GPU's loop spends its time dividing indices.
 GPU_COLUMNS = 1024
 
 
 class Terms(NamedTuple):
-    """Sum number j is `vectors[:, j] · forms[j](d)`."""
+    """Sum number j is `vectors[:, j] · forms[j](d)`, in the vectors' precision.
+
+    d itself is taken in X's precision, which may be wider, so that no offset is rounded.
+    """
 
     vectors: jax.Array  # (replicates or 1, count, rows)
     forms: Sequence[Callable[[jax.Array], jax.Array]]
 
     def of(self, d: jax.Array, vectors: jax.Array) -> list[jax.Array]:
         """The terms for some rows of d, given the same rows of the vectors."""
+        d = d.astype(vectors.dtype)
         return [form(d) * vectors[:, j, :, None] for j, form in enumerate(self.forms)]
 
 
@@ -43,9 +47,9 @@ def typical_value(a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
     return jnp.maximum(jnp.minimum(a, b), jnp.minimum(jnp.maximum(a, b), c))
 
 
-def typical_row(window: Window, dtype: jnp.dtype, first: int = 0) -> jax.Array:
+def typical_row(window: Window, first: int = 0) -> jax.Array:
     rows = (window.cut(1, i % window.shape[1], 1).read() for i in range(first, first + 3))
-    return typical_value(*(row.astype(dtype) for row in rows))
+    return typical_value(*rows)
 
 
 def strip_columns(itemsize: int) -> int:
@@ -76,7 +80,7 @@ def stream(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
     def strip_sums(start: jax.Array) -> Sums:
         strip = window.cut(2, start, width)
         centre = (
-            typical_row(strip, dtype)
+            typical_row(strip)
             if shift is None
             else lax.dynamic_slice_in_dim(shift, start, width, 2)
         )
@@ -87,12 +91,10 @@ def stream(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
             for i in range(STREAM_ROWS):
                 row = step * STREAM_ROWS + i
                 row = row if i <= (rows - 1) % STREAM_ROWS else lax.min(row, rows - 1)
-                pieces.append(
-                    terms.of(strip.cut(1, row, 1).read().astype(dtype) - centre, group[i])
-                )
+                pieces.append(terms.of(strip.cut(1, row, 1).read() - centre, group[i]))
             return _total([sums, _paired(_total(pieces))])
 
-        zeros = _paired([jnp.zeros_like(centre)] * len(terms.forms))
+        zeros = _paired([jnp.zeros_like(centre, dtype)] * len(terms.forms))
         return centre, _unpaired(lax.fori_loop(0, steps, add_rows, zeros))
 
     by_strip = lax.map(strip_sums, jnp.arange(strips) * width)
@@ -101,8 +103,8 @@ def stream(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
 
 def fold(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
     """Short or narrow tiles: add segments of rows elementwise, then sum what little is left."""
-    rows, dtype = window.shape[1], terms.vectors.dtype
-    shift = typical_row(window, dtype) if shift is None else shift
+    rows = window.shape[1]
+    shift = typical_row(window) if shift is None else shift
     length = -(-rows // FOLD_SEGMENTS)
     pieces = []
     for first in range(0, rows, length):
@@ -110,21 +112,28 @@ def fold(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
         vectors = terms.vectors[..., start : start + length]
         if start < first:  # the last segment steps back over rows that are already counted
             vectors = vectors * (jnp.arange(length) >= first - start)
-        pieces.append(terms.of(window.cut(1, start, length).read().astype(dtype) - shift, vectors))
+        pieces.append(terms.of(window.cut(1, start, length).read() - shift, vectors))
     partials = _total(pieces) if length == 1 else together(_total(pieces))
     return shift, [partial.sum(axis=1, keepdims=True) for partial in partials]
 
 
 def sweep(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
     """Contiguous columns: one reduction with all the sums as its outputs, several columns abreast."""
-    (_, rows, columns), dtype = window.shape, terms.vectors.dtype
-    width = columns // (SWEEP_STREAMS if columns % SWEEP_STREAMS == 0 else 1)
-    shifts, addends = [], []
+    columns, dtype = window.shape[2], terms.vectors.dtype
+    streams = next(
+        s for s in (4, 2, 1) if s == 1 or (columns % s == 0 and s * len(terms.forms) <= SWEEP_SUMS)
+    )
+    width, shifts, addends = columns // streams, [], []
     for start in range(0, columns, width):
-        x = window.cut(2, start, width).read().astype(dtype)
-        own = typical_value(*(x[:, i % rows, None] for i in range(3)))
-        shifts.append(own if shift is None else shift[..., start : start + width])
-        addends += [term.swapaxes(1, 2) for term in terms.of(x - shifts[-1], terms.vectors)]
+        # Kept in the order of memory: XLA would carry a transpose out.
+        x = window.cut(2, start, width).read().mT
+        own = typical_value(*(x[..., i % x.shape[2], None] for i in range(3)))
+        centre = own if shift is None else shift[..., start : start + width].mT
+        shifts.append(centre.mT)
+        addends += [
+            form((x - centre).astype(dtype)) * terms.vectors[:, j, None]
+            for j, form in enumerate(terms.forms)
+        ]
     zeros = [jnp.zeros((), dtype)] * len(addends)
     sums, count = lax.reduce(addends, zeros, lambda a, b: _total([a, b]), (2,)), len(terms.forms)
     joined = [jnp.concatenate(sums[j::count], axis=1)[:, None] for j in range(count)]
@@ -133,11 +142,11 @@ def sweep(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
 
 def abreast(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
     """On a GPU: plain reductions, shaped so that XLA fuses them all into one read."""
-    (replicates, rows, columns), dtype = window.shape, terms.vectors.dtype
-    shift = lax.optimization_barrier(typical_row(window, dtype) if shift is None else shift)
+    replicates, rows, columns = window.shape
+    shift = lax.optimization_barrier(typical_row(window) if shift is None else shift)
 
     def addends(start: int, size: int) -> list[jax.Array]:
-        d = window.cut(1, start, size).read().astype(dtype) - shift
+        d = window.cut(1, start, size).read() - shift
         return terms.of(d, terms.vectors[..., start : start + size])
 
     aligned = columns % GPU_COLUMNS == 0 and not window.by_column

@@ -10,6 +10,7 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from screening_kernels.products import AnyArray
@@ -17,6 +18,12 @@ from screening_kernels.pytree import pytree, static
 
 Shape = tuple[int, int, int]
 Offset = int | jax.Array
+
+
+def precision_of(dtype: np.dtype) -> np.dtype:
+    """The narrowest of float32 and float64 that holds every value of `dtype`, as far as one does."""
+    narrow = dtype.itemsize <= (2 if dtype.kind in "iu" else 4)
+    return np.dtype(np.float32 if narrow else np.float64)
 
 
 @pytree
@@ -36,11 +43,11 @@ class Window:
         return replace(self, origin=self._moved(axis, start), shape=(replicates, rows, columns))
 
     def read(self) -> jax.Array:
-        """The box as a (replicates, rows, columns) array."""
-        replicates, rows, columns = self.shape
+        """The box as a (replicates, rows, columns) array, in the precision that its type sets."""
+        (replicates, rows, columns), dtype = self.shape, precision_of(self.data.dtype)
         if self.by_column:
-            return self._read_stored((replicates, columns, rows)).swapaxes(1, 2)
-        return self._read_stored(self.shape)
+            return self._read_stored((replicates, columns, rows)).swapaxes(1, 2).astype(dtype)
+        return self._read_stored(self.shape).astype(dtype)
 
     def _stored_axis(self, axis: int) -> int:
         return (0, 2, 1)[axis] if self.by_column else axis

@@ -72,7 +72,7 @@ def is_whole(rows: int, columns: int) -> bool:
 
 def first_size(rows: int) -> int:
     """Room for any lasso on few rows. On very many, an empty place costs more than compiling."""
-    return 32 if rows > 4096 else padded(min(max(rows + rows // 8, 32), 128), 1)
+    return 32 if rows > 4096 else padded(min(max(rows + rows // 8 + 2, 16), 128), 2)
 
 
 def next_size(size: int) -> int:

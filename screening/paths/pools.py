@@ -6,12 +6,11 @@ import jax
 import numpy as np
 
 from screening.groups import divided
-from screening.methods import sum_rounding
 from screening.paths.lanes import Lanes
 from screening.resources import Resources, in_parallel, slices
 from screening.sources.buffers import grown
 from screening.sources.source import Block, Scan
-from screening.sources.tiling import padded
+from screening.sources.tiling import MOST_ROWS, padded
 from screening_kernels.entry import CHECKED, USELESS, VIOLATING, Urgency, exact_urgency
 from screening_kernels.moments import Probe
 from screening_kernels.products import AnyArray, dots
@@ -20,7 +19,7 @@ from screening_kernels.standardise import Scaling
 # Columns with fewer rows than this are too short for a vector unit, so the pool is stored by row.
 SHORT_ROWS = 48
 EXACT_CELLS = 2**19
-BORDERLINE = 1e-3
+BORDERLINE = 3e-3
 
 _exact_urgency = jax.jit(exact_urgency, static_argnames="scaling")
 
@@ -105,7 +104,10 @@ class PassPools:
     def check(self, duals: np.ndarray, reach: np.ndarray) -> None:
         """One pass, for every lane's duals (P, CHECKED, n) and the bounds (P, CHECKED) on their pull."""
         lanes, problems = self.lanes, self.lanes.problems
-        dtype, weights = problems.precision, lanes.weights[lanes.group]
+        # The pass only discards columns, so it sums in float32 whatever X is, under the worst-case
+        # bound on such a sum.
+        dtype, weights = np.float32, lanes.weights[lanes.group]
+        rounding = np.full((1, 1), (min(self.rows, MOST_ROWS) + 8) * np.finfo(dtype).eps / 2, dtype)
         size = np.abs(duals).max(axis=2)
         scaled = divided(duals, size)
         norm = np.sqrt(dots(scaled, scaled / np.where(weights > 0, weights, 1)[:, None]))
@@ -117,7 +119,7 @@ class PassPools:
             )
             factors = None if self.factors is None else self.factors[None].astype(dtype)
         group = lanes.group[None, : lanes.shape[1]]
-        finish = Urgency(group, limits, totals, factors, sum_rounding(problems), self.scaling)
+        finish = Urgency(group, limits, totals, factors, rounding, self.scaling)
         rows = lanes.weights.reshape(*lanes.groups_shape, -1).astype(dtype)
         probe = Probe(unit.reshape(lanes.shape[0], -1, self.rows).astype(dtype), rows, rows)
         self.checked = unit, limit

@@ -1,6 +1,6 @@
 """`lasso_cv`: each fold is the same response with its held-out rows as gaps, so all are one batch."""
 
-import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,12 +10,13 @@ import numpy as np
 from scipy import stats
 
 from screening.errors import InputError, Status, warn_of
+from screening.inputs import Missing
 from screening.paths.coefficients import NewRows, Sparse
 from screening.paths.families import MEAN_OF
 from screening.paths.folds import assign
-from screening.paths.lasso import Request, lasso_path, request_of, solve
+from screening.paths.lasso import Request, request_of, solve
 from screening.paths.results import LinearFit, Path
-from screening.resources import check_fits
+from screening.resources import Device, check_fits
 from screening.results import Batch
 from screening.tables import label
 from screening_kernels.losses import LOSSES
@@ -77,9 +78,23 @@ def lasso_cv(
     groups: Any = None,
     seed: int = 0,
     measure: str = "deviance",
-    **options: Any,
+    ratios: Any = None,
+    l1_ratio: float = 1.0,
+    penalty: str = "lasso",
+    gamma: float | None = None,
+    family: str = "gaussian",
+    penalty_factor: Any = None,
+    tol: float = 1e-5,
+    standardize: bool = True,
+    fit_intercept: bool = True,
+    weights: Any = None,
+    covariates: Any = None,
+    missing: Missing = "raise",
+    memory: float | None = None,
+    devices: Sequence[Device] | None = None,
+    progress: bool = False,
 ) -> CrossValidation:
-    """Choose the penalty of `lasso_path`, whose keyword arguments are the `options`, by cross-validation.
+    """Choose the penalty of `lasso_path`, whose other arguments it shares, by cross-validation.
 
     Args:
         folds: how many, drawn with `seed` and stratified for classes; or each row's fold, (n,).
@@ -94,9 +109,7 @@ def lasso_cv(
     >>> lasso_cv(X, 5 * X[:, 7] + 0.1 * rng.standard_normal(60)).one_se.indices
     array([7])
     """
-    call = inspect.signature(lasso_path).bind(X, y, alphas, **options)
-    call.apply_defaults()
-    request = request_of(**call.arguments)
+    request = request_of(**locals())
     if measure not in MEASURES or (measure != "deviance" and request.family != "binomial"):
         raise InputError(
             f"measure is {measure!r}; it is 'deviance', or for family 'binomial' also 'auc' or 'error'"
@@ -107,16 +120,16 @@ def lasso_cv(
     )
     fold = assign(problems, folds, groups, seed, stratify=request.family == "binomial")
     held = fold[:, :, None] == np.arange(fold.max() + 1)[:, None]
-    weights = ~np.isnan(problems.y) * (
+    counted = ~np.isnan(problems.y) * (
         1.0 if problems.weights is None else problems.weights[:, None]
     )
     if request.family == "binomial":
-        _check_classes(request, held, weights > 0, measure)
+        _check_classes(request, held, counted > 0, measure)
 
     path = solve(request)
     eta, trouble = _held_out(request, path, held)
     losses, shares = _fold_losses(
-        request.family, measure, np.nan_to_num(problems.y), eta, held * weights[:, :, None]
+        request.family, measure, np.nan_to_num(problems.y), eta, held * counted[:, :, None]
     )
     loss = (shares * losses).sum(axis=2)
     spread = (shares * (losses - loss[:, :, None]) ** 2).sum(axis=2)

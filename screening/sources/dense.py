@@ -12,31 +12,21 @@ import numpy as np
 from screening.compiling import compiler_options
 from screening.resources import Device, Resources, cores, in_parallel, slices
 from screening.sources.buffers import staged_window
-from screening.sources.source import Block, Scan, Span
+from screening.sources.source import Block, Scan, Source, Span
 from screening.sources.tiling import Layout, Tiling, plan
 from screening_kernels.moments import Moments, Place, Probe, tile_moments
-from screening_kernels.products import AnyArray
 from screening_kernels.walks import Walk, typical_row
 from screening_kernels.windows import GridWindow, Window
 
 THREE_ROWS = Span(0, 3, 0, 3)
 
 
-class DenseSource:
+class DenseSource(Source):
     """A dense X. A subclass says how to `read` and `gather`, and may offer a window in place."""
 
-    shape: tuple[int, int, int]
-    dtype: np.dtype
     by_column: bool
     # Set by `prepare`: three rows that hold each column's shift and its plain moments about it.
     statistics: "DenseSource | None" = None
-    home: list[Device] | None = None  # the device that holds X, unless that is the host
-
-    def read(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
-        raise NotImplementedError
-
-    def gather(self, replicates: np.ndarray, columns: np.ndarray) -> AnyArray:
-        raise NotImplementedError
 
     def windows(self, device: Device) -> Callable[[Span, Span, Span], Window] | None:
         """A maker of windows that `device` reads without a copy, if there can be one."""
@@ -81,7 +71,7 @@ class _Pass:
         if len(rows) == 1:
             probe, finish = self._operands(block.replicates, rows[0])
             return self.contract(self.tile(block, rows[0]), probe, known, finish, block.place)
-        top = known or _typical_row(self.tile(block, THREE_ROWS), self.scan.probe.weights.dtype)
+        top = known or _typical_row(self.tile(block, THREE_ROWS))
 
         def contract_rows(span: Span) -> Moments:
             probe, _ = self._operands(block.replicates, span)
@@ -157,9 +147,9 @@ def _finish(moments: Moments, known: Window | None, finish: Any, place: Place) -
     return finish(moments, place)
 
 
-@partial(jax.jit, static_argnums=1)
-def _typical_row(top: Window, dtype: np.dtype) -> Window:
-    row = typical_row(top, dtype)
+@jax.jit
+def _typical_row(top: Window) -> Window:
+    row = typical_row(top)
     return GridWindow(row, jnp.zeros(3, int), (len(row), 1, row.shape[2]), by_column=False)
 
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from screening.resources import Resources, cores, slices
 from screening.sources.dense import DenseSource
-from screening.sources.source import precision_of
 from screening.sources.tiling import CELLS_IN_CACHE
 from screening_kernels.products import AnyArray, einsum
+from screening_kernels.windows import precision_of
 
 
 class FilledSource(DenseSource):

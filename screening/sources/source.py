@@ -1,12 +1,13 @@
 """What every kind of X offers to the methods above it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from screening.resources import Resources
+from screening.resources import Device, Resources
 from screening_kernels.moments import Moments, Place, Probe
 from screening_kernels.products import AnyArray
 
@@ -71,26 +72,22 @@ def plain_probe(responses: np.ndarray) -> Probe:
     return Probe(responses, uniform, uniform)
 
 
-class Source(Protocol):
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        """Replicates, rows and columns; a plain matrix is one replicate."""
+class Source(ABC):
+    shape: tuple[int, int, int]  # replicates, rows and columns; a plain matrix is one replicate
+    dtype: np.dtype  # of the stored values
+    home: list[Device] | None = None  # the device that holds X, unless that is the host
 
-    @property
-    def dtype(self) -> np.dtype:
-        """The type of the stored values."""
-
+    @abstractmethod
     def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
         """Hand each block's finished moments to `consume`, in any order and from several threads."""
 
+    @abstractmethod
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> AnyArray:
         """The k named columns as (k, n), on the device if X lives there."""
 
-
-def precision_of(dtype: np.dtype) -> np.dtype:
-    """The narrowest of float32 and float64 that holds every value of `dtype`, as far as one does."""
-    narrow = dtype.itemsize <= (2 if dtype.kind in "iu" else 4)
-    return np.dtype(np.float32 if narrow else np.float64)
+    @abstractmethod
+    def read(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
+        """A box of X as a dense array, for a Gram matrix or a staged tile."""
 
 
 def resolution_of(dtype: np.dtype) -> float:

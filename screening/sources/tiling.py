@@ -18,9 +18,10 @@ SMALL = 2**22
 # Values in a tile: enough to hide the cost of a call, and few enough to stay in cache if read twice.
 CELLS_READ_ONCE = 2**25
 CELLS_IN_CACHE = 2**21
-CELLS_MULTIPLIED = 2**22
 CELLS_TO_GPU = 2**24
 CELLS_ON_GPU = 2**34
+# Above twice this, the allocator maps fresh pages for every tile.
+BYTES_MULTIPLIED = 2**24
 MOST_CPU_COLUMNS = 2**18
 LEAST_COLUMNS = 16
 LEAST_STREAMED_COLUMNS = 2048
@@ -63,7 +64,9 @@ def plan(layout: Layout, scan: Scan, resources: Resources) -> Tiling:
     # A GPU needs only one block in flight beside the one whose results the host is reading.
     workers = cores() if resources.on_cpu or staged else 2
     affordable = int(resources.memory / workers / itemsize / (copies * height + 4 * vectors + 4))
-    most = max(min(_best_columns(walk, height, vectors, staged), affordable), LEAST_COLUMNS)
+    most = max(
+        min(_best_columns(walk, height, vectors, staged, itemsize), affordable), LEAST_COLUMNS
+    )
 
     if resources.on_cpu:
         share = cores() if not small and replicates * len(row_spans) == 1 else 1
@@ -75,13 +78,13 @@ def plan(layout: Layout, scan: Scan, resources: Resources) -> Tiling:
     return Tiling(replicate_spans, row_spans, column_spans, walk, staged)
 
 
-def _best_columns(walk: Walk, height: int, vectors: int, staged: bool) -> int:
+def _best_columns(walk: Walk, height: int, vectors: int, staged: bool, itemsize: int) -> int:
     if walk == "abreast":
         return (CELLS_TO_GPU if staged else CELLS_ON_GPU) // max(
             height, 64 * vectors * (not staged)
         )
     if vectors > MOST_THIN:
-        cells = CELLS_MULTIPLIED
+        cells = BYTES_MULTIPLIED // itemsize
     elif staged or (walk == "fold" and height > FOLD_SEGMENTS):
         cells = CELLS_IN_CACHE
     else:

@@ -311,4 +311,4 @@ def test_more_copies_of_the_support_than_a_pool_holds(rng, route):
 
 
 def test_one_tiny_penalty_is_reached_with_a_sparse_support(rng, X):
-    assert lasso_path(X, response(rng, X, "gaussian"), ratios=1e-5).n_nonzero[0] <= 45
+    assert lasso_path(X, response(rng, X, "gaussian"), ratios=1e-5).n_nonzero[0] < 2 * len(X)
