@@ -32,7 +32,7 @@ def _line(result: Result, timing: Timing, ours: Timing) -> str:
             notes.append(f"target {result.most_memory / 1e6:.0f} MB {'met' if met else 'MISSED'}")
     if target := result.targets.get(timing.name):
         notes.append(f"target {target:.2f} {'met' if ratio >= target else 'MISSED'}")
-    figures = f"{_time(timing.first):>10}{_time(timing.warm):>10}{timing.memory / 1e6:>7.0f} MB{ratio:>9.2f}"
+    figures = f"{_time(timing.first):>10} {_time(timing.warm):>9}{timing.memory / 1e6:>7.0f} MB{ratio:>9.2f}"
     return f"  {timing.name:22}{figures}  {'; '.join(notes)}".rstrip()
 
 
