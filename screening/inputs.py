@@ -50,9 +50,14 @@ class Problems:
         return slice(self.replicates.start, self.replicates.stop), self.responses
 
     @property
+    def used(self) -> np.ndarray:
+        """(R, q, n): each problem's rows, which are the complete ones of positive weight."""
+        return ~np.isnan(self.y) & (True if self.weights is None else self.weights[:, None] > 0)
+
+    @property
     def rows(self) -> int:
-        """The most rows that any problem uses: complete ones of positive weight."""
-        used = ~np.isnan(self.y) & (True if self.weights is None else self.weights[:, None] > 0)
+        """The most rows that any problem uses."""
+        used = self.used
         return used.shape[2] if used.all() else int(used.sum(axis=2).max())
 
     @property

@@ -45,13 +45,10 @@ class Rescorer:
         score, norm = np.empty((2, len(columns)))
 
         # A few columns are done sooner on the host than the tables could be sent to the device.
-        on_device = self.home and len(columns) * self.design.shape[-2] > CPU_CELLS
-        with jax.enable_x64(True):
-            tables = (
-                jax.device_put(self.tables, self.home[0])
-                if self.home and on_device
-                else self.tables
-            )
+        tables, on_device = self.tables, False
+        if self.home and len(columns) * self.design.shape[-2] > CPU_CELLS:
+            with jax.enable_x64(True):
+                tables, on_device = jax.device_put(tables, self.home[0]), True
         exact: Any = _exact_on_device if on_device else _exact
 
         def rescore(part: np.ndarray) -> None:

@@ -34,8 +34,9 @@ def assign(problems: Problems, folds: Any, groups: Any, seed: int, stratify: boo
         raise InputError(f"seed is {seed!r}; pass a whole number from 0")
 
     # Rows that a problem does not use are a stratum too, so that its own rows are spread evenly.
-    used = ~np.isnan(y) & (True if problems.weights is None else problems.weights[:, None] > 0)
-    strata = np.where(used, 1 + (y == 1) * stratify, 0).astype(np.int8).reshape(-1, y.shape[2])
+    strata = (
+        np.where(problems.used, 1 + (y == 1) * stratify, 0).astype(np.int8).reshape(-1, y.shape[2])
+    )
     distinct, which = np.unique(strata, axis=0, return_inverse=True)
     shuffled = np.random.default_rng(seed).permutation(units)
     dealt = [

@@ -124,7 +124,7 @@ def lasso_cv(
         1.0 if problems.weights is None else problems.weights[:, None]
     )
     if request.family == "binomial":
-        _check_classes(request, held, counted > 0, measure)
+        _check_classes(request, held, measure)
 
     path = solve(request)
     eta, trouble = _held_out(request, path, held)
@@ -160,9 +160,9 @@ def lasso_cv(
     ).settled()
 
 
-def _check_classes(request: Request, held: np.ndarray, used: np.ndarray, measure: str) -> None:
+def _check_classes(request: Request, held: np.ndarray, measure: str) -> None:
     """A response with only one class has a status of its own, and is not the folds' fault."""
-    problems = request.problems
+    problems, used = request.problems, request.problems.used
     members = np.stack([(problems.y == value) & used for value in (0, 1)], axis=2)
     inside = matmul(held.astype(float), members.mT.astype(float))
     total = inside.sum(axis=2, keepdims=True)

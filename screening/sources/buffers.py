@@ -73,9 +73,8 @@ def staged_window(tile: AnyArray, shape: Shape, by_column: bool, device: Device)
     if device.platform == "cpu" or tile.shape != shape or tile.dtype != dtype:
         copy = grown(np.asarray(copy), (shape[0], shape[2], shape[1]) if by_column else shape)
         box = stored(copy, by_column)
-        box[:, tile.shape[1] :] = box[
-            :, :1
-        ]  # like the real rows, since a shift may be taken from them
+        # Padded rows are like the real ones, since a shift may be taken from them.
+        box[:, tile.shape[1] :] = box[:, :1]
     if device.platform == "cpu":
         data = jax.device_put(copy.reshape(-1), device, may_alias=True)
         return FlatWindow(data, np.int64(0), shape, by_column, flat_strides(copy.shape))
