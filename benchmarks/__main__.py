@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 
 # Each is a module of this package with a function `cases(machine, quick)`.
-SUITES = ["throughput", "marginal", "lasso", "ridge"]
+SUITES = ["throughput", "marginal", "lasso", "ridge", "papers"]
 
 
 def main() -> int:
@@ -33,11 +33,15 @@ def main() -> int:
     results: list[harness.Result] = []
     for suite in arguments.suites or SUITES:
         for case in import_module(f"benchmarks.{suite}").cases(here, arguments.quick):
-            if re.search(arguments.only, case.name):
-                results.append(harness.run(case, arguments.quick))
-                print(report.table(results[-1]), flush=True)
-                record = {"version": 1, "machine": asdict(here), "results": [*map(asdict, results)]}
-                (arguments.out / "results.json").write_text(json.dumps(record, indent=1))
+            if not re.search(arguments.only, case.name):
+                continue
+            if isinstance(case, harness.Report):
+                harness.write(case, arguments.out, arguments.quick)
+                continue
+            results.append(harness.run(case, arguments.quick))
+            print(report.table(results[-1]), flush=True)
+            record = {"version": 1, "machine": asdict(here), "results": [*map(asdict, results)]}
+            (arguments.out / "results.json").write_text(json.dumps(record, indent=1))
     return any(timing.fault for result in results for timing in result.timings)
 
 

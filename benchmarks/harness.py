@@ -7,7 +7,7 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -62,6 +62,14 @@ class Case:
     one_at_a_time: bool = False  # for contenders that each fill a device
 
 
+@dataclass(frozen=True)
+class Report:
+    """A study of accuracy. `sections(folder, quick)` yields Markdown, and may save figures."""
+
+    name: str
+    sections: Callable[[Path, bool], Iterable[str]]
+
+
 @dataclass
 class Timing:
     name: str
@@ -99,6 +107,18 @@ def run(case: Case, quick: bool) -> Result:
     timings = [timing for heat in heats for timing in _heat(case, heat, quick)]
     _state.clear()
     return Result(case.name, case.work, case.targets, case.most_memory, timings)
+
+
+def write(report: Report, folder: Path, quick: bool) -> None:
+    with new_process() as process:
+        process.submit(_write, report, folder, quick).result()
+
+
+def _write(report: Report, folder: Path, quick: bool) -> None:
+    with (folder / f"{report.name}.md").open("w", encoding="utf-8") as file:
+        for section in report.sections(folder, quick):
+            for stream in (sys.stdout, file):
+                print(f"\n{section}", file=stream, flush=True)
 
 
 def _heat(case: Case, numbers: list[int], quick: bool) -> list[Timing]:

@@ -1,7 +1,15 @@
+from . import models as models
 from .design import Design as Design
 from .design import open_design as open_design
-from .directions import direction as direction
-from .directions import random_balance as random_balance
+from .directions.ascent import BoxWilson as BoxWilson
+from .directions.estimates import direction as direction
+from .directions.estimates import random_balance as random_balance
+from .directions.least_squares import Misspecification as Misspecification
+from .directions.least_squares import least_squares as least_squares
+from .directions.least_squares import misspecification as misspecification
+from .directions.signs import p_efficiency as p_efficiency
+from .directions.signs import ridge_sign_probability as ridge_sign_probability
+from .directions.signs import sign_probability as sign_probability
 from .errors import InputError as InputError
 from .errors import Status as Status
 from .hits import Screen as Screen
@@ -14,5 +22,8 @@ from .paths.ridge import ridge_path as ridge_path
 from .paths.validation import CrossValidation as CrossValidation
 from .paths.validation import lasso_cv as lasso_cv
 from .prepared import prepare as prepare
+from .studies.results import Study as Study
+from .studies.simulation import redraw as redraw
+from .studies.simulation import simulate as simulate
 
 __version__: str

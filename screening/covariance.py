@@ -8,6 +8,7 @@ from scipy import linalg
 from screening.errors import InputError
 from screening.sources.source import resolution_of
 from screening.tables import label, numbers, order_of
+from screening_kernels.products import matmul
 
 # A variable that the others explain to within this share of its variance makes a matrix singular.
 LEAST_OWN_VARIANCE = 1e-13
@@ -18,16 +19,56 @@ class Covariance(NamedTuple):
     correlation: np.ndarray | None  # None if the matrix is diagonal
     factor: np.ndarray | None  # the lower Cholesky factor of `correlation`
 
+    @classmethod
+    def identity(cls, size: int) -> "Covariance":
+        return cls(np.ones(size), None, None)
+
+    # This matrix is L Lᵀ. Each method acts on the last axis of (…, size) vectors.
+
+    def times(self, vectors: np.ndarray) -> np.ndarray:
+        if self.correlation is None:
+            return vectors * self.variances
+        deviations = np.sqrt(self.variances)
+        return matmul(vectors * deviations, self.correlation) * deviations
+
     def solve(self, vectors: np.ndarray) -> np.ndarray:
-        """The inverse of this matrix times each of the (k, size) vectors."""
         if self.factor is None:
             return vectors / self.variances
-        deviations = np.sqrt(self.variances)
-        return linalg.cho_solve((self.factor, True), (vectors / deviations).T).T / deviations
+        return self.whiten_transposed(self.whiten(vectors))
+
+    def whiten(self, vectors: np.ndarray) -> np.ndarray:
+        """L⁻¹ times each vector."""
+        return self._substitute(vectors / np.sqrt(self.variances), "N")
+
+    def whiten_transposed(self, vectors: np.ndarray) -> np.ndarray:
+        """L⁻ᵀ times each vector."""
+        return self._substitute(vectors, "T") / np.sqrt(self.variances)
+
+    def colour_transposed(self, vectors: np.ndarray) -> np.ndarray:
+        """Lᵀ times each vector, whose squared length is then the variance along it."""
+        scaled = vectors * np.sqrt(self.variances)
+        return scaled if self.factor is None else matmul(scaled, self.factor)
+
+    def without(self, rows: np.ndarray) -> "Covariance":
+        """With infinite and independent noise on some rows, which leaves them out of a fit."""
+        variances = np.where(rows, np.inf, self.variances)
+        if self.correlation is None:
+            return Covariance(variances, None, None)
+        correlation = np.where(rows | rows[:, None], np.eye(len(rows)), self.correlation)
+        return Covariance(variances, correlation, linalg.cholesky(correlation, lower=True))
+
+    def _substitute(self, vectors: np.ndarray, trans: str) -> np.ndarray:
+        if self.factor is None:
+            return vectors
+        flat = vectors.reshape(-1, vectors.shape[-1]).T
+        solved = linalg.solve_triangular(self.factor, flat, trans, lower=True, check_finite=False)
+        return solved.T.reshape(vectors.shape)
 
 
 def covariance(data: Any, name: str, size: int, axis: str, labels: Any) -> Covariance:
-    """Check a matrix with an entry for each row or column of X, as `axis` says."""
+    """Check a matrix with an entry for each row or column of X, as `axis` says. None is the identity."""
+    if data is None:
+        return Covariance.identity(size)
     table = numbers(data, name)
     values = table.values
     if labels is not None and table.rows is not None:

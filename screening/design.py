@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from screening.errors import InputError
+from screening.errors import InputError, NotFiniteError
 from screening.resources import Device, Resources
 from screening.sources.dense import DenseSource
 from screening.sources.host import HostSource
@@ -74,8 +74,8 @@ class Design:
 def not_finite(name: str, value: float, where: str, replicate: int | None = None) -> InputError:
     where += "" if replicate is None else f" of replicate {replicate}"
     if np.isnan(value):
-        return InputError(f'{name} has NaN at {where}; fill the gap, or set missing="allow"')
-    return InputError(f"{name} has an infinite value at {where}; replace it or drop the row")
+        return NotFiniteError(f'{name} has NaN at {where}; fill the gap, or set missing="allow"')
+    return NotFiniteError(f"{name} has an infinite value at {where}; replace it or drop the row")
 
 
 def as_design(X: Any, name: str = "X") -> Design:

@@ -1,13 +1,22 @@
 """How the package reports trouble: an error for bad input, a status for one problem in a batch."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from enum import IntEnum
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 
 
 class InputError(ValueError):
     """The input cannot be used. The message says what is wrong, where, and what to do."""
+
+
+class NotFiniteError(InputError):
+    """A NaN or an infinity, which in a study fails only its own replicate."""
 
 
 class Status(IntEnum):
@@ -19,6 +28,8 @@ class Status(IntEnum):
     NOT_CONVERGED = 3
     SEPARABLE = 4
     ILL_CONDITIONED = 5
+    DRAW_NOT_FINITE = 6
+    MEASURE_NOT_FINITE = 7
 
     @property
     def advice(self) -> str:
@@ -37,16 +48,43 @@ _ADVICE = {
     Status.ILL_CONDITIONED: (
         "the columns' scales differ too much for the smallest penalties; standardise them"
     ),
+    Status.DRAW_NOT_FINITE: (
+        'the model drew a NaN or an infinity; if its NaNs are gaps, set missing="allow"'
+    ),
+    Status.MEASURE_NOT_FINITE: "the measure met or returned a NaN or an infinity; redraw it to see why",
 }
+_listener: ContextVar[list[int] | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def collected_troubles() -> Iterator[list[int]]:
+    """Gathers the status of each problem that would be warned of, in place of the warnings."""
+    troubles: list[int] = []
+    token = _listener.set(troubles)
+    try:
+        yield troubles
+    finally:
+        _listener.reset(token)
 
 
 def warn_of(status: np.ndarray) -> None:
     """Warn once for all the problems of a call that did not end well."""
     failed = np.flatnonzero(status != Status.OK)
-    if len(failed):
+    if (troubles := _listener.get()) is not None:
+        troubles += status.flat[failed].tolist()
+    elif len(failed):
         first = Status(status.flat[failed[0]])
         where = (
             ", ".join(map(str, np.unravel_index(failed[0], status.shape))) if status.ndim else ""
         )
         count = f"{len(failed)} of {status.size} problems, first [{where}]: " if where else ""
         warnings.warn(f"{count}{first.name}: {first.advice}", RuntimeWarning, stacklevel=3)
+
+
+def optional(module: str, user: str) -> Any:
+    """A module that is not installed with this package, or an error that says how to get it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        raise ImportError(f"{user} needs {package}: pip install {package}") from error

@@ -63,6 +63,13 @@ class Screen(Batch):
         cut = {name: v[:count] for name, v in self._fields().items() if getattr(v, "ndim", 0)}
         return Batch.settled(replace(self, **cut))
 
+    def dense(self) -> np.ndarray:
+        """(…, m): the scores of the hits, and 0 for every other column."""
+        table = np.zeros((*self.indices.shape[:-1], self.columns), self.scores.dtype)
+        cells = np.nonzero(self.indices >= 0)
+        table[(*cells[:-1], self.indices[cells])] = self.scores[cells]
+        return table
+
     def to_dict(self) -> dict[str, np.ndarray]:
         """A row for each problem and hit."""
         return self.listed(

@@ -103,6 +103,16 @@ def allows_gaps(missing: str) -> bool:
     return missing == "allow"
 
 
+def filled(
+    design: Design, missing: Missing, resources: Resources, weights: np.ndarray | None = None
+) -> Design:
+    """With each gap taking its column's weighted mean, if gaps are allowed."""
+    if not allows_gaps(missing):
+        return design
+    counts = np.ones((1, design.shape[-2])) if weights is None else weights
+    return replace(design, source=fill_gaps(design.source, counts, resources))
+
+
 def problems_of(
     design: Design,
     y: Any,
@@ -136,9 +146,7 @@ def problems_of(
         responses, known = np.where(gaps, np.nan, responses), np.where(gaps, 0, known)
 
     row_weights = None if weights is None else _weights(weights, rows)
-    if gaps_allowed:
-        counts = np.ones((1, n)) if row_weights is None else row_weights
-        design = replace(design, source=fill_gaps(design.source, counts, resources))
+    design = filled(design, missing, resources, row_weights)
     correlation = None
     if noise_cov is not None:
         variances, correlation, _ = covariance(noise_cov, "noise_cov", n, "row", rows.labels)

@@ -1,10 +1,11 @@
-"""Tables for the command: printed in columns, or written whole or not at all."""
+"""Tables printed in columns, and files written whole or not at all."""
 
 import csv
 import os
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
@@ -25,18 +26,25 @@ def checked_destination(path: Path) -> Path:
     return path
 
 
-def write_table(table: Mapping[str, np.ndarray], path: Path) -> None:
+@contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
+    """A text file that takes the place of `path` only once it is whole."""
     target = path.resolve()
     try:
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".screening-") as folder:
             draft = Path(folder, target.name)
             with draft.open("w", newline="", encoding="utf-8") as file:
-                _write_rows(table, file, DELIMITERS[path.suffix.lower()])
+                yield file
             if target.exists():
                 draft.chmod(target.stat().st_mode)
             draft.replace(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+def write_table(table: Mapping[str, np.ndarray], path: Path) -> None:
+    with replacing(path) as file:
+        _write_rows(table, file, DELIMITERS[path.suffix.lower()])
 
 
 def print_table(table: Mapping[str, np.ndarray]) -> None:

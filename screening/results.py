@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from screening.errors import Status
+from screening.errors import Status, optional
 from screening.inputs import Problems
 
 
@@ -88,13 +88,7 @@ class Batch:
 
     def to_frame(self) -> Any:
         """The table of `to_dict` as a pandas data frame."""
-        try:
-            import pandas as pd
-        except ImportError as error:
-            raise ImportError(
-                "to_frame needs pandas: pip install pandas, or use to_dict"
-            ) from error
-        return pd.DataFrame(self.to_dict())
+        return optional("pandas", "to_frame").DataFrame(self.to_dict())
 
     def summary(self, kind: str, facts: str) -> str:
         sizes = zip(np.shape(self.status), self.batch_axes, strict=True)

@@ -151,7 +151,8 @@ class Driver:
             for lane in np.flatnonzero(self.next)[:, None]:
                 self.pools.offer(lane, self.support[lane])
 
-    def _batches(self, active: np.ndarray) -> Iterator[np.ndarray]:
+    def _batches(self, active: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
+        """Lanes to solve in one call, and the count that they are padded to, to share compiled code."""
         kinds = 2 * self.size[active] + self.rough[active]
         for kind in np.unique(kinds):
             alike, size = active[kinds == kind], int(kind) // 2
@@ -162,27 +163,24 @@ class Driver:
             if self.resources.on_cpu:
                 # On a long path the lanes of a larger set drift too far apart to gain.
                 small = size <= MOST_IN_LANES // (2 if self.steps > CHECKED else 1)
-                abreast = small and min(len(alike) // cores(), most) >= CPU_LANES
-                plenty = min(len(alike) // cores(), most) >= CPU_LANES * CPU_BATCHES
-                most = CPU_LANES * (CPU_BATCHES if plenty else 1) if abreast else 1
-            yield from (alike[part] for part in slices(len(alike), 1 << most.bit_length() - 1))
+                each = min(len(alike if self.pools.partial else self.lanes) // cores(), most)
+                counts = (CPU_LANES * CPU_BATCHES, CPU_LANES) if small else ()
+                most = next((count for count in counts if count <= each), 1)
+            else:
+                most = min(1 << most.bit_length() - 1, padded(len(alike), 1))
+            yield from ((alike[part], most) for part in slices(len(alike), most))
 
-    def _attempt(self, lanes: np.ndarray) -> Attempt:
+    def _attempt(self, batch: tuple[np.ndarray, int]) -> Attempt:
+        lanes, full = batch[0], np.resize(*batch)
         settings, pools, size = self.settings, self.pools, int(self.size[lanes[0]])
         rough, platform = bool(self.rough[lanes[0]]), self.resources.devices[0].platform
-        # Repeating lanes up to one of a few counts shares the compiled code.
-        full = np.resize(
-            lanes,
-            1 if len(lanes) == 1 else max(padded(len(lanes), 1), CPU_LANES * (platform == "cpu")),
-        )
         offer = pools.offer(full, self.support[full, :size])
         length, first = self.grid.shape[1], self.next[full]
         values = self.grid[
             full[:, None], np.minimum(first[:, None] + np.arange(self.steps), length - 1)
         ]
-        grid = Grid(
-            values, np.full(len(full), self.relative), np.minimum(length - first, self.steps)
-        )
+        wanted = np.minimum(length - first, self.steps) * (np.arange(len(full)) < len(lanes))
+        grid = Grid(values, np.full(len(full), self.relative), wanted)
         start = Start(
             offer.slots,
             self.coef[full, :size],

@@ -3,36 +3,18 @@
 Arrays lead with the replicates, for one group of rows in each.
 """
 
-import threading
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from screening.compiling import compiler_options
-from screening.design import Design
-from screening.errors import InputError
-from screening.resources import Resources, cores, one_blas_thread, slices
-from screening.sources.buffers import grown
-from screening.sources.tiling import padded
+from screening.tiles import Tile, Tiles, of_rows, of_tile
 from screening_kernels.products import AnyArray, dots, einsum, matmul
 from screening_kernels.standardise import Scaling, standardise
-
-CPU_CELLS = 2**19
-GPU_CELLS = 2**26
-# A shorter product runs well below a processor's speed.
-LEAST_LENGTH = 512
-EVERYTHING = slice(None)
-
-
-class Tile(NamedTuple):
-    replicates: slice
-    part: slice  # of the rows or of the columns
-    values: AnyArray  # (replicates, rows, columns), padded with zeros
 
 
 class RowSums(NamedTuple):
@@ -49,80 +31,15 @@ class ColumnSums(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Standardised:
-    """Some replicates of X under the weights (R, n) of one group of rows."""
-
-    design: Design
-    first_replicate: int
-    weights: np.ndarray
+class Standardised(Tiles):
     scaling: Scaling
-    resources: Resources
-
-    def each_tile(
-        self, axis: int, work: Callable[[Tile], Iterable[np.ndarray]], label: str
-    ) -> None:
-        """Cuts the rows (axis 1) or the columns (axis 2), and keeps the other axis whole."""
-        shape = self.design.source.shape
-        cells = CPU_CELLS if self.resources.on_cpu else GPU_CELLS
-        affordable = self.resources.memory // (32 * cores() * shape[3 - axis])
-        most = max(min(max(cells // shape[3 - axis], LEAST_LENGTH), affordable), 1)
-        parts = slices(shape[axis], padded(-(-shape[axis] // len(slices(shape[axis], most))), 8))
-        length = padded(parts[0].stop, 8)
-        count = min(len(self.weights), max(most // length, 1))
-
-        weighed = self.weights.all()
-
-        def read(place: tuple[slice, slice]) -> None:
-            r, part = place
-            own = slice(r.start + self.first_replicate, r.stop + self.first_replicate)
-            box = (own, part, EVERYTHING) if axis == 1 else (own, EVERYTHING, part)
-            # A NaN or an infinity shows in the results, unless its row has no weight.
-            values = (self.design.source.read if weighed else self.design.finite_block)(*box)
-            size = (count, length, shape[2]) if axis == 1 else (count, shape[1], length)
-            with jax.default_device(self.resources.devices[0]):
-                found = work(Tile(r, part, grown(values, size)))
-            if not all(np.isfinite(array).all() for array in found):
-                self.design.finite_block(*box)
-                raise InputError(
-                    "X's values are too large to square; rescale it, or standardise it"
-                )
-
-        self.resources.map(
-            read, [(r, part) for r in slices(len(self.weights), count) for part in parts], label
-        )
-
-    def summed(self, axis: int, terms: Callable[[Tile], Any], label: str) -> Any:
-        """The total over all tiles, for each replicate, of a tuple of arrays."""
-        totals: list[Any] = []
-        lock = threading.Lock()
-
-        def add(tile: Tile) -> Any:
-            found, r = jax.device_get(terms(tile)), tile.replicates
-            with lock:
-                if not totals:
-                    totals.append(
-                        jax.tree.map(lambda a: np.zeros((len(self.weights), *a.shape[1:])), found)
-                    )
-                for total, term in zip(totals[0], found, strict=True):
-                    total[r] += term[: r.stop - r.start]
-            return found
-
-        with one_blas_thread():
-            self.each_tile(axis, add, label)
-        return totals[0]
-
-    def _gram(self, z: AnyArray, of_columns: bool = False) -> AnyArray:
-        """On a CPU through a NumPy view, since BLAS knows that z zᵀ is symmetric and does half the work."""
-        z = np.asarray(z) if self.resources.on_cpu else z
-        with np.errstate(all="ignore"):
-            return matmul(z.mT, z) if of_columns else matmul(z, z.mT)
 
     def row_sums(self) -> RowSums:
         def terms(tile: Tile) -> RowSums:
             z, *sums = _row_terms(
                 tile.values, of_tile(self.weights, tile), tile.part.start, self.scaling
             )
-            return RowSums(self._gram(z), *sums)
+            return RowSums(self.gram(z), *sums)
 
         return self.summed(2, terms, "multiplying X")
 
@@ -147,20 +64,9 @@ class Standardised:
     def column_sums(self, mean: np.ndarray, gain: np.ndarray, vectors: np.ndarray) -> ColumnSums:
         def terms(tile: Tile) -> ColumnSums:
             z = self.rows_of(tile, mean, gain)
-            return ColumnSums(self._gram(z, of_columns=True), matmul(of_rows(vectors, tile), z))
+            return ColumnSums(self.gram(z, of_columns=True), matmul(of_rows(vectors, tile), z))
 
         return self.summed(1, terms, "multiplying X")
-
-
-def of_tile(array: np.ndarray, tile: Tile) -> np.ndarray:
-    """The tile's replicates, repeated to fill its padding."""
-    return np.resize(array[tile.replicates], (len(tile.values), *array.shape[1:]))
-
-
-def of_rows(array: np.ndarray, tile: Tile) -> np.ndarray:
-    """The same for an array whose last axis is the rows, with zeros in the padding."""
-    own = of_tile(array[..., tile.part], tile)
-    return np.pad(own, [(0, 0)] * (own.ndim - 1) + [(0, tile.values.shape[1] - own.shape[-1])])
 
 
 def _columns(

@@ -56,8 +56,8 @@ class Lanes:
                 self.problems.design,
                 self.problems.replicates.start,
                 self.weights[group],
-                scaling,
                 resources,
+                scaling,
             )
             left = (y - matmul(free, fixed)) * (self.status[lanes] == Status.OK)[..., None]
             yield Whitened(lanes, X, fixed, left, free)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from screening.errors import InputError
+from screening.errors import InputError, optional
 from screening.results import Batch
 
 if TYPE_CHECKING:
@@ -21,11 +21,7 @@ def _axes(result: Batch, alphas: np.ndarray, ax: Any) -> Any:
     if result.batch_axes:
         raise InputError("a plot shows one problem; pick it first, as in result[0].plot()")
     if ax is None:
-        try:
-            from matplotlib import pyplot
-        except ImportError as error:
-            raise ImportError("plots need matplotlib: pip install matplotlib") from error
-        ax = pyplot.subplots(layout="constrained")[1]
+        ax = optional("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
     if alphas.all():
         ax.set_xscale("log")
     elif alphas.any():

@@ -58,11 +58,17 @@ class WholePools:
         return Offer(columns, self.factors, None, support.clip(0))
 
     def _read(self, replicates: np.ndarray) -> AnyArray:
-        first, end = replicates.min(), replicates.max() + 1
-        X = self.design.finite_block(slice(first, end), slice(None), slice(None))
-        X = X if np.array_equal(replicates, np.arange(first, end)) else X[replicates - first]
+        first, end = replicates[0], replicates[0] + len(replicates)
+        if np.array_equal(replicates, np.arange(first, end)):
+            X = self._block(first, end)
+        else:
+            own = {r: self._block(r, r + 1) for r in np.unique(replicates)}
+            X = own[first].__array_namespace__().concat([own[r] for r in replicates])
         shape = padded_rows(self.rows), self.width(0)
         return grown(X.mT, (len(X), *shape[::-1])) if self.by_column else grown(X, (len(X), *shape))
+
+    def _block(self, first: int, end: int) -> AnyArray:
+        return self.design.finite_block(slice(first, end), slice(None), slice(None))
 
 
 class PassPools:

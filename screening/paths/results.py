@@ -45,6 +45,12 @@ class Linear(Batch):
         first = range(len(self.status))[index] * count
         return {"_coefficients": self._coefficients.of(slice(first, first + count))}
 
+    def dense(self) -> np.ndarray:
+        """All the coefficients in X's units: (…, m), or for a path (…, L, m)."""
+        shape, precision = (*np.shape(self.intercept), self._inputs.columns), self._inputs.precision
+        check_fits(math.prod(shape) * precision.itemsize, "the coefficients", "use at(i)")
+        return self._coefficients.dense(precision).reshape(shape)
+
     def predict(self, X: Any, *, covariates: Any = None, kind: Kind = "mean") -> np.ndarray:
         """Predictions for the rows of X, on a last axis. Gaps in X take the training means.
 
@@ -164,12 +170,6 @@ class Path(Linear):
     gap: np.ndarray | None = None  # otherwise: the relative duality gap over all columns
     converged: np.ndarray | None = None
     n_nonzero: np.ndarray | None = None
-
-    def dense(self) -> np.ndarray:
-        """All the coefficients, (…, L, m), in X's units."""
-        precision, columns = self._inputs.precision, self._inputs.columns
-        check_fits(self.alphas.size * columns * precision.itemsize, "the coefficients", "use at(i)")
-        return self._coefficients.dense(precision).reshape(*self.alphas.shape, columns)
 
     @cached_property
     def entry_order(self) -> np.ndarray | None:

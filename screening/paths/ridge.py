@@ -12,12 +12,12 @@ from screening.design import as_design
 from screening.errors import Status, warn_of
 from screening.inputs import Missing, problems_of, too_few_rows
 from screening.paths.families import in_range
-from screening.paths.grams import Tile, of_rows, of_tile
 from screening.paths.grids import penalties
 from screening.paths.lanes import Whitened, lanes_of
 from screening.paths.results import Path, common_fields
 from screening.paths.spectral import Dual, Factored, Primal, Spectral
 from screening.resources import Device, check_fits, cores, in_parallel, one_blas_thread, slices
+from screening.tiles import Tile, of_rows, of_tile
 from screening_kernels.products import einsum, matmul
 from screening_kernels.ridge import Spectrum, loo_sums, spectrum
 from screening_kernels.standardise import Scaling

@@ -12,8 +12,9 @@ import numpy as np
 
 from screening.errors import InputError
 from screening.paths.coefficients import Entries, NewRows, Sparse
-from screening.paths.grams import Standardised, Tile, from_duals, of_tile
+from screening.paths.grams import Standardised, from_duals
 from screening.resources import slices
+from screening.tiles import Tile, of_tile
 from screening_kernels.products import matmul
 
 MOST_PICKLED_BYTES = 2**30

@@ -41,13 +41,11 @@ def direction(
     design = as_design(X)
     resources = design.resources(memory, devices, progress)
     columns = design.shape[-1]
-    inner = (
-        None if metric is None else covariance(metric, "metric", columns, "column", design.names)
-    )
+    inner = covariance(metric, "metric", columns, "column", design.names)
     problems = problems_of(design, y, None, None, noise_cov, missing, resources)
     table, status = score_table(problems, "xty", resources)
     warn_of(_without_zero_responses(status))
-    if inner is not None:
+    if metric is not None:
         rows = table.reshape(-1, columns)
         for part in slices(len(rows), resources.memory // (32 * columns)):
             rows[part] = inner.solve(rows[part])

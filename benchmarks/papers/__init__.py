@@ -1,0 +1,12 @@
+"""The studies of the two papers, through the public functions."""
+
+from collections.abc import Iterator
+
+from benchmarks.harness import Case, Report
+from benchmarks.machine import Machine
+from benchmarks.papers import directions, table_one
+
+
+def cases(machine: Machine, quick: bool) -> Iterator[Case | Report]:
+    yield Report("gillard-zhigljavsky", directions.sections)
+    yield from table_one.cases(quick)

@@ -1,0 +1,1 @@
+"""Directions of ascent, after Gillard and Zhigljavsky (2018)."""

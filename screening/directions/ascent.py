@@ -1,0 +1,279 @@
+"""`BoxWilson`: steepest ascent for experiments whose runs are made outside the program."""
+
+import json
+import os
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from screening.arguments import one_of, real, seed_of, whole
+from screening.directions.estimates import direction
+from screening.directions.factors import Factors
+from screening.directions.least_squares import least_squares
+from screening.directions.two_level import DESIGNS, next_orthogonal
+from screening.errors import InputError, optional
+from screening.inputs import Missing, allows_gaps
+from screening.output import replacing
+from screening.tables import numbers, row_labels
+
+FORMAT, VERSION = "screening.BoxWilson", 1
+METHODS = {"optimal": direction, "least_squares": least_squares}
+MOST_DEFAULT_RUNS = 40
+MOST_RUNS = 4096
+# A path runs from this many times nearer than the last move to this many times farther.
+PATH_SPREAD = 3.0
+
+
+@dataclass
+class Round:
+    """Some runs, proposed together."""
+
+    phase: Literal["design", "path"]
+    runs: np.ndarray  # (k, m), in natural units
+    distances: np.ndarray | None = None  # (k,): of a path's runs from the centre, in steps
+    responses: list[float] = field(default_factory=list)
+
+
+class BoxWilson:
+    """Box and Wilson's steepest ascent. `ask` for runs, make them, and `tell` their responses.
+
+    Rounds alternate. A two-level design around the centre gives a direction. A path along it, which
+    starts with the centre itself, gives the next centre: its best run.
+
+    Args:
+        start: the first centre: a dict from each factor's name to its value, or a list of values.
+        step: from the centre to each of a factor's two levels: one number, or one for each factor.
+            It is also the factor's unit in the direction. The default is a tenth of its range.
+        bounds: (low, high), for all the factors or for each, with None for no limit. No run leaves them.
+        maximize: False to minimise.
+        runs: in a design. The default is the fewest that keep the factors orthogonal, and at most 40.
+            With no more runs than factors the design is supersaturated.
+        path_runs: in a path.
+        method: "optimal" for Xᵀ y, or "least_squares", on the coded and centred design.
+        design: "orthogonal", as nearly as the runs allow, or "random" for random balance.
+
+    >>> search = BoxWilson({"heat": 150, "time": 30}, step={"heat": 5, "time": 2})
+    >>> best = search.optimize(lambda x: -((x["heat"] - 180) ** 2) - (x["time"] - 20) ** 2, steps=20)
+    >>> round(best["heat"]), round(best["time"])
+    (180, 20)
+    """
+
+    def __init__(
+        self,
+        start: Any,
+        step: Any = None,
+        *,
+        bounds: Any = None,
+        maximize: bool = True,
+        runs: int | None = None,
+        path_runs: int = 6,
+        method: str = "optimal",
+        design: str = "orthogonal",
+        seed: int = 0,
+    ) -> None:
+        self.factors, self._centre = Factors.of(start, step, bounds)
+        if runs is None:
+            runs = next_orthogonal(min(len(self._centre) + 1, MOST_DEFAULT_RUNS))
+        if not isinstance(maximize, bool | np.bool_):
+            raise InputError(f"maximize is {maximize!r}; pass True, or False to minimise")
+        self._options: dict[str, Any] = {
+            "maximize": bool(maximize),
+            "runs": whole(runs, "runs", 4, MOST_RUNS),
+            "path_runs": whole(path_runs, "path_runs", 3, MOST_RUNS),
+            "method": one_of(method, "method", METHODS),
+            "design": one_of(design, "design", DESIGNS),
+            "seed": seed_of(seed),
+        }
+        self._reach = 1.5
+        self._rounds: list[Round] = []
+        self._propose_design()
+
+    @property
+    def center(self) -> Any:
+        """The best point so far: a dict if the factors have names, or else an array."""
+        return self.factors.labelled(self._centre)
+
+    @property
+    def phase(self) -> str:
+        """Whether the runs that `ask` gives are a "design" or a "path"."""
+        return self._rounds[-1].phase
+
+    @property
+    def runs_made(self) -> int:
+        return sum(len(past.runs) for past in self._rounds[:-1])
+
+    def ask(self) -> np.ndarray:
+        """The runs to make next, (k, m), in natural units. They stay the same until `tell`."""
+        return self._rounds[-1].runs.copy()
+
+    def sheet(self) -> Any:
+        """The runs of `ask` as a data frame, indexed by their numbers in the whole search, from 1."""
+        return self._frame(self.ask(), self.runs_made)
+
+    def tell(self, responses: Any, *, missing: Missing = "raise") -> None:
+        """Take a response for each run of `ask`: in their order, or as a series indexed as `sheet` is.
+
+        With `missing="allow"`, NaN marks a run that failed. After an error nothing has changed.
+        """
+        current, y = self._rounds[-1], self._checked(responses, allows_gaps(missing))
+        gain = y if self._options["maximize"] else -y
+        (self._set_out if current.phase == "design" else self._recentre)(current, gain)
+        current.responses = y.tolist()
+
+    def optimize(self, objective: Callable[[Any], float], steps: int = 10) -> Any:
+        """Make the runs of `steps` designs and paths with a function of one point, and return `center`.
+
+        A point is like `center`. If the function raises, calling again carries on from that run.
+        """
+        for _ in range(whole(steps, "steps")):
+            while True:
+                current = self._rounds[-1]
+                for run in current.runs[len(current.responses) :]:
+                    value = objective(self.factors.labelled(run))
+                    current.responses.append(real(value, "the objective's value"))
+                self.tell(current.responses)
+                if self.phase == "design":
+                    break
+        return self.center
+
+    def history(self) -> Any:
+        """A data frame of the runs made, indexed by run, step and phase, with the response last."""
+        past = self._rounds[:-1]
+        frame = self._frame(np.vstack([self.ask()[:0], *(r.runs for r in past)]), 0)
+        frame.insert(frame.shape[1], "response", [y for r in past for y in r.responses], True)
+        counts, phases = (
+            np.array([len(r.runs) for r in past], int),
+            np.array([r.phase for r in past], str),
+        )
+        levels = {"step": np.cumsum(phases == "design"), "phase": phases}
+        index = optional("pandas", "history").Index
+        return frame.set_index(
+            [index(v.repeat(counts), name=k) for k, v in levels.items()], append=True
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the whole state as JSON. A file that is there is replaced only once the new one is whole."""
+        factors = self.factors
+        state = {
+            "format": FORMAT,
+            "version": VERSION,
+            "names": factors.names,
+            "center": self._centre,
+            "step": factors.step,
+            "bounds": np.column_stack([factors.low, factors.high]),
+            "options": self._options,
+            "reach": self._reach,
+            "rounds": [vars(r) | {"responses": np.array(r.responses)} for r in self._rounds],
+        }
+        with replacing(Path(path)) as file:
+            json.dump(state, file, default=_as_list)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Carry on from a file that `save` wrote."""
+        try:
+            state = json.loads(Path(path).read_bytes())
+            if (state["format"], state["version"]) != (FORMAT, VERSION):
+                raise ValueError(f"it is {state['format']} version {state['version']}, so upgrade")
+            names, centre = state["names"], state["center"]
+            start = centre if names is None else dict(zip(names, centre, strict=True))
+            search = cls(start, state["step"], bounds=state["bounds"], **state["options"])
+            search._reach = real(state["reach"], "reach", 0)
+            search._rounds = [_loaded_round(len(centre), **saved) for saved in state["rounds"]]
+            search.ask()
+        except (ValueError, LookupError, TypeError) as error:
+            raise InputError(
+                f"{path} is not a search that this version can load: {error}"
+            ) from error
+        return search
+
+    def __repr__(self) -> str:
+        return (
+            f"BoxWilson({len(self._centre):,} factors, {self.runs_made:,} runs made; "
+            f"next, a {self.phase} of {len(self.ask())} runs)"
+        )
+
+    def _propose_design(self) -> None:
+        options = self._options
+        rng = np.random.default_rng([options["seed"], len(self._rounds)])
+        signs = DESIGNS[options["design"]](options["runs"], len(self._centre), rng)
+        self._rounds.append(Round("design", self.factors.around(self._centre, signs)))
+
+    def _set_out(self, design: Round, gain: np.ndarray) -> None:
+        made = ~np.isnan(gain)
+        signs = np.where(design.runs > design.runs.min(axis=0), 1.0, -1.0)[made]
+        varying = gain[made] - gain[made][0]
+        slope = METHODS[self._options["method"]](
+            signs - signs.mean(axis=0), varying - varying.mean()
+        )
+        slope = self.factors.free(
+            self._centre, slope * (np.abs(slope) > 1e-12 * np.abs(slope).max())
+        )
+        if not varying.any():
+            message = "the responses are all equal, so a new design follows; larger steps may help"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        if not slope.any():
+            self._propose_design()
+            return
+        near, far = self._reach / PATH_SPREAD, max(self._reach * PATH_SPREAD, 1)
+        distances = np.append(0, np.geomspace(near, far, self._options["path_runs"] - 1))
+        runs = self.factors.along(self._centre, slope / np.abs(slope).max(), distances)
+        self._rounds.append(Round("path", runs, distances))
+
+    def _recentre(self, path: Round, gain: np.ndarray) -> None:
+        assert path.distances is not None
+        best = int(np.nanargmax(gain))
+        self._centre = path.runs[best].copy()
+        self._reach = max(float(path.distances[best] or path.distances[1]), 1e-3)
+        self._propose_design()
+
+    def _checked(self, responses: Any, gaps_allowed: bool) -> np.ndarray:
+        count, first, labels = len(self.ask()), self.runs_made + 1, row_labels(responses)
+        waiting = f"the {self.phase} that is waiting has runs {first} to {first + count - 1}"
+        y = np.array(numbers(responses, "responses").values, float)
+        if y.shape not in ((count,), (count, 1)):
+            raise InputError(
+                f"responses has shape {y.shape}, but {waiting}; pass {count} numbers, one for each row "
+                'of ask(), with NaN and missing="allow" for a run that failed'
+            )
+        y = y.ravel()
+        if labels is not None and list(labels) != list(range(count)):
+            if set(labels) != set(range(first, first + count)):
+                raise InputError(
+                    f"responses is not indexed by the proposed runs: {waiting}; index it as sheet() is, "
+                    "or pass responses.to_numpy() to match by position"
+                )
+            y = y[np.argsort(labels)]
+        bad = np.isinf(y) if gaps_allowed else ~np.isfinite(y)
+        if bad.any():
+            raise InputError(
+                f"the response of run {first + bad.argmax()} is {y[bad.argmax()]}; repeat that run, or "
+                'pass NaN for it and missing="allow" to go on without it'
+            )
+        if np.isfinite(y).sum() < 2:
+            raise InputError("fewer than two runs have a response; repeat the others")
+        return y
+
+    def _frame(self, runs: np.ndarray, before: int) -> Any:
+        pandas = optional("pandas", "a table of runs")
+        index = pandas.Index(before + 1 + np.arange(len(runs)), name="run")
+        return pandas.DataFrame(runs, index, self.factors.names)
+
+
+def _as_list(array: np.ndarray) -> list[Any]:
+    """JSON has no NaN and no infinity."""
+    return np.where(np.isfinite(array), array, np.array(None)).tolist()
+
+
+def _loaded_round(factors: int, phase: Any, runs: Any, distances: Any, responses: Any) -> Round:
+    one_of(phase, "phase", ("design", "path"))
+    return Round(
+        phase,
+        np.array(runs, float).reshape(len(runs), factors),
+        np.array(distances, float).reshape(len(runs)) if phase == "path" else None,
+        np.array(responses, float).tolist(),
+    )

@@ -1,0 +1,111 @@
+"""Passes that multiply X in float64, in tiles that keep its rows or its columns whole.
+
+Arrays lead with the replicates.
+"""
+
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from screening.design import Design
+from screening.errors import InputError
+from screening.resources import Resources, cores, one_blas_thread, slices
+from screening.sources.buffers import grown
+from screening.sources.tiling import padded
+from screening_kernels.products import AnyArray, matmul
+
+CPU_CELLS = 2**19
+GPU_CELLS = 2**26
+# A shorter product runs well below a processor's speed.
+LEAST_LENGTH = 512
+EVERYTHING = slice(None)
+
+
+class Tile(NamedTuple):
+    replicates: slice
+    part: slice  # of the rows or of the columns
+    values: AnyArray  # (replicates, rows, columns), padded with zeros
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Some replicates of X under the weights (R, n) of one group of rows."""
+
+    design: Design
+    first_replicate: int
+    weights: np.ndarray
+    resources: Resources
+
+    def each_tile(
+        self, axis: int, work: Callable[[Tile], Iterable[np.ndarray]], label: str
+    ) -> None:
+        """Cuts the rows (axis 1) or the columns (axis 2), and keeps the other axis whole."""
+        shape = self.design.source.shape
+        cells = CPU_CELLS if self.resources.on_cpu else GPU_CELLS
+        affordable = self.resources.memory // (32 * cores() * shape[3 - axis])
+        most = max(min(max(cells // shape[3 - axis], LEAST_LENGTH), affordable), 1)
+        parts = slices(shape[axis], padded(-(-shape[axis] // len(slices(shape[axis], most))), 8))
+        length = padded(parts[0].stop, 8)
+        count = min(len(self.weights), max(most // length, 1))
+
+        weighed = self.weights.all()
+
+        def read(place: tuple[slice, slice]) -> None:
+            r, part = place
+            own = slice(r.start + self.first_replicate, r.stop + self.first_replicate)
+            box = (own, part, EVERYTHING) if axis == 1 else (own, EVERYTHING, part)
+            # A NaN or an infinity shows in the results, unless its row has no weight.
+            values = (self.design.source.read if weighed else self.design.finite_block)(*box)
+            size = (count, length, shape[2]) if axis == 1 else (count, shape[1], length)
+            with jax.default_device(self.resources.devices[0]):
+                found = work(Tile(r, part, grown(values, size)))
+            if not all(np.isfinite(array).all() for array in found):
+                self.design.finite_block(*box)
+                raise InputError(
+                    "X's values are too large to square; rescale it, or standardise it"
+                )
+
+        self.resources.map(
+            read, [(r, part) for r in slices(len(self.weights), count) for part in parts], label
+        )
+
+    def summed(self, axis: int, terms: Callable[[Tile], Any], label: str) -> Any:
+        """The total over all tiles, for each replicate, of a tuple of arrays."""
+        totals: list[Any] = []
+        lock = threading.Lock()
+
+        def add(tile: Tile) -> Any:
+            found, r = jax.device_get(terms(tile)), tile.replicates
+            with lock:
+                if not totals:
+                    totals.append(
+                        jax.tree.map(lambda a: np.zeros((len(self.weights), *a.shape[1:])), found)
+                    )
+                for total, term in zip(totals[0], found, strict=True):
+                    total[r] += term[: r.stop - r.start]
+            return found
+
+        with one_blas_thread():
+            self.each_tile(axis, add, label)
+        return totals[0]
+
+    def gram(self, z: AnyArray, of_columns: bool = False) -> AnyArray:
+        """On a CPU through a NumPy view, since BLAS knows that z zᵀ is symmetric and does half the work."""
+        z = np.asarray(z) if self.resources.on_cpu else z
+        with np.errstate(all="ignore"):
+            return matmul(z.mT, z) if of_columns else matmul(z, z.mT)
+
+
+def of_tile(array: np.ndarray, tile: Tile) -> np.ndarray:
+    """The tile's replicates, repeated to fill its padding."""
+    return np.resize(array[tile.replicates], (len(tile.values), *array.shape[1:]))
+
+
+def of_rows(array: np.ndarray, tile: Tile) -> np.ndarray:
+    """The same for an array whose last axis is the rows, with zeros in the padding."""
+    own = of_tile(array[..., tile.part], tile)
+    return np.pad(own, [(0, 0)] * (own.ndim - 1) + [(0, tile.values.shape[1] - own.shape[-1])])
