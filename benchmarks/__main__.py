@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 
 # Each is a module of this package with a function `cases(machine, quick)`.
-SUITES = ["throughput", "marginal", "lasso", "ridge", "papers"]
+SUITES = ["throughput", "marginal", "lasso", "ridge", "reduction", "papers"]
 
 
 def main() -> int:
@@ -17,6 +17,7 @@ def main() -> int:
     parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; all by default")
     parser.add_argument("--only", default="", metavar="REGEX", help="run the cases that match")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to try the harness")
+    parser.add_argument("--replicates", type=int, metavar="N", help="of each study of accuracy")
     parser.add_argument("--out", type=Path, default=Path("benchmark-results"), metavar="FOLDER")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
@@ -36,7 +37,7 @@ def main() -> int:
             if not re.search(arguments.only, case.name):
                 continue
             if isinstance(case, harness.Report):
-                harness.write(case, arguments.out, arguments.quick)
+                harness.write(case, arguments.out, arguments.quick, arguments.replicates)
                 continue
             results.append(harness.run(case, arguments.quick))
             print(report.table(results[-1]), flush=True)

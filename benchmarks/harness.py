@@ -64,10 +64,10 @@ class Case:
 
 @dataclass(frozen=True)
 class Report:
-    """A study of accuracy. `sections(folder, quick)` yields Markdown, and may save figures."""
+    """A study of accuracy. `sections(folder, quick, replicates)` yields Markdown, and may save figures."""
 
     name: str
-    sections: Callable[[Path, bool], Iterable[str]]
+    sections: Callable[[Path, bool, int | None], Iterable[str]]
 
 
 @dataclass
@@ -109,14 +109,14 @@ def run(case: Case, quick: bool) -> Result:
     return Result(case.name, case.work, case.targets, case.most_memory, timings)
 
 
-def write(report: Report, folder: Path, quick: bool) -> None:
+def write(report: Report, folder: Path, quick: bool, replicates: int | None) -> None:
     with new_process() as process:
-        process.submit(_write, report, folder, quick).result()
+        process.submit(_write, report, folder, quick, replicates).result()
 
 
-def _write(report: Report, folder: Path, quick: bool) -> None:
+def _write(report: Report, folder: Path, quick: bool, replicates: int | None) -> None:
     with (folder / f"{report.name}.md").open("w", encoding="utf-8") as file:
-        for section in report.sections(folder, quick):
+        for section in report.sections(folder, quick, replicates):
             for stream in (sys.stdout, file):
                 print(f"\n{section}", file=stream, flush=True)
 

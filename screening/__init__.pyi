@@ -22,6 +22,13 @@ from .paths.ridge import ridge_path as ridge_path
 from .paths.validation import CrossValidation as CrossValidation
 from .paths.validation import lasso_cv as lasso_cv
 from .prepared import prepare as prepare
+from .reduction.mave import mave as mave
+from .reduction.mave_sier import mave_sier as mave_sier
+from .reduction.results import Components as Components
+from .reduction.results import Subspace as Subspace
+from .reduction.sier import sier as sier
+from .reduction.sparse_mave import sparse_mave as sparse_mave
+from .reduction.spls import spls as spls
 from .studies.results import Study as Study
 from .studies.simulation import redraw as redraw
 from .studies.simulation import simulate as simulate

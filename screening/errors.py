@@ -30,6 +30,7 @@ class Status(IntEnum):
     ILL_CONDITIONED = 5
     DRAW_NOT_FINITE = 6
     MEASURE_NOT_FINITE = 7
+    LOW_RANK = 8
 
     @property
     def advice(self) -> str:
@@ -40,7 +41,10 @@ _ADVICE = {
     Status.OK: "nothing to do",
     Status.CONSTANT_RESPONSE: "the response is constant, or the covariates explain all of it",
     Status.TOO_FEW_ROWS: "too few rows are complete; fill the gaps or drop covariates",
-    Status.NOT_CONVERGED: "a gap is above tol; see `gap`, and raise tol or the smallest penalty",
+    Status.NOT_CONVERGED: (
+        "the fit had not settled; for a path see `gap`, and raise tol or the smallest penalty, "
+        "and for directions ask for fewer"
+    ),
     Status.SEPARABLE: (
         "some columns predict part of the response perfectly, so their coefficients have no finite "
         "best value; penalise them with the lasso, or drop them"
@@ -48,6 +52,7 @@ _ADVICE = {
     Status.ILL_CONDITIONED: (
         "the columns' scales differ too much for the smallest penalties; standardise them"
     ),
+    Status.LOW_RANK: "the columns have too low a rank for that many directions; ask for fewer",
     Status.DRAW_NOT_FINITE: (
         'the model drew a NaN or an infinity; if its NaNs are gaps, set missing="allow"'
     ),

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from benchmarks.harness import Case, Report
 from benchmarks.machine import Machine
-from benchmarks.papers import directions, table_one
+from benchmarks.papers import directions, multivariate, table_one
 
 
 def cases(machine: Machine, quick: bool) -> Iterator[Case | Report]:
     yield Report("gillard-zhigljavsky", directions.sections)
     yield from table_one.cases(quick)
+    yield Report("ahmed-mohammad", multivariate.sections)

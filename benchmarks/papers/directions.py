@@ -19,14 +19,16 @@ LASSO_RATIOS = np.linspace(0.01, 0.99, 50)
 FACTORS, RUNS, STEPS = 200, 40, 5
 
 
-def sections(folder: Path, quick: bool) -> Iterator[str]:
+def sections(folder: Path, quick: bool, replicates: int | None) -> Iterator[str]:
     from matplotlib.figure import Figure
 
-    replicates = 200 if quick else 10_000
+    replicates = replicates or (200 if quick else 10_000)
     yield _table_one(replicates)
     for number, draw in enumerate((_by_correlation, _by_rows, _angles, _penalties), 1):
         figure = Figure((7, 3), layout="constrained")
-        yield f"### Figure {number}\n\n" + draw(figure, replicates // (1 if number % 2 else 5))
+        yield f"### Figure {number}\n\n" + draw(
+            figure, max(replicates // (1 if number % 2 else 5), 2)
+        )
         figure.savefig(folder / f"figure-{number}.png", dpi=110)
     yield _ascent(3 if quick else 100)
 

@@ -1,8 +1,9 @@
 """Pure JAX kernels: arrays in, arrays out, for use inside your own `jit`, `vmap` and `shard_map`."""
 
 from screening_kernels.lasso import lasso_path
+from screening_kernels.local import local_linear
 from screening_kernels.marginal import pearson
 from screening_kernels.ridge import ridge_path
 from screening_kernels.selection import top_k
 
-__all__ = ["lasso_path", "pearson", "ridge_path", "top_k"]
+__all__ = ["lasso_path", "local_linear", "pearson", "ridge_path", "top_k"]

@@ -1,7 +1,8 @@
-"""Decompositions that are safe under `vmap` on a CPU.
+"""Small decompositions, in batches.
 
-There jaxlib spreads a batch of them over XLA's thread pool and blocks a thread of that same pool until
-they finish, so as many concurrent calls as there are cores wait for ever. These go one at a time.
+Under `vmap` on a CPU, jaxlib spreads LAPACK's calls over XLA's thread pool and blocks a thread of that
+same pool until they finish, so as many concurrent calls as there are cores wait for ever. Here they go
+one at a time.
 """
 
 from collections.abc import Callable
@@ -10,6 +11,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
+
+from screening_kernels.products import matmul
+
+# Larger systems than this are faster one at a time than as the lanes of a vector.
+MOST_ELIMINATED = 24
+MOST_UNROLLED = 5
+SQUARINGS = 16
 
 
 def all_batched(lanes: int, batched: Any, operands: Any) -> Any:
@@ -52,3 +60,38 @@ def eigh(matrix: jax.Array) -> tuple[jax.Array, ...]:
 @_singly
 def thin_svd(matrix: jax.Array) -> tuple[jax.Array, ...]:
     return tuple(jnp.linalg.svd(matrix, full_matrices=False))
+
+
+def solve_in_lanes(systems: jax.Array) -> jax.Array:
+    """Positive definite systems (k, k + q, lanes), each a matrix beside its right sides, as (k, q, lanes)."""
+    size = len(systems)
+    if size > MOST_ELIMINATED:
+        each = jnp.moveaxis(systems, -1, 0)
+        return jnp.moveaxis(jax.vmap(solve_positive)(each[..., :size], each[..., size:]), 0, -1)
+
+    def eliminate(rest: jax.Array, _: None) -> tuple[jax.Array, None]:
+        """Gauss-Jordan on the first row and column, which then go to the back."""
+        pivot = rest[0, 1:] / rest[0, 0]
+        others = rest[1:, 1:] - rest[1:, :1] * pivot
+        return jnp.pad(jnp.concatenate([others, pivot[None]]), ((0, 0), (0, 1), (0, 0))), None
+
+    if size > MOST_UNROLLED:
+        return lax.scan(eliminate, systems, length=size)[0][:, : systems.shape[1] - size]
+    for _ in range(size):
+        systems = lax.optimization_barrier(eliminate(systems, None)[0][:, :-1])
+    return systems
+
+
+def unit(vectors: jax.Array) -> jax.Array:
+    length = jnp.linalg.norm(vectors, axis=-1, keepdims=True)
+    return vectors / jnp.where(length > 0, length, 1)
+
+
+def leading_vectors(matrices: jax.Array) -> jax.Array:
+    """A leading eigenvector of each small positive matrix (L, q, q), by squaring it again and again."""
+
+    def square(_: jax.Array, power: jax.Array) -> jax.Array:
+        return unit(matmul(power, power).reshape(len(power), -1)).reshape(power.shape)
+
+    power = lax.fori_loop(0, SQUARINGS * (matrices.shape[1] > 1), square, matrices)
+    return unit(power[jnp.arange(len(power)), jnp.diagonal(power, 0, 1, 2).argmax(axis=1)])

@@ -4,34 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-import jax
 import numpy as np
 from scipy import sparse
 
-from screening.design import Design
+from screening.new_rows import NewRows
 from screening.resources import slices
 from screening.shortlist import spread
 
 GATHERED_CELLS = 2**22
-
-
-class NewRows(NamedTuple):
-    """Rows to predict for."""
-
-    design: Design
-    order: np.ndarray | None  # where each of the fit's columns is, if not in the same place
-
-    def gather(self, replicates: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The (k, rows) values in float64 with 0 in each gap, and where the gaps are."""
-        replicates = replicates * self.design.batched
-        columns = columns if self.order is None else self.order[columns]
-        with jax.enable_x64(True):
-            values = np.array(
-                self.design.finite_columns(replicates, columns, gaps_allowed=True), float
-            )
-        gaps = np.isnan(values)
-        values[gaps] = 0
-        return values, gaps
 
 
 class Coefficients(Protocol):

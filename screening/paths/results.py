@@ -3,30 +3,21 @@
 import math
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
-from screening.design import as_design
 from screening.errors import InputError
 from screening.inputs import Problems, Rows, covariates_of
-from screening.paths.coefficients import Coefficients, NewRows, Sparse
+from screening.new_rows import Inputs, NewRows
+from screening.paths.coefficients import Coefficients, Sparse
 from screening.paths.families import MEAN_OF
 from screening.resources import check_fits
 from screening.results import Batch, frozen
-from screening.tables import Table, coded, positions
+from screening.tables import coded
 from screening_kernels.products import matmul
 
 Kind = Literal["mean", "link", "class"]
-
-
-class Inputs(NamedTuple):
-    """What a fit must remember of its inputs to take new ones."""
-
-    columns: int
-    names: np.ndarray | None
-    precision: np.dtype
-    covariates: Table | None  # their names and classes, without rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,7 +51,10 @@ class Linear(Batch):
         if kind not in ("mean", "link", "class") or (kind == "class" and self.classes is None):
             kinds = "'mean' or 'link'" if self.classes is None else "'mean', 'link' or 'class'"
             raise InputError(f"kind is {kind!r}; for family {self.family!r} it is {kinds}")
-        batch, new = np.shape(self.status), self._new_rows(X)
+        batch, new = (
+            np.shape(self.status),
+            self._inputs.new_rows(X, np.shape(self.status)[: "replicate" in self.batch_axes]),
+        )
         replicates = batch[0] if "replicate" in self.batch_axes else 1
         check_fits(
             8 * np.size(self.intercept) * new.design.shape[-2], "the predictions", "pass fewer rows"
@@ -80,22 +74,6 @@ class Linear(Batch):
             )
             return np.where(eta > 0, second, first)
         return eta if kind == "link" else MEAN_OF[self.family](eta)
-
-    def _new_rows(self, X: Any) -> NewRows:
-        design, inputs, order = as_design(X), self._inputs, None
-        if design.names is not None and inputs.names is not None:
-            order = positions(design.names, inputs.names, "X")
-        elif design.shape[-1] != inputs.columns:
-            raise InputError(
-                f"X has {design.shape[-1]} columns, but the fit had {inputs.columns}; pass the same"
-            )
-        if design.batched and (
-            "replicate" not in self.batch_axes or len(self.status) != design.shape[0]
-        ):
-            raise InputError(
-                f"X has {design.shape[0]} replicates, and the fit has not; pass (rows, m)"
-            )
-        return NewRows(design, order)
 
     def _covariates(self, covariates: Any, new: NewRows) -> np.ndarray | None:
         like = self._inputs.covariates

@@ -11,7 +11,8 @@ import jax
 import numpy as np
 
 from screening.errors import InputError
-from screening.paths.coefficients import Entries, NewRows, Sparse
+from screening.new_rows import NewRows
+from screening.paths.coefficients import Entries, Sparse
 from screening.paths.grams import Standardised, from_duals
 from screening.resources import slices
 from screening.tiles import Tile, of_tile

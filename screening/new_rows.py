@@ -1,0 +1,51 @@
+"""Rows to predict for, checked against what a model was fitted on."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from screening.design import Design, as_design
+from screening.errors import InputError
+from screening.tables import Table, positions
+
+
+class NewRows(NamedTuple):
+    design: Design
+    order: np.ndarray | None  # where each of the fit's columns is, if not in the same place
+
+    def gather(self, replicates: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The (k, rows) values in float64 with 0 in each gap, and where the gaps are."""
+        replicates = replicates * self.design.batched
+        columns = columns if self.order is None else self.order[columns]
+        with jax.enable_x64(True):
+            values = np.array(
+                self.design.finite_columns(replicates, columns, gaps_allowed=True), float
+            )
+        gaps = np.isnan(values)
+        values[gaps] = 0
+        return values, gaps
+
+
+class Inputs(NamedTuple):
+    """What a fit must remember of its inputs to take new ones."""
+
+    columns: int
+    names: np.ndarray | None
+    precision: np.dtype
+    covariates: Table | None  # their names and classes, without rows
+
+    def new_rows(self, X: Any, replicates: tuple[int, ...]) -> NewRows:
+        """`replicates` is the fit's (R,), or ()."""
+        design, order = as_design(X), None
+        if design.names is not None and self.names is not None:
+            order = positions(design.names, self.names, "X")
+        elif design.shape[-1] != self.columns:
+            raise InputError(
+                f"X has {design.shape[-1]} columns, but the fit had {self.columns}; pass the same"
+            )
+        if design.batched and design.shape[:1] != replicates:
+            raise InputError(
+                f"X has {design.shape[0]} replicates, and the fit has not; pass (rows, m)"
+            )
+        return NewRows(design, order)

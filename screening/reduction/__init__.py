@@ -1,0 +1,1 @@
+"""Dimension reduction: the MAVE family, SiER and SPLS."""

@@ -1,0 +1,116 @@
+"""Some columns on the rows of one fold, decomposed once for every penalty and component."""
+
+from functools import cached_property
+
+import numpy as np
+
+from screening.reduction.joint import Joint, centred, grown, rescaled
+from screening.reduction.smoother import Projection
+from screening.sources.source import resolution_of
+from screening.sources.tiling import padded
+from screening_kernels.convex import Rotated, Sparsity
+from screening_kernels.local import Sample
+from screening_kernels.products import matmul
+
+# The columns that the responses follow most set the scale of a penalty.
+LEADING_COLUMNS = 10
+
+
+class Fold:
+    def __init__(
+        self, joint: Joint, present: np.ndarray, columns: np.ndarray, standardize: bool
+    ) -> None:
+        self.joint, self.present, self.columns = joint, present, columns
+        self.root = np.sqrt(present.sum())
+        varying, self.mean = centred(joint.gather(columns), present)
+        z, self.gain = rescaled(varying, present)
+        z = grown(z / self.root, (padded(len(z), 8), z.shape[1]))
+        varying, self.level = centred(joint.y, present)
+        self.y, (self.y_gain,) = rescaled(varying, present, None)
+
+        self.wide = len(z) >= z.shape[1]
+        values, vectors = np.linalg.eigh(matmul(z.T, z) if self.wide else matmul(z, z.T))
+        kept = (
+            values > max(1e-12, (4 * resolution_of(joint.problems.design.dtype)) ** 2) * values[-1]
+        )
+        self.rank, values, vectors = int(kept.sum()), values * kept, (vectors * kept).T
+        lengths, cross = np.sqrt(values)[:, None], matmul(z, self.y.T) / self.root
+        self._to_left = vectors if self.wide else vectors / np.where(lengths > 0, lengths, 1)
+        self.Y = matmul(self._to_left, self.y.T / self.root if self.wide else cross).T.copy()
+
+        leading = np.argsort(-(cross[: len(columns)] ** 2).sum(axis=1) - (self.gain > 0))[
+            :LEADING_COLUMNS
+        ]
+        gains = self.gain[leading][self.gain[leading] > 0]
+        # A τ for these columns' units is `variance` times one for standardised columns.
+        self.variance = 1.0 if standardize or not len(gains) else float(np.median(gains)) ** -2
+        cost = np.where((self.gain > 0) & (not standardize), self.gain * self.variance**0.5, 1)
+        right = matmul(vectors, z.T) if self.wide else vectors * lengths
+        self.X = Rotated(right, values, np.concatenate([cost, np.ones(len(z) - len(cost))]))
+
+    @cached_property
+    def left(self) -> np.ndarray:
+        """(r, n): the left singular vectors."""
+        if self.wide:
+            return self._to_left
+        standard = centred(self.joint.gather(self.columns), self.present)[0] * self.gain[:, None]
+        return matmul(self._to_left[:, : len(standard)], standard) / self.root
+
+    def penalty(self, tau: np.ndarray, lam: np.ndarray) -> Sparsity:
+        """SiER's, for lanes of τ on the scale of standardised columns."""
+        tau, lam = tau[:, None], lam[:, None]
+        rho = 0.7 * np.sqrt(np.maximum(tau, 1e-8) * self.X.values[-1]) + 2 * tau
+        return Sparsity(tau * (1 - lam), tau * lam, 0 * tau, np.maximum(rho, 1e-8))
+
+    def weights(self, alpha: np.ndarray) -> np.ndarray:
+        """Directions (L, d, p) as (L, d, s) in X's units, with uncorrelated indices of unit variance.
+
+        One that adds nothing to those before it is zero.
+        """
+        alpha = np.array(alpha)
+        scores = matmul(alpha, self.X.right.T)
+        for k in range(alpha.shape[1]):
+            before = np.linalg.norm(scores[:, k], axis=1)
+            overlap = matmul(scores[:, k, None], scores[:, :k].mT)
+            for table in (alpha, scores):
+                table[:, k] -= matmul(overlap, table[:, :k])[:, 0]
+            length = np.linalg.norm(scores[:, k], axis=1)
+            for table in (alpha, scores):
+                table[:, k] /= np.where(length > 1e-6 * before, length, np.inf)[:, None]
+        return alpha[..., : len(self.columns)] * self.gain
+
+    def indices(self, weights: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """(…, rows), from weights (…, s), on rows that need not be this fold's."""
+        flat = weights.reshape(-1, weights.shape[-1])
+        used = np.flatnonzero(flat.any(axis=0))
+        projection = Projection(self.columns[used], self.mean[used], flat[:, used])
+        found = (
+            projection.of(self.joint.gather(projection.columns)[:, rows]) * self.joint.present[rows]
+        )
+        return found.reshape(*weights.shape[:-1], -1)
+
+    @property
+    def held_out(self) -> np.ndarray:
+        return np.flatnonzero(self.joint.present > self.present)
+
+    def linear_errors(self, alpha: np.ndarray) -> np.ndarray:
+        """(L,): the held-out sum of squares of least squares on the directions (L, d, p)."""
+        weights, rows = self.weights(alpha), self.held_out
+        standard = weights / np.where(self.gain > 0, self.gain, 1)
+        slopes = matmul(standard, matmul(self.Y, self.X.right)[:, : len(self.columns)].T)
+        errors = (self.joint.y[:, rows] - self.level[:, None]) - matmul(
+            slopes.mT, self.indices(weights, rows)
+        ) / (self.y_gain or 1)
+        return ((errors * self.joint.y_gain) ** 2).sum(axis=(1, 2))
+
+    def fitted(self, alpha: np.ndarray) -> tuple[Projection, Sample]:
+        """The model on the directions (d, p), without those that are empty."""
+        weights = self.weights(alpha[None])[0]
+        weights = weights[weights.any(axis=1)]
+        weights *= np.sign(
+            np.take_along_axis(weights, np.abs(weights).argmax(axis=1, keepdims=True), 1)
+        )
+        index = self.indices(weights) if len(weights) else self.y[:0]
+        return Projection(self.columns, self.mean, weights).pruned(), Sample(
+            index, self.joint.y, self.present
+        )

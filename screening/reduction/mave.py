@@ -1,0 +1,163 @@
+"""`mave`: the few linear combinations of the columns through which X acts on y."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from screening.arguments import one_of, whole
+from screening.errors import InputError, Status
+from screening.inputs import Missing
+from screening.reduction.descent import Descent
+from screening.reduction.joint import (
+    Joint,
+    UnfitError,
+    attempted,
+    joints_of,
+    level_and_spread,
+)
+from screening.reduction.results import Subspace
+from screening.reduction.smoother import Projection, Smoother
+from screening.reduction.whitening import Whitened, whitened
+from screening.resources import Device, check_fits, one_blas_thread, slices
+from screening.sources.source import resolution_of
+from screening_kernels import relevance
+from screening_kernels.basis_step import SOLVERS
+from screening_kernels.local import Sample
+from screening_kernels.products import matmul
+
+# What `dimension_criteria` charges for a parameter. Noise that is spread over many indicators is
+# harder to fit by chance.
+OPTIMISM = {"mean": 4.0, "central": 1.75}
+# The default keeps ⌈n / log n⌉ columns, but within these. A pass costs their square.
+LEAST_KEPT, MOST_KEPT = 10, 200
+CPU_REPLICATES = 4
+
+
+def mave(
+    X: Any,
+    y: Any,
+    dim: int | None = None,
+    *,
+    method: str = "mave",
+    space: str = "mean",
+    anchors: int | str | None = None,
+    solver: str | None = None,
+    max_dim: int = 10,
+    keep: int | None = None,
+    missing: Missing = "raise",
+    memory: float | None = None,
+    devices: Sequence[Device] | None = None,
+    progress: bool = False,
+) -> Subspace:
+    """Minimum average variance estimation of B in E(y | x) = g(Bᵀ x), where g is unknown.
+
+    Args:
+        y: (n,), or (n, q) for several responses that share B.
+        dim: the number of directions. By default it is chosen, from 0 to `max_dim`, by leave-one-out error.
+        method: "mave", or "opg" for the outer product of gradients.
+        space: "mean", or "central" for all of y's distribution, such as its variance.
+        anchors: how many rows get a local fit, or "all". By default about 100 do while the dimension
+            falls, and up to 1,024 at the end.
+        solver: of MAVE's direction step: "normal" equations, or matrix-free "lbfgs"; by default the faster.
+        keep: how many columns to screen X down to. The default is ⌈n / log n⌉, within 10 to 200.
+
+    The other arguments are those of `scores`. With gaps, the rows complete in every response are used.
+
+    >>> X = np.random.default_rng(0).standard_normal((300, 6))
+    >>> fit = mave(X, (0.6 * X[:, 0] + 0.8 * X[:, 1]) ** 2)
+    >>> fit.dim, fit.basis[:2, 0].round(1)
+    (1, array([0.6, 0.8]))
+    """
+    one_of(method, "method", ("mave", "opg"))
+    optimism = OPTIMISM[one_of(space, "space", OPTIMISM)]
+    if solver is not None and one_of(solver, "solver", SOLVERS) and method == "opg":
+        raise InputError('method "opg" has no direction step, so it takes no solver; leave it out')
+    joints = joints_of(X, y, missing, memory, devices, progress)
+    first, columns = joints[0], joints[0].problems.columns
+    if isinstance(anchors, str):
+        anchors = one_of(anchors, "anchors", ["all"]) and len(first.present)
+    anchors = None if anchors is None else whole(anchors, "anchors")
+    dim = None if dim is None else whole(dim, "dim")
+    kept = min(
+        usual_keep(first.problems.rows, dim) if keep is None else whole(keep, "keep"), columns
+    )
+    most = min(dim or whole(max_dim, "max_dim"), kept)
+    each = 8 * len(first.present) * 12 * kept + 24 * kept**2 * 128
+    check_fits(each, "the local fits", "pass a smaller keep")
+    criteria = np.full((len(joints), most + 1), np.inf)
+
+    def fit(some: list[Joint]) -> list[Smoother | UnfitError]:
+        prepare = partial(_prepared, dim=dim, kept=kept, central=space == "central")
+        outcomes: list[Any] = [attempted(prepare, joint) for joint in some]
+        ready = [i for i, outcome in enumerate(outcomes) if not isinstance(outcome, UnfitError)]
+        if not ready:
+            return outcomes
+        data, descent = [outcomes[i][2] for i in ready], Descent(some[0], method, solver, anchors)
+        ends, dims = descent.ends(data, dim or 1, most), np.full(len(data), dim)
+        if dim is None:
+            criteria[[some[i].replicate for i in ready]] = found = descent.dimensions(
+                data, ends, optimism
+            )
+            dims = found.argmin(axis=1)
+        bases = descent.refined(data, [table[d, :d] for table, d in zip(ends, dims, strict=True)])
+        for i, (basis, settled) in zip(ready, bases, strict=True):
+            columns, values, own = outcomes[i]
+            outcomes[i] = smoother_of(some[i], columns, values, own, basis, settled)
+        return outcomes
+
+    resources = first.resources
+    lanes = CPU_REPLICATES if resources.on_cpu else resources.memory // (each + 2**24)
+    with one_blas_thread():
+        parts = resources.map(fit, [joints[part] for part in slices(len(joints), lanes)], "fitting")
+    outcomes = [outcome for part in parts for outcome in part]
+    return Subspace.of(
+        joints, outcomes, f"{method}, {space}", dim, criteria=criteria if dim is None else None
+    )
+
+
+def usual_keep(rows: int, dim: int | None) -> int:
+    usual = min(
+        max(math.ceil(rows / math.log(max(rows, 3))), min(LEAST_KEPT, rows // 2), 1), MOST_KEPT
+    )
+    return max(usual, dim or 0)
+
+
+def check_rank(dim: int | None, rank: int) -> None:
+    if (dim or 1) > rank:
+        raise UnfitError(
+            Status.LOW_RANK,
+            f"{dim} directions were asked for, but the centred columns in use have rank {rank}; ask for fewer"
+            if rank
+            else "every column of X is constant; pass columns that vary",
+        )
+
+
+def _prepared(
+    joint: Joint, dim: int | None, kept: int, central: bool
+) -> tuple[np.ndarray, np.ndarray, Whitened]:
+    joint.check(2 * (dim or 1) + 3)
+    columns = np.arange(joint.problems.columns)
+    if kept < len(columns):
+        columns = joint.best(
+            kept, relevance.curved, level_and_spread(joint.y, joint.present), joint.present
+        )
+    values, resolution = joint.gather(columns), resolution_of(joint.problems.design.dtype)
+    data = whitened(values, joint.y, joint.present, resolution, central)
+    check_rank(dim, data.rank)
+    return columns, values, data
+
+
+def smoother_of(
+    joint: Joint,
+    columns: np.ndarray,
+    values: np.ndarray,
+    data: Whitened,
+    basis: np.ndarray,
+    settled: bool,
+) -> Smoother:
+    projection = Projection(columns, data.mean, matmul(basis, data.mixing))
+    training = Sample(projection.of(values) * joint.present, joint.y, joint.present)
+    return Smoother(projection.pruned(), training, Status.OK if settled else Status.NOT_CONVERGED)

@@ -1,0 +1,190 @@
+"""`sier`: sparse reduced-rank regression by signal extraction (Luo and Qi 2017)."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from screening.arguments import real, whole
+from screening.errors import Status
+from screening.inputs import Missing
+from screening.reduction.fold import Fold
+from screening.reduction.joint import Joint, centred, fit_each, highest, joints_of
+from screening.reduction.mave import check_rank
+from screening.reduction.results import Components
+from screening.reduction.smoother import Smoother
+from screening.reduction.tuning import best_of, linear_losses
+from screening.resources import Device, in_parallel
+from screening_kernels import relevance
+from screening_kernels.products import matmul
+from screening_kernels.sier import Component, component
+
+# Luo and Qi's pairs of n τ, for standardised columns, and λ; with one more at the sparse end.
+GRID = np.array(
+    [
+        [0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.2, 0.5, 1, 5],
+        [0.005, 0.01, 0.05, 0.1, 0.15, 0.2, 0.22, 0.25, 0.3, 0.35],
+    ]
+) * [[14], [1]]
+MOST_COMPONENTS = 10
+POOL = 2048
+TUNING_TOL, FINAL_TOL = 3e-4, 1e-8
+
+
+class Grid(NamedTuple):
+    """Lanes of penalties. τ is on the scale of standardised columns."""
+
+    tau: np.ndarray
+    lam: np.ndarray
+
+    @classmethod
+    def of(
+        cls, whole: Fold, tau: float | None, lam: float | None, pairs: np.ndarray = GRID
+    ) -> "Grid":
+        taus = pairs[0] / whole.root**2 if tau is None else tau / whole.variance
+        return cls(
+            *(
+                np.array(a, float, ndmin=1)
+                for a in np.broadcast_arrays(taus, pairs[1] if lam is None else lam)
+            )
+        )
+
+    def only(self, lane: int) -> "Grid":
+        """One lane, repeated, which costs less than compiling for it alone."""
+        return Grid(*(np.full_like(a, a[lane]) for a in self))
+
+    def on(self, fold: Fold, whole: Fold) -> Any:
+        return fold.penalty(self.tau * whole.variance / fold.variance, self.lam)
+
+    def settings(self, whole: Fold) -> dict[str, float]:
+        return {"tau": self.tau[0] * whole.variance, "lam": self.lam[0]}
+
+
+def sier(
+    X: Any,
+    Y: Any,
+    n_components: int | None = None,
+    *,
+    tau: float | None = None,
+    lam: float | None = None,
+    standardize: bool = False,
+    folds: Any = 5,
+    groups: Any = None,
+    seed: int = 0,
+    missing: Missing = "raise",
+    memory: float | None = None,
+    devices: Sequence[Device] | None = None,
+    progress: bool = False,
+) -> Components:
+    """Least squares on a few sparse components of X, shared by all the responses.
+
+    With S = XᵀX / n and G = XᵀY / n, both centred, component k maximises
+    ‖Gᵀα‖² / (αᵀSα + τ ((1 − λ) ‖α‖₂² + λ ‖α‖₁²)) among those uncorrelated with the earlier ones.
+
+    Args:
+        n_components: at most q. It, `tau` and `lam` are each chosen by cross-validation if left out.
+        standardize: penalise columns scaled to unit variance. As published, they keep their units.
+        folds, groups, seed: as in `lasso_cv`.
+
+    The other arguments are those of `mave`.
+
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.standard_normal((60, 200))
+    >>> fit = sier(X, np.outer(X[:, 3] - X[:, 8], [1, 2]), 1, tau=0.1, lam=0.5)
+    >>> np.flatnonzero(fit.support), fit.coef[[3, 8]].round()
+    (array([3, 8]), array([[ 1.,  2.],
+           [-1., -2.]]))
+    """
+    joints = joints_of(X, Y, missing, memory, devices, progress)
+    tau, lam = checked_penalty(tau, lam)
+    responses = len(joints[0].y)
+    count = None if n_components is None else whole(n_components, "n_components", 1, responses)
+
+    def fit(joint: Joint) -> Smoother:
+        joint.check((count or 1) + 2)
+        return tuned_fit(
+            joint, count, tau, lam, standardize, lambda: joint.folds(folds, groups, seed)
+        )
+
+    return Components.of(joints, fit_each(fit, joints), "sier", count)
+
+
+def tuned_fit(
+    joint: Joint,
+    count: int | None,
+    tau: float | None,
+    lam: float | None,
+    standardize: bool,
+    folds: Callable[[], list[np.ndarray]],
+) -> Smoother:
+    whole = pooled(joint, joint.present, standardize)
+    check_rank(count, whole.rank)
+    grid = Grid.of(whole, tau, lam)
+    if count is None or len(grid.tau) > 1:
+        training = in_parallel(lambda rows: pooled(joint, rows, standardize), folds())
+        losses = linear_losses(training, directions(training, whole, grid))
+        count, (lane,) = best_of(losses, count, min(MOST_COMPONENTS, len(joint.y), whole.rank))
+        grid = grid.only(lane)
+    return exact_fit(whole, grid, count, standardize)
+
+
+def checked_penalty(tau: Any, lam: Any) -> tuple[float | None, float | None]:
+    return (
+        None if tau is None else real(tau, "tau", 0, ends="[)"),
+        None if lam is None else real(lam, "lam", 0, 1, "[)"),
+    )
+
+
+def pooled(joint: Joint, present: np.ndarray, standardize: bool) -> Fold:
+    """On the columns that follow the responses most on these rows, which are all of a narrow X."""
+    columns = joint.best(
+        POOL, relevance.linear, centred(joint.y, present)[0] * joint.y_gain, present, standardize
+    )
+    return Fold(joint, present, columns, standardize)
+
+
+def components(folds: list[Fold], whole: Fold, grid: Grid, tol: float) -> Iterator[list[Component]]:
+    """Each fold's next component, for all the lanes, for as long as they are asked for."""
+    earlier = [np.zeros((len(grid.tau), 3, len(fold.X.values))) for fold in folds]
+    penalties = [grid.on(fold, whole) for fold in folds]
+    k = 0
+    while True:
+        given = [(f.X, f.Y, p, e, tol) for f, p, e in zip(folds, penalties, earlier, strict=True)]
+        found = whole.joint.each(component, given)
+        yield found
+        if k == earlier[0].shape[1]:
+            earlier = [np.pad(e, ((0, 0), (0, MOST_COMPONENTS), (0, 0))) for e in earlier]
+        for table, own in zip(earlier, found, strict=True):
+            table[:, k] = own.scores
+        k += 1
+
+
+def directions(folds: list[Fold], whole: Fold, grid: Grid) -> Iterator[list[np.ndarray]]:
+    """Each fold's first k directions (L, k, p), for k from 1."""
+    so_far: list[list[np.ndarray]] = []
+    for found in components(folds, whole, grid, TUNING_TOL):
+        so_far.append([np.asarray(own.split.alpha) for own in found])
+        yield [np.stack(alphas, axis=1) for alphas in zip(*so_far, strict=True)]
+
+
+def exact_fit(whole: Fold, grid: Grid, count: int, standardize: bool) -> Smoother:
+    """The first lane's model. The pool grows until a pass finds no column that would enter."""
+    joint, fold = whole.joint, whole
+    while True:
+        splits = [own.split for (own,) in islice(components([fold], whole, grid, FINAL_TOL), count)]
+        if len(fold.columns) == joint.problems.columns:
+            break
+        duals = np.array([s.dual[0] / max(float(s.limit[0, 0]), 1e-100) for s in splits])
+        vectors = matmul(duals, fold.left) / (fold.root * fold.variance**0.5)
+        urgency = joint.scores(relevance.linear, vectors, fold.present, standardize)
+        urgency[fold.columns] = np.inf
+        if np.count_nonzero(urgency > 1 + 1e-6) == len(fold.columns):
+            break
+        fold = Fold(joint, fold.present, highest(urgency, 2 * len(fold.columns)), standardize)
+    settled = all(split.moved[0] <= TUNING_TOL / 100 for split in splits)
+    return Smoother(
+        *fold.fitted(np.array([split.alpha[0] for split in splits])),
+        Status.OK if settled else Status.NOT_CONVERGED,
+        tuning=grid.settings(whole),
+    )

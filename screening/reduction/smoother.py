@@ -1,0 +1,104 @@
+"""One replicate's fitted directions, and the smoother that predicts from them."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import jax
+import numpy as np
+
+from screening.compiling import compiler_options
+from screening.errors import Status
+from screening.reduction.joint import centred, grown, rescaled
+from screening.resources import in_parallel, slices
+from screening.sources.tiling import padded
+from screening_kernels.local import Anchors, Sample, usual_bandwidth
+from screening_kernels.products import dots, matmul
+from screening_kernels.smoothing import left_out_errors, smooth
+
+# As multiples of the usual bandwidth.
+WIDENINGS = np.array([np.inf, 4.5, 3, 2, 1.4, 1, 0.7, 0.45, 0.3])
+MOST_JUDGED_ROWS = 1024
+MOST_POINTS = 1024
+
+_OPTIONS = compiler_options("cpu") | compiler_options("gpu")
+_smooth = jax.jit(smooth, compiler_options=_OPTIONS)
+_left_out_errors = jax.jit(left_out_errors, compiler_options=_OPTIONS)
+
+
+@dataclass(frozen=True)
+class Projection:
+    """The indices are `weights` times the centred `columns`."""
+
+    columns: np.ndarray  # (s,)
+    mean: np.ndarray  # (s,)
+    weights: np.ndarray  # (d, s)
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        return matmul(self.weights, values - self.mean[:, None])
+
+    def pruned(self) -> "Projection":
+        used = self.weights.any(axis=0)
+        return Projection(self.columns[used], self.mean[used], self.weights[:, used])
+
+
+@dataclass(frozen=True)
+class Smoother:
+    projection: Projection
+    training: Sample  # with indices of unit variance
+    status: Status = Status.OK
+    chosen: np.ndarray | None = None  # each response's bandwidth, if not left to `bandwidths`
+    tuning: dict[str, float] = field(default_factory=dict)
+
+    @cached_property
+    def plane(self) -> tuple[np.ndarray, np.ndarray]:
+        """The level (q,) and the slopes (q, d) of least squares, for centred, uncorrelated indices."""
+        index, y, present = self.training
+        if not present.any():
+            return np.full(len(y), np.nan), np.empty((len(y), 0))
+        varying, level = centred(y, present)
+        return level, matmul(varying, index.T) / present.sum()
+
+    @cached_property
+    def _standard(self) -> tuple[Sample, np.ndarray, float]:
+        index, y, present = self.training
+        varying, level = centred(y, present)
+        scaled, (gain,) = rescaled(varying, present, None)
+        return Sample(index, scaled, present), level[:, None], 1 / gain if gain else 0.0
+
+    @cached_property
+    def bandwidths(self) -> np.ndarray:
+        """(q,): those of least leave-one-out error."""
+        if self.chosen is not None:
+            return self.chosen
+        sample, d = self._standard[0], len(self.training.x)
+        grid = WIDENINGS * usual_bandwidth(sample.present.sum(), d)
+        with jax.enable_x64(True):
+            errors = _left_out_errors(sample, spread_anchors(sample, MOST_JUDGED_ROWS), d, grid)
+            return grid[dots(np.asarray(errors), np.asarray(errors)).argmin(axis=0)]
+
+    def predict(self, index: np.ndarray) -> np.ndarray:
+        """(q, rows), from indices (d, rows)."""
+        (d, rows), q = index.shape, len(self.training.y)
+        if not self.training.present.any():
+            return np.full((q, rows), np.nan)
+        sample, level, unit = self._standard
+        if not d:
+            return level.repeat(rows, axis=1)
+        grid, which = np.unique(self.bandwidths, return_inverse=True)
+        size = min(padded(max(rows, 64), 1), MOST_POINTS)
+
+        def some(part: slice) -> np.ndarray:
+            found = _smooth(sample, grown(index[:, part], (d, size)), np.full(size, -1), d, grid)
+            return np.asarray(found)[which, np.arange(q), : part.stop - part.start]
+
+        return level + unit * np.hstack(in_parallel(some, slices(rows, size)))
+
+
+def spread_anchors(sample: Sample, most: int) -> Anchors:
+    """Rows evenly spaced in their distance from the centre, which does not depend on their order."""
+    present = np.flatnonzero(sample.present)
+    size, count = min(most, len(sample.present)), min(most, len(present))
+    if count < len(present):
+        order = np.argsort((sample.x**2).sum(axis=0)[present], kind="stable")
+        present = present[order[((np.arange(count) + 0.5) * len(present) / count).astype(int)]]
+    return Anchors(np.resize(present, size), (np.arange(size) < count) * 1.0)

@@ -1,0 +1,147 @@
+"""`sparse_mave`: MAVE on the columns that a lasso in its direction step selects (Wang and Yin 2008)."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from screening.arguments import real, whole
+from screening.errors import Status
+from screening.inputs import Missing
+from screening.reduction.descent import Descent
+from screening.reduction.fold import Fold
+from screening.reduction.joint import Joint, UnfitError, fit_each, highest, joints_of
+from screening.reduction.localising import MOST_DIM, Ground, Search
+from screening.reduction.mave import OPTIMISM, check_rank, smoother_of, usual_keep
+from screening.reduction.results import Subspace
+from screening.reduction.smoother import MOST_JUDGED_ROWS, Smoother, spread_anchors
+from screening.reduction.tuning import best_of
+from screening.reduction.whitening import whitened
+from screening.resources import Device
+from screening.sources.source import resolution_of
+from screening.sources.tiling import padded
+from screening_kernels.convex import Sparsity
+from screening_kernels.local import usual_bandwidth
+from screening_kernels.mave import log_error
+from screening_kernels.products import matmul
+
+THRESHOLDS = np.array([1.0, 1.7, 2.4, 3.2, 4.5, 8])
+MOST_PRUNED = 8
+
+
+class Candidate(NamedTuple):
+    criterion: float
+    fit: Smoother
+
+
+def sparse_mave(
+    X: Any,
+    y: Any,
+    dim: int | None = None,
+    *,
+    threshold: float | None = None,
+    missing: Missing = "raise",
+    memory: float | None = None,
+    devices: Sequence[Device] | None = None,
+    progress: bool = False,
+) -> Subspace:
+    """MAVE with few columns, which it selects. X may be wide.
+
+    A lasso on the standardised columns proposes sets of them, and plain MAVE is refitted on each. The
+    set and the dimension are those of least extended BIC, from the leave-one-out error.
+
+    Args:
+        dim: the number of directions; by default at most 4.
+        threshold: the lasso's penalty, in standard errors of a column's pull. By default 1 to 8 are tried.
+
+    The other arguments are those of `mave`.
+    """
+    joints = joints_of(X, y, missing, memory, devices, progress)
+    dim = None if dim is None else whole(dim, "dim")
+    levels = (
+        THRESHOLDS if threshold is None else np.array([real(threshold, "threshold", 0, ends="[)")])
+    )
+
+    def fit(joint: Joint) -> Smoother:
+        joint.check(2 * (dim or 1) + 3)
+        ground = Ground.of(joint, joint.present, True, dim)
+        fold, best = ground.fold, list[Candidate]()
+        check_rank(dim, fold.rank)
+        zero = np.zeros((len(levels), 1))
+        search = Search([ground], [Sparsity(zero + 1e-3, zero, levels[:, None], zero + 0.5)], dim)
+
+        def criteria() -> Iterator[np.ndarray]:
+            while True:
+                (found,) = search.next(usual_bandwidth(joint.rows, len(best) + 1))
+                indices = matmul(np.asarray(found.scores), fold.left)
+                sizes = np.linalg.norm(found.alpha, axis=1)[:, : len(fold.columns)]
+                proposed = [_columns(fold, *lane) for lane in zip(sizes, indices, strict=True)]
+                candidates = _refitted(joint, proposed, list(indices))
+                search.go_on_from([found], np.array([c.criterion for c in candidates]))
+                winner = min(candidates, key=lambda c: c.criterion)
+                best.append(_pruned(joint, winner) if threshold is None else winner)
+                yield np.array(best[-1].criterion)
+
+        chosen, _ = best_of(
+            criteria(), dim, min(MOST_DIM, fold.rank, (joint.rows - 3) // 2), patience=1
+        )
+        if not np.isfinite(best[chosen - 1].criterion):
+            raise UnfitError(
+                Status.LOW_RANK,
+                f"the columns that matter do not span {chosen} directions; ask for fewer",
+            )
+        return best[chosen - 1].fit
+
+    return Subspace.of(joints, fit_each(fit, joints), "sparse_mave", dim)
+
+
+def _columns(fold: Fold, sizes: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """The lasso's, but no more than MAVE can fit, and at least one for each direction."""
+    d, ties = len(index), np.abs(matmul(matmul(index, fold.left.T), fold.X.right)).max(axis=0)
+    count = min(max(int(np.count_nonzero(sizes)), d), usual_keep(fold.joint.rows, d))
+    return fold.columns[highest(np.where(sizes > 0, 2 + sizes, ties[: len(sizes)]), count)]
+
+
+def _refitted(
+    joint: Joint, proposed: list[np.ndarray], indices: list[np.ndarray]
+) -> list[Candidate]:
+    """MAVE on each set of columns, from its indices (d, n). A set that recurs is fitted once."""
+    first = {columns.tobytes(): i for i, columns in reversed(list(enumerate(proposed)))}
+    d, n, resolution = len(indices[0]), joint.rows, resolution_of(joint.problems.design.dtype)
+    width = padded(max(8, *map(len, proposed)), 1)
+    values, data, bases = [], [], []
+    for i in first.values():
+        values.append(joint.gather(proposed[i]))
+        own = whitened(values[-1], joint.y, joint.present, resolution, False, width)
+        data.append(own)
+        bases.append(np.linalg.qr(matmul(own.sample.x, indices[i].T))[0].T)
+    refined = Descent(joint, solver="normal").refined(data, bases)
+    fits = [
+        smoother_of(joint, proposed[i], x, own, basis, settled)
+        for i, x, own, (basis, settled) in zip(first.values(), values, data, refined, strict=True)
+    ]
+    # Every candidate is judged on the same rows.
+    y = joint.y * joint.y_gain
+    anchors = spread_anchors(fits[0].training._replace(x=y), MOST_JUDGED_ROWS)
+    errors = joint.each(log_error, [(fit.training._replace(y=y), anchors, d) for fit in fits])
+    candidates = {}
+    for key, fit, own, error in zip(first, fits, data, errors, strict=True):
+        size, m = len(own.mean), joint.problems.columns
+        choices = -math.log(m + 1) - special.betaln(m - size + 1, size + 1)
+        charge = max(math.log(n), OPTIMISM["mean"]) * d * (size - (d - 1) / 2) + 2 * choices
+        criterion = float(error) + charge / n if own.rank >= d else np.inf
+        candidates[key] = Candidate(criterion, fit)
+    return [candidates[columns.tobytes()] for columns in proposed]
+
+
+def _pruned(joint: Joint, best: Candidate) -> Candidate:
+    """The best of this model and those without its weakest few columns."""
+    projection, index = best.fit.projection, best.fit.training.x
+    spread = joint.gather(projection.columns)[:, joint.present > 0].std(axis=1)
+    sizes = np.linalg.norm(projection.weights, axis=0) * spread
+    counts = range(max(len(index), len(sizes) - MOST_PRUNED), len(sizes))
+    fewer = [projection.columns[highest(sizes, count)] for count in counts]
+    rivals = _refitted(joint, fewer, [index] * len(fewer)) if fewer else []
+    return min([best, *rivals], key=lambda c: c.criterion)
