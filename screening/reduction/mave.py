@@ -159,5 +159,5 @@ def smoother_of(
     settled: bool,
 ) -> Smoother:
     projection = Projection(columns, data.mean, matmul(basis, data.mixing))
-    training = Sample(projection.of(values) * joint.present, joint.y, joint.present)
+    training = Sample(projection.of(values) * joint.present, joint.y, data.distinct)
     return Smoother(projection.pruned(), training, Status.OK if settled else Status.NOT_CONVERGED)

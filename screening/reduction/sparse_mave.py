@@ -109,7 +109,7 @@ def _refitted(
 ) -> list[Candidate]:
     """MAVE on each set of columns, from its indices (d, n). A set that recurs is fitted once."""
     first = {columns.tobytes(): i for i, columns in reversed(list(enumerate(proposed)))}
-    d, n, resolution = len(indices[0]), joint.rows, resolution_of(joint.problems.design.dtype)
+    d, resolution = len(indices[0]), resolution_of(joint.problems.design.dtype)
     width = padded(max(8, *map(len, proposed)), 1)
     values, data, bases = [], [], []
     for i in first.values():
@@ -128,7 +128,7 @@ def _refitted(
     errors = joint.each(log_error, [(fit.training._replace(y=y), anchors, d) for fit in fits])
     candidates = {}
     for key, fit, own, error in zip(first, fits, data, errors, strict=True):
-        size, m = len(own.mean), joint.problems.columns
+        size, n, m = len(own.mean), own.distinct.sum(), joint.problems.columns
         choices = -math.log(m + 1) - special.betaln(m - size + 1, size + 1)
         charge = max(math.log(n), OPTIMISM["mean"]) * d * (size - (d - 1) / 2) + 2 * choices
         criterion = float(error) + charge / n if own.rank >= d else np.inf

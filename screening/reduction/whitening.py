@@ -13,6 +13,7 @@ from screening_kernels.products import matmul
 # A row is isolated if it is this many times as far from the centre as any normal row would be.
 ISOLATION = 1.5
 MOST_ISOLATED = 0.02
+LEAST_OUTCOMES = 20
 # Normal scores at which a response is cut, and its distance from the median.
 LEVEL_CUTS = np.linspace(-2, 2, 13)
 SPREAD_CUTS = np.array([0.3, 0.6, 0.9, 1.3, 1.8])
@@ -24,6 +25,7 @@ class Whitened(NamedTuple):
     mean: np.ndarray  # (s,)
     mixing: np.ndarray  # (p, s): from the centred columns to the sample's
     rank: int
+    distinct: np.ndarray  # (n,): the rows present, isolated or not, without their copies
 
 
 def whitened(
@@ -35,6 +37,7 @@ def whitened(
     width: int = 0,
 ) -> Whitened:
     """Isolated rows would set the scale for all the others, so they are trimmed, unless that costs rank."""
+    present = distinct = _without_copies(values, y, present)
     z, mean, mixing = _sphered(values, present, resolution)
     rank, rows = len(z), present.sum()
     spare = int(np.ceil(MOST_ISOLATED * rows))
@@ -55,7 +58,18 @@ def whitened(
     responses = _slices(y, present) if central else centred(y, present)[0]
     size = width or padded(len(values), 8)
     z, mixing = (grown(a, (size, a.shape[1])) for a in (z, mixing))
-    return Whitened(Sample(z, rescaled(responses, present, None)[0], present), mean, mixing, rank)
+    return Whitened(Sample(z, rescaled(responses, present, None)[0], present), mean, mixing, rank, distinct)
+
+
+def _without_copies(values: np.ndarray, y: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """A row that is left out must not be predicted from its own copy. Discrete data repeats by chance."""
+    rows = np.flatnonzero(present)
+    outcomes = len(np.unique(y[0, rows]))
+    if outcomes == len(rows):
+        return present
+    first = rows[np.unique(np.vstack([y, values])[:, rows], axis=1, return_index=True)[1]]
+    continuous = outcomes > max(len(first) / 2, LEAST_OUTCOMES)
+    return np.isin(np.arange(len(present)), first) * 1.0 if continuous else present
 
 
 def _alone(rank: int, rows: float) -> float:

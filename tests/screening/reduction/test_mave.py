@@ -64,6 +64,12 @@ def test_a_batch_is_its_replicates_and_a_degenerate_one_has_its_own_status(rng):
     np.testing.assert_allclose(fit[0].predict(X[0]), predicted[0])
 
 
+def test_copies_of_rows_do_not_inflate_the_dimension(rng):
+    X, y = draw(rng)
+    fit = mave(np.tile(X, (3, 1)), np.tile(y, 3), keep=10)
+    assert fit.dim == 2 and distance(fit, mave(X, y)) < 1e-3
+
+
 def test_the_central_subspace_sees_a_direction_of_variance(rng):
     X = rng.standard_normal((400, 10))
     y = X[:, :2] @ B[:2, 0] + np.exp(X[:, 2]) * rng.standard_normal(400) / 2
