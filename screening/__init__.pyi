@@ -29,6 +29,11 @@ from .reduction.results import Subspace as Subspace
 from .reduction.sier import sier as sier
 from .reduction.sparse_mave import sparse_mave as sparse_mave
 from .reduction.spls import spls as spls
+from .selection.permutation import permutation_threshold as permutation_threshold
+from .selection.rounds import ScreenedFit as ScreenedFit
+from .selection.sis import sis as sis
+from .selection.stability import Stability as Stability
+from .selection.stability import stability_selection as stability_selection
 from .studies.results import Study as Study
 from .studies.simulation import redraw as redraw
 from .studies.simulation import simulate as simulate

@@ -42,7 +42,11 @@ def _parser() -> argparse.ArgumentParser:
     add("-k", type=int, help="keep at most this many columns (default: n / log n)")
     add("-p", type=float, help="keep columns whose p-value is at most this")
     add("--fdr", type=float, help="keep the discoveries at this false discovery rate")
-    add("--method", default="pearson", help="pearson (default) or xty")
+    add(
+        "--method",
+        default="pearson",
+        help="pearson (default), spearman, xty, anova, holp, sirs or dcor",
+    )
     add("--covariates", type=Path, metavar="FILE", help=".npy file of shape (n, c)")
     add("--weights", type=Path, metavar="FILE", help=".npy file of shape (n,)")
     add("--noise-cov", type=Path, metavar="FILE", help=".npy file of shape (n, n) or (n,)")

@@ -17,6 +17,7 @@ from screening.sources.npy import map_npy
 from screening.sources.resident import ResidentSource
 from screening.tables import label, numbers
 from screening_kernels.products import AnyArray
+from screening_kernels.windows import precision_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,10 @@ class Design:
     @property
     def dtype(self) -> np.dtype:
         return self.source.dtype
+
+    @property
+    def precision(self) -> np.dtype:
+        return precision_of(self.dtype)
 
     def __repr__(self) -> str:
         return f"Design({' x '.join(f'{size:,}' for size in self.shape)}, {self.dtype})"

@@ -19,6 +19,10 @@ class NotFiniteError(InputError):
     """A NaN or an infinity, which in a study fails only its own replicate."""
 
 
+class TooFewRowsError(InputError):
+    """No problem of a batch has the rows that it needs."""
+
+
 class Status(IntEnum):
     """How one problem in a batch ended."""
 

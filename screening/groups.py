@@ -44,27 +44,41 @@ class RowGroups:
 
 def row_weights(problems: Problems) -> tuple[np.ndarray, np.ndarray]:
     """The weights (R or 1, G, n) of each group's rows, and each response's group."""
-    present, group = _patterns(~np.isnan(problems.y))
+    present, group = ~np.isnan(problems.y), np.arange(problems.y.shape[1])
+    if problems.own is None:
+        present, group = _patterns(present)
+    elif problems.own.weights is not None:
+        return present * problems.own.weights, group
     weights = present * (1.0 if problems.weights is None else problems.weights[:, None])
     replicates = max(len(weights), 1 if problems.covariates is None else len(problems.covariates))
     return np.broadcast_to(weights, (replicates, *weights.shape[1:])), group
 
 
+def group_covariates(problems: Problems, groups: tuple[int, ...]) -> np.ndarray:
+    """(R or 1, G, c, n), for groups of that shape."""
+    shared = (
+        np.empty((1, 0, problems.y.shape[2]))
+        if problems.covariates is None
+        else problems.covariates
+    )
+    shared = np.broadcast_to(shared[:, None], (*groups, *shared.shape[1:]))
+    own = problems.own and problems.own.covariates
+    return shared if own is None else np.concatenate([shared, own], axis=2)
+
+
 def row_groups(problems: Problems) -> RowGroups:
     weights, group = row_weights(problems)
     root = np.sqrt(weights)
-    covariates = (
-        np.empty((1, 0, root.shape[2])) if problems.covariates is None else problems.covariates
-    )
+    covariates = group_covariates(problems, root.shape[:2])
     whitener = None if problems.correlation is None else _whiteners(problems.correlation, root > 0)
 
-    basis = np.zeros((*root.shape[:2], 1 + covariates.shape[1], root.shape[2]))
+    basis = np.zeros((*root.shape[:2], 1 + covariates.shape[2], root.shape[2]))
     geometry = Geometry(root, basis, whitener)
     ones = whiten(np.ones((1, root.shape[2])), geometry)
     basis[:, :, :1] = divided(ones, np.sqrt(dots(ones, ones)))
     for c in range(1, basis.shape[2]):
         earlier = geometry._replace(basis=basis[:, :, :c])
-        left = residualise(covariates[:, None, c - 1 : c], earlier, problems.resolution)
+        left = residualise(covariates[:, :, c - 1 : c], earlier, problems.resolution)
         # Projecting twice keeps the basis orthogonal when covariates are nearly collinear.
         along = einsum("...kn,...cn->...kc", left.vector, earlier.basis)
         vector = left.vector - einsum("...kc,...cn->...kn", along, earlier.basis)

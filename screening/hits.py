@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from screening.results import Batch, frozen
-from screening.significance import neg_log10_p, unexplained
+from screening.significance import Test, unexplained
 
 SHOWN = 5
 
@@ -29,32 +29,37 @@ class Screen(Batch):
     n: Any  # (…): the rows used
     df: Any  # (…): the test's degrees of freedom
     inflation: Any  # (…): the genomic λ
-    _correlations: np.ndarray | None = field(repr=False)  # float64, for the tests
+    _exact: np.ndarray = field(repr=False)  # the scores in float64
+    _kind: Any = field(repr=False)  # of the test, which also has `df` and `_scale`
+    _scale: Any = field(repr=False)
     _slopes: np.ndarray | None = field(repr=False)  # the coefficient of a correlation of 1
 
     @cached_property
     def neg_log10_p(self) -> np.ndarray | None:
-        """(…, k): -log10 of the two-sided p-value of each coefficient's t test."""
-        r = self._correlations
-        return None if r is None else frozen(neg_log10_p(r, np.expand_dims(self.df, -1)))
+        """(…, k): -log10 of the two-sided p-value of each column's test."""
+        return self._kind and frozen(self._test.neg_log10_p(self._exact))
+
+    @property
+    def _test(self) -> Test:
+        return Test(self._kind, self.df, self._scale).beside()
 
     @cached_property
     def beta(self) -> np.ndarray | None:
         """(…, k): each column's coefficient when fitted with only the intercept and the covariates."""
-        r, slopes = self._correlations, self._slopes
+        slopes = self._slopes
         return (
-            None
-            if r is None or slopes is None
-            else frozen(r * np.where(np.isinf(slopes), 0, slopes))
+            None if slopes is None else frozen(self._exact * np.where(np.isinf(slopes), 0, slopes))
         )
 
     @cached_property
     def se(self) -> np.ndarray | None:
         """(…, k): the standard error of `beta`; infinite for a constant column."""
-        r, slopes = self._correlations, self._slopes
-        if r is None or slopes is None:
+        slopes, test = self._slopes, self._kind and self._test
+        if slopes is None:
             return None
-        return frozen(slopes * np.sqrt(unexplained(r) / np.maximum(np.expand_dims(self.df, -1), 1)))
+        if test.kind == "z":
+            return frozen(slopes / np.where(test.scale > 0, test.scale, 1))
+        return frozen(slopes * np.sqrt(unexplained(self._exact) / np.maximum(test.df, 1)))
 
     def settled(self) -> Self:
         if self.batch_axes:

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from screening.resources import in_parallel, slices
-from screening.significance import chi_square, critical_correlation
+from screening.significance import Test
 from screening.sources.source import Block
 from screening_kernels.finishes import Bounds, census
 
@@ -30,10 +30,10 @@ class Inflation:
     sharpest where λ is near 1. With a stride of 1 it is exact.
     """
 
-    def __init__(self, df: np.ndarray, columns: int, stride: int, slack: np.ndarray) -> None:
-        dtype = slack.dtype
-        self.df, self.stride = df, stride
-        self.knot = (critical_correlation(0.5, df) + slack).astype(dtype)
+    def __init__(self, test: Test, columns: int, stride: int, slack: np.ndarray) -> None:
+        dtype, df = slack.dtype, test.df
+        self.test, self.df, self.stride = test, df, stride
+        self.knot = (test.critical(0.5) + slack).astype(dtype)
         self.sample = np.empty((*df.shape, -(-columns // stride)), dtype)
         self.below, self.sampled_below, self.tested = np.zeros((3, *df.shape), int)
         self.lock = threading.Lock()
@@ -70,7 +70,7 @@ class Inflation:
     def factors(self) -> np.ndarray:
         parts = slices(self.df.size, 2**18 // self.sample.shape[2])
         middle = np.concatenate(in_parallel(self._middle, parts))
-        chi = chi_square(middle, self.df.reshape(-1, 1))
+        chi = self.test.of(slice(None)).beside().chi_square(middle)
         return chi.mean(axis=1).reshape(self.df.shape) / NULL_MEDIAN
 
     def _middle(self, part: slice) -> np.ndarray:

@@ -2,20 +2,26 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from screening.covariance import covariance
 from screening.design import Design, not_finite
-from screening.errors import InputError
+from screening.errors import InputError, TooFewRowsError
 from screening.resources import Resources, slices
 from screening.sources.filled import fill_gaps
 from screening.sources.source import resolution_of
-from screening.tables import Table, coded, label, numbers, row_labels
-from screening_kernels.windows import precision_of
+from screening.tables import Table, coded, label, numbered, numbers, row_labels
 
 Missing = Literal["raise", "allow"]
+
+
+class Own(NamedTuple):
+    """What each response has to itself."""
+
+    weights: np.ndarray | None  # (R, q, n), in place of the shared ones
+    covariates: np.ndarray | None  # (R, q, c, n), beside the shared ones
 
 
 @dataclass(frozen=True)
@@ -35,10 +41,12 @@ class Problems:
     responses: slice
     y_table: Table  # as given, for its classes
     covariate_table: Table | None
+    own: Own | None = None
+    link_unit: np.ndarray | None = None  # (R, q): if y's noise has variance 1, its unit on the link
 
     @property
     def precision(self) -> np.dtype:
-        return precision_of(self.design.dtype)
+        return self.design.precision
 
     @property
     def columns(self) -> int:
@@ -55,6 +63,11 @@ class Problems:
         return ~np.isnan(self.y) & (True if self.weights is None else self.weights[:, None] > 0)
 
     @property
+    def unweighted(self) -> bool:
+        """Whether every problem gives every row the same weight."""
+        return self.weights is None and self.own is None and not np.isnan(self.y).any()
+
+    @property
     def rows(self) -> int:
         """The most rows that any problem uses."""
         used = self.used
@@ -69,14 +82,18 @@ class Problems:
         replicates, responses, _ = self.y.shape
         for r in _even_slices(replicates, most // responses if responses <= most_responses else 1):
             for q in _even_slices(responses, min(most, most_responses)):
-                yield replace(
-                    self,
-                    y=self.y[r, q],
-                    weights=_of(self.weights, r),
-                    covariates=_of(self.covariates, r),
-                    replicates=range(r.start, r.stop),
-                    responses=q,
-                )
+                yield self.part(r, q)
+
+    def part(self, r: slice, q: slice) -> "Problems":
+        return replace(
+            self,
+            y=self.y[r, q],
+            weights=_of(self.weights, r),
+            covariates=_of(self.covariates, r),
+            replicates=self.replicates[r],
+            responses=q,
+            own=self.own and Own(*(a if a is None else a[r, q] for a in self.own)),
+        )
 
 
 def _even_slices(length: int, most: int) -> list[slice]:
@@ -91,7 +108,7 @@ def too_few_rows(problems: Problems, spare: int, unpenalised: int = 0) -> InputE
     """For a method that needs `spare` rows beyond the intercept and the covariates."""
     count = unpenalised + (0 if problems.covariates is None else problems.covariates.shape[1])
     beside = f" beside {count} covariate columns" if count else ""
-    return InputError(
+    return TooFewRowsError(
         f"too few rows: {problems.rows} are complete and have positive weight, and {count + 1 + spare} "
         f"are needed{beside}; pass more rows{', or fewer covariates' * bool(count)}"
     )
@@ -121,12 +138,14 @@ def problems_of(
     noise_cov: Any,
     missing: Missing,
     resources: Resources,
+    classes: bool = False,
 ) -> Problems:
+    """With `classes`, y may have any number of them, and becomes each row's class as a number."""
     gaps_allowed = allows_gaps(missing)
     rows = Rows(design, X=design.row_labels, y=y, covariates=covariates, weights=weights)
     replicates, n, _ = design.source.shape
 
-    table = rows.matched(coded(y, "y", most_classes=2))
+    table = rows.matched(numbered(y, "y") if classes else coded(y, "y", most_classes=2))
     lead = design.shape[:-1]
     if (
         table.values.shape[: len(lead)] != lead

@@ -1,33 +1,27 @@
 """`scores` and `screen`: every column's association with the response, and the strongest of them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from screening.design import as_design
-from screening.errors import InputError, Status, warn_of
+from screening.errors import InputError, warn_of
 from screening.hits import Screen
-from screening.inflation import sample_stride
-from screening.inputs import Missing, Problems, problems_of, too_few_rows
-from screening.methods import METHODS, Scoring, check_method
-from screening.ranking import Hits, Rule
-from screening.resources import Device, Resources, check_fits
-from screening.search import Search
-from screening.shortlist import BYTES_PER_CANDIDATE
-from screening.tabulate import tabulate
-
-# More responses than this leave too few columns in a tile that fits the cache.
-MOST_RESPONSES = 1024
+from screening.inputs import Missing
+from screening.methods import Method, method_of
+from screening.panels import best_columns, problems_for, score_table
+from screening.ranking import Rule
+from screening.resources import Device
 
 
 def scores(
     X: Any,
     y: Any,
     *,
-    method: str = "pearson",
+    method: str | Callable[..., Any] = "pearson",
     family: str = "gaussian",
     covariates: Any = None,
     weights: Any = None,
@@ -42,9 +36,14 @@ def scores(
     Args:
         X: (n, m), or (R, n, m) for replicates: an array, a data frame or a `Design`.
         y: (n,) or (n, q); with replicates (R, n) or (R, n, q). `…` is (), (q,), (R,) or (R, q).
-        method: "pearson", the partial correlation given an intercept and the covariates, or "xty",
-            Xᵀ W⁻¹ y on X as given, where covariates and an intercept are first taken out of y.
-        family: the response's distribution; both methods take "gaussian".
+        method: one of these, or a JAX function of a column and the response that returns a number.
+            "pearson": the partial correlation, given an intercept and the covariates.
+            "spearman": the same, of the ranks.
+            "xty": Xᵀ W⁻¹ y on X as given; covariates and an intercept are first taken out of y.
+            "anova": the F statistic of a column across y's classes.
+            "holp": the least-squares coefficient of least norm, on standardised columns.
+            "sirs" and "dcor": model-free measures of dependence.
+        family: "binomial" or "poisson" turns "pearson" into that model's score test.
         covariates: (n, c) or (R, n, c). They may be redundant; text ones become indicators.
         weights: (n,) or (R, n), not negative. Whole numbers act like repeated rows.
         noise_cov: W, the covariance of the noise up to a factor: (n, n), or its diagonal (n,).
@@ -59,31 +58,13 @@ def scores(
     >>> scores([[1, 7, 3], [2, 7, 1], [3, 7, 2]], [2, 4, 6]).round(3)
     array([ 1. ,  0. , -0.5])
     """
-    check_method(method, family)
+    chosen = method_of(method, family, covariates=covariates, weights=weights, noise_cov=noise_cov)
     design = as_design(X)
     resources = design.resources(memory, devices, progress)
-    problems = problems_of(design, y, covariates, weights, noise_cov, missing, resources)
-    table, status = score_table(problems, method, resources)
+    problems = problems_for(chosen, design, y, covariates, weights, noise_cov, missing, resources)
+    table, status = score_table(problems, chosen, resources)
     warn_of(status)
     return table
-
-
-def score_table(
-    problems: Problems, method: str, resources: Resources
-) -> tuple[np.ndarray, np.ndarray]:
-    """All the scores (…, m), and each problem's status (…)."""
-    shape = problems.y.shape[:2]
-    check_fits(
-        math.prod(shape) * problems.columns * problems.precision.itemsize,
-        "the scores",
-        "use screen, which keeps only the best",
-    )
-    table = np.empty((*shape, problems.columns), problems.precision)
-    status = np.empty(shape, np.int8)
-    for scoring in _panels(problems, method, 0, resources):
-        tabulate(scoring, table[scoring.problems.place], resources)
-        status[scoring.problems.place] = scoring.status
-    return table.reshape(*problems.batch, -1), status.reshape(problems.batch)
 
 
 def screen(
@@ -93,7 +74,7 @@ def screen(
     *,
     p: float | None = None,
     fdr: float | None = None,
-    method: str = "pearson",
+    method: str | Callable[..., Any] = "pearson",
     family: str = "gaussian",
     covariates: Any = None,
     weights: Any = None,
@@ -120,30 +101,20 @@ def screen(
     >>> screen(X, 2 * X[:, 42] - X[:, 7], k=2).indices
     array([42,  7])
     """
-    check_method(method, family)
-    _check_rule(Rule(k, p, fdr), method)
+    chosen = method_of(method, family, covariates=covariates, weights=weights, noise_cov=noise_cov)
+    _check_rule(Rule(k, p, fdr), chosen)
     design = as_design(X)
     resources = design.resources(memory, devices, progress)
-    problems = problems_of(design, y, covariates, weights, noise_cov, missing, resources)
+    problems = problems_for(chosen, design, y, covariates, weights, noise_cov, missing, resources)
     if k is None and p is None and fdr is None:
         rows = max(problems.rows, 2)
         k = int(rows / math.log(rows))
-    rule = Rule(k and min(int(k), problems.columns), p, fdr)
-
-    count = math.prod(problems.batch)
-    check_fits(32 * count * (rule.k or 0), "the result", "pass a smaller k")
-    stride = sample_stride(count, problems.columns)
-    held = 8 * problems.columns // stride + 2 * BYTES_PER_CANDIDATE * (rule.k or 8)
-    parts = [
-        _summary(scoring, *Search(scoring, rule, stride, resources).run())
-        for scoring in _panels(problems, method, held, resources)
-    ]
-    result = _assembled(parts, problems, method, rule.k if p is None and fdr is None else None)
+    result = best_columns(problems, chosen, Rule(k, p, fdr), resources)
     warn_of(np.asarray(result.status))
     return result
 
 
-def _check_rule(rule: Rule, method: str) -> None:
+def _check_rule(rule: Rule, method: Method) -> None:
     k = rule.k
     if k is not None and (isinstance(k, bool) or not isinstance(k, Integral) or k < 1):
         raise InputError(f"k is {k!r}; pass a whole number of columns to keep, at least 1")
@@ -152,72 +123,7 @@ def _check_rule(rule: Rule, method: str) -> None:
             isinstance(level, bool) or not isinstance(level, Real) or not 0 < level <= 1
         ):
             raise InputError(f"{name} is {level!r}; pass a probability above 0, such as 0.05")
-        if level is not None and method == "xty":
+        if level is not None and not method.tested:
             raise InputError(
-                f"method 'xty' has no test, so it cannot select by {name}; pass k, or use 'pearson'"
+                f"method {method.name!r} has no test, so it cannot select by {name}; pass k, or use 'pearson'"
             )
-
-
-def _panels(problems: Problems, method: str, held: int, resources: Resources) -> Iterator[Scoring]:
-    """The method set up for as many problems at a time as memory allows, each holding `held` bytes."""
-    n = problems.y.shape[2]
-    each = held + 48 * n
-    if (
-        np.isnan(problems.y).any() or problems.differ_by_replicate
-    ):  # then each may have its own group
-        vectors = 2 + (0 if problems.covariates is None else problems.covariates.shape[1])
-        each += 32 * n * (vectors + (0 if problems.correlation is None else n))
-    hopeless = True
-    for panel in problems.panels(resources.memory // 2 // each, MOST_RESPONSES):
-        scoring = METHODS[method](panel)
-        hopeless &= bool((scoring.status == Status.TOO_FEW_ROWS).all())
-        last = panel.place == tuple(
-            slice(p.start, size) for p, size in zip(panel.place, problems.y.shape, strict=False)
-        )
-        if hopeless and last:
-            raise too_few_rows(problems, spare=2 if method == "pearson" else 1)
-        yield scoring
-
-
-def _summary(
-    scoring: Scoring, hits: Hits, inflation: np.ndarray | None
-) -> tuple[Hits, dict[str, Any]]:
-    rows = np.broadcast_to(scoring.groups.of_responses(scoring.groups.rows), scoring.status.shape)
-    facts = {
-        "status": scoring.status.astype(np.int8),
-        "n": rows,
-        "df": scoring.df,
-        "inflation": inflation,
-    }
-    return hits, facts | {"y_norm": scoring.y_norm}
-
-
-def _assembled(
-    parts: list[tuple[Hits, dict[str, Any]]], problems: Problems, method: str, k: int | None
-) -> Screen:
-    """Panels come in the order of the batch, so they join end to end."""
-    width = k or max(hits.indices.shape[1] for hits, _ in parts)
-    tables = zip(*(hits.widened(width) for hits, _ in parts), strict=True)
-    indices, exact, norms = (np.concatenate(t).reshape(*problems.batch, width) for t in tables)
-    facts: dict[str, Any] = {
-        name: None
-        if first is None
-        else np.concatenate([f[name].ravel() for _, f in parts]).reshape(problems.batch)
-        for name, first in parts[0][1].items()
-    }
-    y_norm, slopes, names = facts.pop("y_norm"), None, problems.design.names
-    if y_norm is not None:
-        slopes = np.divide(
-            y_norm[..., None], norms, np.where(indices < 0, np.nan, np.inf), where=norms > 0
-        )
-    return Screen(
-        **Screen.fields_of(problems),
-        method=method,
-        columns=problems.columns,
-        indices=indices,
-        scores=exact.astype(problems.precision),
-        names=Screen.names_of(indices, names),
-        _correlations=None if slopes is None else exact,
-        _slopes=slopes,
-        **facts,
-    ).settled()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from screening.shortlist import spread
-from screening.significance import neg_log10_p
+from screening.significance import Test
 from screening_kernels.marginal import Exact
 
 # Scores that differ by less than this are one score, computed along two roundings.
@@ -67,6 +67,15 @@ def ranked(
     return Hits(indices, np.copysign(np.take_along_axis(size, leader, 1).clip(0), scores), norms)
 
 
+def from_table(table: np.ndarray, k: int, ok: np.ndarray) -> Hits:
+    """The best k of each row of scores, in which NaN marks a column that has none."""
+    size = np.fmax(np.abs(table), 0)
+    least = np.partition(size, -k, axis=1)[:, -k, None]
+    problem, column = np.nonzero((size >= least * (1 - 1e-11)) & ~np.isnan(table))
+    exact = Exact(table[problem, column], np.ones(len(column)))
+    return with_unscored(ranked(problem, column, exact, len(table), 0.0).first(k * ok), k * ok)
+
+
 def with_unscored(hits: Hits, counts: np.ndarray) -> Hits:
     """Fill each row up to its count with the first columns absent from it, which have no score."""
     hits = hits.widened(max(hits.indices.shape[1], counts.max(initial=0)))
@@ -77,11 +86,11 @@ def with_unscored(hits: Hits, counts: np.ndarray) -> Hits:
     return hits
 
 
-def significant(hits: Hits, rule: Rule, df: np.ndarray, columns: int) -> np.ndarray:
+def significant(hits: Hits, rule: Rule, test: Test, columns: int) -> np.ndarray:
     """How many of each row pass the rule's p-value and its Benjamini-Hochberg rate."""
     listed = hits.indices >= 0
     strength = np.full(listed.shape, -np.inf)
-    strength[listed] = neg_log10_p(hits.scores[listed], df.reshape(-1)[np.nonzero(listed)[0]])
+    strength[listed] = test.of(np.nonzero(listed)[0]).neg_log10_p(hits.scores[listed])
     rank = np.arange(1, listed.shape[1] + 1)
     counts = np.full(len(listed), columns)
     if rule.p is not None and rule.p < 1:

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from screening.methods import Scoring
+from screening.methods.scoring import Scoring
 from screening.resources import Resources, cores, in_parallel, slices
 from screening.sources.source import resolution_of
 from screening.sources.tiling import padded
-from screening_kernels.marginal import Correlation, Exact
+from screening_kernels.marginal import Exact, InnerProduct
 from screening_kernels.products import AnyArray
 from screening_kernels.residuals import Geometry
 
@@ -24,16 +24,16 @@ class Rescorer:
 
     def __init__(self, scoring: Scoring, resources: Resources) -> None:
         self.scoring, self.design = scoring, scoring.problems.design
-        self.q, n = scoring.responses.shape[1:]
+        self.q = scoring.responses.shape[1]
         self.first_replicate = scoring.problems.replicates.start
         self.resolution = max(scoring.problems.resolution, resolution_of(self.design.dtype))
         geometry = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), scoring.groups.geometry)
-        self.tables = scoring.responses.reshape(-1, n), geometry
+        self.tables = scoring.responses.reshape(-1, *scoring.responses.shape[2:]), geometry
         self.home = home = self.design.source.home
         cells = min(
             GPU_CELLS if home else CPU_CELLS, resources.memory // (2 if home else cores()) // 32
         )
-        self.chunk = max(cells // n, 1)
+        self.chunk = max(cells // self.tables[0][0].size, 1)
 
     def pairs(self, problems: np.ndarray, columns: np.ndarray) -> Exact:
         """The statistics of each column in its own problem."""
@@ -89,7 +89,7 @@ class Rescorer:
         for part in slices(len(columns), self.chunk):
             r, j = replicates[part], columns[part]
             values = self.design.finite_columns(r + self.first_replicate, j)
-            if isinstance(self.scoring.scorer, Correlation):
+            if not isinstance(self.scoring.scorer, InnerProduct):
                 varies = np.asarray((values != values[:, :1]).any(axis=1))
                 r, j = r[varies], j[varies]
             problems, j = (r[:, None] * self.q + np.arange(self.q)).ravel(), j.repeat(self.q)

@@ -8,12 +8,11 @@ import numpy as np
 
 from screening.errors import Status
 from screening.inflation import Inflation
-from screening.methods import Scoring
+from screening.methods.scoring import Scoring
 from screening.ranking import Hits, Rule, ranked, significant, with_unscored
 from screening.rescoring import Rescorer
 from screening.resources import Resources
 from screening.shortlist import BYTES_PER_CANDIDATE, Candidates, Shortlist
-from screening.significance import critical_correlation
 from screening.sources.source import Block, Scan
 from screening.sources.tiling import MOST_ROWS
 from screening_kernels.finishes import Bounds, Bracket
@@ -27,7 +26,7 @@ MOST_COPIED_SCORES = 2**17
 
 
 class Search:
-    """Selects the columns of one panel of problems."""
+    """Selects the columns of one panel of problems. With a `stride` of 0 it skips the inflation."""
 
     def __init__(self, scoring: Scoring, rule: Rule, stride: int, resources: Resources) -> None:
         self.rough = _suits_rough_product(scoring, rule)
@@ -42,26 +41,24 @@ class Search:
 
     def run(self) -> tuple[Hits, np.ndarray | None]:
         """The hits and, where there is a test, each problem's inflation factor."""
-        df, scorer, rule = self.scoring.df, self.scoring.scorer, self.rule
+        test, rule = self.scoring.test, self.rule
         inflation = None
-        if df is not None and isinstance(scorer, Correlation):
-            inflation = Inflation(
-                df, self.columns, self.stride, scorer.error + 2 * scorer.rough_error
-            )
+        if test and self.stride:
+            inflation = Inflation(test, self.columns, self.stride, _usual_slack(self.scoring))
         if rule.fdr is None:
             found = self._shortlist(self._floor(rule.p), rule.k, inflation).candidates()
         else:
             found = self._discoveries(rule.fdr, inflation)
         hits = self._ranked(found)
         counts = self.ok.ravel() * (rule.k or self.columns)
-        if df is not None and (rule.p or rule.fdr):
-            counts = np.minimum(counts, significant(hits, rule, df, self.columns))
+        if test and (rule.p or rule.fdr):
+            counts = np.minimum(counts, significant(hits, rule, test, self.columns))
         factors = np.where(self.ok, inflation.factors(), np.nan) if inflation else None
         return with_unscored(hits.first(counts), counts), factors
 
     def _floor(self, p: np.ndarray | float | None) -> np.ndarray:
-        df = self.scoring.df
-        floor = 0.0 if p is None or df is None else critical_correlation(p, df) * (1 - 1e-9)
+        test = self.scoring.test
+        floor = 0.0 if p is None or test is None else test.critical(p) * (1 - 1e-9)
         return np.where(self.ok, floor, np.inf)
 
     def _discoveries(self, rate: float, inflation: Inflation | None) -> Candidates:
@@ -115,7 +112,7 @@ class Search:
 
     def _ranked(self, found: Candidates) -> Hits:
         exact = self.rescorer.pairs(found.problem, found.column)
-        scale = 0.0 if self.scoring.df is None else 0.05
+        scale = 0.0 if self.scoring.test is None else 0.05
         return ranked(found.problem, found.column, exact, self.ok.size, scale)
 
     def _best(self, found: Candidates, k: int) -> Candidates:
@@ -123,6 +120,13 @@ class Search:
         hits = self._ranked(found).first(k)
         listed = hits.indices >= 0
         return _bracketed(np.nonzero(listed)[0], hits.indices[listed], np.abs(hits.scores[listed]))
+
+
+def _usual_slack(scoring: Scoring) -> np.ndarray:
+    scorer = scoring.scorer
+    if isinstance(scorer, Correlation):
+        return scorer.error + 2 * scorer.rough_error
+    return np.zeros((1, 1), scoring.problems.precision)
 
 
 def _in_doubt(slack: AnyArray) -> tuple[np.ndarray, np.ndarray]:

@@ -128,6 +128,20 @@ def coded(
     return Table(name, values, rows, names, every if any(c is not None for c in every) else None)
 
 
+def numbered(data: Any, name: str) -> Table:
+    """A table of classes, with a number for each of them."""
+    values, names = (
+        _array(data, name),
+        np.fromiter(data.columns, object) if is_frame(data) else None,
+    )
+    if values.dtype.kind not in NUMERIC_KINDS:
+        flat = np.asarray(data, object).ravel()
+        present, codes = ~_gaps(flat), np.full(flat.shape, np.nan)
+        codes[present] = np.unique(flat[present].astype(str), return_inverse=True)[1]
+        values = codes.reshape(values.shape)
+    return Table(name, values, row_labels(data), names)
+
+
 def positions(names: np.ndarray, wanted: np.ndarray, name: str) -> np.ndarray:
     """Where each of the `wanted` column names is."""
     if len(names) == len(wanted) and (names == wanted).all():

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from screening.methods import Scoring
+from screening.methods.scoring import Scoring
 from screening.rescoring import Rescorer
 from screening.resources import Resources
 from screening.sources.source import Block, Scan

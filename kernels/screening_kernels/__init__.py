@@ -3,7 +3,7 @@
 from screening_kernels.lasso import lasso_path
 from screening_kernels.local import local_linear
 from screening_kernels.marginal import pearson
-from screening_kernels.ridge import ridge_path
+from screening_kernels.ridge import holp, ridge_path
 from screening_kernels.selection import top_k
 
-__all__ = ["lasso_path", "local_linear", "pearson", "ridge_path", "top_k"]
+__all__ = ["holp", "lasso_path", "local_linear", "pearson", "ridge_path", "top_k"]

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from screening_kernels.marginal import Correlation, InnerProduct
+from screening_kernels.marginal import Scorer
 from screening_kernels.moments import Moments, Place
 from screening_kernels.products import AnyArray
 from screening_kernels.pytree import pytree
@@ -17,7 +17,7 @@ from screening_kernels.walks import together
 class Table:
     """All the scores of a tile, NaN where in doubt."""
 
-    scorer: Correlation | InnerProduct
+    scorer: Scorer
 
     def __call__(self, moments: Moments, place: Place) -> jax.Array:
         return self.scorer(moments).score
@@ -37,7 +37,7 @@ class Bounds(NamedTuple):
 class Bracket:
     """Bounds on the size of a tile's scores."""
 
-    scorer: Correlation | InnerProduct
+    scorer: Scorer
 
     def __call__(self, moments: Moments, place: Place) -> Bounds:
         score, slack = self.scorer(moments)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from screening_kernels.moments import Moments
@@ -82,6 +83,44 @@ class Correlation:
 
 
 @pytree
+class FStatistic:
+    """From the partial correlations with each response's C orthonormal contrasts."""
+
+    correlation: Correlation
+    ratio: AnyArray  # (replicates, q): of the degrees of freedom below the line to those above
+
+    def __call__(self, moments: Moments) -> Estimate:
+        (replicates, _, columns), responses = moments.cross.shape, self.ratio.shape[1]
+        contrasts = moments.cross.reshape(replicates, responses, -1, columns)
+        length = jnp.sqrt((contrasts**2).sum(axis=2))
+        r, slack = self.correlation(moments._replace(cross=length))
+        slack *= contrasts.shape[2] ** 0.5
+        rest = jnp.where(1 - (r + slack) ** 2 > 30 * slack, 1 - r**2, jnp.nan)
+        rest = jnp.where(rest > LEAST_KEPT, rest, jnp.nan)
+        ratio = self.ratio[..., None]
+        return Estimate(ratio * r**2 / rest, ratio * 1.2 * (2 * r + slack) * slack / rest**2)
+
+    @staticmethod
+    def exact(
+        columns: AnyArray, responses: AnyArray, geometry: Geometry, resolution: float
+    ) -> Exact:
+        """Test each of (k, n) columns against its own whitened contrasts (k, C, n)."""
+        xp = columns.__array_namespace__()
+        left = residualise(columns[:, None], geometry, resolution)
+        length, along = left.length[:, 0], dots(left.vector, responses)
+        rest = left.vector[:, 0] - einsum("kc,kcn->kn", along, responses)
+        above = responses.any(axis=2).sum(axis=1)
+        below = (geometry.root > 0).sum(axis=1) - geometry.basis.any(axis=2).sum(axis=1) - above
+        within = xp.maximum(dots(rest, rest), (np.finfo(np.float64).eps * length) ** 2)
+        score = (
+            dots(along, along)
+            * below
+            / xp.where((length > 0) & (above > 0), within * above, xp.inf)
+        )
+        return Exact(xp.minimum(score, 1e36), length * left.unit[:, 0])
+
+
+@pytree
 class InnerProduct:
     """Xᵀv on X as given, from a probe of v / `unit`. Without weights, there is no slack."""
 
@@ -108,6 +147,9 @@ class InnerProduct:
         """Multiply each of (k, n) columns by its own v."""
         score = dots(columns.astype(responses.dtype), responses)
         return Exact(score, score.__array_namespace__().ones_like(score))
+
+
+Scorer = Correlation | FStatistic | InnerProduct
 
 
 def pearson(X: jax.Array, y: jax.Array) -> jax.Array:

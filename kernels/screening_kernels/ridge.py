@@ -84,15 +84,32 @@ def ridge_path(
     Z = standardise(
         X, jnp.full(n, 1 / n, dtype), Scaling(fit_intercept, standardize), by_column=False
     )
-    left, singular, right = thin_svd(Z.values)
-    kept = singular > jnp.sqrt(max(X.shape)) * 4 * jnp.finfo(dtype).eps * singular[0]
-    left, values, mean = (
-        left.T * kept[:, None],
-        jnp.where(kept, singular**2, 1),
-        y.mean() * fit_intercept,
-    )
+    left, singular, right = _decomposed(Z.values)
+    values, mean = singular**2, y.mean() * fit_intercept
     along = matmul(left, y - mean)
     coef = matmul(along * singular / (values + alphas[:, None]), right) * Z.gain
     fixed = jnp.full((1, n), fit_intercept / n**0.5, dtype)
     sums, _ = loo_sums(left, values, fixed, (y - mean)[None], along[None], alphas[None])
     return RidgePath(coef, mean - dots(coef, Z.mean) * fit_intercept, sums[0] / n)
+
+
+def holp(X: jax.Array, y: jax.Array) -> jax.Array:
+    """The least-squares coefficients of least norm, on the standardised columns of X (n, m).
+
+    They are (m,) for y (n,), and (q, m) for y (n, q). No argument is static.
+
+    >>> holp(jnp.array([[1.0, 10.0], [-1.0, -10.0]]), jnp.array([4.0, 0.0])).round(3)
+    Array([1., 1.], dtype=float32)
+    """
+    dtype = jnp.result_type(X, y, jnp.float32)
+    Z = standardise(X, jnp.full(len(X), 1 / len(X), dtype), Scaling(True, True), by_column=False)
+    left, singular, right = _decomposed(Z.values)
+    y = jnp.asarray(y, dtype)
+    return matmul(matmul((y - y.mean(axis=0)).T, left.T) / singular, right) * (Z.gain > 0)
+
+
+def _decomposed(Z: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Singular vectors as rows. A value that is rounding becomes 1, and its left vector zeros."""
+    left, singular, right = thin_svd(Z)
+    kept = singular > jnp.sqrt(max(Z.shape)) * 4 * jnp.finfo(Z.dtype).eps * singular[0]
+    return left.T * kept[:, None], jnp.where(kept, singular, 1), right

@@ -10,7 +10,8 @@ from screening.covariance import covariance
 from screening.design import as_design
 from screening.errors import Status, warn_of
 from screening.inputs import Missing, problems_of
-from screening.marginal import score_table
+from screening.methods import METHODS
+from screening.panels import score_table
 from screening.resources import Device, slices
 
 
@@ -43,7 +44,7 @@ def direction(
     columns = design.shape[-1]
     inner = covariance(metric, "metric", columns, "column", design.names)
     problems = problems_of(design, y, None, None, noise_cov, missing, resources)
-    table, status = score_table(problems, "xty", resources)
+    table, status = score_table(problems, METHODS["xty"], resources)
     warn_of(_without_zero_responses(status))
     if metric is not None:
         rows = table.reshape(-1, columns)
@@ -73,7 +74,7 @@ def random_balance(
     problems = problems_of(design, y, None, None, None, missing, resources)
     rows = np.count_nonzero(~np.isnan(problems.y), axis=2, keepdims=True)
     table, status = score_table(
-        replace(problems, y=problems.y / np.maximum(rows, 1)), "xty", resources
+        replace(problems, y=problems.y / np.maximum(rows, 1)), METHODS["xty"], resources
     )
     warn_of(_without_zero_responses(status))
     return table

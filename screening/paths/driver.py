@@ -48,6 +48,9 @@ class Settings(NamedTuple):
     tol: float
     scaling: Scaling
     factors: np.ndarray | None  # (m,), positive; infinite for a column that is left out
+    enough: int | None = (
+        None  # a path ends, and is empty from there on, once it has this many columns
+    )
 
 
 class Solved(NamedTuple):
@@ -101,7 +104,7 @@ class Driver:
         self.settings, self.resources = settings, resources
         (count, length), (_, rows, columns) = grid.shape, lanes.problems.design.source.shape
         with jax.enable_x64(True):
-            self.null = jax.device_get(_null_models(settings.loss, lanes.response(slice(None))))
+            self.null = jax.device_get(null_models(settings.loss, lanes.response(slice(None))))
             self.pools: WholePools | PassPools = (
                 WholePools(lanes, settings.factors)
                 if is_whole(rows, columns)
@@ -111,10 +114,12 @@ class Driver:
             (lanes.status == Status.OK) & self.null.diverging, Status.SEPARABLE, lanes.status
         )
         hopeless = (lanes.status != Status.OK) | (self.null.diverging & (self.null.loss < 1e-12))
-        self.steps = CHECKED if self.pools.partial else padded(length, 2)
+        self.steps = CHECKED if self.pools.partial or settings.enough else padded(length, 2)
 
         self.next = np.where(hopeless, length, 0)
-        self.size = np.full(count, self._capped(first_size(rows)))
+        self.size = np.full(
+            count, self._capped(first_size(min(rows, 2 * (settings.enough or rows))))
+        )
         self.rough = np.full(count, settings.tol >= LEAST_ROUGH_TOL and settings.shape.convex)
         self.passes = np.zeros(count, int)
         self.support, self.coef = (
@@ -258,6 +263,9 @@ class Driver:
         self.coef[lanes, :size], self.free[lanes] = coef, stretch.free[at]
         self.largest[lanes] = stretch.largest
         self.next[lanes] += kept
+        if self.settings.enough:
+            sizes = np.count_nonzero(stretch.coef[each, (kept - 1).clip(0)], axis=1)
+            self.next[lanes[(kept > 0) & (sizes >= self.settings.enough)]] = self.grid.shape[1]
         if crowded.any():
             self.size[lanes[crowded]] = grown = self._capped(next_size(size))
             extra = ((0, 0), (0, max(grown - self.coef.shape[1], 0)))
@@ -282,7 +290,7 @@ class Driver:
 
 
 @jax.jit
-def _null_models(loss: Loss, responses: Response) -> Any:
+def null_models(loss: Loss, responses: Response) -> Any:
     return jax.vmap(partial(null_model, loss))(responses)
 
 

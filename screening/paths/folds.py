@@ -46,6 +46,18 @@ def assign(problems: Problems, folds: Any, groups: Any, seed: int, stratify: boo
     return np.array(dealt)[which].reshape(y.shape)
 
 
+def numbered_rows(problems: Problems, labels: Any, name: str) -> Any:
+    """Folds or groups as numbers in the order of the rows. A count or None stays as it is."""
+    if labels is None or isinstance(labels, Integral):
+        return labels
+    return _numbered(
+        labels,
+        name,
+        Rows(problems.design, problems.y_table.rows, **{name: labels}),
+        problems.y.shape[2],
+    )
+
+
 def _numbered(data: Any, name: str, rows: Rows, n: int) -> np.ndarray:
     values = rows.matched(Table(name, np.asarray(data), row_labels(data))).values
     if values.shape != (n,):

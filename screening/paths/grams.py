@@ -94,10 +94,10 @@ def _row_terms(
 @partial(jax.vmap, in_axes=(0, 0, 0, None, None))
 def from_duals(
     x: jax.Array, weights: jax.Array, duals: jax.Array, first: jax.Array, scaling: Scaling
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """A tile's coefficients in X's units from (p, n) duals, its means, and its part of the fingerprint."""
+) -> tuple[jax.Array, ...]:
+    """From (p, n) duals: a tile's coefficients in X's units, means, gains and part of the fingerprint."""
     z, mean, gain, _, fingerprint = _columns(x, weights, first, scaling)
-    return matmul(duals, z) * gain, mean, fingerprint
+    return matmul(duals, z) * gain, mean, gain, fingerprint
 
 
 @partial(jax.jit, static_argnums=2)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from screening.errors import Status
-from screening.groups import divided, row_weights
+from screening.groups import divided, group_covariates, row_weights
 from screening.inputs import Problems
 from screening.paths.grams import Standardised
 from screening.resources import Resources
@@ -85,8 +85,7 @@ def lanes_of(problems: Problems, fit_intercept: bool, linear: bool) -> Lanes:
     weights, group = row_weights(problems)
     groups_shape = weights.shape[:2]
     group = (np.arange(replicates)[:, None] * groups_shape[1] * (len(weights) > 1) + group).ravel()
-    covariates = np.empty((1, 0, n)) if problems.covariates is None else problems.covariates
-    covariates = np.broadcast_to(covariates[:, None], (*groups_shape, *covariates.shape[1:]))
+    covariates = group_covariates(problems, groups_shape)
     weights = weights.reshape(-1, n)
     total = weights.sum(axis=1)
     weights = divided(weights, total)

@@ -215,13 +215,8 @@ def solve(request: Request) -> Path:
         request.grid * (largest[:, None] if request.relative else 1),
         (*problems.batch, length),
     )
-    classes = request.classes
     return Path(
-        **common_fields(problems, status, given),
-        family=request.family,
-        classes=classes
-        if classes is None
-        else np.tile(classes, (len(problems.y), 1)).reshape(*problems.batch, 2),
+        **common_fields(problems, status, given, request.family, request.classes),
         _coefficients=coefficients,
         penalty=request.penalty,
         alphas=alphas.reshape(shape),

@@ -142,7 +142,7 @@ class PassPools:
                     ((r + block.replicates.first) * lanes.shape[1] + q, j + block.columns.first)
                 )
 
-        plain = problems.weights is None and rows.shape[:2] == (1, 1) and bool(rows.all())
+        plain = problems.unweighted and len(rows) == 1
         self.design.source.scan(
             Scan(probe, finish, problems.replicates, plain=plain), keep, self.resources
         )

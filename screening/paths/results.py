@@ -184,13 +184,23 @@ class Path(Linear):
         return self.summary(f"{self.family} {self.penalty}", facts)
 
 
-def common_fields(problems: Problems, status: np.ndarray, given: np.ndarray) -> dict[str, Any]:
-    """The fields that every path takes from its problems, from status (P,) and `given` (P, L, 1 + c)."""
+def common_fields(
+    problems: Problems,
+    status: np.ndarray,
+    given: np.ndarray,
+    family: str = "gaussian",
+    classes: np.ndarray | None = None,
+) -> dict[str, Any]:
+    """The fields that every linear model takes from its problems, status (P,) and `given` (P, …, 1 + c)."""
     table, design = problems.covariate_table, problems.design
     like = table and replace(table, values=np.empty(0), rows=None)
     given = given.reshape(*problems.batch, *given.shape[1:])
     return Batch.fields_of(problems) | {
         "status": status.astype(np.int8).reshape(problems.batch),
+        "family": family,
+        "classes": classes
+        if classes is None
+        else np.tile(classes, (len(problems.y), 1)).reshape(*problems.batch, 2),
         "intercept": given[..., 0].copy(),
         "covariate_coef": given[..., 1:].copy(),
         "_inputs": Inputs(problems.columns, design.names, problems.precision, like),

@@ -21,8 +21,8 @@ from screening_kernels.products import matmul
 MOST_PICKLED_BYTES = 2**30
 BLOCK_CELLS = 2**22
 
-# Takes some problems (R, q) and columns, their coefficients (R, q, L, w) and the means (R, w).
-Receiver = Callable[[np.ndarray, slice, np.ndarray, np.ndarray], None]
+# Takes some problems (R, q) and columns, their coefficients (R, q, L, w) and the means and gains (R, w).
+Receiver = Callable[[np.ndarray, slice, np.ndarray, np.ndarray, np.ndarray], None]
 
 
 class Primal(NamedTuple):
@@ -67,7 +67,13 @@ class Factored:
         if isinstance(columns, Primal):
             width = max(BLOCK_CELLS // self.alphas.size, 64)
             for j in slices(columns.mean.shape[1], width):
-                receive(self.problems, j, self.times(columns.vectors[..., j]), columns.mean[:, j])
+                receive(
+                    self.problems,
+                    j,
+                    self.times(columns.vectors[..., j]),
+                    columns.mean[:, j],
+                    columns.gain[:, j],
+                )
             return
         X, duals = columns.X, self.times(columns.vectors)
         flat = duals.reshape(len(duals), -1, duals.shape[3])
@@ -77,11 +83,11 @@ class Factored:
             found = from_duals(
                 tile.values, of_tile(X.weights, tile), of_tile(flat, tile), j.start, X.scaling
             )
-            coef, mean = (
-                np.asarray(a)[: r.stop - r.start, ..., : j.stop - j.start] for a in found[:2]
+            coef, mean, gain = (
+                np.asarray(a)[: r.stop - r.start, ..., : j.stop - j.start] for a in found[:3]
             )
-            receive(self.problems[r], j, coef.reshape(*duals[r].shape[:3], -1), mean)
-            return (found[2],)
+            receive(self.problems[r], j, coef.reshape(*duals[r].shape[:3], -1), mean, gain)
+            return (found[3],)
 
         (now,) = X.summed(2, multiply, "multiplying X")
         if (
@@ -122,7 +128,9 @@ class Spectral:
     def _table(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
         table, means = np.empty(self.shape, dtype), np.empty(self.shape[::2])
 
-        def write(problems: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray) -> None:
+        def write(
+            problems: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray, _: Any
+        ) -> None:
             table[problems, :, j], means[problems, j] = coef, mean[:, None]
 
         for part in self.parts:
@@ -135,7 +143,9 @@ class Spectral:
     def of_columns(self, columns: np.ndarray) -> np.ndarray:
         table = np.empty((*self.shape[:2], len(columns)))
 
-        def write(problems: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray) -> None:
+        def write(
+            problems: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray, _: Any
+        ) -> None:
             for k in np.flatnonzero((j.start <= columns) & (columns < j.stop)):
                 table[problems, :, k] = coef[..., columns[k] - j.start]
 
@@ -146,7 +156,7 @@ class Spectral:
     def times(self, new: NewRows, replicate: np.ndarray) -> np.ndarray:
         total, lock = np.zeros((*self.shape[:2], new.design.shape[-2])), threading.Lock()
 
-        def add(problems: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray) -> None:
+        def add(problems: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray, _: Any) -> None:
             for some in slices(
                 j.stop - j.start, max(BLOCK_CELLS // (len(problems) * total.shape[2]), 16)
             ):

@@ -215,16 +215,19 @@ def _fold_losses(
             losses[r, q, f] = 1 - _auc(eta[r, q][:, rows], y[r, q, rows], weights[r, q, f, rows])
         return losses, shares
     y = y[:, :, None]
-    if measure == "error":
-        each = ((eta > 0) != y) * 1.0
-    else:
-        with jax.enable_x64(True):
-            each = 2 * np.asarray(_divergence(LOSSES[family], y, eta))
+    each = ((eta > 0) != y) * 1.0 if measure == "error" else deviances(family, y, eta)
     each = np.where(weights.any(axis=2, keepdims=True), each, 0)
     return matmul(weights, each.mT) / np.where(totals > 0, totals, 1), shares
 
 
 _divergence = jax.jit(lambda loss, y, eta: loss.divergence(y, eta))
+
+
+def deviances(family: str, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
+    if family == "gaussian":
+        return (y - eta) ** 2
+    with jax.enable_x64(True):
+        return 2 * np.asarray(_divergence(LOSSES[family], y, eta))
 
 
 def _auc(scores: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:

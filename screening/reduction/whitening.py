@@ -58,7 +58,9 @@ def whitened(
     responses = _slices(y, present) if central else centred(y, present)[0]
     size = width or padded(len(values), 8)
     z, mixing = (grown(a, (size, a.shape[1])) for a in (z, mixing))
-    return Whitened(Sample(z, rescaled(responses, present, None)[0], present), mean, mixing, rank, distinct)
+    return Whitened(
+        Sample(z, rescaled(responses, present, None)[0], present), mean, mixing, rank, distinct
+    )
 
 
 def _without_copies(values: np.ndarray, y: np.ndarray, present: np.ndarray) -> np.ndarray:

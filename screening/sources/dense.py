@@ -25,6 +25,7 @@ class DenseSource(Source):
     """A dense X. A subclass says how to `read` and `gather`, and may offer a window in place."""
 
     by_column: bool
+    whole_rows = False  # whether a tile must hold all the rows of its columns
     # Set by `prepare`: three rows that hold each column's shift and its plain moments about it.
     statistics: "DenseSource | None" = None
 
@@ -39,7 +40,9 @@ class DenseSource(Source):
             scan = replace(scan, probe=Probe(responses, responses[:1, :0], responses[:1, :0]))
         with jax.enable_x64(True):
             in_place = all(self.windows(device) for device in resources.devices)
-            tiling = plan(Layout(self.shape, self.by_column, in_place), scan, resources)
+            tiling = plan(
+                Layout(self.shape, self.by_column, in_place, self.whole_rows), scan, resources
+            )
             passes = [_Pass(self, known, scan, tiling, device) for device in resources.devices]
         blocks = [Block(r, j) for r in tiling.replicates for j in tiling.columns]
 

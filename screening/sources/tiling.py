@@ -33,6 +33,7 @@ class Layout(NamedTuple):
     shape: tuple[int, int, int]
     by_column: bool
     in_place: bool  # whether the device can read it where it lies
+    whole_rows: bool = False
 
 
 class Tiling(NamedTuple):
@@ -53,7 +54,7 @@ def plan(layout: Layout, scan: Scan, resources: Resources) -> Tiling:
     replicates, rows, columns = len(scan.replicates), *layout.shape[1:]
     small = math.prod(layout.shape) <= SMALL and (resources.on_cpu or not layout.in_place)
     staged = small or not layout.in_place
-    row_spans = _spans(rows, MOST_ROWS, small)
+    row_spans = _spans(rows, rows if layout.whole_rows else MOST_ROWS, small)
     height, itemsize = row_spans[0].size, scan.probe.responses.itemsize
     walk = _walk(layout, height, resources.on_cpu)
 

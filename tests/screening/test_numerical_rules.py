@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from screening import Status, direction, prepare, scores, screen
-from screening.significance import critical_correlation, neg_log10_p
+from screening import Status, direction, prepare, scores, screen, significance
 from tests.reference import best, correlations, problem
 
 NARROW = ["bool", "int8", "uint8", "int16", "uint16", "float16", "float32", ">f4"]
@@ -137,11 +136,16 @@ def test_p_values_are_right_far_past_underflow(df):
             mpmath.betainc(df / 2, 0.5, 0, 1 - mpmath.mpf(v) ** 2, regularized=True) for v in r
         ]
         assert_allclose(
-            neg_log10_p(r, df), [float(-mpmath.log10(p)) for p in tails], rtol=1e-9, atol=1e-12
+            significance.Test("t", df, 1).neg_log10_p(r),
+            [float(-mpmath.log10(p)) for p in tails],
+            rtol=1e-9,
+            atol=1e-12,
         )
     for p in (0.5, 1e-3, 1e-30 if df > 1 else 1e-4):
         assert_allclose(
-            neg_log10_p(critical_correlation(p, np.array(df)), df), -np.log10(p), rtol=1e-5
+            significance.Test("t", df, 1).neg_log10_p(significance.Test("t", df, 1).critical(p)),
+            -np.log10(p),
+            rtol=1e-5,
         )
 
 

@@ -1,0 +1,69 @@
+"""The scoring methods. Each turns a panel of problems into a `Scoring` for the pass, or into a `Tabled`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from screening.arguments import one_of
+from screening.errors import InputError
+from screening.inputs import Problems
+from screening.methods import columnwise
+from screening.methods.anova import anova
+from screening.methods.correlation import pearson, ranked, working
+from screening.methods.holp import holp
+from screening.methods.product import xty
+from screening.methods.scoring import Scoring, Tabled
+from screening.paths.families import check_family
+from screening.resources import Resources
+
+
+class Method(NamedTuple):
+    name: str
+    score: Callable[[Problems, Resources], Scoring | Tabled]
+    honours: tuple[str, ...] = ()  # of covariates, weights and noise_cov
+    tested: bool = False
+    tabled: bool = False
+    shared_rows: bool = False  # whether all the problems of a panel must use the same rows
+    transform: Callable[[Problems], Problems] = lambda problems: problems
+    family: str = "gaussian"
+
+
+_EVERY = ("covariates", "weights", "noise_cov")
+METHODS = {
+    method.name: method
+    for method in (
+        Method("pearson", pearson, _EVERY, tested=True),
+        Method("xty", xty, _EVERY),
+        Method("spearman", pearson, _EVERY[:1], tested=True, shared_rows=True, transform=ranked),
+        Method("anova", anova, _EVERY[:2], tested=True),
+        Method("holp", holp, _EVERY[:2], tabled=True),
+        Method("sirs", columnwise.sirs, tabled=True, shared_rows=True),
+        Method("dcor", columnwise.dcor, tabled=True, shared_rows=True),
+    )
+}
+
+
+def method_of(given: Any, family: str, **options: Any) -> Method:
+    """The method, once it is known to honour the family and each of the `options` that is not None."""
+    check_family(family)
+    if callable(given):
+        name = getattr(given, "__name__", "a function")
+        method = Method(name, columnwise.of_function(given), tabled=True, shared_rows=True)
+    else:
+        method = METHODS[one_of(given, "method", METHODS)]
+    if family != "gaussian":
+        if method is not METHODS["pearson"]:
+            raise InputError(
+                f"method {method.name!r} takes no family, so leave family={family!r} out; "
+                "or for that family's score test, use method 'pearson'"
+            )
+        method = method._replace(
+            honours=_EVERY[:2], transform=partial(working, family), family=family
+        )
+    for name, value in options.items():
+        if value is not None and name not in method.honours:
+            which = f"method {method.name!r}" if family == "gaussian" else f"family {family!r}"
+            raise InputError(
+                f"{which} cannot honour {name}; leave it out, or use Gaussian 'pearson'"
+            )
+    return method

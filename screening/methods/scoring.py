@@ -1,0 +1,46 @@
+"""What a method makes of a panel of problems."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from screening.groups import RowGroups
+from screening.inputs import Problems
+from screening.significance import Test
+from screening.sources.tiling import MOST_ROWS
+from screening_kernels.marginal import Scorer
+from screening_kernels.moments import Probe
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """What to contract X with, and how to score a column in float64.
+
+    Arrays lead with (R, q) or broadcast to it.
+    """
+
+    problems: Problems
+    groups: RowGroups
+    probe: Probe
+    scorer: Scorer
+    responses: np.ndarray  # (R, q, …, n), as `scorer.exact` takes them
+    status: np.ndarray
+    plain: bool = False
+    test: Test | None = None
+    y_norm: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Tabled:
+    """The scores themselves, from a method that is not a function of moments."""
+
+    problems: Problems
+    table: np.ndarray  # (R, q, m), with NaN for a column that has no score
+    status: np.ndarray
+
+
+def rounding_of(problems: Problems) -> np.ndarray:
+    """A bound on the relative error of a tile's sums, at least wide enough to catch every tie."""
+    rows = min(problems.y.shape[2], MOST_ROWS)
+    error = max((8 + rows**0.5 + rows / 32) * np.finfo(problems.precision).eps, 1e-12)
+    return np.full((1, 1), error, problems.precision)

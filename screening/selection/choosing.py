@@ -1,0 +1,185 @@
+"""Fits a penalised path to the columns that a round offers, and chooses one point of it."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+from scipy import special
+
+from screening.arguments import one_of, real
+from screening.errors import Status, collected_troubles
+from screening.inputs import Problems
+from screening.paths.driver import SEPARATED
+from screening.paths.folds import numbered_rows
+from screening.paths.lasso import lasso_path
+from screening.paths.results import Path
+from screening.paths.validation import deviances, lasso_cv
+from screening.resources import Resources, slices
+from screening.sources.tiling import padded
+from screening_kernels.products import dots, matmul
+
+# A classifier's path ends sooner, since it soon separates the classes.
+RATIOS = {
+    "gaussian": np.geomspace(1, 1e-3, 64),
+    "poisson": np.geomspace(1, 1e-3, 64),
+    "binomial": np.geomspace(1, 0.02, 48),
+}
+# A residual sum below this share of the first is an exact fit, which more columns cannot better.
+EXACT_FIT = 1e-10
+
+
+class Models(NamedTuple):
+    """A model for each of P problems. Lists of columns are in X's order, padded with -1 and 0."""
+
+    columns: np.ndarray  # (P, k)
+    coef: np.ndarray
+    mean: np.ndarray
+    given: np.ndarray  # (P, 1 + c): the intercept and the covariates' coefficients
+    alpha: np.ndarray  # (P,)
+    criterion: np.ndarray
+    status: np.ndarray
+
+    @classmethod
+    def empty(cls, problems: Problems, width: int) -> Self:
+        count, c = (
+            problems.y[..., 0].size,
+            0 if problems.covariates is None else problems.covariates.shape[1],
+        )
+        shapes = ((width,), (width,), (1 + c,), (), ())
+        return cls._make(
+            [
+                np.full((count, width), -1),
+                *(np.zeros((count, *s)) for s in shapes),
+                np.zeros(count, int),
+            ]
+        )
+
+    @property
+    def size(self) -> np.ndarray:
+        return np.count_nonzero(self.columns >= 0, axis=1)
+
+    def updated(self, lanes: np.ndarray, new: "Models") -> "Models":
+        copy = Models(*map(np.copy, self))
+        for field, values in zip(copy, new, strict=True):
+            field[lanes] = values
+        return copy
+
+
+@dataclass(frozen=True)
+class Chooser:
+    family: str
+    penalty: str
+    tune: str
+    gamma: float
+    folds: Any
+    groups: Any
+    seed: int
+
+    @classmethod
+    def of(cls, family: str, penalty: str, tune: str, gamma: Any, *splitting: Any) -> Self:
+        one_of(penalty, "penalty", ("scad", "mcp", "lasso"))
+        one_of(tune, "tune", ("ebic", "bic", "aic", "cv"))
+        return cls(family, penalty, tune, real(gamma, "ebic_gamma", 0, ends="[)"), *splitting)
+
+    def fit(
+        self, problems: Problems, lanes: np.ndarray, columns: np.ndarray, resources: Resources
+    ) -> Models:
+        """For some of the problems, each on its own `columns` (lanes, k)."""
+        each = 16 * problems.y.shape[2] * (columns.shape[1] + 3 * len(RATIOS[self.family]))
+        parts = [
+            self._fit(problems, lanes[p], columns[p], resources)
+            for p in slices(len(lanes), resources.memory // each)
+        ]
+        return Models(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _fit(
+        self, problems: Problems, lanes: np.ndarray, columns: np.ndarray, resources: Resources
+    ) -> Models:
+        (count, width), (_, responses, n) = columns.shape, problems.y.shape
+        replicate = lanes // responses
+        with jax.enable_x64(True):
+            values = problems.design.finite_columns(
+                replicate.repeat(width), columns.ravel().clip(0)
+            )
+        X = np.zeros((count, padded(max(width, 16), 2), n))
+        X[:, :width] = np.asarray(values).reshape(count, width, n) * (columns >= 0)[..., None]
+
+        def own(array: np.ndarray) -> np.ndarray:
+            return array[replicate % len(array)]
+
+        y, used = problems.y.reshape(-1, n)[lanes], problems.used.reshape(-1, n)[lanes]
+        weights = used * (1.0 if problems.weights is None else own(problems.weights))
+        covariates = None if problems.covariates is None else own(problems.covariates).mT
+        options: dict[str, Any] = {
+            "ratios": RATIOS[self.family],
+            "penalty": self.penalty,
+            "family": self.family,
+            "weights": None if problems.weights is None else weights,
+            "covariates": covariates,
+            "missing": "raise" if used.all() else "allow",
+            "memory": resources.memory,
+            "devices": resources.devices,
+        }
+        with collected_troubles():  # only those of the chosen point matter
+            if self.tune == "cv":
+                folds, groups = (
+                    numbered_rows(problems, getattr(self, name), name)
+                    for name in ("folds", "groups")
+                )
+                validated = lasso_cv(X.mT, y, folds=folds, groups=groups, seed=self.seed, **options)
+            path = validated.path if self.tune == "cv" else lasso_path(X.mT, y, **options)
+        shares = weights / np.maximum(weights.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+        coef = path.dense()
+        eta = matmul(coef, X) + path.intercept[..., None]
+        eta += 0 if covariates is None else matmul(path.covariate_coef, covariates.mT)
+        each = deviances(self.family, np.nan_to_num(y)[:, None], eta * used[:, None])
+        losses = dots(each, shares[:, None])
+        criteria = (
+            validated.loss
+            if self.tune == "cv"
+            else self._criteria(path, losses, used.sum(axis=1), problems.columns)
+        )
+
+        at = np.arange(count), np.nan_to_num(criteria, nan=np.inf).argmin(axis=1)
+        coef, (null, chosen) = coef[at][:, :width], (losses[:, 0], losses[at])
+        status = np.where(
+            np.isin(path.status, (Status.NOT_CONVERGED, Status.SEPARABLE)), Status.OK, path.status
+        )
+        assert path.converged is not None
+        status[(status == Status.OK) & ~path.converged[at]] = Status.NOT_CONVERGED
+        status[
+            (path.status == Status.SEPARABLE) & ((chosen <= SEPARATED * null) | (at[1] == 0))
+        ] = Status.SEPARABLE
+        order = np.argsort(coef == 0, axis=1, kind="stable")
+        lists = np.where(coef == 0, -1, columns), coef, dots(X[:, :width], shares[:, None])
+        given = np.column_stack([path.intercept[at], path.covariate_coef[at]])
+        return Models._make(
+            [
+                *(np.take_along_axis(a, order, 1) for a in lists),
+                given,
+                path.alphas[at],
+                criteria[at],
+                status,
+            ]
+        )
+
+    def _criteria(
+        self, path: Path, losses: np.ndarray, rows: np.ndarray, columns: int
+    ) -> np.ndarray:
+        """(P, L), from the mean deviances. A Gaussian one is a ratio, so y's unit does not matter."""
+        assert path.n_nonzero is not None
+        n, size = np.maximum(rows, 2)[:, None], path.n_nonzero
+        if self.family == "gaussian":
+            losses = np.log(
+                np.maximum(losses / np.where(losses[:, :1] > 0, losses[:, :1], 1), EXACT_FIT)
+            )
+        criteria = n * losses + size * (2 if self.tune == "aic" else np.log(n))
+        if self.tune == "ebic":
+            criteria -= (
+                2
+                * self.gamma
+                * (np.log(columns + 1) + special.betaln(columns - size + 1, size + 1))
+            )
+        # Near as many columns as rows, any y is fitted.
+        return np.where(2 * size <= n - path.covariate_coef.shape[2], criteria, np.inf)
