@@ -5,3 +5,12 @@ import os
 # Before JAX starts: several devices to spread work over, and room on a GPU for parallel workers.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def pytest_configure(config):
+    """Most of the suite's time is compiling, which the workers and later runs can share."""
+    import jax
+
+    if cache := getattr(config, "cache", None):
+        jax.config.update("jax_compilation_cache_dir", str(cache.mkdir("jax")))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -12,7 +12,7 @@ import psutil
 import screening
 from benchmarks.harness import new_process
 
-PACKAGES = ["jax", "numpy", "scipy", "scikit-learn", "torch", "celer", "skglm", "himalaya"]
+PACKAGES = ["jax", "numpy", "scipy", "scikit-learn", "torch", "celer", "skglm", "himalaya", "dcor"]
 
 
 @dataclass(frozen=True)

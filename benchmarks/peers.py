@@ -65,10 +65,14 @@ def _external(command: list[str], paths: Paths) -> Callable[[float], Timed]:
     return solve
 
 
-def _glmnet(paths: Paths) -> Callable[[float], Timed]:
+def need_glmnet() -> None:
     probe = ["Rscript", "-e", "library(glmnet)"]
     if not shutil.which("Rscript") or subprocess.run(probe, capture_output=True).returncode:
         raise Skip("R with glmnet is not installed")
+
+
+def _glmnet(paths: Paths) -> Callable[[float], Timed]:
+    need_glmnet()
     return _external(["Rscript", str(HERE / "glmnet.R")], paths)
 
 

@@ -1,3 +1,4 @@
+from . import estimators as estimators
 from . import models as models
 from .design import Design as Design
 from .design import open_design as open_design

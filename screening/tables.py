@@ -74,7 +74,7 @@ def numbers(data: Any, name: str) -> Table:
     rows = row_labels(data)
     if not is_frame(data):
         values = _array(data, name)
-        if _is_categorical(data) or values.dtype.kind not in NUMERIC_KINDS:
+        if is_categorical(data) or values.dtype.kind not in NUMERIC_KINDS:
             raise InputError(f"{name} holds {_described(data, values)}; convert it to real numbers")
         return Table(name, values, rows)
     names = np.fromiter(data.columns, object) if rows is None else data.columns.to_numpy(copy=True)
@@ -101,7 +101,7 @@ def coded(
             names, given = like.columns, [given[j] for j in positions(names, like.columns, name)]
     else:
         values = _array(data, name)
-        plain = values.dtype.kind not in "OSUT" and not _is_categorical(data)
+        plain = values.dtype.kind not in "OSUT" and not is_categorical(data)
         if values.ndim == 0 or (plain and not (like and like.classes)):
             return replace(numbers(values, name), rows=rows)
         if values.ndim > 2 or (values.ndim == 2 and most_classes):  # one set of classes for all
@@ -158,13 +158,13 @@ def _indicators(
     data: Any, name: str, most_classes: int | None, classes: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray | None]:
     values = _array(data, name)
-    if classes is None and not _is_categorical(data) and values.dtype.kind not in "OSUT":
+    if classes is None and not is_categorical(data) and values.dtype.kind not in "OSUT":
         return numbers(values, name).values, None
     values = np.asarray(data, object)
     present = ~_gaps(values)
     if classes is None:
         classes = _classes(values[present], name, most_classes)
-        if not most_classes and not _is_categorical(data) and len(classes) > 2:
+        if not most_classes and not is_categorical(data) and len(classes) > 2:
             _refuse_numbers_as_text(classes, name)
     code = {value: i for i, value in enumerate(classes)}
     if unseen := [value for value in values[present] if value not in code]:
@@ -237,7 +237,7 @@ def _series(frame: Any) -> Sequence[Any]:
     return frame.get_columns() if row_labels(frame) is None else [s for _, s in frame.items()]
 
 
-def _is_categorical(data: Any) -> bool:
+def is_categorical(data: Any) -> bool:
     return str(getattr(data, "dtype", "")).lower().startswith(("categor", "enum"))
 
 
@@ -248,7 +248,7 @@ def _is_plain_number(dtype: Any) -> bool:
 
 
 def _described(data: Any, values: np.ndarray) -> str:
-    if _is_categorical(data):
+    if is_categorical(data):
         return "categories"
     if values.dtype.kind not in "OSUT" or not values.size:
         return f"values of type {values.dtype}"

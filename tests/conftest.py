@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -38,3 +39,12 @@ def shared():
         return np.load(path)
 
     return load
+
+
+@pytest.fixture(autouse=True)
+def few_programs_loaded():
+    """Each compiled program maps pages of its own, and Linux allows a process 65,530 mappings."""
+    yield
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
+        jax.clear_caches()

@@ -13,7 +13,7 @@ from screening.compiling import compiler_options
 from screening.errors import Status
 from screening.paths.coefficients import Entries
 from screening.paths.lanes import Lanes
-from screening.paths.pools import PassPools, WholePools, padded_rows
+from screening.paths.pools import PassPools, WholePools, is_slight
 from screening.resources import Resources, cores, one_blas_thread, slices
 from screening.sources.tiling import padded
 from screening_kernels.descent import Solver, is_crowded
@@ -28,9 +28,13 @@ from screening_kernels.standardise import Scaling
 # An X with no more columns, or no more values, than this is its own pool.
 WHOLE_COLUMNS = 2048
 WHOLE_CELLS = 2**20
+# What the pool of a larger X holds beyond twice the working set.
+SPARE_COLUMNS = 1024
 # A CPU solves this many small problems abreast, and takes a few such batches in a call.
 CPU_LANES = 16
 CPU_BATCHES = 4
+# Slight paths of any length are solved in stretches of this many penalties.
+SLIGHT_STEPS = 32
 # After this many passes at one penalty its violators are judged exactly, and then its pool grows.
 STUCK_PASSES = 5
 CRAMPED_PASSES = 12
@@ -69,7 +73,9 @@ class Attempt(NamedTuple):
     pool: np.ndarray | None
 
 
-def is_whole(rows: int, columns: int) -> bool:
+def is_whole(rows: int, columns: int, settings: Settings) -> bool:
+    if settings.enough:  # short paths come many at a time, and share their passes
+        return columns <= SPARE_COLUMNS
     return columns <= WHOLE_COLUMNS or rows * columns <= WHOLE_CELLS
 
 
@@ -103,22 +109,25 @@ class Driver:
         self.lanes, self.grid, self.relative = lanes, grid, relative
         self.settings, self.resources = settings, resources
         (count, length), (_, rows, columns) = grid.shape, lanes.problems.design.source.shape
+        spare = SPARE_COLUMNS // (8 if settings.enough else 1)
         with jax.enable_x64(True):
             self.null = jax.device_get(null_models(settings.loss, lanes.response(slice(None))))
             self.pools: WholePools | PassPools = (
                 WholePools(lanes, settings.factors)
-                if is_whole(rows, columns)
-                else PassPools(lanes, settings.factors, settings.scaling, resources)
+                if is_whole(rows, columns, settings)
+                else PassPools(lanes, settings.factors, settings.scaling, resources, spare)
             )
         self.status = np.where(
             (lanes.status == Status.OK) & self.null.diverging, Status.SEPARABLE, lanes.status
         )
         hopeless = (lanes.status != Status.OK) | (self.null.diverging & (self.null.loss < 1e-12))
-        self.steps = CHECKED if self.pools.partial or settings.enough else padded(length, 2)
+        self.steps = SLIGHT_STEPS if is_slight(lanes) else padded(length, 2)
+        self.steps = CHECKED if self.pools.partial or settings.enough else self.steps
 
+        room = self.pools.height if is_slight(lanes) else rows
         self.next = np.where(hopeless, length, 0)
         self.size = np.full(
-            count, self._capped(first_size(min(rows, 2 * (settings.enough or rows))))
+            count, self._capped(first_size(min(room, 2 * (settings.enough or room))))
         )
         self.rough = np.full(count, settings.tol >= LEAST_ROUGH_TOL and settings.shape.convex)
         self.passes = np.zeros(count, int)
@@ -133,7 +142,7 @@ class Driver:
         self.gap = np.zeros((count, length))
 
     def run(self) -> Solved:
-        self._look_from_null()
+        self.pools.look(self.null.dual, self.next > 0)
         while len(active := np.flatnonzero(self.next < self.grid.shape[1])):
             attempts = self.resources.map(self._attempt, list(self._batches(active)), "solving")
             if isinstance(self.pools, PassPools):
@@ -146,15 +155,6 @@ class Driver:
 
     def _capped(self, size: int) -> int:
         return size if self.pools.partial else min(size, self.pools.width(size))
-
-    def _look_from_null(self) -> None:
-        """Rank the columns for the first pools. A lane with no fit to make still has its X checked."""
-        if isinstance(self.pools, PassPools):
-            duals = np.repeat(self.null.dual[:, None], CHECKED, axis=1)
-            self.pools.check(duals, np.abs(duals).sum(axis=2))
-        else:
-            for lane in np.flatnonzero(self.next)[:, None]:
-                self.pools.offer(lane, self.support[lane])
 
     def _batches(self, active: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
         """Lanes to solve in one call, and the count that they are padded to, to share compiled code."""
@@ -194,7 +194,7 @@ class Driver:
             self.largest[full],
         )
         response, rows = self.lanes.response(full), self.lanes.y.shape[1]
-        if extra := padded_rows(rows) - rows:
+        if extra := pools.height - rows:
             response = Response(
                 *(np.pad(a, [(0, 0)] * (a.ndim - 1) + [(0, extra)]) for a in response)
             )

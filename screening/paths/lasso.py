@@ -181,7 +181,7 @@ def solve(request: Request) -> Path:
 
     rows, columns = problems.y.shape[2], problems.columns
     tall = settings.loss.quadratic and is_tall(rows, columns)
-    whole = tall or is_whole(rows, columns)
+    whole = tall or is_whole(rows, columns, settings)
     each = 40 * rows * (2 + covariates + len(request.unpenalised)) + (
         0 if whole else 8 * columns + 400 * rows
     )

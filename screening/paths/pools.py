@@ -1,5 +1,6 @@
 """The columns that the solver sees: all of a small X, or those that a pass over a large one picks."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -20,6 +21,7 @@ from screening_kernels.standardise import Scaling
 SHORT_ROWS = 48
 EXACT_CELLS = 2**19
 BORDERLINE = 3e-3
+SLIGHT_CELLS = 2**17
 
 _exact_urgency = jax.jit(exact_urgency, static_argnames="scaling")
 
@@ -33,8 +35,9 @@ class Offer(NamedTuple):
     slots: np.ndarray  # where each lane's present support lies in its pool
 
 
-def padded_rows(rows: int) -> int:
-    return padded(rows, 8)
+def is_slight(lanes: Lanes) -> bool:
+    """Whether the work is so little beside compiling that coarse padding costs nothing."""
+    return len(lanes) * math.prod(lanes.problems.design.shape[-2:]) <= SLIGHT_CELLS
 
 
 class WholePools:
@@ -45,17 +48,26 @@ class WholePools:
     def __init__(self, lanes: Lanes, factors: np.ndarray | None) -> None:
         self.lanes, self.design = lanes, lanes.problems.design
         _, self.rows, self.count = self.design.source.shape
-        self.by_column = self.rows >= SHORT_ROWS
+        least, steps = (64, 1) if is_slight(lanes) else (1, 8)
+        self.height, self.padded = (
+            padded(max(size, least), steps) for size in (self.rows, self.count)
+        )
+        self.by_column = self.height >= SHORT_ROWS
         self.factors = np.full((1, self.width(0)), np.inf)
         self.factors[:, : self.count] = 1 if factors is None else factors
         self.shared = self._read(lanes.replicate(np.zeros(1, int))) if lanes.shape[0] == 1 else None
 
     def width(self, size: int) -> int:
-        return padded(self.count, 8)
+        return self.padded
 
     def offer(self, lanes: np.ndarray, support: np.ndarray) -> Offer:
         columns = self._read(self.lanes.replicate(lanes)) if self.shared is None else self.shared
         return Offer(columns, self.factors, None, support.clip(0))
+
+    def look(self, duals: np.ndarray, idle: np.ndarray) -> None:
+        """A lane with no fit to make still has its X checked."""
+        for lane in np.flatnonzero(idle)[:, None]:
+            self._read(self.lanes.replicate(lane))
 
     def _read(self, replicates: np.ndarray) -> AnyArray:
         first, end = replicates[0], replicates[0] + len(replicates)
@@ -64,7 +76,7 @@ class WholePools:
         else:
             own = {r: self._block(r, r + 1) for r in np.unique(replicates)}
             X = own[first].__array_namespace__().concat([own[r] for r in replicates])
-        shape = padded_rows(self.rows), self.width(0)
+        shape = self.height, self.width(0)
         return grown(X.mT, (len(X), *shape[::-1])) if self.by_column else grown(X, (len(X), *shape))
 
     def _block(self, first: int, end: int) -> AnyArray:
@@ -77,15 +89,21 @@ class PassPools:
     partial = by_column = True
 
     def __init__(
-        self, lanes: Lanes, factors: np.ndarray | None, scaling: Scaling, resources: Resources
+        self,
+        lanes: Lanes,
+        factors: np.ndarray | None,
+        scaling: Scaling,
+        resources: Resources,
+        spare: int,
     ) -> None:
         self.lanes, self.factors, self.scaling, self.resources = lanes, factors, scaling, resources
-        self.design = lanes.problems.design
+        self.design, self.spare = lanes.problems.design, spare
         _, self.rows, self.count = self.design.source.shape
+        self.height = padded(self.rows, 8)
         self.urgency = np.zeros((len(lanes), self.count), np.float32)
 
     def width(self, size: int) -> int:
-        return 1024 + 2 * size
+        return self.spare + 2 * size
 
     def offer(self, lanes: np.ndarray, support: np.ndarray) -> Offer:
         width = self.width(support.shape[1])
@@ -103,9 +121,14 @@ class PassPools:
                 self.lanes.replicate(lanes).repeat(width), numbers.ravel()
             )
             columns = grown(
-                columns.reshape(len(lanes), width, -1), (len(lanes), width, padded_rows(self.rows))
+                columns.reshape(len(lanes), width, -1), (len(lanes), width, self.height)
             )
         return Offer(columns, factors, numbers, slots)
+
+    def look(self, duals: np.ndarray, idle: np.ndarray) -> None:
+        """Rank the columns for the first pools, by the null models' duals (P, n)."""
+        duals = np.repeat(duals[:, None], CHECKED, axis=1)
+        self.check(duals, np.abs(duals).sum(axis=2))
 
     def check(self, duals: np.ndarray, reach: np.ndarray) -> None:
         """One pass, for every lane's duals (P, CHECKED, n) and the bounds (P, CHECKED) on their pull."""

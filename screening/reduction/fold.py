@@ -24,7 +24,7 @@ class Fold:
         self.root = np.sqrt(present.sum())
         varying, self.mean = centred(joint.gather(columns), present)
         z, self.gain = rescaled(varying, present)
-        z = grown(z / self.root, (padded(len(z), 8), z.shape[1]))
+        z = grown(z / self.root, (padded(max(len(z), 16), 8), z.shape[1]))
         varying, self.level = centred(joint.y, present)
         self.y, (self.y_gain,) = rescaled(varying, present, None)
 

@@ -23,6 +23,7 @@ from screening_kernels.standardise import Scaling, standardise
 
 T = TypeVar("T")
 LEAST_ROWS = 5
+LEAST_PADDED_ROWS = 64
 
 
 class UnfitError(InputError):
@@ -170,7 +171,7 @@ def fit_each(fit: Callable[[Joint], T], joints: list[Joint]) -> list[T | UnfitEr
 
 
 def grown_rows(array: np.ndarray) -> np.ndarray:
-    return grown(array, (*array.shape[:-1], padded(array.shape[-1], 8)))
+    return grown(array, (*array.shape[:-1], padded(max(array.shape[-1], LEAST_PADDED_ROWS), 8)))
 
 
 def grown(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

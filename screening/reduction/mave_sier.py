@@ -137,7 +137,9 @@ class _Tuner:
 
     def _errors(self, alphas: list[np.ndarray]) -> np.ndarray:
         """(L, H, q, rows), from each fold's directions (L, d, p)."""
-        size = min(padded(max(len(fold.held_out) for fold in self.folds), 2), MOST_JUDGED_ROWS)
+        size = min(
+            padded(max(16, *(len(fold.held_out) for fold in self.folds)), 2), MOST_JUDGED_ROWS
+        )
         bandwidths = WIDENINGS * usual_bandwidth(self.joint.rows, alphas[0].shape[1])
         y, given = self.whole.y, []
         for fold, alpha in zip(self.folds, alphas, strict=True):

@@ -56,7 +56,7 @@ def whitened(
             break
         (z, mean, mixing), present, spare = trimmed, fewer, spare - len(far)
     responses = _slices(y, present) if central else centred(y, present)[0]
-    size = width or padded(len(values), 8)
+    size = width or padded(max(len(values), 8), 8)
     z, mixing = (grown(a, (size, a.shape[1])) for a in (z, mixing))
     return Whitened(
         Sample(z, rescaled(responses, present, None)[0], present), mean, mixing, rank, distinct

@@ -52,7 +52,7 @@ BAD = [
     ({"fdr": 5}, "fdr is 5"),
     ({"p": 0.1, "method": "xty"}, "no test"),
     ({"method": "Pearson"}, "choose from 'pearson'"),
-    ({"family": "binomial"}, "family is 'binomial'"),
+    ({"family": "binomial"}, "takes two classes"),
     ({"missing": "drop"}, "missing is 'drop'"),
     ({"memory": "1G"}, "number of bytes"),
     ({"devices": ["cpu"]}, "list of JAX devices"),

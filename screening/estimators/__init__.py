@@ -1,0 +1,31 @@
+"""scikit-learn classes over the functions of this package. Each keeps the function's result in `result_`."""
+
+try:
+    from sklearn.utils.validation import validate_data  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        "screening.estimators needs scikit-learn: pip install 'scikit-learn>=1.6'"
+    ) from error
+
+from screening.estimators.linear import (
+    LassoClassifierCV,
+    LassoCV,
+    RidgeCV,
+    SISClassifier,
+    SISRegressor,
+)
+from screening.estimators.reduction import MAVE, SPLS, MAVESiER, SiER
+from screening.estimators.screener import Screener
+
+__all__ = [
+    "MAVE",
+    "SPLS",
+    "LassoCV",
+    "LassoClassifierCV",
+    "MAVESiER",
+    "RidgeCV",
+    "SISClassifier",
+    "SISRegressor",
+    "Screener",
+    "SiER",
+]

@@ -1,0 +1,75 @@
+"""What the estimators share: scikit-learn's checks of X and y, and its ways to give folds."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.model_selection import check_cv
+from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
+
+from screening.errors import InputError
+from screening.tables import order_of, row_labels
+
+
+class Estimator(BaseEstimator):
+    """Its parameters are its function's, except that `cv` and `random_state` are `folds` and `seed`."""
+
+    missing: str
+    _many_responses = False
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "allow"
+        tags.target_tags.required, tags.target_tags.multi_output = True, self._many_responses
+        return tags
+
+    def _training(
+        self, X: Any, y: Any, numeric: bool, **by_row: Any
+    ) -> tuple[Any, np.ndarray, dict[str, Any]]:
+        """X, y, and the function's other arguments."""
+        y, by_row = (
+            _matched(X, y, "y"),
+            {k: _matched(X, v, k) for k, v in by_row.items() if v is not None},
+        )
+        # The function's own pass finds a NaN, so X is not read an extra time for that.
+        X, y = validate_data(
+            self,
+            X,
+            y,
+            ensure_all_finite=False,
+            ensure_min_samples=2,
+            multi_output=self._many_responses,
+            y_numeric=numeric,
+        )
+        options = self.get_params() | by_row
+        if "cv" in options:
+            options["folds"], options["seed"] = (
+                _folds(options.pop("cv"), X, y, by_row.get("groups")),
+                options.pop("random_state"),
+            )
+            if not isinstance(options["seed"], Integral):
+                options["seed"] = int(check_random_state(options["seed"]).randint(2**31 - 1))
+        return X, y, options
+
+    def _new(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return validate_data(
+            self, X, reset=False, ensure_all_finite="allow-nan" if self.missing == "allow" else True
+        )
+
+
+def _matched(X: Any, data: Any, name: str) -> Any:
+    rows, own = row_labels(X), row_labels(data)
+    return data if rows is None or own is None else data.iloc[order_of(own, rows, name, "X")]
+
+
+def _folds(cv: Any, X: Any, y: np.ndarray, groups: Any) -> Any:
+    if isinstance(cv, Integral):
+        return min(int(cv), len(y) if groups is None else len(np.unique(groups)))
+    held = [test for _, test in check_cv(cv).split(X, y, groups)]
+    if not np.array_equal(np.sort(np.concatenate(held)), np.arange(len(y))):
+        raise InputError(
+            "cv must hold each row out exactly once, as KFold does; or pass a number of folds"
+        )
+    return np.repeat(np.arange(len(held)), list(map(len, held)))[np.argsort(np.concatenate(held))]

@@ -1,0 +1,140 @@
+"""Regressors that are also transformers to a few indices."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, RegressorMixin, TransformerMixin
+
+from screening.errors import InputError
+from screening.estimators.base import Estimator
+from screening.inputs import Missing
+from screening.reduction.mave import mave
+from screening.reduction.mave_sier import mave_sier
+from screening.reduction.results import Subspace
+from screening.reduction.sier import sier
+from screening.reduction.spls import spls
+
+
+class _Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RegressorMixin, Estimator):
+    """`components_` is (d, m). A linear model also has `coef_` (q, m) and `intercept_`."""
+
+    _many_responses = True
+    _function: Any
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        X, y, options = self._training(X, y, True, groups=groups)
+        self.result_ = found = self._function(X, y, **options)
+        if isinstance(found, Subspace):
+            self.components_, self.dim_ = found.basis.T, found.dim
+        else:
+            self.components_, self.n_components_ = found.weights.T, found.n_components
+            self.coef_, self.intercept_ = found.coef.T, found.intercept
+        self.support_, self._n_features_out = found.support, len(self.components_)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        X = self._new(X)
+        return self.result_.transform(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        X = self._new(X)
+        return self.result_.predict(X)
+
+
+class MAVE(_Reducer):
+    """`mave`. It keeps at least one direction, so that the next step of a pipeline has a column."""
+
+    def __init__(
+        self,
+        dim: int | None = None,
+        *,
+        method: str = "mave",
+        space: str = "mean",
+        anchors: int | str | None = None,
+        solver: str | None = None,
+        max_dim: int = 10,
+        keep: int | None = None,
+        missing: Missing = "raise",
+    ) -> None:
+        self.dim, self.method, self.space, self.anchors = dim, method, space, anchors
+        self.solver, self.max_dim, self.keep, self.missing = solver, max_dim, keep, missing
+
+    @staticmethod
+    def _function(X: Any, y: np.ndarray, **options: Any) -> Subspace:
+        if "groups" in options:
+            raise InputError(
+                "MAVE leaves out single rows, so it cannot honour groups; leave them out"
+            )
+        found = mave(X, y, **options)
+        options["dim"] = 1
+        return found if found.dim or found.status else mave(X, y, **options)
+
+
+class SiER(_Reducer):
+    """`sier`."""
+
+    _function = staticmethod(sier)
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        tau: float | None = None,
+        lam: float | None = None,
+        standardize: bool = False,
+        cv: Any = 5,
+        random_state: Any = 0,
+        missing: Missing = "raise",
+    ) -> None:
+        self.n_components, self.tau, self.lam, self.standardize = (
+            n_components,
+            tau,
+            lam,
+            standardize,
+        )
+        self.cv, self.random_state, self.missing = cv, random_state, missing
+
+
+class SPLS(_Reducer):
+    """`spls`."""
+
+    _function = staticmethod(spls)
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        eta: float | None = None,
+        cv: Any = 10,
+        random_state: Any = 0,
+        missing: Missing = "raise",
+    ) -> None:
+        self.n_components, self.eta = n_components, eta
+        self.cv, self.random_state, self.missing = cv, random_state, missing
+
+
+class MAVESiER(_Reducer):
+    """`mave_sier`."""
+
+    _function = staticmethod(mave_sier)
+
+    def __init__(
+        self,
+        dim: int | None = None,
+        *,
+        tau: float | None = None,
+        lam: float | None = None,
+        bandwidth: float | None = None,
+        standardize: bool = False,
+        cv: Any = 5,
+        random_state: Any = 0,
+        missing: Missing = "raise",
+    ) -> None:
+        self.dim, self.tau, self.lam, self.bandwidth, self.standardize = (
+            dim,
+            tau,
+            lam,
+            bandwidth,
+            standardize,
+        )
+        self.cv, self.random_state, self.missing = cv, random_state, missing
