@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 
 # Each is a module of this package with a function `cases(machine, quick)`.
-SUITES = ["throughput", "marginal", "lasso", "ridge", "reduction", "selection", "papers"]
+SUITES = ["throughput", "marginal", "lasso", "ridge", "reduction", "selection", "sources", "papers"]
 
 
 def main() -> int:

@@ -1,7 +1,6 @@
 from . import estimators as estimators
 from . import models as models
 from .design import Design as Design
-from .design import open_design as open_design
 from .directions.ascent import BoxWilson as BoxWilson
 from .directions.estimates import direction as direction
 from .directions.estimates import random_balance as random_balance
@@ -13,6 +12,7 @@ from .directions.signs import ridge_sign_probability as ridge_sign_probability
 from .directions.signs import sign_probability as sign_probability
 from .errors import InputError as InputError
 from .errors import Status as Status
+from .files.opening import open_design as open_design
 from .hits import Screen as Screen
 from .marginal import scores as scores
 from .marginal import screen as screen
@@ -30,6 +30,7 @@ from .reduction.results import Subspace as Subspace
 from .reduction.sier import sier as sier
 from .reduction.sparse_mave import sparse_mave as sparse_mave
 from .reduction.spls import spls as spls
+from .second_order import interactions as interactions
 from .selection.permutation import permutation_threshold as permutation_threshold
 from .selection.rounds import ScreenedFit as ScreenedFit
 from .selection.sis import sis as sis

@@ -1,4 +1,4 @@
-from screening.cli import main
+from screening.cli import program
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    program()

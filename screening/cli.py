@@ -11,9 +11,18 @@ from typing import Any, NoReturn
 
 import screening
 from screening.errors import InputError
-from screening.output import checked_destination, print_table, write_table
+from screening.output import PLOTS, TABLES, check_destination
 
 UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+FAMILIES = ["gaussian", "binomial", "poisson"]
+# The functions' messages name their own arguments.
+AS_OPTIONS = {
+    r'\bna=\["(.*?)"\]': r"--na=\1",
+    r"\bid_column=False": "--no-ids",
+    r"\bheader=False": "--no-header",
+    r"\b(header|features_as_rows)=True": r"--\1",
+    r"\b(missing|family|id_column|delimiter|decimal|encoding|dataset|na)=(?:[\"'](.*?)[\"'])?": r"--\1 \2",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -28,62 +37,121 @@ def size(text: str) -> int:
     return int(float(match[1]) * UNITS[match[2].upper()])
 
 
+def _command(commands: Any, name: str, about: str, adjusts: bool = True) -> Any:
+    """A command on data, and a function that adds an option to pass on to its function."""
+    parser = commands.add_parser(name, help=about, description=about)
+    options: list[str] = []
+    parser.set_defaults(options=options)
+    add = parser.add_argument_group("data").add_argument
+    add("X", type=Path, help=".npy, .npz, .csv, .tsv, .parquet, .bed, .h5ad, .h5 or .zarr")
+    add("y", nargs="?", help="a table or a .npy file, or columns of X's table, as in A,B")
+    add(
+        "--response",
+        nargs="+",
+        metavar="NAME",
+        help="which columns of y's table, or of X's (default: all of y's)",
+    )
+    if adjusts:
+        add(
+            "--covariates", nargs="+", metavar="ITEM", help="files, or columns of any of the tables"
+        )
+        add("--weights", metavar="ITEM", help="a file, or a column")
+    add("--interactions", action="store_true", help="use the squares and products of X's columns")
+    add("--missing", choices=["raise", "allow"], default="raise", help="what to do about gaps")
+
+    add = parser.add_argument_group("files; needed only where they are ambiguous").add_argument
+    add("--dataset", metavar="NAME", help="which array of an HDF5 or Zarr group")
+    add("--features-as-rows", action="store_true", help="X's columns are the samples")
+    add("--id-column", metavar="NAME", help="X's column of sample IDs")
+    add("--no-ids", dest="id_column", action="store_false", default=None, help="X has none")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether X's first row is names")
+    add("--delimiter", metavar="CHARACTER")
+    add("--decimal", choices=[".", ","], metavar="MARK")
+    add("--na", action="append", metavar="TEXT", help="one more spelling of a gap, as in --na=-9")
+    add("--encoding", metavar="NAME", help="default: UTF-8")
+
+    add = parser.add_argument_group("output").add_argument
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="write a .csv, .tsv or .parquet file, not print",
+    )
+    add("--plot", type=Path, metavar="FILE", help="draw a .png, .svg or .pdf file")
+    add("--progress", action="store_true", help="show it even if standard error is not a terminal")
+    add("--memory", type=size, metavar="SIZE", help="working memory, such as 500M")
+    return parser, lambda *flags, **how: options.append(parser.add_argument(*flags, **how).dest)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="screening", description=screening.__doc__)
     parser.add_argument("--version", action="version", version=screening.__version__)
-    commands = parser.add_subparsers(required=True, metavar="command")
+    commands = parser.add_subparsers(required=True, metavar="command", dest="command")
 
-    about = "rank the columns of X by their association with y"
-    screen = commands.add_parser("screen", help=about, description=about)
-    screen.set_defaults(run=_screen)
-    add = screen.add_argument
-    add("X", type=Path, help=".npy file of shape (n, m), or (R, n, m) for replicates")
-    add("y", type=Path, help=".npy file of shape (n,) or (n, q), or (R, n) or (R, n, q)")
-    add("-k", type=int, help="keep at most this many columns (default: n / log n)")
-    add("-p", type=float, help="keep columns whose p-value is at most this")
-    add("--fdr", type=float, help="keep the discoveries at this false discovery rate")
-    add(
-        "--method",
-        default="pearson",
-        help="pearson (default), spearman, xty, anova, holp, sirs or dcor",
+    screen, option = _command(
+        commands, "screen", "rank the columns of X by their association with y"
     )
-    add("--covariates", type=Path, metavar="FILE", help=".npy file of shape (n, c)")
-    add("--weights", type=Path, metavar="FILE", help=".npy file of shape (n,)")
-    add("--noise-cov", type=Path, metavar="FILE", help=".npy file of shape (n, n) or (n,)")
-    add("--missing", choices=["raise", "allow"], default="raise", help="what to do about NaN")
-    add("--memory", type=size, metavar="SIZE", help="working memory, such as 500M")
-    add("-o", "--output", type=Path, metavar="FILE", help="write a .csv or .tsv file, not print")
+    option("-k", type=int, help="keep at most this many columns (default: n / log n)")
+    option("-p", type=float, help="keep columns whose p-value is at most this")
+    option("--fdr", type=float, help="keep the discoveries at this false discovery rate")
+    option("--method", help="pearson (default), spearman, xty, anova, holp, sirs or dcor")
+    option("--family", choices=FAMILIES, help="for that model's score test")
+    screen.add_argument(
+        "--noise-cov", type=Path, metavar="FILE", help=".npy file of shape (n, n) or (n,)"
+    )
+
+    fit, option = _command(commands, "fit", "fit a linear model, tuned from the data")
+    fit.add_argument(
+        "--model",
+        "--method",
+        choices=["lasso", "ridge", "sis"],
+        default="lasso",
+        help="default: lasso",
+    )
+    option("--family", choices=FAMILIES, help="default: gaussian")
+    option("--alpha", type=float, help="the penalty, in place of a cross-validation")
+    option("--penalty", choices=["lasso", "scad", "mcp"])
+    option("--l1-ratio", type=float, metavar="SHARE", help="below 1 for an elastic net")
+    option("-k", type=int, help="the budget of sis")
+    option("--tune", choices=["ebic", "bic", "aic", "cv"], help="how sis chooses")
+    option("--folds", type=int)
+    option("--seed", type=int)
+
+    reduce, option = _command(
+        commands, "reduce", "find a few directions of X that explain y", False
+    )
+    methods = ["mave", "opg", "sparse-mave", "sier", "spls", "mave-sier"]
+    reduce.add_argument(
+        "--method", dest="model", choices=methods, default="mave", help="default: mave"
+    )
+    option("--dim", type=int, help="how many (default: chosen from the data)")
+    option("--space", choices=["mean", "central"], help="of mave and opg")
+    option("--keep", type=int, help="how many columns mave screens X down to")
+    option("--folds", type=int)
+    option("--seed", type=int)
 
     about = "find a few planted columns among a million"
     demo = commands.add_parser("demo", help=about, description=about)
-    demo.set_defaults(run=_demo)
     demo.add_argument("--rows", type=int, default=250, help="default: %(default)s")
     demo.add_argument("--columns", type=int, default=1_000_000, help="default: %(default)s")
     demo.add_argument("--seed", type=int, default=0, help="default: %(default)s")
     return parser
 
 
-def _screen(arguments: argparse.Namespace) -> None:
-    from screening.sources.npy import map_npy
+def _run(arguments: argparse.Namespace) -> None:
+    if arguments.command == "demo":
+        from screening.demo import demo
 
-    destination = arguments.output and checked_destination(arguments.output)
-    paths = {name: getattr(arguments, name) for name in ("y", "covariates", "weights", "noise_cov")}
-    arrays: dict[str, Any] = {name: map_npy(path) for name, path in paths.items() if path}
-    options = {
-        name: getattr(arguments, name) for name in ("k", "p", "fdr", "method", "missing", "memory")
-    }
-    design = screening.open_design(arguments.X)
-    table = screening.screen(design, **arrays, **options, progress=sys.stderr.isatty()).to_dict()
-    if destination:
-        write_table(table, destination)
-    else:
-        print_table(table)
+        return demo(arguments.rows, arguments.columns, arguments.seed)
+    given = vars(arguments)
+    inputs = [arguments.X, arguments.y, given.get("weights"), *(given.get("covariates") or ())]
+    for path, kinds in ((arguments.output, TABLES), (arguments.plot, PLOTS)):
+        if path:
+            check_destination(path, kinds, [Path(item) for item in inputs if item])
+    from screening.commands.running import run
 
-
-def _demo(arguments: argparse.Namespace) -> None:
-    from screening.demo import demo
-
-    demo(arguments.rows, arguments.columns, arguments.seed)
+    return run(arguments, _say)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -92,11 +160,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("default", RuntimeWarning)
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
-            arguments = _parser().parse_args(argv)
-            arguments.run(arguments)
+            _run(_parser().parse_args(argv))
         sys.stdout.flush()
-    except InputError as error:
-        _say(str(error).replace('missing="allow"', "--missing allow"))
+    except (InputError, ImportError) as error:
+        message = str(error)
+        for pattern, option in AS_OPTIONS.items():
+            message = re.sub(pattern, option, message)
+        _say(re.sub(r"--\w+", lambda flag: flag[0].replace("_", "-"), message))
         return 2
     except BrokenPipeError:  # a reader such as `head` has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -104,8 +174,23 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say(f"cannot write {error.filename or 'the output'}: {error.strerror}")
         return 1
     except KeyboardInterrupt:
+        _say("interrupted")
         return 130
     return 0
+
+
+def program() -> NoReturn:
+    """`main` as a process of its own, which keeps its compiled code for the next run."""
+    from platformdirs import user_cache_dir
+
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", user_cache_dir("screening"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    warnings.filterwarnings("ignore", ".*persistent compilation cache")  # the run needs no cache
+    status = main()
+    if status == 130:  # without waiting for the threads that are still computing
+        sys.stderr.flush()
+        os._exit(status)
+    sys.exit(status)
 
 
 def _say(message: str) -> None:

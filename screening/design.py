@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -10,12 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from screening.errors import InputError, NotFiniteError
+from screening.identifiers import id_among
 from screening.resources import Device, Resources
-from screening.sources.dense import DenseSource
+from screening.sources.chunked import ChunkedSource, mapped
 from screening.sources.host import HostSource
-from screening.sources.npy import map_npy
 from screening.sources.resident import ResidentSource
-from screening.tables import label, numbers
+from screening.sources.source import Source
+from screening.sources.sparse import SparseSource
+from screening.tables import NUMERIC_KINDS, label, numbers
 from screening_kernels.products import AnyArray
 from screening_kernels.windows import precision_of
 
@@ -24,13 +26,17 @@ from screening_kernels.windows import precision_of
 class Design:
     """A design matrix, or a stack of them, that any function takes as X.
 
-    `open_design` and `prepare` make one. `names` are its columns' names, if it has any.
+    `open_design`, `prepare` and `interactions` make one. `names` are its columns' names, if it has any.
     """
 
-    source: DenseSource
+    source: Source
     batched: bool
     names: np.ndarray | None = None
     row_labels: Any = None
+    annotations: dict[str, np.ndarray] | None = (
+        None  # (m,) each: what results say beside a column's name
+    )
+    samples: Any = None  # a data frame about the rows, if the file has one
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -95,9 +101,45 @@ def as_design(X: Any, name: str = "X") -> Design:
     if isinstance(X, jax.Array) and not jnp.iscomplexobj(X) and X.device in _accelerators():
         _check_shape(X.shape, name)
         return Design(ResidentSource(X), X.ndim == 3)
+    if hasattr(X, "var_names"):
+        return _of_anndata(X, name)
+    if (
+        hasattr(X, "tocsr")
+        or hasattr(X, "to_memory")
+        or (hasattr(X, "chunks") and hasattr(X, "shape"))
+    ):
+        return _of_store(X, name)
     table = numbers(X, name)
     _check_shape(table.values.shape, name)
+    if table.columns is not None and (column := id_among(table.columns, table.values)):
+        raise InputError(
+            f"the column {column!r} of {name} looks like IDs, not a feature; make it the index, "
+            "drop it, or rename it"
+        )
     return Design(HostSource(table.values), table.values.ndim == 3, table.columns, table.rows)
+
+
+def _of_anndata(data: Any, name: str) -> Design:
+    if data.X is None:
+        raise InputError(f"{name} has no matrix X; pass one of its layers")
+    names = data.var_names.to_numpy(object, copy=True)
+    return replace(
+        as_design(data.X, name), names=names, row_labels=data.obs_names, samples=data.obs
+    )
+
+
+def _of_store(X: Any, name: str) -> Design:
+    """A sparse matrix, or an array that is read in chunks."""
+    shape, is_sparse = tuple(X.shape), not hasattr(X, "chunks")
+    _check_shape(shape, name)
+    if np.dtype(X.dtype).kind not in NUMERIC_KINDS or (is_sparse and len(shape) > 2):
+        raise InputError(
+            f"{name} has shape {shape} and type {X.dtype}; pass a matrix of real numbers"
+        )
+    if is_sparse:
+        return Design(SparseSource(X, name), False)
+    array = mapped(X) if not X.chunks or isinstance(X.chunks[0], int) else np.asarray(X)
+    return Design(ChunkedSource(X, name) if array is None else HostSource(array), len(shape) == 3)
 
 
 def _accelerators() -> list[Device]:
@@ -114,11 +156,3 @@ def _check_shape(shape: tuple[int, ...], name: str) -> None:
         raise InputError(
             f"{name} has shape {shape}, so it is empty; pass at least one row and column"
         )
-
-
-def open_design(path: str | os.PathLike[str]) -> Design:
-    """Open a .npy file of shape (n, m) or (R, n, m) as X, memory-mapped, so that it may exceed memory.
-
-    The file must not change while the design is in use.
-    """
-    return as_design(map_npy(path), os.fspath(path))

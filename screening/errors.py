@@ -95,5 +95,23 @@ def optional(module: str, user: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        package = module.partition(".")[0]
+        package = module.partition(".")[0].replace("_", "-")
         raise ImportError(f"{user} needs {package}: pip install {package}") from error
+
+
+@contextmanager
+def reading(file: object, place: str) -> Iterator[None]:
+    """Whatever a reader raises becomes one message that names the file and the place."""
+    try:
+        yield
+    except (InputError, ImportError, MemoryError):
+        raise
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise InputError(
+            f"cannot open {error.filename or file}: {error.strerror or error}; check the path"
+        ) from error
+    except Exception as error:
+        raise InputError(
+            f"{file} is truncated, corrupt or of another kind, at {place} ({str(error)[:200]}); "
+            "write or copy it again"
+        ) from error

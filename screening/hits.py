@@ -30,6 +30,7 @@ class Screen(Batch):
     df: Any  # (…): the test's degrees of freedom
     inflation: Any  # (…): the genomic λ
     _exact: np.ndarray = field(repr=False)  # the scores in float64
+    _annotations: dict[str, np.ndarray] | None = field(repr=False)
     _kind: Any = field(repr=False)  # of the test, which also has `df` and `_scale`
     _scale: Any = field(repr=False)
     _slopes: np.ndarray | None = field(repr=False)  # the coefficient of a correlation of 1
@@ -82,6 +83,7 @@ class Screen(Batch):
             rank=np.arange(self.indices.shape[-1]) + 1,
             index=self.indices,
             name=self.names,
+            **self.about(self.indices, self._annotations),
             score=self.scores,
             beta=self.beta,
             se=self.se,

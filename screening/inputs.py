@@ -10,11 +10,10 @@ from screening.covariance import covariance
 from screening.design import Design, not_finite
 from screening.errors import InputError, TooFewRowsError
 from screening.resources import Resources, slices
-from screening.sources.filled import fill_gaps
 from screening.sources.source import resolution_of
 from screening.tables import Table, coded, label, numbered, numbers, row_labels
 
-Missing = Literal["raise", "allow"]
+Missing = Literal["raise", "allow", "rows"]
 
 
 class Own(NamedTuple):
@@ -115,19 +114,20 @@ def too_few_rows(problems: Problems, spare: int, unpenalised: int = 0) -> InputE
 
 
 def allows_gaps(missing: str) -> bool:
-    if missing not in ("raise", "allow"):
-        raise InputError(f'missing is {missing!r}; it must be "raise" or "allow"')
-    return missing == "allow"
+    """In the data beside X. Only "allow" also lets X have gaps."""
+    if missing not in ("raise", "allow", "rows"):
+        raise InputError(f'missing is {missing!r}; it must be "raise", "allow" or "rows"')
+    return missing != "raise"
 
 
 def filled(
     design: Design, missing: Missing, resources: Resources, weights: np.ndarray | None = None
 ) -> Design:
     """With each gap taking its column's weighted mean, if gaps are allowed."""
-    if not allows_gaps(missing):
+    if not allows_gaps(missing) or missing == "rows":
         return design
     counts = np.ones((1, design.shape[-2])) if weights is None else weights
-    return replace(design, source=fill_gaps(design.source, counts, resources))
+    return replace(design, source=design.source.filled(counts, resources))
 
 
 def problems_of(

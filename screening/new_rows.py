@@ -34,11 +34,18 @@ class Inputs(NamedTuple):
     names: np.ndarray | None
     precision: np.dtype
     covariates: Table | None  # their names and classes, without rows
+    annotations: dict[str, np.ndarray] | None = None
 
     def new_rows(self, X: Any, replicates: tuple[int, ...]) -> NewRows:
         """`replicates` is the fit's (R,), or ()."""
         design, order = as_design(X), None
-        if design.names is not None and self.names is not None:
+        factors = [getattr(names, "factors", None) for names in (design.names, self.names)]
+        if any(own is not None for own in factors):
+            if not np.array_equal(np.asarray(factors[0]), np.asarray(factors[1])):
+                raise InputError(
+                    "X and the fit are not interactions of the same columns; pass interactions(X) to both"
+                )
+        elif design.names is not None and self.names is not None:
             order = positions(design.names, self.names, "X")
         elif design.shape[-1] != self.columns:
             raise InputError(

@@ -4,47 +4,58 @@ import csv
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 
-from screening.errors import InputError
+from screening.errors import InputError, optional
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
+# Each kind of file, with the module that writes it.
+TABLES = {".parquet": "pyarrow", ".csv": "csv", ".tsv": "csv"}
+PLOTS = dict.fromkeys((".png", ".svg", ".pdf"), "matplotlib")
+# A spreadsheet would run a cell that starts with one of these.
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def checked_destination(path: Path) -> Path:
+def check_destination(path: Path, kinds: Mapping[str, str], inputs: Sequence[Path]) -> None:
     """Refuse, before any work, a path that the result could not be written to."""
-    if path.suffix.lower() not in DELIMITERS or path.is_dir():
-        raise InputError(f"cannot write a table to {path}; name a file that ends in .csv or .tsv")
+    if path.suffix.lower() not in kinds or path.is_dir():
+        raise InputError(f"cannot write {path}; name a file that ends in {' or '.join(kinds)}")
     folder = path.resolve().parent
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"cannot write {path}: its folder is missing or read-only; choose another")
-    return path
+    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+        raise InputError(f"{path} is one of the inputs, and would be lost; choose another name")
+    optional(kinds[path.suffix.lower()], f"writing {path}")
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[TextIO]:
-    """A text file that takes the place of `path` only once it is whole."""
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft that takes the place of `path` only once it is whole."""
     target = path.resolve()
     try:
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".screening-") as folder:
-            draft = Path(folder, target.name)
-            with draft.open("w", newline="", encoding="utf-8") as file:
-                yield file
+            draft = Path(folder, path.name)
+            yield draft
             if target.exists():
                 draft.chmod(target.stat().st_mode)
             draft.replace(target)
     except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
 
 
 def write_table(table: Mapping[str, np.ndarray], path: Path) -> None:
-    with replacing(path) as file:
-        _write_rows(table, file, DELIMITERS[path.suffix.lower()])
+    with replacing(path) as draft:
+        if path.suffix.lower() == ".parquet":
+            arrow = optional("pyarrow", "a Parquet file").table(dict(table))
+            optional("pyarrow.parquet", "a Parquet file").write_table(arrow, draft)
+            return
+        with draft.open("w", newline="", encoding="utf-8") as file:
+            _write_rows(table, file, DELIMITERS[path.suffix.lower()])
 
 
 def print_table(table: Mapping[str, np.ndarray]) -> None:
@@ -53,7 +64,13 @@ def print_table(table: Mapping[str, np.ndarray]) -> None:
         _write_rows(table, sys.stdout, "\t")
         return
     columns = [
-        [name, *(f"{v:.5g}" if values.dtype.kind == "f" else str(v) for v in values)]
+        [
+            name,
+            *(
+                f"{v:.5g}" if values.dtype.kind == "f" else str(v if v is not None else "")
+                for v in values
+            ),
+        ]
         for name, values in table.items()
     ]
     widths = [max(map(len, column)) for column in columns]
@@ -63,5 +80,11 @@ def print_table(table: Mapping[str, np.ndarray]) -> None:
 
 def _write_rows(table: Mapping[str, np.ndarray], file: TextIO, delimiter: str) -> None:
     writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
-    writer.writerow(table)
-    writer.writerows(zip(*(map(str, values) for values in table.values()), strict=True))
+    writer.writerow(map(_cell, table))
+    writer.writerows(zip(*(map(_cell, values) for values in table.values()), strict=True))
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str) and value.startswith(FORMULA_STARTS) and len(value) > 1:
+        return f"'{value}"
+    return "" if value is None else str(value)

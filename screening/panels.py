@@ -83,6 +83,11 @@ def _panels(
     problems: Problems, method: Method, held: int, resources: Resources
 ) -> Iterator[Scoring | Tabled]:
     """The method set up for as many problems at a time as memory allows, each holding `held` bytes."""
+    check_fits(
+        24 * problems.columns * method.tabled,
+        "this method's scores",
+        "use 'pearson', or fewer columns",
+    )
     n, used, own = problems.y.shape[2], problems.used, problems.own
     each = held + 48 * n + 24 * problems.columns * method.tabled
     if (
@@ -151,6 +156,7 @@ def _assembled(
         scores=exact.astype(problems.precision),
         names=Screen.names_of(indices, names),
         _exact=exact,
+        _annotations=problems.design.annotations,
         _kind=kind if method.tested else None,
         _slopes=slopes,
         **facts,

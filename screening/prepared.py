@@ -1,5 +1,6 @@
 """`prepare`: a private copy of X on the device, with the statistics that every call would repeat."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,12 +12,14 @@ import numpy as np
 from screening.design import Design, as_design
 from screening.errors import InputError
 from screening.inputs import Missing, allows_gaps
-from screening.resources import Device, Resources, in_parallel, slices
+from screening.resources import Device, Resources, check_fits, in_parallel, slices
 from screening.sources.buffers import device_dtype, stored
 from screening.sources.dense import DenseSource
 from screening.sources.host import HostSource
+from screening.sources.products import ProductSource
 from screening.sources.resident import ResidentSource
 from screening.sources.source import Block, Scan, plain_probe
+from screening.sources.sparse import SparseSource
 from screening.sources.tiling import CELLS_IN_CACHE
 from screening_kernels.moments import Moments, Place
 from screening_kernels.pytree import pytree
@@ -35,22 +38,30 @@ def prepare(
 
     Changing X afterwards changes nothing. With `missing="allow"` gaps are kept, and later calls
     need that setting too. The copy goes to the first of `devices` and is not counted in `memory`.
+    A sparse X stays sparse, on the host.
 
     >>> design = prepare(np.eye(5, 8))
     >>> design
     Design(5 x 8, float64)
     """
-    design, gaps_allowed = as_design(X), allows_gaps(missing)
+    design, gaps_allowed = as_design(X), allows_gaps(missing) and missing == "allow"
     resources = design.resources(memory, devices, progress)
     resources = replace(resources, devices=resources.devices[:1])
+    if isinstance(design.source, SparseSource):
+        return replace(design, source=design.source.copy())
+    if isinstance(design.source, ProductSource):  # it has its own copy of the factors
+        return design
+    check_fits(
+        math.prod(design.shape) * design.dtype.itemsize, "a copy of X", "pass it without prepare"
+    )
     with jax.enable_x64(True):
-        design = replace(design, source=_copy(design, resources))
-        statistics = _statistics(design.source, resources)
+        source = _copy(design, resources)
+        design, statistics = replace(design, source=source), _statistics(source, resources)
         replicates, columns = np.nonzero(~np.isfinite(statistics).all(axis=1))
         if not gaps_allowed:
             for part in slices(len(columns), CELLS_IN_CACHE // design.source.shape[1]):
                 design.finite_columns(replicates[part], columns[part])
-        design.source.statistics = _copy(Design(HostSource(statistics), batched=True), resources)
+        source.statistics = _copy(Design(HostSource(statistics), batched=True), resources)
     return design
 
 

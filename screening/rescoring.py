@@ -51,12 +51,12 @@ class Rescorer:
                 tables, on_device = jax.device_put(tables, self.home[0]), True
         exact: Any = _exact_on_device if on_device else _exact
 
+        gather = self.design.source.holding(columns) if len(columns) else self.design.source.gather
+
         def rescore(part: np.ndarray) -> None:
             # A device compiles for each size, so it sees only a few.
             full = np.resize(part, padded(len(part), 1)) if self.home else part
-            values = self.design.source.gather(
-                replicates[full] + self.first_replicate, columns[full]
-            )
+            values = gather(replicates[full] + self.first_replicate, columns[full])
             group = groups[full[:1] if (groups[part] == groups[part[0]]).all() else full]
             values = values if on_device else np.asarray(values)
             found = exact(
@@ -86,6 +86,8 @@ class Rescorer:
         self, replicates: np.ndarray, columns: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Check these columns, and yield the problem, column and score of each pair that has a score."""
+        if (empty := self.design.source.empty) is not None:
+            replicates, columns = replicates[~empty[columns]], columns[~empty[columns]]
         for part in slices(len(columns), self.chunk):
             r, j = replicates[part], columns[part]
             values = self.design.finite_columns(r + self.first_replicate, j)

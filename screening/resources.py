@@ -110,8 +110,10 @@ def in_parallel(work: Callable[[T], U], items: Iterable[T]) -> list[U]:
     futures = [_pool().submit(run, item) for item in items]
     try:
         return [future.result() for future in futures]
-    finally:
-        wait([future for future in futures if not future.cancel()])
+    except BaseException as error:
+        running = [future for future in futures if not future.cancel()]
+        wait([] if isinstance(error, KeyboardInterrupt) else running)
+        raise
 
 
 @cache
@@ -143,12 +145,15 @@ def slices(length: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
 
 
+def machine_memory() -> float:
+    if not hasattr(os, "sysconf"):
+        return float("inf")
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
 def check_fits(size: int, what: str, advice: str) -> None:
     """Refuse at once an array of more bytes than the machine has."""
-    if not hasattr(os, "sysconf"):
-        return
-    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if size > total:
+    if size > (total := machine_memory()):
         raise InputError(
             f"{what} would take {size / 1e9:,.0f} GB, and this machine has {total / 1e9:,.0f} GB; {advice}"
         )

@@ -74,6 +74,12 @@ class Batch:
     def names_of(indices: np.ndarray, names: np.ndarray | None) -> np.ndarray | None:
         return None if names is None else np.where(indices < 0, np.array(None), names[indices])
 
+    @staticmethod
+    def about(
+        indices: np.ndarray, annotations: dict[str, np.ndarray] | None
+    ) -> dict[str, np.ndarray]:
+        return {name: values[indices] for name, values in (annotations or {}).items()}
+
     def listed(self, keep: np.ndarray, **columns: Any) -> dict[str, np.ndarray]:
         """A table with a row for each problem's `keep` (…, k). A column that is None is left out."""
         cells = np.nonzero(keep)

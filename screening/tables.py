@@ -22,6 +22,21 @@ class Table:
     columns: np.ndarray | None = None
     classes: tuple[np.ndarray | None, ...] | None = None  # of each given column, if any was coded
 
+    def coded_names(self, count: int) -> list[str]:
+        """A name for each of the `count` columns of numbers, where text became indicators."""
+        given = (
+            range(len(self.classes) if self.classes else count)
+            if self.columns is None
+            else self.columns
+        )
+        names = [name if isinstance(name, str) else f"{self.name}[{name}]" for name in given]
+        pairs = zip(names, self.classes or [None] * len(names), strict=True)
+        return [
+            n if c is None else f"{n}={one}"
+            for n, c in pairs
+            for one in ([0] if c is None else c[min(len(c) - 1, 1) :])
+        ]
+
     def matched(self, rows: Any, owner: str) -> Self:
         """In the order of `rows`, if both sides have labels."""
         if rows is None or self.rows is None:
@@ -60,6 +75,13 @@ def _shown(value: Any) -> str:
     return repr(value.item() if isinstance(value, np.generic) else value)
 
 
+def _unwrapped(data: Any) -> Any:
+    """Arrow's tables go through pandas."""
+    return (
+        data.to_pandas() if hasattr(data, "column_names") and hasattr(data, "to_pandas") else data
+    )
+
+
 def is_frame(data: Any) -> bool:
     return hasattr(data, "columns") and hasattr(data, "dtypes")
 
@@ -71,6 +93,7 @@ def row_labels(data: Any) -> Any:
 
 def numbers(data: Any, name: str) -> Table:
     """A table that must be all numbers. Its values are not copied if they are one NumPy array."""
+    data = _unwrapped(data)
     rows = row_labels(data)
     if not is_frame(data):
         values = _array(data, name)
@@ -94,6 +117,7 @@ def coded(
 
     With `like`, its columns and classes are those of that table.
     """
+    data = _unwrapped(data)
     rows, names = row_labels(data), None
     if is_frame(data):
         names, given = np.fromiter(data.columns, object), _series(data)

@@ -169,8 +169,8 @@ class BoxWilson:
             "reach": self._reach,
             "rounds": [vars(r) | {"responses": np.array(r.responses)} for r in self._rounds],
         }
-        with replacing(Path(path)) as file:
-            json.dump(state, file, default=_as_list)
+        with replacing(Path(path)) as draft:
+            draft.write_text(json.dumps(state, default=_as_list), encoding="utf-8")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

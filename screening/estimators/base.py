@@ -11,6 +11,8 @@ from sklearn.utils.validation import check_is_fitted, check_random_state, valida
 from screening.errors import InputError
 from screening.tables import order_of, row_labels
 
+SPARSE = ["csr", "csc"]
+
 
 class Estimator(BaseEstimator):
     """Its parameters are its function's, except that `cv` and `random_state` are `folds` and `seed`."""
@@ -21,6 +23,7 @@ class Estimator(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing == "allow"
+        tags.input_tags.sparse = True
         tags.target_tags.required, tags.target_tags.multi_output = True, self._many_responses
         return tags
 
@@ -37,6 +40,7 @@ class Estimator(BaseEstimator):
             self,
             X,
             y,
+            accept_sparse=SPARSE,
             ensure_all_finite=False,
             ensure_min_samples=2,
             multi_output=self._many_responses,
@@ -55,7 +59,11 @@ class Estimator(BaseEstimator):
     def _new(self, X: Any) -> Any:
         check_is_fitted(self)
         return validate_data(
-            self, X, reset=False, ensure_all_finite="allow-nan" if self.missing == "allow" else True
+            self,
+            X,
+            reset=False,
+            accept_sparse=SPARSE,
+            ensure_all_finite="allow-nan" if self.missing == "allow" else True,
         )
 
 

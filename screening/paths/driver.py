@@ -2,14 +2,14 @@
 sets, shares passes over X between them, and keeps the solutions that stand."""
 
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import lax
 
-from screening.compiling import compiler_options
+from screening.compiling import compiled
 from screening.errors import Status
 from screening.paths.coefficients import Entries
 from screening.paths.lanes import Lanes
@@ -208,10 +208,10 @@ class Driver:
             rough,
             pools.partial,
         )
+        given = solver, offer.columns, offer.factors, response, grid, start
+        follower = compiled(_follower, platform, given, settings.scaling, pools.by_column, platform)
         with jax.default_device(self.resources.devices[0]):
-            found = _follower(settings.scaling, pools.by_column, platform)(
-                solver, offer.columns, offer.factors, response, grid, start
-            )
+            found = follower(*given)
         stretch = Stretch(*(field[: len(lanes)] for field in jax.device_get(found)))
         if offer.numbers is None:
             return Attempt(lanes, stretch, None)
@@ -294,7 +294,6 @@ def null_models(loss: Loss, responses: Response) -> Any:
     return jax.vmap(partial(null_model, loss))(responses)
 
 
-@cache
 def _follower(scaling: Scaling, by_column: bool, platform: str) -> Callable[..., Stretch]:
     def in_lanes(solver: Solver, columns: jax.Array, factors: jax.Array, *own: Any) -> Stretch:
         one, lanes = partial(follow, solver, scaling=scaling, by_column=by_column), len(own[0].y)
@@ -309,4 +308,4 @@ def _follower(scaling: Scaling, by_column: bool, platform: str) -> Callable[...,
             batch_size=CPU_LANES if platform == "cpu" else lanes,
         )
 
-    return jax.jit(in_lanes, compiler_options=compiler_options(platform))
+    return in_lanes

@@ -19,7 +19,7 @@ from screening.paths.grids import penalties
 from screening.paths.lanes import Lanes, lanes_of
 from screening.paths.results import Path, common_fields
 from screening.paths.tall import is_tall, through_gram
-from screening.resources import Device, Resources
+from screening.resources import Device, Resources, check_fits
 from screening.sources.source import resolution_of
 from screening.tables import label, numbers, order_of
 from screening_kernels.losses import LOSSES
@@ -186,6 +186,9 @@ def solve(request: Request) -> Path:
         0 if whole else 8 * columns + 400 * rows
     )
     each += 32 * columns**2 * tall
+    check_fits(
+        24 * columns * (not whole), "a path's record of the columns", "screen X first, or use sis"
+    )
     parts, first = [], 0
     for panel in problems.panels(
         request.resources.memory // 2 // each, count if whole else MOST_PATHS_PER_PASS

@@ -176,7 +176,9 @@ class PassPools:
     def _settle(self, lane: int, columns: np.ndarray) -> None:
         """Gather these columns, and judge them against the last pass's duals in float64."""
         duals, limit = (part[lane] for part in self.checked)
-        weights = self.lanes.weights[self.lanes.group[lane]]
+        weights, empty = self.lanes.weights[self.lanes.group[lane]], self.design.source.empty
+        if empty is not None:
+            self.urgency[lane, columns[empty[columns]]], columns = USELESS, columns[~empty[columns]]
         for part in slices(len(columns), EXACT_CELLS // self.rows):
             size = part.stop - part.start
             numbers = np.resize(columns[part], padded(max(size, 64), 1))

@@ -126,7 +126,13 @@ class LinearFit(Linear):
 
     def to_dict(self) -> dict[str, np.ndarray]:
         """The columns of `to_frame`, without pandas."""
-        return self.listed(self.indices >= 0, index=self.indices, name=self.names, coef=self.coef)
+        return self.listed(
+            self.indices >= 0,
+            index=self.indices,
+            name=self.names,
+            **self.about(self.indices, self._inputs.annotations),
+            coef=self.coef,
+        )
 
     def __repr__(self) -> str:
         size = f"{self.indices.shape[-1]:,} of {self._inputs.columns:,} columns"
@@ -203,5 +209,7 @@ def common_fields(
         else np.tile(classes, (len(problems.y), 1)).reshape(*problems.batch, 2),
         "intercept": given[..., 0].copy(),
         "covariate_coef": given[..., 1:].copy(),
-        "_inputs": Inputs(problems.columns, design.names, problems.precision, like),
+        "_inputs": Inputs(
+            problems.columns, design.names, problems.precision, like, design.annotations
+        ),
     }

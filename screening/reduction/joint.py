@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from scipy import special, stats
 
-from screening.compiling import compiler_options
+from screening.compiling import compiled
 from screening.design import as_design
 from screening.errors import InputError, Status
 from screening.inputs import Missing, Problems, problems_of
@@ -124,11 +124,11 @@ class Joint:
     def each(self, kernel: Callable[..., T], arguments: Sequence[tuple], **static: Any) -> list[T]:
         """A kernel on several problems of one shape: a thread for each on a CPU, or else one batch."""
         device = self.resources.devices[0]
-        compiled = _compiled(kernel, device.platform, **static)
+        settings = kernel, tuple(static.items()), not self.resources.on_cpu
 
         def call(own: tuple) -> Any:
             with jax.default_device(device):
-                return jax.device_get(compiled(*own))
+                return jax.device_get(compiled(_bound, device.platform, own, *settings)(*own))
 
         if self.resources.on_cpu or not arguments:
             return in_parallel(call, arguments)
@@ -151,6 +151,7 @@ def joints_of(
     design = as_design(X)
     resources = design.resources(memory, devices, progress)
     problems = problems_of(design, y, None, None, None, missing, resources)
+    check_fits(24 * problems.columns, "the columns' scores", "screen X first")
     spread = resources.devices if len(problems.y) > 1 else resources.devices[:1]
     return [
         Joint(problems, r, replace(resources, devices=(spread[r % len(spread)],)))
@@ -227,12 +228,9 @@ def _scored(
     return score(z, vectors, present)
 
 
-@cache
-def _compiled(kernel: Callable[..., Any], platform: str, **static: Any) -> Callable[..., Any]:
-    bound = partial(kernel, **static)
-    return jax.jit(
-        bound if platform == "cpu" else jax.vmap(bound), compiler_options=compiler_options(platform)
-    )
+def _bound(kernel: Callable[..., Any], static: tuple, batched: bool) -> Callable[..., Any]:
+    bound = partial(kernel, **dict(static))
+    return jax.vmap(bound) if batched else bound
 
 
 def roughly(arguments: T) -> T:

@@ -55,7 +55,9 @@ class Reduction(Batch):
                 name: np.reshape([fit.tuning.get(name, np.nan) for fit in fits], batch)[()]
                 for name in names
             },
-            "_inputs": Inputs(problems.columns, design.names, problems.precision, None),
+            "_inputs": Inputs(
+                problems.columns, design.names, problems.precision, None, design.annotations
+            ),
             "_responses": problems.batch[len(batch) :],
             "_fits": fits,
         }
@@ -84,10 +86,11 @@ class Reduction(Batch):
         return found.reshape(*np.shape(self.status), *found.shape[1:])
 
     def _listed(self, name: str, table: np.ndarray) -> dict[str, np.ndarray]:
-        columns = {f"{name}_{k}": table[..., k] for k in range(table.shape[-1])}
-        return self.listed(
-            self.support, index=np.arange(self._inputs.columns), name=self.names, **columns
-        )
+        *problem, index = cells = np.nonzero(self.support)
+        listed = dict(zip(self.batch_axes, problem, strict=True)) | {"index": index}
+        listed |= {} if self.names is None else {"name": self.names[index]}
+        listed |= self.about(index, self._inputs.annotations)
+        return listed | {f"{name}_{k}": values for k, values in enumerate(table[cells].T)}
 
     def _summary(self, count: Any, unit: str) -> str:
         most = "up to " * bool(self.batch_axes)

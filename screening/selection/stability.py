@@ -13,6 +13,7 @@ from screening.design import as_design
 from screening.errors import InputError, Status, warn_of
 from screening.inputs import Missing, Problems
 from screening.methods import method_of
+from screening.new_rows import Inputs
 from screening.panels import best_columns, problems_for
 from screening.paths.folds import assign
 from screening.paths.lasso import request_of, solve
@@ -31,7 +32,7 @@ class Stability(Batch):
     cutoff: float
     k: int  # columns chosen on each half-sample
     resamples: int
-    _names: tuple[np.ndarray | None]
+    _inputs: Inputs
 
     @property
     def bound(self) -> float:
@@ -47,13 +48,17 @@ class Stability(Batch):
 
     @property
     def names(self) -> np.ndarray | None:
-        return self.names_of(self.indices, self._names[0])
+        return self.names_of(self.indices, self._inputs.names)
 
     def to_dict(self) -> dict[str, np.ndarray]:
         """A row for each problem and selected column."""
         frequency = np.take_along_axis(self.frequencies, self.indices, axis=-1)
         return self.listed(
-            self.indices >= 0, index=self.indices, name=self.names, frequency=frequency
+            self.indices >= 0,
+            index=self.indices,
+            name=self.names,
+            **self.about(self.indices, self._inputs.annotations),
+            frequency=frequency,
         )
 
     def __repr__(self) -> str:
@@ -159,7 +164,13 @@ def stability_selection(
         cutoff=cutoff,
         k=k,
         resamples=resamples,
-        _names=(problems.design.names,),
+        _inputs=Inputs(
+            problems.columns,
+            problems.design.names,
+            problems.precision,
+            None,
+            problems.design.annotations,
+        ),
     ).settled()
 
 

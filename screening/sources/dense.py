@@ -24,7 +24,7 @@ THREE_ROWS = Span(0, 3, 0, 3)
 class DenseSource(Source):
     """A dense X. A subclass says how to `read` and `gather`, and may offer a window in place."""
 
-    by_column: bool
+    chunks: tuple[int, int] | None = None  # the rows and columns that a store reads as one
     whole_rows = False  # whether a tile must hold all the rows of its columns
     # Set by `prepare`: three rows that hold each column's shift and its plain moments about it.
     statistics: "DenseSource | None" = None
@@ -32,6 +32,11 @@ class DenseSource(Source):
     def windows(self, device: Device) -> Callable[[Span, Span, Span], Window] | None:
         """A maker of windows that `device` reads without a copy, if there can be one."""
         return None
+
+    def filled(self, weights: np.ndarray, resources: Resources) -> Source:
+        from screening.sources.filled import fill_gaps
+
+        return fill_gaps(self, weights, resources)
 
     def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
         known = self.statistics if scan.plain else None
@@ -41,7 +46,9 @@ class DenseSource(Source):
         with jax.enable_x64(True):
             in_place = all(self.windows(device) for device in resources.devices)
             tiling = plan(
-                Layout(self.shape, self.by_column, in_place, self.whole_rows), scan, resources
+                Layout(self.shape, self.by_column, in_place, self.whole_rows, self.chunks),
+                scan,
+                resources,
             )
             passes = [_Pass(self, known, scan, tiling, device) for device in resources.devices]
         blocks = [Block(r, j) for r in tiling.replicates for j in tiling.columns]

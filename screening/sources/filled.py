@@ -13,6 +13,7 @@ class FilledSource(DenseSource):
     def __init__(self, gapped: DenseSource, means: np.ndarray) -> None:
         self.gapped, self.means = gapped, means
         self.shape, self.dtype, self.by_column = gapped.shape, means.dtype, gapped.by_column
+        self.chunks = gapped.chunks
 
     def read(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
         tile = self.gapped.read(replicates, rows, columns)

@@ -11,6 +11,8 @@ from screening.resources import Device, Resources
 from screening_kernels.moments import Moments, Place, Probe
 from screening_kernels.products import AnyArray
 
+Gatherer = Callable[[np.ndarray, np.ndarray], AnyArray]
+
 
 class Span(NamedTuple):
     """A tile's extent on one axis. It covers `size` from `start`, and answers for [first, end)."""
@@ -75,7 +77,9 @@ def plain_probe(responses: np.ndarray) -> Probe:
 class Source(ABC):
     shape: tuple[int, int, int]  # replicates, rows and columns; a plain matrix is one replicate
     dtype: np.dtype  # of the stored values
+    by_column: bool  # whether a column's values lie together
     home: list[Device] | None = None  # the device that holds X, unless that is the host
+    empty: np.ndarray | None = None  # (m,): columns known to be all zeros, which need no gathering
 
     @abstractmethod
     def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
@@ -88,6 +92,14 @@ class Source(ABC):
     @abstractmethod
     def read(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
         """A box of X as a dense array, for a Gram matrix or a staged tile."""
+
+    @abstractmethod
+    def filled(self, weights: np.ndarray, resources: Resources) -> "Source":
+        """With each gap taking its column's mean under `weights`, (replicates or 1, n)."""
+
+    def holding(self, columns: np.ndarray) -> Gatherer:
+        """`gather`, for many calls among these columns. A source that needs a pass for them makes it once."""
+        return self.gather
 
 
 def resolution_of(dtype: np.dtype) -> float:

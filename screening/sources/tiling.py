@@ -34,6 +34,7 @@ class Layout(NamedTuple):
     by_column: bool
     in_place: bool  # whether the device can read it where it lies
     whole_rows: bool = False
+    chunks: tuple[int, int] | None = None
 
 
 class Tiling(NamedTuple):
@@ -69,7 +70,13 @@ def plan(layout: Layout, scan: Scan, resources: Resources) -> Tiling:
         min(_best_columns(walk, height, vectors, staged, itemsize), affordable), LEAST_COLUMNS
     )
 
-    if resources.on_cpu:
+    if layout.chunks and not small:
+        budget = int(resources.memory / workers / itemsize)
+        row_spans, column_spans = _on_chunks(
+            layout, row_spans, most, budget, copies + 1, 6 * vectors + 4
+        )
+        walk = _walk(layout, row_spans[0].size, resources.on_cpu)
+    elif resources.on_cpu:
         share = cores() if not small and replicates * len(row_spans) == 1 else 1
         column_spans = _spans(columns, most, small, share, partial(_in_strips, itemsize=itemsize))
     else:
@@ -77,6 +84,26 @@ def plan(layout: Layout, scan: Scan, resources: Resources) -> Tiling:
     whole_rows = len(column_spans) == 1 and walk != "stream"
     replicate_spans = _spans(replicates, most // column_spans[0].size if whole_rows else 1, small)
     return Tiling(replicate_spans, row_spans, column_spans, walk, staged)
+
+
+def overhanging(length: int, size: int) -> list[Span]:
+    return [Span(first, size, first, min(first + size, length)) for first in range(0, length, size)]
+
+
+def _on_chunks(
+    layout: Layout, row_spans: list[Span], most: int, budget: int, copies: float, per_column: int
+) -> tuple[list[Span], list[Span]]:
+    """Tiles of whole chunks, so that each is read once. Wide chunks make tiles short."""
+    assert layout.chunks
+    (_, rows, columns), (tall, wide), height = layout.shape, layout.chunks, row_spans[0].size
+    width = min(max(most // wide, 1) * wide, columns)
+    if width > most:
+        least = min(max(tall, 8), height)
+        width = min(width, max(int(budget / (copies * least + per_column)), LEAST_COLUMNS))
+        height = max(min(height * most // width, height), least)
+    if tall <= height < rows:
+        row_spans = overhanging(rows, height - height % tall)
+    return row_spans, overhanging(columns, width)
 
 
 def _best_columns(walk: Walk, height: int, vectors: int, staged: bool, itemsize: int) -> int:

@@ -12,7 +12,6 @@ import screening
 from screening import InputError, estimators
 from screening.estimators import LassoClassifierCV, LassoCV, RidgeCV, Screener, SiER
 
-
 # Each dimension is compiled anew, and each fold is a path.
 QUICK = {
     "MAVE": {"dim": 1},

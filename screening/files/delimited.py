@@ -1,0 +1,243 @@
+"""CSV and TSV files as people save them: finds the delimiter, the header and the decimal mark."""
+
+import bz2
+import csv
+import gzip
+import lzma
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from screening.errors import InputError, reading
+from screening.files.sheet import Dialect, Sheet
+from screening.identifiers import names_an_id
+
+OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+DELIMITERS = "\t;,| "
+GAPS = frozenset(
+    ["", "na", "n/a", "#n/a", "<na>", "n.a.", "nan", "null", "none", "missing", ".", "-", "?"]
+)
+TRUTHS = {"true": 1.0, "false": 0.0}
+NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+# What makes a cell one that Python's float reads rightly, or not at all: it would take 1_0 for 10.
+PLAIN, SWAPPED = str.maketrans("_", "!"), str.maketrans("_,.", "!.!")
+SAMPLED_LINES, SAMPLED_CELLS = 40, 500
+
+
+class Line(NamedTuple):
+    number: int
+    cells: list[str]
+
+
+def read_delimited(path: Path, dialect: Dialect) -> Sheet:
+    opener = OPENERS.get(path.suffix.lower(), open)
+    with (
+        reading(path, "its lines"),
+        opener(path, "rt", encoding=dialect.encoding, newline="") as file,
+    ):
+        try:
+            head = list(islice(file, SAMPLED_LINES))
+            delimiter = dialect.delimiter or _delimiter(head)
+            lines = _lines(chain(head, file), delimiter, path)
+            sample = list(islice(lines, SAMPLED_LINES))
+            if not sample:
+                raise InputError(f"{path} is empty")
+            header, sample, width = _header(sample, path, dialect)
+            comma = _has_decimal_commas(sample, path, dialect, delimiter, header)
+            rows = _even(chain(sample, lines), width, path)
+            if not dialect.features_as_rows:
+                return _sheet(path, header, rows, comma, dialect)
+            numbers, cells = zip(*rows, strict=True)
+        except UnicodeError as error:
+            raise InputError(
+                f"{path} is not {dialect.encoding.removesuffix('-sig')} text; save it as UTF-8, "
+                'or set its encoding, as in encoding="cp1252" or encoding="utf-16"'
+            ) from error
+    turned = [
+        Line(j + 1, [name, *column])
+        for j, (name, *column) in enumerate(zip(header, *cells, strict=True))
+    ]
+    named = (
+        not any(map(_is_number, turned[0].cells[1:]))
+        or turned[0].cells[0] == ""
+        or names_an_id(header[0])
+    )
+    names = ["", *(turned.pop(0).cells[1:] if named else map(str, numbers))]
+    return _sheet(path, names, turned, comma, dialect)
+
+
+def _lines(text: Iterable[str], delimiter: str, path: Path) -> Iterator[Line]:
+    """Those that are not blank."""
+    spaced = delimiter == " "
+    reader = csv.reader(
+        map(str.strip, text) if spaced else text, delimiter=delimiter, skipinitialspace=True
+    )
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield Line(reader.line_num, cells)
+    except csv.Error as error:
+        raise InputError(
+            f"{path} cannot be read from line {reader.line_num}: {error}; look for a stray quote"
+        ) from error
+
+
+def _delimiter(head: list[str]) -> str:
+    """The first that cuts most lines into one number of cells."""
+    for delimiter in DELIMITERS:
+        widths = Counter(len(line.cells) for line in _lines(head, delimiter, Path()))
+        if widths and (usual := widths.most_common(1)[0])[0] > 1 and 2 * usual[1] >= widths.total():
+            return delimiter
+    return "\t"
+
+
+def _is_number(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell.strip()))
+
+
+def _header(sample: list[Line], path: Path, dialect: Dialect) -> tuple[list[str], list[Line], int]:
+    """The columns' names, the lines below them, and how many cells those have."""
+    width = Counter(len(line.cells) for line in reversed(sample)).most_common(1)[0][0]
+    filled = [sum(map(bool, map(str.strip, line.cells))) for line in sample]
+
+    def is_title(i: int) -> bool:
+        words = not any(map(_is_number, sample[i + 1].cells[:SAMPLED_CELLS]))
+        if words and (filled[i] < filled[i + 1] or len(sample[i].cells) > width):
+            return i + 2 < len(sample)
+        return (
+            filled[i] <= max(filled) / 2
+            and filled[i] < max(filled) - 1
+            and not any(map(_is_number, sample[i].cells[1:]))
+        )
+
+    start = next((i for i in range(len(sample) - 1) if not is_title(i)), len(sample) - 1)
+    names, rest = [cell.strip() for cell in sample[start].cells], sample[start + 1 :]
+    if (
+        len(names) == width - 1 and rest
+    ):  # R leaves the row names unnamed, and some programs end rows with a delimiter
+        return (
+            ["", *names] if any(line.cells[-1].strip() for line in rest) else [*names, ""],
+            rest,
+            width,
+        )
+    if not _is_header(names, rest, path, dialect):
+        return [f"x{j}" for j in range(width)], sample[start:], width
+    if not rest:
+        raise InputError(f"{path} has a header and no rows")
+    return next(_even([Line(sample[start].number, names)], width, path)).cells, rest, width
+
+
+def _is_header(names: list[str], rest: list[Line], path: Path, dialect: Dialect) -> bool:
+    if dialect.header is not None:
+        return dialect.header
+    words = [j for j, name in enumerate(names) if not _is_number(name) and name.lower() not in GAPS]
+    counting = [[str(j + first) for j in range(len(names))] for first in (0, 1)]
+    if len(words) == len(names) or names_an_id(names[0]) or (names in counting and len(names) > 2):
+        return True
+    if any(j < len(line.cells) and _is_number(line.cells[j]) for j in words for line in rest[:5]):
+        return True
+    if not words and names[0]:
+        return False
+    if not names[0] and (words or names[1:] in ([*numbers[:-1]] for numbers in counting)):
+        return True
+    raise InputError(
+        f"the first row of {path} may be names or may be data; set header=True or header=False"
+    )
+
+
+def _has_decimal_commas(
+    sample: list[Line], path: Path, dialect: Dialect, delimiter: str, header: list[str]
+) -> bool:
+    if dialect.decimal:
+        return dialect.decimal == ","
+    cells = [
+        (line.number, cell.strip())
+        for line in sample
+        for cell in line.cells[:SAMPLED_CELLS]
+        if _is_number(cell)
+    ]
+    if (
+        delimiter == ","
+        and len(header) == 2
+        and not header[0]
+        and all(c.lstrip("-").isdigit() for _, c in cells)
+    ):
+        starts = [line.cells[0] for line in sample]
+        if not dialect.delimiter and not all(
+            s.isdigit() and int(s) == int(starts[0]) + i for i, s in enumerate(starts)
+        ):
+            raise InputError(
+                f'{path} may be one column with decimal commas; set delimiter=";" if so, '
+                'or else delimiter=","'
+            )
+    for mark in ",." if delimiter == ";" else ",":
+        marked = [(number, cell) for number, cell in cells if mark in cell]
+        if marked and all(re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell) for _, cell in marked):
+            raise InputError(
+                f"{path} has {marked[0][1]} on line {marked[0][0]}, where {mark!r} may mark decimals or "
+                f'thousands; set decimal="{mark}" for decimals, or save it without thousands separators'
+            )
+        if marked:
+            return mark == ","
+    return False
+
+
+def _even(lines: Iterable[Line], width: int, path: Path) -> Iterator[Line]:
+    for number, cells in lines:
+        if len(cells) < width or any(map(str.strip, cells[width:])):
+            raise InputError(
+                f"{path} has {len(cells)} cells on line {number}, and {width} on the others; "
+                "it may be truncated, or that line may be a note"
+            )
+        yield Line(number, cells[:width])
+
+
+def _sheet(
+    path: Path, names: list[str], lines: Iterable[Line], comma: bool, dialect: Dialect
+) -> Sheet:
+    """Most rows convert in one call. Only a row with gaps or new text goes cell by cell."""
+    gaps, rows, numbers = GAPS | {mark.lower() for mark in dialect.na}, list[np.ndarray](), []
+    ids = [
+        j
+        for j, name in enumerate(names)
+        if j == 0 or names_an_id(name) or name == dialect.id_column
+    ]
+    spelled: dict[int, list[str]] = {j: [] for j in ids}
+    texts: dict[int, dict[int, str]] = {}
+
+    def value(j: int, cell: str) -> float:
+        word = cell.strip().lower()
+        if word in gaps:
+            return np.nan
+        try:
+            return float(word.replace("−", "-").translate(SWAPPED if comma else PLAIN))
+        except ValueError:
+            if word in TRUTHS:
+                return TRUTHS[word]
+        texts.setdefault(j, {})[len(rows)] = cell.strip()
+        return np.nan
+
+    for number, cells in lines:
+        for j in ids:
+            spelled[j].append(cells[j].strip())
+        known = {j: value(j, cells[j]) for j in {*ids, *texts}}
+        for j in known:
+            cells[j] = "0"
+        try:
+            if dialect.na:
+                raise ValueError
+            row = np.array(
+                "\0".join(cells).translate(SWAPPED if comma else PLAIN).split("\0"), float
+            )
+        except ValueError:
+            row = np.array([value(j, cell) for j, cell in enumerate(cells)])
+        row[list(known)] = list(known.values())
+        rows.append(row)
+        numbers.append(number)
+    place = "column" if dialect.features_as_rows else "line"
+    return Sheet(path, names, np.array(rows), texts, spelled, place, numbers)

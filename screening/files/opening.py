@@ -1,0 +1,129 @@
+"""`open_design`: chooses a reader by the file's name."""
+
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from scipy import sparse
+
+from screening.design import Design, as_design
+from screening.errors import InputError, optional, reading
+from screening.files.delimited import OPENERS, read_delimited
+from screening.files.npy import map_npy
+from screening.files.sheet import Dialect, Sheet, labels_of
+from screening.sources.plink import read_plink
+
+TEXT = (".csv", ".tsv", ".tab", ".txt", ".pheno", ".phe", ".covar", ".cov", ".eigenvec")
+PARQUET = (".parquet", ".pq")
+CONTAINERS = (".h5", ".hdf5", ".zarr")
+MATRICES = (".npy", ".npz", ".h5ad", ".bed", *CONTAINERS)
+
+
+def open_design(
+    path: str | os.PathLike[str],
+    *,
+    dataset: str | None = None,
+    id_column: str | bool | None = None,
+    features_as_rows: bool = False,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    na: Sequence[str] = (),
+    encoding: str = "utf-8-sig",
+) -> Design:
+    """Open a file as X. It must not change while the design is in use.
+
+    .npy, .zarr, .h5, .h5ad and PLINK's .bed stay on disk, and may exceed memory. SciPy's sparse .npz
+    and tables (.csv, .tsv and .txt, plain or as .gz, .bz2 or .xz, and .parquet) are read into memory.
+
+    Args:
+        dataset: which array of an HDF5 or Zarr group, if it has several.
+        id_column: a table's column of sample IDs, or False for none. By default it is found.
+        features_as_rows: for a table or a .npy file whose columns are the samples.
+        header, delimiter, decimal: found from a text table itself, unless that is ambiguous.
+        na: more spellings of a gap, such as ["-9"].
+    """
+    dialect = Dialect(id_column, features_as_rows, header, delimiter, decimal, na, encoding)
+    path = Path(path)
+    if is_table(path) and dataset is None:
+        return open_sheet(path, dialect).design()
+    plain = Dialect(features_as_rows=features_as_rows and kind_of(path) == ".npy")
+    unused = [name for name, value in vars(dialect).items() if value != vars(plain)[name]]
+    if unused or (dataset and kind_of(path) not in CONTAINERS):
+        raise InputError(
+            f"{path} is a kind of file that cannot honour {[*unused, 'dataset'][0]}; leave it out"
+        )
+    return open_matrix(path, dataset, features_as_rows)
+
+
+def kind_of(path: Path) -> str:
+    suffix = path.suffix.lower()
+    return path.with_suffix("").suffix.lower() if suffix in OPENERS else suffix
+
+
+def is_table(path: Path) -> bool:
+    return kind_of(path) in TEXT + PARQUET
+
+
+def open_sheet(path: Path, dialect: Dialect, wanted: Collection[str] = ()) -> Sheet:
+    if kind_of(path) in TEXT:
+        return read_delimited(path, dialect).identify(dialect.id_column, wanted)
+    pandas, _ = (optional(module, "a Parquet file") for module in ("pandas", "pyarrow"))
+    with reading(path, "its columns"):
+        frame = pandas.read_parquet(path.resolve())
+    if dialect.features_as_rows:
+        turned = Sheet.of_frame(path, frame, dialect.id_column).identify(dialect.id_column)
+        frame, dialect = turned.frame(turned.data_columns()).T, replace(dialect, id_column=None)
+    return Sheet.of_frame(path, frame, dialect.id_column).identify(dialect.id_column, wanted)
+
+
+def open_matrix(path: Path, dataset: str | None = None, turned: bool = False) -> Design:
+    kind, name = path.suffix.lower(), os.fspath(path)
+    if kind not in MATRICES:
+        raise InputError(
+            f"cannot tell what {path} holds; its name must end in "
+            f"{', '.join(MATRICES + TEXT[:4] + PARQUET[:1])}"
+        )
+    if turned and kind != ".npy":
+        raise InputError(
+            f"{path} is a kind of file that cannot honour features_as_rows; leave it out"
+        )
+    if kind == ".npy":
+        array = map_npy(path)
+        return as_design(array.swapaxes(-1, -2) if turned and array.ndim > 1 else array, name)
+    with reading(path, "its start"):
+        path = path.resolve(strict=True)  # so that no reader takes it for a URL
+        if kind == ".bed":
+            source, ids, variants = read_plink(Path(name))
+            return Design(source, False, variants.pop("name"), labels_of(ids), variants)
+        if kind == ".npz":
+            matrix = sparse.load_npz(path)
+            if matrix.format in ("csr", "csc"):
+                matrix.check_format()
+        elif kind == ".h5ad":
+            matrix = optional("anndata", "a .h5ad file").read_h5ad(path, backed="r")
+        elif kind == ".zarr":
+            matrix = _array_in(optional("zarr", "a Zarr store").open(path, mode="r"), dataset, name)
+        else:
+            matrix = _array_in(optional("h5py", "an HDF5 file").File(path, "r"), dataset, name)
+        return as_design(matrix, name)
+
+
+def _array_in(store: Any, dataset: str | None, name: str) -> Any:
+    def matrices(group: Any, prefix: str) -> dict[str, Any]:
+        if hasattr(group, "shape"):
+            return {prefix: group} if len(group.shape or ()) >= 2 else {}
+        return {
+            k: v
+            for key in list(group.keys())
+            for k, v in matrices(group[key], f"{prefix}/{key}".lstrip("/")).items()
+        }
+
+    found = matrices(store, "")
+    if dataset is None and len(found) == 1:
+        return next(iter(found.values()))
+    if dataset is None or dataset.strip("/") not in found:
+        raise InputError(f"{name} holds the matrices {sorted(found)}; name one of them in dataset=")
+    return found[dataset.strip("/")]

@@ -1,0 +1,203 @@
+"""A table from a file: which of its columns identify the rows, and the rest as X or as a data frame."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from screening.design import Design
+from screening.errors import InputError, optional
+from screening.identifiers import FAMILY_COLUMNS, is_numbering, names_an_id
+from screening.sources.host import HostSource
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """The options of `open_design` that describe a table."""
+
+    id_column: str | bool | None = None
+    features_as_rows: bool = False
+    header: bool | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    na: Sequence[str] = ()
+    encoding: str = "utf-8-sig"
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f'decimal is {self.decimal!r}; it must be "." or ","')
+        if isinstance(self.na, str):
+            raise InputError(f"na is one string; pass a list of spellings, as in na=[{self.na!r}]")
+
+
+@dataclass
+class Sheet:
+    path: Path
+    names: list[str]
+    values: np.ndarray  # (n, m), with NaN for a gap or for text
+    texts: dict[int, dict[int, str]]  # by column and row
+    spelled: dict[int, list[str]]  # the columns that may be IDs, as they were written
+    place: str  # what a row is called in the file
+    numbers: Sequence[int]  # of each row there
+    labels: Any = None
+    hidden: set[int] = field(default_factory=set)  # the columns that are not data
+
+    @classmethod
+    def of_frame(cls, path: Path, frame: Any, id_column: Any) -> Self:
+        if not frame.index.equals(optional("pandas", "a table").RangeIndex(len(frame))):
+            frame = frame.reset_index(
+                names=[name or "" for name in frame.index.names], allow_duplicates=True
+            )
+        names, numeric = (
+            list(map(str, frame.columns)),
+            np.array([t.kind in "biuf" for t in frame.dtypes], bool),
+        )
+        narrow = all(t.itemsize <= 4 for t in frame.dtypes[numeric] if t.kind == "f") and "f" in {
+            t.kind for t in frame.dtypes
+        }
+        narrow &= all(
+            t.itemsize <= 2 or names_an_id(name)
+            for name, t in zip(names, frame.dtypes, strict=True)
+            if t.kind in "iu"
+        )
+        values = np.full(frame.shape, np.nan, np.float32 if narrow else float, order="F")
+        values[:, numeric] = frame.iloc[:, numeric].to_numpy(values.dtype, na_value=np.nan)
+        texts = {
+            int(j): frame.iloc[:, j].reset_index(drop=True).dropna().astype(str).to_dict()
+            for j in np.flatnonzero(~numeric)
+        }
+        ids = [
+            j for j, name in enumerate(names) if j == 0 or names_an_id(name) or name == id_column
+        ]
+        spelled = {j: frame.iloc[:, j].astype(str).tolist() for j in ids}
+        return cls(path, names, values, texts, spelled, "row", range(len(frame)))
+
+    def identify(self, id_column: str | bool | None, wanted: Collection[str] = ()) -> Self:
+        """Find the IDs, which are none of the `wanted` columns. False says that there are none."""
+        empty = np.isnan(self.values).all(axis=0)
+        self.hidden = {
+            j for j, name in enumerate(self.names) if not name and empty[j] and j not in self.texts
+        }
+        if id_column is False:
+            return self
+        candidates = [
+            j for j in self.spelled if j not in self.hidden and self.names[j] not in wanted
+        ]
+        found = [j for j in candidates if self._holds_ids(j, id_column is not None)]
+        self.hidden |= {
+            j for j, name in enumerate(self.names) if name.lstrip("#") in FAMILY_COLUMNS
+        }
+        if isinstance(id_column, str):
+            found = [*found, self.position(id_column)]
+        elif found:
+            found.sort(
+                key=lambda j: (
+                    self.names[j].lstrip("#") == "IID",
+                    not is_numbering(self.values[:, j]),
+                    bool(self.names[j]),
+                    -j,
+                )
+            )
+        if found:
+            self.hidden |= set(found)
+            self.labels = self._labels(found[-1])
+        return self
+
+    def _holds_ids(self, j: int, settled: bool) -> bool:
+        name, column = self.names[j], self.values[:, j]
+        whole = j in self.texts or bool((np.isnan(column) | (column == column.round())).all())
+        varied = len(set(self.spelled[j])) > max(len(column) / 2, min(2, len(column) - 1))
+        if (
+            whole
+            and varied
+            and (
+                not name or names_an_id(name) or (j in self.texts and np.isnan(column).mean() > 0.5)
+            )
+        ):
+            return True
+        if whole and not settled and len(column) >= 6 and (np.diff(column) > 0).all():
+            raise InputError(
+                f"the first column of {self.path}, {name!r}, counts upwards, so it may be IDs or a feature; "
+                f'set id_column="{name}", or id_column=False if the table has no IDs'
+            )
+        return False
+
+    def _labels(self, j: int) -> Any:
+        ids = self.spelled[j]
+        if (
+            self.names[j] == "IID"
+            and len(set(ids)) < len(ids)
+            and self.names[0].lstrip("#") == "FID"
+        ):
+            ids = [f"{family}_{own}" for family, own in zip(self.spelled[0], ids, strict=True)]
+        seen: dict[str, int] = {}
+        for row, sample in enumerate(ids):
+            if not sample or seen.setdefault(sample, row) != row:
+                fault = (
+                    f"repeats the ID {sample!r} of {self._at(seen[sample])}"
+                    if sample
+                    else "has no ID"
+                )
+                raise InputError(
+                    f"{self.path} {fault} at {self._at(row)}; give each sample an ID of its own"
+                )
+        return labels_of(ids)
+
+    def _at(self, row: int) -> str:
+        return f"{self.place} {self.numbers[row]}"
+
+    def position(self, name: str) -> int:
+        if (count := self.names.count(name)) != 1:
+            shown = ", ".join(map(repr, self.names[:6])) + ", ..." * (len(self.names) > 6)
+            raise InputError(
+                f"{self.path} has {count} columns called {name!r}; its columns are {shown}"
+            )
+        return self.names.index(name)
+
+    def data_columns(self, without: Collection[str] = ()) -> list[int]:
+        return [
+            j for j, name in enumerate(self.names) if j not in self.hidden and name not in without
+        ]
+
+    def _refuse_text(self, j: int, advice: str) -> None:
+        row, text = next(iter(self.texts[j].items()))
+        raise InputError(
+            f"{self.path} has the text {text[:40]!r} at {self._at(row)}, "
+            f"in column {self.names[j]!r}; {advice}"
+        )
+
+    def design(self, without: Collection[str] = ()) -> Design:
+        columns = self.data_columns(without)
+        for j in (j for j in columns if self.texts.get(j)):
+            self._refuse_text(
+                j, "features must be numbers, so correct it, list it in na=, or drop the column"
+            )
+        if not columns or not len(self.values):
+            raise InputError(
+                f"{self.path} has no features; check its delimiter, and which way round it is"
+            )
+        names = np.array(self.names, object)[columns]
+        return Design(HostSource(self.values[:, columns]), False, names, self.labels)
+
+    def frame(self, columns: Sequence[int]) -> Any:
+        """Text columns hold classes."""
+        series = []
+        for j in columns:
+            if self.texts.get(j) and not np.isnan(self.values[:, j]).all():
+                self._refuse_text(
+                    j, "the column also holds numbers, so correct it, or list it in na="
+                )
+            texts = self.texts.get(j)
+            series.append(
+                [texts.get(row) for row in range(len(self.values))] if texts else self.values[:, j]
+            )
+        frame = optional("pandas", "a table").DataFrame(dict(enumerate(series)), self.labels)
+        return frame.set_axis([self.names[j] for j in columns], axis=1)
+
+
+def labels_of(ids: Any) -> Any:
+    """A pandas index, of integers if that is what every ID spells, as pandas itself would read them."""
+    index = optional("pandas", "a table").Index(ids, dtype=object)
+    return index.astype(int) if index.str.fullmatch(r"0|[1-9]\d{0,17}").all() else index

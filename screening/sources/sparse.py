@@ -1,0 +1,212 @@
+"""X as a SciPy sparse matrix, or as AnnData's sparse array on disk. Centring is left to the moments."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from screening.errors import reading
+from screening.resources import Resources, cores, in_parallel, machine_memory
+from screening.sources.computed import finish_blocks
+from screening.sources.source import Block, Gatherer, Scan, Source
+
+# Entries in a block, whose squares should stay in cache.
+ENTRIES = 2**19
+
+
+class SparseSource(Source):
+    by_column = True
+
+    def __init__(self, matrix: Any, name: str = "X") -> None:
+        self.in_memory, self.name = sparse.issparse(matrix), name
+        if self.in_memory and not (matrix.format in ("csr", "csc") and matrix.has_canonical_format):
+            matrix = matrix.tocsc(copy=True)
+            matrix.sum_duplicates()
+        self.matrix, self.dtype = matrix, np.dtype(matrix.dtype)
+        self.shape = 1, int(matrix.shape[0]), int(matrix.shape[1])
+        self.starts = matrix.indptr if self.in_memory else matrix.group["indptr"][:]
+        self.by_row, self.lock = matrix.format == "csr", threading.Lock()
+        self.converted: Any = None
+        if not self.by_row:
+            self.empty = np.diff(self.starts) == 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"lock": None, "converted": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, lock=threading.Lock())
+
+    def lines(self, part: slice) -> sparse.csr_array:
+        """Some rows, or some columns as rows, whichever way the entries are stored. A view, if it can be."""
+        shape = part.stop - part.start, self.shape[1 + self.by_row]
+        if not self.in_memory:
+            with reading(self.name, f"{'rows' if self.by_row else 'columns'} from {part.start}"):
+                found = sparse.csr_array(
+                    self.matrix[part] if self.by_row else self.matrix[:, part].T
+                )
+                found.check_format()
+            found.sum_duplicates()
+            return found
+        starts, view = (
+            self.starts[part.start : part.stop + 1],
+            sparse.csr_array(shape, dtype=self.dtype),
+        )
+        # The constructor would copy a small part of a large array.
+        view.data, view.indices = (
+            a[starts[0] : starts[-1]] for a in (self.matrix.data, self.matrix.indices)
+        )
+        view.indptr = starts - starts[0]
+        return view
+
+    def parts(self, whole: slice, entries: int) -> list[slice]:
+        starts = self.starts[whole.start : whole.stop + 1]
+        cuts = np.searchsorted(starts, np.arange(int(starts[0]) + entries, starts[-1], entries))
+        edges = np.unique([whole.start, *(whole.start + cuts), whole.stop]).tolist()
+        return [slice(*edge) for edge in pairwise(edges)]
+
+    def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
+        _, rows, columns = self.shape
+        linear = np.concatenate([scan.probe.responses[0], scan.probe.basis[0]]).T.astype(
+            float, order="C"
+        )
+        weights, count = (
+            scan.probe.weights[0].T.astype(float, order="C"),
+            scan.probe.responses.shape[1],
+        )
+
+        def fields(sums: np.ndarray) -> list[np.ndarray]:
+            return [np.zeros((1, sums.shape[1])), *np.split(sums, [count, linear.shape[1]])]
+
+        def of_columns(part: slice) -> list[np.ndarray]:
+            source = self._by_column(part)
+            own = part if source.shape[2] == columns else slice(0, part.stop - part.start)
+            blocks = (source.lines(some) for some in source.parts(own, ENTRIES))
+            return fields(np.hstack([_sums(block, linear, weights, False) for block in blocks]))
+
+        table = 8 * columns * (linear.shape[1] + weights.shape[1])
+        if not self.by_row or self.converted or 3 * table * cores() > resources.memory:
+            most = max(columns // (4 * cores()), 1024)
+            finish_blocks(scan, consume, resources, columns, of_columns, min(most, 2**18))
+            return
+        totals: dict[int, np.ndarray] = {}
+
+        def add(part: slice) -> None:
+            sums, thread = (
+                _sums(self.lines(part), linear[part], weights[part], True),
+                threading.get_ident(),
+            )
+            totals[thread] = np.add(sums, totals.get(thread, 0), sums)
+
+        resources.map(add, self.parts(slice(0, rows), max(ENTRIES, 4 * columns)), "reading X")
+        total = np.sum(list(totals.values()), axis=0)
+        if not total.any(axis=0).all():
+            self.empty = self._counts == 0
+        finish_blocks(
+            scan,
+            consume,
+            replace(resources, progress=False),
+            columns,
+            lambda j: fields(total[:, j]),
+        )
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        _, rows, columns = self.shape
+        parts = self.parts(slice(0, rows), max(ENTRIES, 4 * columns))
+        return sum(
+            (np.bincount(self.lines(p).indices, minlength=columns) for p in parts),
+            np.zeros(columns, int),
+        )
+
+    def _picked(self, columns: np.ndarray) -> sparse.csc_array:
+        """From rows, which takes a pass."""
+        parts = self.parts(slice(0, self.shape[1]), max(ENTRIES, 4 * self.shape[2]))
+        return sparse.vstack(
+            in_parallel(lambda part: self.lines(part)[:, columns], parts), "csr"
+        ).tocsc()
+
+    def _by_column(self, needed: slice) -> "SparseSource":
+        """All of X stored by column, which is kept; or if it has no room for that, the `needed` columns."""
+        if not self.by_row:
+            return self
+        if 30 * int(self.starts[-1]) > machine_memory() / 2 and not self.in_memory:
+            return SparseSource(self._picked(np.arange(self.shape[2])[needed]))
+        with self.lock:
+            self.converted = self.converted or SparseSource(
+                self.lines(slice(0, self.shape[1])).tocsc()
+            )
+        return self.converted
+
+    def holding(self, columns: np.ndarray) -> Gatherer:
+        if not self.by_row or self.converted:
+            return self.gather
+        columns = np.unique(columns)
+        held = self._picked(columns).T
+        return lambda _, wanted: held[np.searchsorted(columns, wanted)].toarray()
+
+    def gather(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        source = self._by_column(slice(0))
+        if source.shape != self.shape:
+            return self.holding(columns)(replicates, columns)
+        with reading(self.name, "its columns"):
+            distinct, which = np.unique(columns, return_inverse=True)
+            return source.matrix[:, distinct].T.tocsr()[which].toarray()
+
+    def read(self, replicates: slice, rows: slice, columns: slice) -> np.ndarray:
+        rows, columns = (
+            slice(*part.indices(size)[:2])
+            for part, size in zip((rows, columns), self.shape[1:], strict=True)
+        )
+        if self.by_row and columns.stop - columns.start == self.shape[2]:
+            return self.lines(rows).toarray()[None]
+        source = self._by_column(columns)
+        own = columns if source.shape == self.shape else slice(0, source.shape[2])
+        return source.lines(own)[:, rows].toarray().T[None]
+
+    def copy(self) -> Self:
+        """In memory, by column."""
+        lines = self.lines(slice(0, len(self.starts) - 1))
+        return type(self)((lines if self.by_row else lines.T).tocsc(copy=True))
+
+    def filled(self, weights: np.ndarray, resources: Resources) -> Source:
+        parts = self.parts(slice(0, len(self.starts) - 1), ENTRIES)
+        if self.dtype.kind != "f" or not any(
+            np.isnan(self.lines(part).data).any() for part in parts
+        ):
+            return self
+        copy = self.copy()
+        X, gaps = copy.matrix, np.flatnonzero(np.isnan(copy.matrix.data))
+        column = np.searchsorted(X.indptr, gaps, "right") - 1
+        X.data[gaps] = 0
+        shares = weights[0].sum() - np.bincount(column, weights[0, X.indices[gaps]], X.shape[1])
+        means = X.T @ weights[0] / np.where(shares > 0, shares, 1)
+        X.data[gaps] = np.where(np.isfinite(means), means, 0)[column]
+        return copy
+
+
+def _sums(
+    lines: sparse.csr_array, linear: np.ndarray, weights: np.ndarray, across: bool
+) -> np.ndarray:
+    """(vectors, columns), in float64: the values times `linear`, then their squares times `weights`."""
+    matrix = (sparse.csc_array if across else sparse.csr_array)(lines.shape[:: -1 if across else 1])
+    matrix.data, matrix.indices, matrix.indptr = (
+        lines.data.astype(float, copy=False),
+        lines.indices,
+        lines.indptr,
+    )
+
+    def times(vectors: np.ndarray) -> list[np.ndarray]:
+        # SciPy's loop over several vectors pays only from a few of them.
+        return (
+            list((matrix @ vectors).T) if vectors.shape[1] > 3 else [matrix @ v for v in vectors.T]
+        )
+
+    sums = times(linear)
+    with np.errstate(over="ignore"):
+        matrix.data = np.square(matrix.data)
+    return np.array(sums + times(weights))

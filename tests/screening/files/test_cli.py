@@ -1,0 +1,238 @@
+import csv
+import errno
+import io
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import anndata
+import bed_reader
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from screening import screen
+from screening.cli import main
+from tests.reference import problem
+
+
+@pytest.fixture
+def files(rng, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y = problem(rng)
+    arrays = {
+        "X": np.asfortranarray(X),
+        "y": y,
+        "Y": X[:, :2] + y[:, None],
+        "Z": X[:, 5],
+        "w": rng.uniform(size=40),
+    }
+    for name, array in arrays.items():
+        np.save(f"{name}{array.ndim}.npy", array)
+    return arrays
+
+
+def test_it_prints_a_ranked_table(files, capsys):
+    assert main(["screen", "X2.npy", "y1.npy", "-k", "7"]) == 0
+    table = pd.read_table(io.StringIO(capsys.readouterr().out))
+    assert_allclose(table, screen(files["X"], files["y"], 7).to_frame())
+
+
+def test_a_terminal_gets_aligned_columns(files, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    main(["screen", "X2.npy", "y1.npy", "-k", "7"])
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) == 8
+    assert len(set(map(len, lines))) == 1
+
+
+def test_it_writes_a_file_with_all_the_options(files):
+    command = (
+        "screen X2.npy Y2.npy -p 0.01 --covariates Z1.npy --weights w1.npy --memory 64M -o hits.csv"
+    )
+    assert main(command.split()) == 0
+    expected = screen(
+        files["X"], files["Y"], p=0.01, covariates=files["Z"], weights=files["w"]
+    ).to_frame()
+    assert_array_equal(pd.read_csv("hits.csv").columns, expected.columns)
+    assert_allclose(pd.read_csv("hits.csv"), expected)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("X2.npy absent.npy", "cannot open absent.npy"),
+        ("y1.npy X2.npy", "y1.npy has shape"),
+        ("X2.npy gap.npy -o hits.csv", "NaN at row 0; fill the gap, or set --missing allow"),
+        ("X2.npy y1.npy -k many", "invalid int value"),
+        ("X2.npy y1.npy -o X2.npy", ".csv or .tsv"),
+        ("X2.npy y1.npy -o absent/hits.csv", "folder is missing"),
+    ],
+)
+def test_bad_input_is_one_line_and_leaves_no_output(files, tmp_path, capsys, arguments, message):
+    np.save("gap.npy", np.full(40, np.nan))
+    before = set(tmp_path.iterdir())
+    assert main(["screen", *arguments.split()]) == 2
+    out, err = capsys.readouterr()
+    assert not out
+    assert message in err
+    assert err.count("\n") == 1
+    assert set(tmp_path.iterdir()) == before
+
+
+def test_a_failed_write_keeps_the_old_file(files, tmp_path, capsys, monkeypatch):
+    def full_disk(file, **_):
+        file.write("half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (tmp_path / "hits.csv").write_text("old")
+    before = set(tmp_path.iterdir())
+    monkeypatch.setattr(csv, "writer", full_disk)
+    assert main(["screen", "X2.npy", "y1.npy", "-o", "hits.csv"]) == 1
+    assert "cannot write hits.csv: No space left" in capsys.readouterr().err
+    assert (tmp_path / "hits.csv").read_text() == "old"
+    assert set(tmp_path.iterdir()) == before
+
+
+def test_the_demo_finds_what_it_plants(capsys):
+    assert main(["demo", "--columns", "5000"]) == 0
+    assert "Found 3 of the 3" in capsys.readouterr().out
+
+
+def test_help_does_not_import_jax():
+    run = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "screening", "--help"],
+        capture_output=True,
+        text=True,
+    )
+    assert "demo" in run.stdout
+    assert "jax" not in run.stderr
+
+
+@pytest.fixture
+def study(rng, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ids = pd.Index([f"s{i}" for i in range(64)], name="IID")
+    X = (
+        pd.DataFrame(rng.binomial(2, 0.4, (64, 30)), ids)
+        .add_prefix("g")
+        .rename(columns={"g3": "=g3"})
+    )
+    traits = pd.DataFrame(
+        {"sex": rng.choice(["F", "M"], 64), "other": rng.standard_normal(64)}, ids
+    )
+    traits["height"] = 2 * X["=g3"] + (traits["sex"] == "M") + 0.2 * rng.standard_normal(64)
+    X.join(traits).to_csv("all.csv")
+    bed_reader.to_bed(
+        "g.bed",
+        X.to_numpy("f"),
+        {
+            "iid": ids,
+            "sid": X.columns,
+            "chromosome": np.arange(30) // 10 + 1,
+            "bp_position": np.arange(30) % 10,
+        },
+    )
+    traits[:3:-1].rename({"s63": "stranger"}).to_csv("traits.tsv", sep="\t")
+    return X, traits
+
+
+def test_samples_are_matched_by_id_and_those_left_out_are_reported(study, capsys):
+    assert (
+        main(
+            [
+                "screen",
+                "g.bed",
+                "traits.tsv",
+                "--response",
+                "height",
+                "--covariates",
+                "sex",
+                "-k",
+                "3",
+                "-o",
+                "h.parquet",
+                "--plot",
+                "h.png",
+            ]
+        )
+        == 0
+    )
+    (X, traits), found, report = (
+        (part[4:63] for part in study),
+        pd.read_parquet("h.parquet"),
+        capsys.readouterr().err,
+    )
+    assert_allclose(
+        found["beta"], screen(X, traits["height"], 3, covariates=traits["sex"]).beta, rtol=1e-6
+    )
+    assert found["name"][0] == "=g3" and found["n"][0] == 59 and Path("h.png").stat().st_size > 5000
+    assert (
+        "5 samples of g.bed that are not in traits.tsv: s0, s1" in report and "stranger" in report
+    )
+
+
+@pytest.mark.parametrize("model", ["lasso", "lasso --alpha 0.05", "ridge", "sis"])
+def test_fit_writes_the_whole_model_with_names_as_text(study, model):
+    assert (
+        main(
+            f"fit all.csv height --covariates sex,other --model {model} -o m.csv --plot m.svg".split()
+        )
+        == 0
+    )
+    coef, (X, traits) = pd.read_csv("m.csv").set_index("name")["coef"], study
+    assert coef.index[:3].tolist() == ["(intercept)", "sex=M", "other"] and "'=g3" in coef
+    terms = X.assign(**{"(intercept)": 1, "sex=M": traits["sex"] == "M", "other": traits["other"]})
+    assert (
+        terms[coef.index.str.lstrip("'")].astype(float) @ coef.to_numpy() - traits["height"]
+    ).std() < 0.3
+
+
+def test_reduce_and_the_columns_of_anndata(study, capsys):
+    anndata.AnnData(study[0].astype(float), obs=study[1]).write_h5ad("cells.h5ad")
+    assert (
+        main(
+            ["reduce", "cells.h5ad", "height", "--method", "spls", "--dim", "1", "--plot", "r.pdf"]
+        )
+        == 0
+    )
+    assert (
+        pd.read_table(io.StringIO(capsys.readouterr().out))
+        .set_index("name")["coef_height"]
+        .idxmax()
+        == "'=g3"
+    )
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("screen all.csv height", "text 'F' at line|text 'M' at line"),
+        ("screen all.csv weight --covariates sex", "0 columns called 'weight'"),
+        ("screen g.bed traits.tsv -o traits.tsv", "one of the inputs"),
+        ("screen absent.bed traits.tsv --plot p.gif", ".png or .svg"),
+        ("fit g.bed traits.tsv --response height --model ridge -k 3", "cannot honour -k"),
+        ("fit g.bed traits.tsv --response sex", "--family binomial"),
+    ],
+)
+def test_more_bad_input(study, capsys, command, message):
+    assert main(command.split()) == 2
+    assert re.search(message, capsys.readouterr().err.splitlines()[-1])
+
+
+def test_the_program_keeps_its_compiled_code(files, tmp_path):
+    environment = os.environ | {
+        "XDG_CACHE_HOME": str(tmp_path / "cache"),
+        "HOME": str(tmp_path / "cache"),
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    subprocess.run(
+        [sys.executable, "-m", "screening", "screen", "X2.npy", "y1.npy"],
+        env=environment,
+        check=True,
+        capture_output=True,
+    )
+    assert list((tmp_path / "cache").rglob("jit_*"))

@@ -1,0 +1,97 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from screening import InputError, open_design, screen
+
+VALUES = np.array([[1.5, 2, -3], [0.25, 5, 6], [7, np.nan, 9], [1, 1, 1e-3]])
+CLEAN = "id,a,b,c\ns1,1.5,2,-3\ns2,0.25,5,6\ns3,7,,9\ns4,1,1,1e-3\n"
+FORMS = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";").replace(".", ","),
+    "tabs and a mark": "\ufeff" + CLEAN.replace(",", "\t").replace("\n", "\r\n"),
+    "spaces": CLEAN.replace(",,", ",NA,").replace(",", "  "),
+    "unnamed IDs": CLEAN[2:],
+    "R's row names": CLEAN[3:].replace(",,", ",NA,"),
+    "titles and blanks": "Study 7, March\nSaved by me,,,\n\n"
+    + CLEAN.replace("\ns3", "\n,,,\n\ns3")
+    + ",,,\n",
+    "row numbers too": "".join(
+        f"{i - 1 if i else ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())
+    ),
+    "trailing delimiters": CLEAN.replace("\n", ",\n").replace(",,9", ", #N/A ,9"),
+}
+
+
+def opened(tmp_path, text, **options):
+    (tmp_path / "t.csv").write_text(text, "utf-8", newline="")
+    return open_design(tmp_path / "t.csv", **options)
+
+
+def assert_clean(design):
+    np.testing.assert_array_equal(design.source.array[0], VALUES)
+    assert (design.names.tolist(), design.row_labels.tolist()) == (
+        list("abc"),
+        ["s1", "s2", "s3", "s4"],
+    )
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_table_as_people_save_it_is_the_clean_one(tmp_path, form):
+    assert_clean(opened(tmp_path, FORMS[form]))
+
+
+def test_other_containers_and_features_as_rows(tmp_path):
+    frame = pd.DataFrame(VALUES, ["s1", "s2", "s3", "s4"], list("abc"))
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.T.to_parquet(tmp_path / "turned.parquet")
+    frame.T.rename_axis("gene").to_csv(tmp_path / "turned.tsv", sep="\t")
+    for file in list(tmp_path.iterdir()):
+        assert_clean(open_design(file, features_as_rows="turned" in file.name))
+    np.savetxt(tmp_path / "bare.txt", VALUES)
+    np.testing.assert_array_equal(open_design(tmp_path / "bare.txt").source.array[0], VALUES)
+
+
+def test_numeric_ids_are_never_features(tmp_path, rng):
+    frame = pd.DataFrame(
+        {
+            "PatientID": rng.permutation(9) + 100,
+            "ID1": rng.uniform(size=9),
+            "case": np.arange(9) % 2,
+        }
+    )
+    design = opened(tmp_path, frame.to_csv())
+    assert (
+        design.names.tolist() == ["ID1", "case"]
+        and design.row_labels.tolist() == frame["PatientID"].tolist()
+    )
+    with pytest.raises(InputError, match="'PatientID' of X looks like IDs"):
+        screen(frame, np.arange(9))
+    counting = (
+        frame.assign(PatientID=range(9)).rename(columns={"PatientID": "day"}).to_csv(index=False)
+    )
+    with pytest.raises(InputError, match="'day', counts upwards"):
+        opened(tmp_path, counting)
+    assert [opened(tmp_path, counting, id_column=c).shape[1] for c in ("day", False)] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("0.25", "<0.1"), "'<0.1' at line 3, in column 'a'"),
+        (CLEAN.replace("s4", "s2"), "repeats the ID 's2' of line 3 at line 5"),
+        (CLEAN[:-8], "2 cells on line 5"),
+        ("id;a;b\nx;1,234;2\ny;12,500;3\n", "decimals or thousands"),
+        (FORMS["semicolons"].replace("0,25", "0.25"), "'0.25' at line 3"),
+        ("y\n1,5\n0,25\n3,5\n", "one column with decimal commas"),
+        (CLEAN.split("\n", 1)[1], "names or may be data"),
+        ("", "empty"),
+    ],
+)
+def test_what_is_wrong_or_ambiguous_is_named(tmp_path, text, message):
+    with pytest.raises(InputError, match=message) as error:
+        opened(tmp_path, text)
+    assert "t.csv" in str(error.value)
