@@ -5,12 +5,15 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 from scipy import sparse
 
 import screening
@@ -94,17 +97,38 @@ def _read(files: Files) -> Call:
 
 def _screen_file(files: Files) -> Call:
     start_jax()
-    return lambda: screening.screen(screening.open_design(files.path("X.npy")), files.y).indices[:3]
+    return _watched(
+        lambda: screening.screen(screening.open_design(files.path("X.npy")), files.y).indices[:3]
+    )
 
 
 def _lasso_file(files: Files) -> Call:
     start_jax()
-    return lambda: (
-        screening.lasso_path(screening.open_design(files.path("X.npy")), files.y).at(10).indices
+    path = files.path("X.npy")
+    return _watched(
+        lambda: screening.lasso_path(screening.open_design(path), files.y).at(10).indices
     )
 
 
-def _check_planted(files: Files, found: np.ndarray) -> str | None:
+def _watched(call: Call) -> Call:
+    """Adds the peak of the process's own memory to the answer. The harness counts mapped pages too."""
+    peak, process = [0], psutil.Process()
+
+    def watch() -> None:
+        while True:
+            memory = process.memory_info()
+            peak[0] = max(peak[0], memory.rss - getattr(memory, "shared", 0))
+            time.sleep(0.01)
+
+    threading.Thread(target=watch, daemon=True).start()
+    return lambda: (call(), peak[0])
+
+
+def _check_planted(files: Files, answer: tuple[np.ndarray, int]) -> str | None:
+    found, peak = answer
+    print(
+        f"  {peak / 1e6:.0f} MB beyond the page cache; target 1,500 {'met' if peak < 1.5e9 else 'MISSED'}"
+    )
     return None if set(found) == {0, 1, 2} else f"it found {found}"
 
 
@@ -163,7 +187,8 @@ def _plink(files: Files) -> Call:
 
     if not shutil.which("plink2"):
         raise Skip("plink2 is not installed")
-    command = f"plink2 --bfile g --pheno y.tsv --covar z.tsv --glm hide-covar omit-ref --pfilter {THRESHOLD} --threads {os.cpu_count()}"
+    command = "plink2 --bfile g --pheno y.tsv --covar z.tsv --glm hide-covar omit-ref"
+    command += f" --pfilter {THRESHOLD} --threads {os.cpu_count()}"
 
     def call() -> Any:
         subprocess.run(command.split(), cwd=files.folder.name, check=True, capture_output=True)

@@ -12,6 +12,8 @@ from screening.errors import InputError, optional
 from screening.identifiers import FAMILY_COLUMNS, is_numbering, names_an_id
 from screening.sources.host import HostSource
 
+SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average", "median", "sd")
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -132,6 +134,11 @@ class Sheet:
             and self.names[0].lstrip("#") == "FID"
         ):
             ids = [f"{family}_{own}" for family, own in zip(self.spelled[0], ids, strict=True)]
+        if ids[-1].lower().rstrip(":") in SUMMARIES:
+            raise InputError(
+                f"{self.path} has {ids[-1]!r} at {self._at(len(ids) - 1)}, which looks like a summary "
+                "and not a sample; delete it"
+            )
         seen: dict[str, int] = {}
         for row, sample in enumerate(ids):
             if not sample or seen.setdefault(sample, row) != row:

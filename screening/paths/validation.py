@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy import stats
+import scipy
 
 from screening.errors import InputError, Status, warn_of
 from screening.inputs import Missing
@@ -236,6 +236,9 @@ def _auc(scores: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     if not (positive.any() and negative.any()):
         return np.full(len(scores), 0.5)
     lighter = np.pad(negative[np.argsort(scores, axis=1)].cumsum(axis=1), ((0, 0), (1, 0)))
-    ends = stats.rankdata(scores, "min", axis=1) - 1, stats.rankdata(scores, "max", axis=1)
+    ends = (
+        scipy.stats.rankdata(scores, "min", axis=1) - 1,
+        scipy.stats.rankdata(scores, "max", axis=1),
+    )
     beaten = sum(np.take_along_axis(lighter, end.astype(int), axis=1) for end in ends) / 2
     return matmul(beaten, positive) / (positive.sum() * negative.sum())

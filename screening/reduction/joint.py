@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from screening.compiling import compiled
 from screening.design import as_design
@@ -15,6 +15,7 @@ from screening.errors import InputError, Status
 from screening.inputs import Missing, Problems, problems_of
 from screening.paths.folds import assign
 from screening.resources import Device, Resources, check_fits, in_parallel, one_blas_thread
+from screening.sources.ranks import midranks
 from screening.sources.tiling import padded
 from screening.tiles import Tile, Tiles
 from screening_kernels import relevance
@@ -207,7 +208,7 @@ def rescaled(
 def normal_scores(y: np.ndarray, present: np.ndarray) -> np.ndarray:
     """The normal quantiles of each response's midranks."""
     used, scores = present > 0, np.zeros_like(y)
-    scores[:, used] = special.ndtri((stats.rankdata(y[:, used], axis=1) - 0.5) / used.sum())
+    scores[:, used] = special.ndtri((midranks(y[None, :, used], y.dtype)[0] + 0.5) / used.sum())
     return scores
 
 

@@ -16,7 +16,7 @@ from screening.sources.computed import finish_blocks
 from screening.sources.source import Block, Gatherer, Scan, Source
 
 # Entries in a block, whose squares should stay in cache.
-ENTRIES = 2**19
+ENTRIES = 2**18
 
 
 class SparseSource(Source):
@@ -75,7 +75,7 @@ class SparseSource(Source):
             float, order="C"
         )
         weights, count = (
-            scan.probe.weights[0].T.astype(float, order="C"),
+            scan.probe.weights[0].T.astype(float, order="F"),
             scan.probe.responses.shape[1],
         )
 
@@ -189,6 +189,7 @@ class SparseSource(Source):
         return copy
 
 
+@np.errstate(all="ignore")
 def _sums(
     lines: sparse.csr_array, linear: np.ndarray, weights: np.ndarray, across: bool
 ) -> np.ndarray:
@@ -202,11 +203,15 @@ def _sums(
 
     def times(vectors: np.ndarray) -> list[np.ndarray]:
         # SciPy's loop over several vectors pays only from a few of them.
-        return (
-            list((matrix @ vectors).T) if vectors.shape[1] > 3 else [matrix @ v for v in vectors.T]
-        )
+        return list((matrix @ vectors).T if vectors.shape[1] > 3 else map(times_one, vectors.T))
+
+    def times_one(vector: np.ndarray) -> np.ndarray:
+        if across or np.ptp(vector):
+            return matrix @ vector
+        sums, stored = np.zeros(matrix.shape[0]), np.flatnonzero(np.diff(matrix.indptr))
+        sums[stored] = np.add.reduceat(matrix.data, matrix.indptr[stored])
+        return sums * vector[0]
 
     sums = times(linear)
-    with np.errstate(over="ignore"):
-        matrix.data = np.square(matrix.data)
+    matrix.data = np.square(matrix.data)
     return np.array(sums + times(weights))

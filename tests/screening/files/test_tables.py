@@ -88,6 +88,7 @@ def test_numeric_ids_are_never_features(tmp_path, rng):
         (FORMS["semicolons"].replace("0,25", "0.25"), "'0.25' at line 3"),
         ("y\n1,5\n0,25\n3,5\n", "one column with decimal commas"),
         (CLEAN.split("\n", 1)[1], "names or may be data"),
+        (CLEAN + "Total,9.75,8,12\n", "looks like a summary"),
         ("", "empty"),
     ],
 )
