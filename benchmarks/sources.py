@@ -58,7 +58,7 @@ def cases(machine: Machine, quick: bool) -> Iterator[Case]:
             targets={"plink2": 2 * (traits > 1)},
         )
     for form in ("csr", "csc"):
-        for k in (None, 100):
+        for k in (None, 2000):
             yield Case(
                 f"sources: {form} 20,000 x {500_000 // shrink:,} at 0.5%, "
                 f"{f'top {k}' if k else 'all scores'}",

@@ -186,11 +186,11 @@ def program() -> NoReturn:
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", user_cache_dir("screening"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     warnings.filterwarnings("ignore", ".*persistent compilation cache")  # the run needs no cache
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = main()
-    if status == 130:  # without waiting for the threads that are still computing
-        sys.stderr.flush()
-        os._exit(status)
-    sys.exit(status)
+    sys.stderr.flush()
+    # All is written. This waits neither for threads that Ctrl-C left computing, nor for JAX to unload.
+    os._exit(status)
 
 
 def _say(message: str) -> None:

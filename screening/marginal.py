@@ -34,7 +34,7 @@ def scores(
     """The signed score of every column, of shape (…, m), in one pass over X.
 
     Args:
-        X: (n, m), or (R, n, m) for replicates: an array, a data frame or a `Design`.
+        X: (n, m), or (R, n, m) for replicates: an array, a sparse matrix, a table or a `Design`.
         y: (n,) or (n, q); with replicates (R, n) or (R, n, q). `…` is (), (q,), (R,) or (R, q).
         method: one of these, or a JAX function of a column and the response that returns a number.
             "pearson": the partial correlation, given an intercept and the covariates.
@@ -48,7 +48,7 @@ def scores(
         weights: (n,) or (R, n), not negative. Whole numbers act like repeated rows.
         noise_cov: W, the covariance of the noise up to a factor: (n, n), or its diagonal (n,).
         missing: "raise" refuses NaN. "allow" fills a gap in X with its column's mean, and lets each
-            response use the rows where it and the covariates are present.
+            response use the rows where it and the covariates are present. "rows" allows only the latter.
         memory: bytes of working memory, beyond the inputs and the result.
         devices: the JAX devices to use; by default where X is, or else JAX's default device.
         progress: whether to show a bar on standard error.

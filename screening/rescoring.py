@@ -1,18 +1,21 @@
 """Gathers columns and scores them in float64: those that a pass doubts, and those that it selects."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
+from scipy import sparse
 
 from screening.methods.scoring import Scoring
 from screening.resources import Resources, cores, in_parallel, slices
 from screening.sources.source import resolution_of
+from screening.sources.sparse import SparseSource
 from screening.sources.tiling import padded
-from screening_kernels.marginal import Exact, InnerProduct
+from screening_kernels.marginal import Correlation, Exact, InnerProduct
 from screening_kernels.products import AnyArray
-from screening_kernels.residuals import Geometry
+from screening_kernels.residuals import LEAST_KEPT, Geometry
 
 # Values in a chunk of gathered columns: on a CPU its float64 copies should stay in cache.
 CPU_CELLS = 2**18
@@ -42,16 +45,19 @@ class Rescorer:
         groups = self.scoring.groups.group[responses] + replicates * (per_replicate * (count > 1))
         # In this order neighbours share a group's basis, and cache lines of X.
         order = np.argsort((replicates * per_replicate + groups) * self.design.shape[-1] + columns)
-        score, norm = np.empty((2, len(columns)))
+        score, norm = self._from_entries(problems, columns, groups)
+        order = order[np.isnan(score[order])]
 
         # A few columns are done sooner on the host than the tables could be sent to the device.
         tables, on_device = self.tables, False
-        if self.home and len(columns) * self.design.shape[-2] > CPU_CELLS:
+        if self.home and len(order) * self.design.shape[-2] > CPU_CELLS:
             with jax.enable_x64(True):
                 tables, on_device = jax.device_put(tables, self.home[0]), True
         exact: Any = _exact_on_device if on_device else _exact
 
-        gather = self.design.source.holding(columns) if len(columns) else self.design.source.gather
+        gather = (
+            self.design.source.holding(columns[order]) if len(order) else self.design.source.gather
+        )
 
         def rescore(part: np.ndarray) -> None:
             # A device compiles for each size, so it sees only a few.
@@ -66,6 +72,38 @@ class Rescorer:
 
         in_parallel(rescore, self._parts(order, groups[order]))
         return Exact(score, norm)
+
+    def _from_entries(self, problems: np.ndarray, columns: np.ndarray, groups: np.ndarray) -> Exact:
+        """Correlations of sparse columns, in time that follows their entries. NaN for those left to do."""
+        found, (responses, geometry) = Exact(*np.full((2, len(columns)), np.nan)), self.tables
+        suits = (
+            len(columns)
+            and isinstance(self.scoring.scorer, Correlation)
+            and geometry.whitener is None
+        )
+        if not (suits and isinstance(source := self.design.source, SparseSource)):
+            return found
+        distinct, which = np.unique(columns, return_inverse=True)
+        stored = source.entries(distinct)
+        for part in slices(len(columns), CPU_CELLS * stored.shape[0] // (stored.nnz + 1)):
+            pair, row, value = sparse.find(stored[which[part]])
+            group, total = (
+                groups[part][pair],
+                partial(np.bincount, pair, minlength=part.stop - part.start),
+            )
+            with np.errstate(all="ignore"):
+                d = value * geometry.root[group, row]
+                square = total(d * d)
+                rest = square - sum(
+                    total(d * basis[group, row]) ** 2 for basis in geometry.basis.swapaxes(0, 1)
+                )
+                found.norm[part] = np.sqrt(
+                    np.where((rest > LEAST_KEPT * square) & (square > 1e-280), rest, np.nan)
+                )
+                found.score[part] = (
+                    total(d * responses[problems[part][pair], row]) / found.norm[part]
+                ).clip(-1, 1)
+        return found
 
     def _parts(self, order: np.ndarray, groups: np.ndarray) -> Iterator[np.ndarray]:
         """A part that mixes groups copies a geometry for each column, so it must be smaller."""

@@ -86,8 +86,8 @@ def sis(
     problems, classes = in_range(
         problems_of(design, y, covariates, weights, None, missing, resources), family
     )
+    rows = np.maximum(problems.used.sum(axis=2).ravel(), 3)
     if k is None:
-        rows = np.maximum(problems.used.sum(axis=2).ravel(), 3)
         budget = np.maximum(rows / np.log(rows) // CAUTION[family], 1).astype(int)
     else:
         budget = np.full(math.prod(problems.batch), whole(k, "k"))
@@ -107,7 +107,7 @@ def sis(
         history.append((np.where(room[:, None] > 0, newcomers, -2), models))
         recurs = np.any([(models.columns == past).all(axis=1) for past in earlier], axis=0)
         room = (budget - models.size) * ((room > 0) & ~recurs & (models.status == Status.OK))
-        room *= budget < problems.columns
+        room *= (budget < problems.columns) & (models.size + models.given.shape[1] + 2 <= rows)
     result = ScreenedFit.of(problems, family, classes, tune, history)
     warn_of(np.asarray(result.status))
     return result

@@ -18,7 +18,7 @@ from screening_kernels.products import dots, matmul
 # Each byte's four calls, lowest bits first, as one item.
 _CALLS = np.array([2, np.nan, 1, 0], np.float32)[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3]
 UNPACKED = _CALLS.view(np.complex128).ravel()
-CACHED_CALLS = 2**18
+CACHED_CALLS = 2**20
 BIM = ["chromosome", "name", "centimorgans", "position", "counted_allele", "other_allele"]
 
 

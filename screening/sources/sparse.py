@@ -134,7 +134,7 @@ class SparseSource(Source):
         """All of X stored by column, which is kept; or if it has no room for that, the `needed` columns."""
         if not self.by_row:
             return self
-        if 30 * int(self.starts[-1]) > machine_memory() / 2 and not self.in_memory:
+        if not self._has_room:
             return SparseSource(self._picked(np.arange(self.shape[2])[needed]))
         with self.lock:
             self.converted = self.converted or SparseSource(
@@ -142,20 +142,28 @@ class SparseSource(Source):
             )
         return self.converted
 
+    def entries(self, columns: np.ndarray) -> sparse.csr_array:
+        """These columns, as rows."""
+        distinct, which = np.unique(columns, return_inverse=True)
+        source = self.converted or self
+        with reading(self.name, "its columns"):
+            picked = self._picked(distinct) if source.by_row else source.matrix[:, distinct]
+        return sparse.csr_array(picked.T)[which]
+
     def holding(self, columns: np.ndarray) -> Gatherer:
-        if not self.by_row or self.converted:
-            return self.gather
         columns = np.unique(columns)
-        held = self._picked(columns).T
+        held = self.entries(columns)
         return lambda _, wanted: held[np.searchsorted(columns, wanted)].toarray()
 
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        source = self._by_column(slice(0))
-        if source.shape != self.shape:
-            return self.holding(columns)(replicates, columns)
-        with reading(self.name, "its columns"):
-            distinct, which = np.unique(columns, return_inverse=True)
-            return source.matrix[:, distinct].T.tocsr()[which].toarray()
+        if self._has_room:
+            self._by_column(slice(None))  # more gathers will follow
+        return self.entries(columns).toarray()
+
+    @property
+    def _has_room(self) -> bool:
+        """For a copy of the entries, and for making it."""
+        return self.in_memory or 30 * int(self.starts[-1]) < machine_memory() / 2
 
     def read(self, replicates: slice, rows: slice, columns: slice) -> np.ndarray:
         rows, columns = (

@@ -4,7 +4,10 @@ import jax
 import numpy as np
 import pytest
 
-from screening_kernels import lasso_path, pearson, ridge_path
+from screening_kernels import holp, lasso_path, local_linear, mave, pearson, ridge_path, sier, spls
+from screening_kernels.convex import Rotated, Sparsity
+from screening_kernels.local import Anchors, Sample
+from screening_kernels.localised import localise
 from screening_kernels.marginal import Correlation
 from screening_kernels.moments import Probe, tile_moments
 from screening_kernels.residuals import Geometry
@@ -21,7 +24,24 @@ def moments(responses, others, rough):
     return lambda *operands: tile_moments(*operands, None, "fold", rough), window, probe
 
 
+LOCAL = Sample(ones(6, 20), ones(2, 20), ones(20)), Anchors(np.arange(8), ones(8))
+ROTATED, PENALTY = Rotated(ones(6, 9), ones(6), ones(9)), Sparsity(*ones(4, 3, 1))
 KERNELS = {
+    "holp": (holp, ones(9, 5), ones(9)),
+    "local_linear": (local_linear, ones(9, 7), ones(9), 1.0),
+    "opg": (lambda *a: mave.refine(*a, None), *LOCAL, ones(2, 6)),
+    "mave": (lambda *a: mave.refine(*a, "normal"), *LOCAL, ones(2, 6)),
+    "lbfgs": (lambda *a: mave.refine(*a, "lbfgs"), *LOCAL, ones(2, 6)),
+    "sier": (sier.component, ROTATED, ones(2, 6), PENALTY, ones(3, 2, 6), 0.1),
+    "localise": (localise, ROTATED, *LOCAL, PENALTY, ones(3, 2, 6), 1.0, 0.1, 5),
+    "spls": (
+        spls.extend,
+        np.ones((6, 9)),
+        np.ones((2, 6)),
+        np.ones(3),
+        spls.Partial.empty(3, 4, ones(6, 9), ones(2, 6)),
+        1,
+    ),
     "pearson": (pearson, ones(9, 5), ones(9)),
     "lasso": (lasso_path, ones(9, 5), ones(9), ones(2)),
     "ridge": (ridge_path, ones(9, 5), ones(9), ones(2)),
