@@ -62,8 +62,14 @@ def _command(commands: Any, name: str, about: str, adjusts: bool = True) -> Any:
     add = parser.add_argument_group("files; needed only where they are ambiguous").add_argument
     add("--dataset", metavar="NAME", help="which array of an HDF5 or Zarr group")
     add("--features-as-rows", action="store_true", help="X's columns are the samples")
-    add("--id-column", metavar="NAME", help="X's column of sample IDs")
-    add("--no-ids", dest="id_column", action="store_false", default=None, help="X has none")
+    add("--id-column", metavar="NAME", help="the column of sample IDs")
+    add(
+        "--no-ids",
+        dest="id_column",
+        action="store_false",
+        default=None,
+        help="the tables have none",
+    )
     add("--header", action=argparse.BooleanOptionalAction, help="whether X's first row is names")
     add("--delimiter", metavar="CHARACTER")
     add("--decimal", choices=[".", ","], metavar="MARK")

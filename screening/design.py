@@ -17,9 +17,12 @@ from screening.sources.host import HostSource
 from screening.sources.resident import ResidentSource
 from screening.sources.source import Source
 from screening.sources.sparse import SparseSource
-from screening.tables import NUMERIC_KINDS, label, numbers
+from screening.tables import NUMERIC_KINDS, is_frame, label, numbers
 from screening_kernels.products import AnyArray
 from screening_kernels.windows import precision_of
+
+# The attributes by which kinds of X are told apart, without importing their libraries.
+_TELLING = ("var_names", "tocsr", "to_memory", "chunks", "shape")
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,13 +104,10 @@ def as_design(X: Any, name: str = "X") -> Design:
     if isinstance(X, jax.Array) and not jnp.iscomplexobj(X) and X.device in _accelerators():
         _check_shape(X.shape, name)
         return Design(ResidentSource(X), X.ndim == 3)
-    if hasattr(X, "var_names"):
+    has = set() if is_frame(X) else {name for name in _TELLING if hasattr(X, name)}
+    if "var_names" in has:
         return _of_anndata(X, name)
-    if (
-        hasattr(X, "tocsr")
-        or hasattr(X, "to_memory")
-        or (hasattr(X, "chunks") and hasattr(X, "shape"))
-    ):
+    if has > {"shape"}:
         return _of_store(X, name)
     table = numbers(X, name)
     _check_shape(table.values.shape, name)

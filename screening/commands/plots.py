@@ -52,9 +52,11 @@ def manhattan(
         )
         order = np.argsort(first)
         names, number = names[order], np.argsort(order)[number]
-        lengths = np.zeros(len(names))
-        np.maximum.at(lengths, number, about["position"] + 1)
-        along = (lengths.cumsum() - lengths)[number] + about["position"]
+        starts, lengths = np.full(len(names), np.inf), np.zeros(len(names))
+        np.minimum.at(starts, number, about["position"])
+        within = about["position"] - starts[number]
+        np.maximum.at(lengths, number, within + 1)
+        along = (lengths.cumsum() - lengths)[number] + within
     for place, (ax,) in _panels(figure, hits):
         own = hits[place]
         tested = own.neg_log10_p is not None

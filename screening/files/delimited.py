@@ -209,9 +209,12 @@ def _sheet(
     ]
     spelled: dict[int, list[str]] = {j: [] for j in ids}
     texts: dict[int, dict[int, str]] = {}
+    nones: list[tuple[int, int, str]] = []
 
     def value(j: int, cell: str) -> float:
         word = cell.strip().lower()
+        if word == "none":
+            nones.append((j, len(rows), cell.strip()))
         if word in gaps:
             return np.nan
         try:
@@ -239,5 +242,8 @@ def _sheet(
         row[list(known)] = list(known.values())
         rows.append(row)
         numbers.append(number)
+    for j, at, cell in nones:  # among words, such as treatments, this is one of them
+        if j in texts:
+            texts[j][at] = cell
     place = "column" if dialect.features_as_rows else "line"
     return Sheet(path, names, np.array(rows), texts, spelled, place, numbers)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -49,12 +48,9 @@ def open_design(
     path = Path(path)
     if is_table(path) and dataset is None:
         return open_sheet(path, dialect).design()
-    plain = Dialect(features_as_rows=features_as_rows and kind_of(path) == ".npy")
-    unused = [name for name, value in vars(dialect).items() if value != vars(plain)[name]]
-    if unused or (dataset and kind_of(path) not in CONTAINERS):
-        raise InputError(
-            f"{path} is a kind of file that cannot honour {[*unused, 'dataset'][0]}; leave it out"
-        )
+    usual = vars(Dialect(features_as_rows=features_as_rows))
+    if unused := [name for name, value in vars(dialect).items() if value != usual[name]]:
+        raise InputError(f"{path} is a kind of file that cannot honour {unused[0]}; leave it out")
     return open_matrix(path, dataset, features_as_rows)
 
 
@@ -67,20 +63,35 @@ def is_table(path: Path) -> bool:
     return kind_of(path) in TEXT + PARQUET
 
 
-def open_sheet(path: Path, dialect: Dialect, wanted: Collection[str] = ()) -> Sheet:
-    if kind_of(path) in TEXT:
-        return read_delimited(path, dialect).identify(dialect.id_column, wanted)
+def open_sheet(
+    path: Path, dialect: Dialect, wanted: Collection[str] = (), beside_x: bool = False
+) -> Sheet:
+    """A table `beside_x` need not have the ID column that the dialect names."""
+    sheet = read_delimited(path, dialect) if kind_of(path) in TEXT else _read_parquet(path, dialect)
+    named = dialect.id_column
+    unknown = (
+        isinstance(named, str)
+        and named not in sheet.names
+        and (beside_x or dialect.features_as_rows)
+    )
+    return sheet.identify(None if unknown else named, wanted)
+
+
+def _read_parquet(path: Path, dialect: Dialect) -> Sheet:
     pandas, _ = (optional(module, "a Parquet file") for module in ("pandas", "pyarrow"))
     with reading(path, "its columns"):
-        frame = pandas.read_parquet(path.resolve())
-    if dialect.features_as_rows:
-        turned = Sheet.of_frame(path, frame, dialect.id_column).identify(dialect.id_column)
-        frame, dialect = turned.frame(turned.data_columns()).T, replace(dialect, id_column=None)
-    return Sheet.of_frame(path, frame, dialect.id_column).identify(dialect.id_column, wanted)
+        sheet = Sheet.of_frame(path, pandas.read_parquet(path.resolve()), dialect.id_column)
+    if not dialect.features_as_rows:
+        return sheet
+    return Sheet.of_frame(
+        path, sheet.identify(dialect.id_column).frame(sheet.data_columns()).T, None
+    )
 
 
 def open_matrix(path: Path, dataset: str | None = None, turned: bool = False) -> Design:
     kind, name = path.suffix.lower(), os.fspath(path)
+    if dataset and kind not in CONTAINERS:
+        raise InputError(f"{path} is a kind of file that cannot honour dataset; leave it out")
     if kind not in MATRICES:
         raise InputError(
             f"cannot tell what {path} holds; its name must end in "

@@ -82,7 +82,7 @@ class Sheet:
         self.hidden = {
             j for j, name in enumerate(self.names) if not name and empty[j] and j not in self.texts
         }
-        if id_column is False:
+        if id_column is False or len(self.names) == 1:
             return self
         candidates = [
             j for j in self.spelled if j not in self.hidden and self.names[j] not in wanted
@@ -119,7 +119,12 @@ class Sheet:
             )
         ):
             return True
-        if whole and not settled and len(column) >= 6 and (np.diff(column) > 0).all():
+        if whole and names_an_id(name) and j not in self.texts and len(set(self.spelled[j])) > 2:
+            raise InputError(
+                f"the column {name!r} of {self.path} is named like IDs, but repeats them; give each "
+                "sample its own, or rename the column if it is data"
+            )
+        if whole and not settled and j == 0 and len(column) >= 6 and (np.diff(column) > 0).all():
             raise InputError(
                 f"the first column of {self.path}, {name!r}, counts upwards, so it may be IDs or a feature; "
                 f'set id_column="{name}", or id_column=False if the table has no IDs'
@@ -136,23 +141,23 @@ class Sheet:
             ids = [f"{family}_{own}" for family, own in zip(self.spelled[0], ids, strict=True)]
         if ids[-1].lower().rstrip(":") in SUMMARIES:
             raise InputError(
-                f"{self.path} has {ids[-1]!r} at {self._at(len(ids) - 1)}, which looks like a summary "
+                f"{self.path} has {ids[-1]!r} at {self.at(len(ids) - 1)}, which looks like a summary "
                 "and not a sample; delete it"
             )
         seen: dict[str, int] = {}
         for row, sample in enumerate(ids):
             if not sample or seen.setdefault(sample, row) != row:
                 fault = (
-                    f"repeats the ID {sample!r} of {self._at(seen[sample])}"
+                    f"repeats the ID {sample!r} of {self.at(seen[sample])}"
                     if sample
                     else "has no ID"
                 )
                 raise InputError(
-                    f"{self.path} {fault} at {self._at(row)}; give each sample an ID of its own"
+                    f"{self.path} {fault} at {self.at(row)}; give each sample an ID of its own"
                 )
         return labels_of(ids)
 
-    def _at(self, row: int) -> str:
+    def at(self, row: int) -> str:
         return f"{self.place} {self.numbers[row]}"
 
     def position(self, name: str) -> int:
@@ -171,7 +176,7 @@ class Sheet:
     def _refuse_text(self, j: int, advice: str) -> None:
         row, text = next(iter(self.texts[j].items()))
         raise InputError(
-            f"{self.path} has the text {text[:40]!r} at {self._at(row)}, "
+            f"{self.path} has the text {text[:40]!r} at {self.at(row)}, "
             f"in column {self.names[j]!r}; {advice}"
         )
 

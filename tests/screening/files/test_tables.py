@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 from screening import InputError, open_design, screen
+from screening.files.opening import open_sheet
+from screening.files.sheet import Dialect
 
 VALUES = np.array([[1.5, 2, -3], [0.25, 5, 6], [7, np.nan, 9], [1, 1, 1e-3]])
 CLEAN = "id,a,b,c\ns1,1.5,2,-3\ns2,0.25,5,6\ns3,7,,9\ns4,1,1,1e-3\n"
@@ -89,6 +91,7 @@ def test_numeric_ids_are_never_features(tmp_path, rng):
         ("y\n1,5\n0,25\n3,5\n", "one column with decimal commas"),
         (CLEAN.split("\n", 1)[1], "names or may be data"),
         (CLEAN + "Total,9.75,8,12\n", "looks like a summary"),
+        ("subject,a\n" + "".join(f"{i // 3},0.{i}\n" for i in range(9)), "but repeats them"),
         ("", "empty"),
     ],
 )
@@ -96,3 +99,9 @@ def test_what_is_wrong_or_ambiguous_is_named(tmp_path, text, message):
     with pytest.raises(InputError, match=message) as error:
         opened(tmp_path, text)
     assert "t.csv" in str(error.value)
+
+
+def test_none_is_a_class_among_words_and_a_gap_among_numbers(tmp_path):
+    (tmp_path / "t.csv").write_text("id,drug,dose\na,none,None\nb,low,1\nc,low,2\n")
+    frame = open_sheet(tmp_path / "t.csv", Dialect()).frame([1, 2])
+    assert frame["drug"].tolist() == ["none", "low", "low"] and np.isnan(frame["dose"]["a"])
