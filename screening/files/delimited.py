@@ -89,8 +89,11 @@ def _lines(text: Iterable[str], delimiter: str, path: Path) -> Iterator[Line]:
 
 def _delimiter(head: list[str]) -> str:
     """The first that cuts most lines into one number of cells."""
+    bare = [re.sub(r'"[^"]*"', "q", line) for line in head if line.strip()]
     for delimiter in DELIMITERS:
-        widths = Counter(len(line.cells) for line in _lines(head, delimiter, Path()))
+        widths = Counter(
+            len(line.split()) if delimiter == " " else line.count(delimiter) + 1 for line in bare
+        )
         if widths and (usual := widths.most_common(1)[0])[0] > 1 and 2 * usual[1] >= widths.total():
             return delimiter
     return "\t"

@@ -55,7 +55,13 @@ class ChunkedSource(DenseSource):
                     edges, (1, *self.chunks), self.shape, strict=True
                 )
             ]
-            held = held if self._may_hold(held) else edges
+            if not self._may_hold(held):  # read ahead instead, along the rows
+                lines = math.prod(end - first for first, end in edges[:2]) * self.dtype.itemsize
+                first, end = edges[2]
+                held = [
+                    *edges[:2],
+                    (first, min(max(first + MOST_HELD_BYTES // lines, end), held[2][1])),
+                ]
             r, i, j = (slice(*edge) for edge in held)
             values = self.load((r, i, j))
             if held != edges:

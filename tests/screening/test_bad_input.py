@@ -22,7 +22,7 @@ BAD = [
     ({"X": [[1, 2], [3]]}, "not a rectangular"),
     ({"X": None}, "X has shape"),
     ({"X": "X.npy"}, "open_design"),
-    ({"X": sparse.csr_array(X)}, "toarray"),
+    ({"y": sparse.csr_array(X[:, :2])}, "toarray"),
     ({"X": X + 1j}, "complex"),
     ({"X": X.astype(str)}, "X holds text"),
     ({"X": pd.DataFrame({"a": y, "id": "s1"})}, "column 'id' of X holds text, such as 's1'"),

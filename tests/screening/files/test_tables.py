@@ -105,3 +105,10 @@ def test_none_is_a_class_among_words_and_a_gap_among_numbers(tmp_path):
     (tmp_path / "t.csv").write_text("id,drug,dose\na,none,None\nb,low,1\nc,low,2\n")
     frame = open_sheet(tmp_path / "t.csv", Dialect()).frame([1, 2])
     assert frame["drug"].tolist() == ["none", "low", "low"] and np.isnan(frame["dose"]["a"])
+
+
+def test_a_line_longer_than_the_csv_modules_field_limit(tmp_path, rng):
+    values = rng.standard_normal((3, 10_000))
+    np.testing.assert_array_equal(
+        opened(tmp_path, pd.DataFrame(values).to_csv()).source.array[0], values
+    )
