@@ -4,7 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from screening.reduction.joint import Joint, centred, grown, rescaled
+from screening.reduction.arrays import (
+    centred,
+    grown,
+    rescaled,
+)
+from screening.reduction.joint import Joint
 from screening.reduction.smoother import Projection
 from screening.sources.source import resolution_of
 from screening.sources.tiling import padded
@@ -21,6 +26,7 @@ class Fold:
         self, joint: Joint, present: np.ndarray, columns: np.ndarray, standardize: bool
     ) -> None:
         self.joint, self.present, self.columns = joint, present, columns
+        self.standardize = standardize
         self.root = np.sqrt(present.sum())
         varying, self.mean = centred(joint.gather(columns), present)
         z, self.gain = rescaled(varying, present)

@@ -7,24 +7,26 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from scipy import special
 
 from screening.compiling import compiled
 from screening.design import as_design
 from screening.errors import InputError, Status
 from screening.inputs import Missing, Problems, problems_of
 from screening.paths.folds import assign
+from screening.reduction.arrays import (
+    centred,
+    grown_rows,
+    highest,
+    rescaled,
+)
 from screening.resources import Device, Resources, check_fits, in_parallel, one_blas_thread
-from screening.sources.ranks import midranks
 from screening.sources.tiling import padded
 from screening.tiles import Tile, Tiles
 from screening_kernels import relevance
-from screening_kernels.products import dots
 from screening_kernels.standardise import Scaling, standardise
 
 T = TypeVar("T")
 LEAST_ROWS = 5
-LEAST_PADDED_ROWS = 64
 
 
 class UnfitError(InputError):
@@ -160,6 +162,16 @@ def joints_of(
     ]
 
 
+def check_rank(dim: int | None, rank: int) -> None:
+    if (dim or 1) > rank:
+        raise UnfitError(
+            Status.LOW_RANK,
+            f"{dim} directions were asked for, but the centred columns in use have rank {rank}; ask for fewer"
+            if rank
+            else "every column of X is constant; pass columns that vary",
+        )
+
+
 def attempted(fit: Callable[[Joint], T], joint: Joint) -> T | UnfitError:
     try:
         return fit(joint)
@@ -170,55 +182,6 @@ def attempted(fit: Callable[[Joint], T], joint: Joint) -> T | UnfitError:
 def fit_each(fit: Callable[[Joint], T], joints: list[Joint]) -> list[T | UnfitError]:
     with one_blas_thread():
         return joints[0].resources.map(partial(attempted, fit), joints, "fitting")
-
-
-def grown_rows(array: np.ndarray) -> np.ndarray:
-    return grown(array, (*array.shape[:-1], padded(max(array.shape[-1], LEAST_PADDED_ROWS), 8)))
-
-
-def grown(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    if array.shape == shape:
-        return array
-    larger = np.zeros(shape, array.dtype)
-    larger[tuple(map(slice, array.shape))] = array
-    return larger
-
-
-def highest(scores: np.ndarray, count: int) -> np.ndarray:
-    return np.sort(np.argsort(-scores, kind="stable")[:count])
-
-
-def centred(values: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rows (k, n) less their means (k,): exactly zero if constant, and where a row is not present."""
-    shift = values[:, present.argmax(), None]
-    middle = dots(values - shift, present / present.sum())[:, None]
-    return (values - shift - middle) * present, (shift + middle)[:, 0]
-
-
-def rescaled(
-    values: np.ndarray, present: np.ndarray, axis: int | None = 1
-) -> tuple[np.ndarray, np.ndarray]:
-    """Centred rows at unit variance, each or with `axis=None` in total; and the gain that makes them so."""
-    largest = np.abs(values).max(axis=axis, keepdims=True, initial=0)
-    squares = ((values / np.where(largest > 0, largest, 1)) ** 2).sum(axis=axis, keepdims=True)
-    gain = 1 / np.where(largest > 0, largest * np.sqrt(squares / present.sum()), np.inf)
-    return values * gain, gain[:, 0]
-
-
-def normal_scores(y: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """The normal quantiles of each response's midranks."""
-    used, scores = present > 0, np.zeros_like(y)
-    scores[:, used] = special.ndtri((midranks(y[None, :, used], y.dtype)[0] + 0.5) / used.sum())
-    return scores
-
-
-def level_and_spread(y: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """Unit vectors (2q, n) for `relevance.curved`. The spread reveals columns that only interact."""
-    level = rescaled(centred(normal_scores(y, present), present)[0], present)[0]
-    spread = centred(np.abs(level), present)[0]
-    spread -= level * dots(level, spread)[:, None] / present.sum()
-    spread *= np.abs(spread).max(axis=1, keepdims=True) > 1e-9
-    return np.vstack([level, 0.7 * rescaled(spread, present)[0]]) / np.sqrt(present.sum())
 
 
 @partial(jax.jit, static_argnums=(3, 4))
@@ -232,8 +195,3 @@ def _scored(
 def _bound(kernel: Callable[..., Any], static: tuple, batched: bool) -> Callable[..., Any]:
     bound = partial(kernel, **dict(static))
     return jax.vmap(bound) if batched else bound
-
-
-def roughly(arguments: T) -> T:
-    """In float32, for the kernels that only compare candidates or find a start."""
-    return jax.tree.map(lambda a: np.float32(a) if np.result_type(a).kind == "f" else a, arguments)

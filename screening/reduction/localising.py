@@ -5,9 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
+from screening.reduction.arrays import (
+    centred,
+    grown,
+    highest,
+    level_and_spread,
+    roughly,
+)
 from screening.reduction.descent import Descent
 from screening.reduction.fold import Fold
-from screening.reduction.joint import Joint, centred, grown, highest, level_and_spread, roughly
+from screening.reduction.joint import Joint
 from screening.reduction.sier import POOL, TUNING_TOL
 from screening.reduction.smoother import spread_anchors
 from screening.reduction.whitening import whitened

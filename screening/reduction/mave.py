@@ -10,14 +10,11 @@ import numpy as np
 from screening.arguments import one_of, whole
 from screening.errors import InputError, Status
 from screening.inputs import Missing
-from screening.reduction.descent import Descent
-from screening.reduction.joint import (
-    Joint,
-    UnfitError,
-    attempted,
-    joints_of,
+from screening.reduction.arrays import (
     level_and_spread,
 )
+from screening.reduction.descent import Descent
+from screening.reduction.joint import Joint, UnfitError, attempted, check_rank, joints_of
 from screening.reduction.results import Subspace
 from screening.reduction.smoother import Projection, Smoother
 from screening.reduction.whitening import Whitened, whitened
@@ -123,16 +120,6 @@ def usual_keep(rows: int, dim: int | None) -> int:
         max(math.ceil(rows / math.log(max(rows, 3))), min(LEAST_KEPT, rows // 2), 1), MOST_KEPT
     )
     return max(usual, dim or 0)
-
-
-def check_rank(dim: int | None, rank: int) -> None:
-    if (dim or 1) > rank:
-        raise UnfitError(
-            Status.LOW_RANK,
-            f"{dim} directions were asked for, but the centred columns in use have rank {rank}; ask for fewer"
-            if rank
-            else "every column of X is constant; pass columns that vary",
-        )
 
 
 def _prepared(

@@ -12,9 +12,12 @@ from screening.arguments import real, whole
 from screening.errors import InputError, Status
 from screening.inputs import Missing
 from screening.reduction import sier
-from screening.reduction.joint import Joint, fit_each, grown, joints_of, roughly
+from screening.reduction.arrays import (
+    grown,
+    roughly,
+)
+from screening.reduction.joint import Joint, check_rank, fit_each, joints_of
 from screening.reduction.localising import MOST_DIM, Ground, Search
-from screening.reduction.mave import check_rank
 from screening.reduction.results import Subspace
 from screening.reduction.sier import Grid
 from screening.reduction.smoother import Smoother
@@ -62,7 +65,7 @@ def mave_sier(
     tau: float | None = None,
     lam: float | None = None,
     bandwidth: float | None = None,
-    standardize: bool = False,
+    standardize: bool | None = None,
     folds: Any = 5,
     groups: Any = None,
     seed: int = 0,
@@ -94,14 +97,17 @@ def mave_sier(
 
     def fit(joint: Joint) -> Smoother:
         joint.check(2 * (dim or 1) + 3)
-        rows = joint.folds(folds, groups, seed)
+        rows, scaled = (
+            joint.folds(folds, groups, seed),
+            sier.is_standardised(joint, standardize, tau),
+        )
         if width == math.inf:
-            flat = sier.tuned_fit(joint, dim, tau, lam, standardize, lambda: rows)
+            flat = sier.tuned_fit(joint, dim, tau, lam, scaled, lambda: rows)
             return replace(
                 flat, chosen=np.full(responses, np.inf), tuning=flat.tuning | {"bandwidth": width}
             )
         grounds = in_parallel(
-            lambda own: Ground.of(joint, own, standardize, dim), [*rows, joint.present]
+            lambda own: Ground.of(joint, own, scaled, dim), [*rows, joint.present]
         )
         check_rank(dim, grounds[-1].fold.rank)
         tuner = _Tuner(grounds, tau, lam, dim, width)
@@ -109,7 +115,7 @@ def mave_sier(
         if width is None and (dim or 1) <= responses:
             flat_choice = tuner.flat()
             if not local.clearly_beats(flat_choice):
-                return tuner.flat_fit(flat_choice, standardize)
+                return tuner.flat_fit(flat_choice, scaled)
         return tuner.local_fit(local)
 
     return Subspace.of(joints, fit_each(fit, joints), "mave_sier", dim)

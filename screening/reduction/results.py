@@ -8,7 +8,10 @@ import numpy as np
 
 from screening.errors import InputError, Status, warn_of
 from screening.new_rows import Inputs
-from screening.reduction.joint import Joint, UnfitError, grown
+from screening.reduction.arrays import (
+    grown,
+)
+from screening.reduction.joint import Joint, UnfitError
 from screening.reduction.smoother import Projection, Smoother
 from screening.resources import check_fits, in_parallel
 from screening.results import Batch

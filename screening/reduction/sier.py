@@ -5,13 +5,18 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from screening.arguments import real, whole
 from screening.errors import Status
 from screening.inputs import Missing
+from screening.reduction.arrays import (
+    centred,
+    highest,
+    level_and_spread,
+)
 from screening.reduction.fold import Fold
-from screening.reduction.joint import Joint, centred, fit_each, highest, joints_of
-from screening.reduction.mave import check_rank
+from screening.reduction.joint import Joint, check_rank, fit_each, joints_of
 from screening.reduction.results import Components
 from screening.reduction.smoother import Smoother
 from screening.reduction.tuning import best_of, linear_losses
@@ -29,6 +34,8 @@ GRID = np.array(
 ) * [[14], [1]]
 MOST_COMPONENTS = 10
 POOL = 2048
+# As a share of the largest column's deviation.
+SLIGHT = 0.2
 TUNING_TOL, FINAL_TOL = 3e-4, 1e-8
 
 
@@ -58,7 +65,11 @@ class Grid(NamedTuple):
         return fold.penalty(self.tau * whole.variance / fold.variance, self.lam)
 
     def settings(self, whole: Fold) -> dict[str, float]:
-        return {"tau": self.tau[0] * whole.variance, "lam": self.lam[0]}
+        return {
+            "tau": self.tau[0] * whole.variance,
+            "lam": self.lam[0],
+            "standardize": whole.standardize,
+        }
 
 
 def sier(
@@ -68,7 +79,7 @@ def sier(
     *,
     tau: float | None = None,
     lam: float | None = None,
-    standardize: bool = False,
+    standardize: bool | None = None,
     folds: Any = 5,
     groups: Any = None,
     seed: int = 0,
@@ -84,7 +95,8 @@ def sier(
 
     Args:
         n_components: at most q. It, `tau` and `lam` are each chosen by cross-validation if left out.
-        standardize: penalise columns scaled to unit variance. As published, they keep their units.
+        standardize: penalise columns scaled to unit variance. As published they keep their units,
+            and so they do by default, unless `tau` is left out and that would hide one that matters.
         folds, groups, seed: as in `lasso_cv`.
 
     The other arguments are those of `mave`.
@@ -103,9 +115,8 @@ def sier(
 
     def fit(joint: Joint) -> Smoother:
         joint.check((count or 1) + 2)
-        return tuned_fit(
-            joint, count, tau, lam, standardize, lambda: joint.folds(folds, groups, seed)
-        )
+        scaled = is_standardised(joint, standardize, tau)
+        return tuned_fit(joint, count, tau, lam, scaled, lambda: joint.folds(folds, groups, seed))
 
     return Components.of(joints, fit_each(fit, joints), "sier", count)
 
@@ -127,6 +138,19 @@ def tuned_fit(
         count, (lane,) = best_of(losses, count, min(MOST_COMPONENTS, len(joint.y), whole.rank))
         grid = grid.only(lane)
     return exact_fit(whole, grid, count, standardize)
+
+
+def is_standardised(joint: Joint, wish: bool | None, tau: float | None) -> bool:
+    """In its own units, a column that is surely related to Y may be too slight to pay the penalty."""
+    if wish is not None or tau is not None:
+        return bool(wish)
+    vectors, present = level_and_spread(joint.y, joint.present), joint.present
+    sizes = joint.scores(relevance.length, vectors, present, scale=False)
+    slight = (sizes > 0) & (sizes < SLIGHT * sizes.max())
+    if not slight.any():
+        return False
+    chance = special.chdtri(2, 1e-3 / (slight.sum() * len(vectors))) / joint.rows
+    return bool(joint.scores(relevance.most_curved, vectors, present)[slight].max() > chance)
 
 
 def checked_penalty(tau: Any, lam: Any) -> tuple[float | None, float | None]:

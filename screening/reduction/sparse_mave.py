@@ -10,11 +10,14 @@ from scipy import special
 from screening.arguments import real, whole
 from screening.errors import Status
 from screening.inputs import Missing
+from screening.reduction.arrays import (
+    highest,
+)
 from screening.reduction.descent import Descent
 from screening.reduction.fold import Fold
-from screening.reduction.joint import Joint, UnfitError, fit_each, highest, joints_of
+from screening.reduction.joint import Joint, UnfitError, check_rank, fit_each, joints_of
 from screening.reduction.localising import MOST_DIM, Ground, Search
-from screening.reduction.mave import OPTIMISM, check_rank, smoother_of, usual_keep
+from screening.reduction.mave import OPTIMISM, smoother_of, usual_keep
 from screening.reduction.results import Subspace
 from screening.reduction.smoother import MOST_JUDGED_ROWS, Smoother, spread_anchors
 from screening.reduction.tuning import best_of

@@ -9,8 +9,7 @@ import numpy as np
 from screening.arguments import real, whole
 from screening.inputs import Missing
 from screening.reduction.fold import Fold
-from screening.reduction.joint import Joint, fit_each, joints_of
-from screening.reduction.mave import check_rank
+from screening.reduction.joint import Joint, check_rank, fit_each, joints_of
 from screening.reduction.results import Components
 from screening.reduction.smoother import Smoother
 from screening.reduction.tuning import best_of, linear_losses

@@ -128,7 +128,7 @@ def study(rng, tmp_path, monkeypatch):
     X.join(traits).to_csv("all.csv")
     bed_reader.to_bed(
         "g.bed",
-        X.to_numpy("f"),
+        X.to_numpy("f", copy=True),
         {
             "iid": ids,
             "sid": X.columns,

@@ -88,6 +88,17 @@ def test_tuned_fits_predict_well_in_any_unit_and_beside_degenerate_data(rng, met
     )
 
 
+def test_a_column_in_a_tiny_unit_is_not_lost(rng):
+    X, Y = linear(rng)
+    X[:, 0] /= 1e4
+    fit = sier(X, Y)
+    assert (
+        fit.tuning["standardize"]
+        and fit.support[0]
+        and not sier(X, Y, standardize=False).support[0]
+    )
+
+
 def test_mave_sier_is_sier_under_flat_weights(rng):
     X, Y = linear(rng)
     expected = sier(X, Y, 1, tau=0.05, lam=0.3)

@@ -1,0 +1,68 @@
+"""Host arrays with the rows last, of which only those `present` count: padding, centring and ranking."""
+
+from typing import TypeVar
+
+import jax
+import numpy as np
+from scipy import special
+
+from screening.sources.ranks import midranks
+from screening.sources.tiling import padded
+from screening_kernels.products import dots
+
+T = TypeVar("T")
+LEAST_PADDED_ROWS = 64
+
+
+def grown_rows(array: np.ndarray) -> np.ndarray:
+    return grown(array, (*array.shape[:-1], padded(max(array.shape[-1], LEAST_PADDED_ROWS), 8)))
+
+
+def grown(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    if array.shape == shape:
+        return array
+    larger = np.zeros(shape, array.dtype)
+    larger[tuple(map(slice, array.shape))] = array
+    return larger
+
+
+def highest(scores: np.ndarray, count: int) -> np.ndarray:
+    return np.sort(np.argsort(-scores, kind="stable")[:count])
+
+
+def centred(values: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows (k, n) less their means (k,): exactly zero if constant, and where a row is not present."""
+    shift = values[:, present.argmax(), None]
+    middle = dots(values - shift, present / present.sum())[:, None]
+    return (values - shift - middle) * present, (shift + middle)[:, 0]
+
+
+def rescaled(
+    values: np.ndarray, present: np.ndarray, axis: int | None = 1
+) -> tuple[np.ndarray, np.ndarray]:
+    """Centred rows at unit variance, each or with `axis=None` in total; and the gain that makes them so."""
+    largest = np.abs(values).max(axis=axis, keepdims=True, initial=0)
+    squares = ((values / np.where(largest > 0, largest, 1)) ** 2).sum(axis=axis, keepdims=True)
+    gain = 1 / np.where(largest > 0, largest * np.sqrt(squares / present.sum()), np.inf)
+    return values * gain, gain[:, 0]
+
+
+def normal_scores(y: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """The normal quantiles of each response's midranks."""
+    used, scores = present > 0, np.zeros_like(y)
+    scores[:, used] = special.ndtri((midranks(y[None, :, used], y.dtype)[0] + 0.5) / used.sum())
+    return scores
+
+
+def level_and_spread(y: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """Unit vectors (2q, n) for `relevance.curved`. The spread reveals columns that only interact."""
+    level = rescaled(centred(normal_scores(y, present), present)[0], present)[0]
+    spread = centred(np.abs(level), present)[0]
+    spread -= level * dots(level, spread)[:, None] / present.sum()
+    spread *= np.abs(spread).max(axis=1, keepdims=True) > 1e-9
+    return np.vstack([level, 0.7 * rescaled(spread, present)[0]]) / np.sqrt(present.sum())
+
+
+def roughly(arguments: T) -> T:
+    """In float32, for the kernels that only compare candidates or find a start."""
+    return jax.tree.map(lambda a: np.float32(a) if np.result_type(a).kind == "f" else a, arguments)
