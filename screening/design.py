@@ -75,6 +75,15 @@ class Design:
         where = f"row {label(self.row_labels, row)}, column {label(self.names, columns[k])}"
         raise not_finite("X", float(values[k, row]), where, replicates[k] if self.batched else None)
 
+    def padded_columns(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The (…, k) columns of replicates (…) as (…, k, n) in float64, with zeros for each -1."""
+        with jax.enable_x64(True):
+            values = self.finite_columns(
+                replicates.repeat(columns.shape[-1]), columns.ravel().clip(0)
+            )
+        values = np.asarray(values, float).reshape(*columns.shape, self.shape[-2])
+        return values * (columns >= 0)[..., None]
+
     def finite_block(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
         """A box of X, or an error that names a NaN or an infinity in it."""
         values = self.source.read(replicates, rows, columns)

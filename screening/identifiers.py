@@ -22,6 +22,11 @@ def names_an_id(name: object) -> bool:
     )
 
 
+def possible_ids(names: list[str], id_column: object) -> list[int]:
+    """The columns whose spelling must be kept, in case they turn out to be the IDs."""
+    return [j for j, name in enumerate(names) if j == 0 or names_an_id(name) or name == id_column]
+
+
 def is_numbering(column: np.ndarray) -> bool:
     return column[0] in (0, 1) and bool((np.diff(column) == 1).all())
 

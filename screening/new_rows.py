@@ -1,12 +1,13 @@
 """Rows to predict for, checked against what a model was fitted on."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 
 from screening.design import Design, as_design
 from screening.errors import InputError
+from screening.inputs import Problems
 from screening.tables import Table, positions
 
 
@@ -34,7 +35,12 @@ class Inputs(NamedTuple):
     names: np.ndarray | None
     precision: np.dtype
     covariates: Table | None  # their names and classes, without rows
-    annotations: dict[str, np.ndarray] | None = None
+    annotations: dict[str, np.ndarray] | None
+
+    @classmethod
+    def of(cls, problems: Problems, covariates: Table | None = None) -> Self:
+        names, annotations = problems.design.names, problems.design.annotations
+        return cls(problems.columns, names, problems.precision, covariates, annotations)
 
     def new_rows(self, X: Any, replicates: tuple[int, ...]) -> NewRows:
         """`replicates` is the fit's (R,), or ()."""

@@ -69,6 +69,11 @@ def unexplained(r: np.ndarray) -> np.ndarray:
     return np.maximum((1 - r) * (1 + r), np.finfo(np.float64).eps)
 
 
+def log_subsets(columns: int, size: np.ndarray | int) -> np.ndarray:
+    """log C(columns, size), which the extended BIC charges for the choice of columns."""
+    return -np.log(columns + 1) - special.betaln(columns - size + 1, size + 1)
+
+
 def _log_tail(rest: np.ndarray, share: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """log I_rest(a, b), from its hypergeometric series in -rest / share, whose terms fall like 1 / F."""
     term = series = np.ones_like(rest)

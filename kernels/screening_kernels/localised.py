@@ -77,7 +77,7 @@ def localise(
         k, target, noise, split = own
         convex = Convex.of(X, penalty._replace(l1=penalty.l1 * noise[:, None]), earlier)
         split = lax.fori_loop(0, STEPS_PER_ROUND, lambda _, s: convex.step(target, s), split)
-        # A direction that the penalty empties keeps its smooth scores, so that it can come back.
+        # A direction that the penalty empties keeps its target, so that it can come back.
         scores = jnp.where(split.alpha.any(axis=1, keepdims=True), X.scores(split.alpha), target)
         return earlier.at[:, k].set(orthonormal_to(earlier, scores)), split
 

@@ -15,6 +15,7 @@ from screening.commands.plots import Drawing, coefficients, indices, manhattan, 
 from screening.errors import InputError
 from screening.files.npy import map_npy
 from screening.output import print_table, write_table
+from screening.paths.results import least_loo_error
 
 Table = dict[str, np.ndarray]
 REDUCERS = {
@@ -100,11 +101,7 @@ def _fit(
     if isinstance(result, screening.CrossValidation):
         fit = result.best
     elif isinstance(result, screening.Path):
-        fit = result.at(
-            0
-            if fixed or result.loo_mse is None
-            else np.nan_to_num(result.loo_mse, nan=np.inf).argmin(axis=-1)
-        )
+        fit = result.at(0) if fixed or result.loo_mse is None else least_loo_error(result)
     else:
         fit = result
     one = fit[0] if np.shape(fit.status) == (1,) else fit

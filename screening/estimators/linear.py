@@ -11,7 +11,7 @@ from screening.arguments import one_of
 from screening.errors import InputError
 from screening.estimators.base import Estimator
 from screening.inputs import Missing
-from screening.paths.results import LinearFit
+from screening.paths.results import LinearFit, least_loo_error
 from screening.paths.ridge import ridge_path
 from screening.paths.validation import lasso_cv
 from screening.selection.sis import sis
@@ -175,7 +175,6 @@ class RidgeCV(_Regressor):
                 "RidgeCV leaves out single rows, so it cannot honour groups; leave them out"
             )
         path = ridge_path(X, y, **options)
-        assert path.loo_mse is not None
         self.alphas_, self.loo_mse_ = path.alphas, path.loo_mse
-        self.result_ = path.at(np.nan_to_num(path.loo_mse, nan=np.inf).argmin(axis=-1))
+        self.result_ = least_loo_error(path)
         return self.result_

@@ -15,7 +15,7 @@ import numpy as np
 
 from screening.errors import InputError, reading
 from screening.files.sheet import Dialect, Sheet
-from screening.identifiers import names_an_id
+from screening.identifiers import names_an_id, possible_ids
 
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 DELIMITERS = "\t;,| "
@@ -205,11 +205,7 @@ def _sheet(
 ) -> Sheet:
     """Most rows convert in one call. Only a row with gaps or new text goes cell by cell."""
     gaps, rows, numbers = GAPS | {mark.lower() for mark in dialect.na}, list[np.ndarray](), []
-    ids = [
-        j
-        for j, name in enumerate(names)
-        if j == 0 or names_an_id(name) or name == dialect.id_column
-    ]
+    ids = possible_ids(names, dialect.id_column)
     spelled: dict[int, list[str]] = {j: [] for j in ids}
     texts: dict[int, dict[int, str]] = {}
     nones: list[tuple[int, int, str]] = []

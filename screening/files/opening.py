@@ -50,8 +50,12 @@ def open_design(
         return open_sheet(path, dialect).design()
     usual = vars(Dialect(features_as_rows=features_as_rows))
     if unused := [name for name, value in vars(dialect).items() if value != usual[name]]:
-        raise InputError(f"{path} is a kind of file that cannot honour {unused[0]}; leave it out")
+        raise _unhonoured(path, unused[0])
     return open_matrix(path, dataset, features_as_rows)
+
+
+def _unhonoured(path: Path, option: str) -> InputError:
+    return InputError(f"{path} is a kind of file that cannot honour {option}; leave it out")
 
 
 def kind_of(path: Path) -> str:
@@ -91,16 +95,14 @@ def _read_parquet(path: Path, dialect: Dialect) -> Sheet:
 def open_matrix(path: Path, dataset: str | None = None, turned: bool = False) -> Design:
     kind, name = path.suffix.lower(), os.fspath(path)
     if dataset and kind not in CONTAINERS:
-        raise InputError(f"{path} is a kind of file that cannot honour dataset; leave it out")
+        raise _unhonoured(path, "dataset")
     if kind not in MATRICES:
         raise InputError(
             f"cannot tell what {path} holds; its name must end in "
             f"{', '.join(MATRICES + TEXT[:4] + PARQUET[:1])}"
         )
     if turned and kind != ".npy":
-        raise InputError(
-            f"{path} is a kind of file that cannot honour features_as_rows; leave it out"
-        )
+        raise _unhonoured(path, "features_as_rows")
     if kind == ".npy":
         array = map_npy(path)
         return as_design(array.swapaxes(-1, -2) if turned and array.ndim > 1 else array, name)

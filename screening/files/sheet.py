@@ -9,7 +9,7 @@ import numpy as np
 
 from screening.design import Design
 from screening.errors import InputError, optional
-from screening.identifiers import FAMILY_COLUMNS, is_numbering, names_an_id
+from screening.identifiers import FAMILY_COLUMNS, is_numbering, names_an_id, possible_ids
 from screening.sources.host import HostSource
 
 SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average", "median", "sd")
@@ -70,9 +70,7 @@ class Sheet:
             int(j): frame.iloc[:, j].reset_index(drop=True).dropna().astype(str).to_dict()
             for j in np.flatnonzero(~numeric)
         }
-        ids = [
-            j for j, name in enumerate(names) if j == 0 or names_an_id(name) or name == id_column
-        ]
+        ids = possible_ids(names, id_column)
         spelled = {j: frame.iloc[:, j].astype(str).tolist() for j in ids}
         return cls(path, names, values, texts, spelled, "row", range(len(frame)))
 

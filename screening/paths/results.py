@@ -190,6 +190,12 @@ class Path(Linear):
         return self.summary(f"{self.family} {self.penalty}", facts)
 
 
+def least_loo_error(path: Path) -> LinearFit:
+    """The model of a ridge path that predicts left-out rows best."""
+    assert path.loo_mse is not None
+    return path.at(np.nan_to_num(path.loo_mse, nan=np.inf).argmin(axis=-1))
+
+
 def common_fields(
     problems: Problems,
     status: np.ndarray,
@@ -198,7 +204,7 @@ def common_fields(
     classes: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """The fields that every linear model takes from its problems, status (P,) and `given` (P, …, 1 + c)."""
-    table, design = problems.covariate_table, problems.design
+    table = problems.covariate_table
     like = table and replace(table, values=np.empty(0), rows=None)
     given = given.reshape(*problems.batch, *given.shape[1:])
     return Batch.fields_of(problems) | {
@@ -209,7 +215,5 @@ def common_fields(
         else np.tile(classes, (len(problems.y), 1)).reshape(*problems.batch, 2),
         "intercept": given[..., 0].copy(),
         "covariate_coef": given[..., 1:].copy(),
-        "_inputs": Inputs(
-            problems.columns, design.names, problems.precision, like, design.annotations
-        ),
+        "_inputs": Inputs.of(problems, like),
     }

@@ -30,6 +30,11 @@ def highest(scores: np.ndarray, count: int) -> np.ndarray:
     return np.sort(np.argsort(-scores, kind="stable")[:count])
 
 
+def largest_positive(rows: np.ndarray) -> np.ndarray:
+    """Each row with the sign that makes its largest entry positive."""
+    return rows * np.sign(np.take_along_axis(rows, np.abs(rows).argmax(axis=1, keepdims=True), 1))
+
+
 def centred(values: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Rows (k, n) less their means (k,): exactly zero if constant, and where a row is not present."""
     shift = values[:, present.argmax(), None]

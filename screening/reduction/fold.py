@@ -4,11 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from screening.reduction.arrays import (
-    centred,
-    grown,
-    rescaled,
-)
+from screening.reduction.arrays import centred, grown, largest_positive, rescaled
 from screening.reduction.joint import Joint
 from screening.reduction.smoother import Projection
 from screening.sources.source import resolution_of
@@ -112,10 +108,7 @@ class Fold:
     def fitted(self, alpha: np.ndarray) -> tuple[Projection, Sample]:
         """The model on the directions (d, p), without those that are empty."""
         weights = self.weights(alpha[None])[0]
-        weights = weights[weights.any(axis=1)]
-        weights *= np.sign(
-            np.take_along_axis(weights, np.abs(weights).argmax(axis=1, keepdims=True), 1)
-        )
+        weights = largest_positive(weights[weights.any(axis=1)])
         index = self.indices(weights) if len(weights) else self.y[:0]
         return Projection(self.columns, self.mean, weights).pruned(), Sample(
             index, self.joint.y, self.present

@@ -13,12 +13,7 @@ from screening.design import as_design
 from screening.errors import InputError, Status
 from screening.inputs import Missing, Problems, problems_of
 from screening.paths.folds import assign
-from screening.reduction.arrays import (
-    centred,
-    grown_rows,
-    highest,
-    rescaled,
-)
+from screening.reduction.arrays import centred, grown_rows, highest, rescaled
 from screening.resources import Device, Resources, check_fits, in_parallel, one_blas_thread
 from screening.sources.tiling import padded
 from screening.tiles import Tile, Tiles

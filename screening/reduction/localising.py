@@ -5,13 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from screening.reduction.arrays import (
-    centred,
-    grown,
-    highest,
-    level_and_spread,
-    roughly,
-)
+from screening.reduction.arrays import centred, grown, highest, level_and_spread, roughly
 from screening.reduction.descent import Descent
 from screening.reduction.fold import Fold
 from screening.reduction.joint import Joint

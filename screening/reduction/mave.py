@@ -10,9 +10,7 @@ import numpy as np
 from screening.arguments import one_of, whole
 from screening.errors import InputError, Status
 from screening.inputs import Missing
-from screening.reduction.arrays import (
-    level_and_spread,
-)
+from screening.reduction.arrays import level_and_spread
 from screening.reduction.descent import Descent
 from screening.reduction.joint import Joint, UnfitError, attempted, check_rank, joints_of
 from screening.reduction.results import Subspace

@@ -12,10 +12,7 @@ from screening.arguments import real, whole
 from screening.errors import InputError, Status
 from screening.inputs import Missing
 from screening.reduction import sier
-from screening.reduction.arrays import (
-    grown,
-    roughly,
-)
+from screening.reduction.arrays import grown, roughly
 from screening.reduction.joint import Joint, check_rank, fit_each, joints_of
 from screening.reduction.localising import MOST_DIM, Ground, Search
 from screening.reduction.results import Subspace
@@ -115,7 +112,7 @@ def mave_sier(
         if width is None and (dim or 1) <= responses:
             flat_choice = tuner.flat()
             if not local.clearly_beats(flat_choice):
-                return tuner.flat_fit(flat_choice, scaled)
+                return tuner.flat_fit(flat_choice)
         return tuner.local_fit(local)
 
     return Subspace.of(joints, fit_each(fit, joints), "mave_sier", dim)
@@ -191,8 +188,8 @@ class _Tuner:
 
         return self._best(errors(), MOST_DIM)
 
-    def flat_fit(self, choice: Choice, standardize: bool) -> Smoother:
-        fit = sier.exact_fit(self.whole, self.grid.only(choice.lane), choice.dim, standardize)
+    def flat_fit(self, choice: Choice) -> Smoother:
+        fit = sier.exact_fit(self.whole, self.grid.only(choice.lane), choice.dim)
         return self._with_smoother(fit, choice, math.inf)
 
     def local_fit(self, choice: Choice) -> Smoother:

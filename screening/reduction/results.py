@@ -8,9 +8,7 @@ import numpy as np
 
 from screening.errors import InputError, Status, warn_of
 from screening.new_rows import Inputs
-from screening.reduction.arrays import (
-    grown,
-)
+from screening.reduction.arrays import grown, largest_positive
 from screening.reduction.joint import Joint, UnfitError
 from screening.reduction.smoother import Projection, Smoother
 from screening.resources import check_fits, in_parallel
@@ -41,7 +39,7 @@ class Reduction(Batch):
         ):
             raise InputError(str(outcomes[0]))
         fits = tuple(map(_or_the_mean, joints, outcomes))
-        batch, design = problems.batch[: problems.design.batched], problems.design
+        batch = problems.batch[: problems.design.batched]
         support = np.zeros((len(fits), problems.columns), bool)
         for row, fit in zip(support, fits, strict=True):
             row[fit.projection.columns] = True
@@ -58,9 +56,7 @@ class Reduction(Batch):
                 name: np.reshape([fit.tuning.get(name, np.nan) for fit in fits], batch)[()]
                 for name in names
             },
-            "_inputs": Inputs(
-                problems.columns, design.names, problems.precision, None, design.annotations
-            ),
+            "_inputs": Inputs.of(problems),
             "_responses": problems.batch[len(batch) :],
             "_fits": fits,
         }
@@ -238,4 +234,4 @@ def _orthonormal(weights: np.ndarray) -> np.ndarray:
     # With the largest first, columns in very different units keep their digits.
     order = np.argsort(-np.abs(weights).max(axis=0))
     rows = np.linalg.qr(weights.T[order])[0][np.argsort(order)].T
-    return rows * np.sign(np.take_along_axis(rows, np.abs(rows).argmax(axis=1, keepdims=True), 1))
+    return largest_positive(rows)

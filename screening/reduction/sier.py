@@ -10,11 +10,7 @@ from scipy import special
 from screening.arguments import real, whole
 from screening.errors import Status
 from screening.inputs import Missing
-from screening.reduction.arrays import (
-    centred,
-    highest,
-    level_and_spread,
-)
+from screening.reduction.arrays import centred, highest, level_and_spread
 from screening.reduction.fold import Fold
 from screening.reduction.joint import Joint, check_rank, fit_each, joints_of
 from screening.reduction.results import Components
@@ -137,7 +133,7 @@ def tuned_fit(
         losses = linear_losses(training, directions(training, whole, grid))
         count, (lane,) = best_of(losses, count, min(MOST_COMPONENTS, len(joint.y), whole.rank))
         grid = grid.only(lane)
-    return exact_fit(whole, grid, count, standardize)
+    return exact_fit(whole, grid, count)
 
 
 def is_standardised(joint: Joint, wish: bool | None, tau: float | None) -> bool:
@@ -192,9 +188,9 @@ def directions(folds: list[Fold], whole: Fold, grid: Grid) -> Iterator[list[np.n
         yield [np.stack(alphas, axis=1) for alphas in zip(*so_far, strict=True)]
 
 
-def exact_fit(whole: Fold, grid: Grid, count: int, standardize: bool) -> Smoother:
+def exact_fit(whole: Fold, grid: Grid, count: int) -> Smoother:
     """The first lane's model. The pool grows until a pass finds no column that would enter."""
-    joint, fold = whole.joint, whole
+    joint, fold, standardize = whole.joint, whole, whole.standardize
     while True:
         splits = [own.split for (own,) in islice(components([fold], whole, grid, FINAL_TOL), count)]
         if len(fold.columns) == joint.problems.columns:

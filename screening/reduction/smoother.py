@@ -8,11 +8,7 @@ import numpy as np
 
 from screening.compiling import compiler_options
 from screening.errors import Status
-from screening.reduction.arrays import (
-    centred,
-    grown,
-    rescaled,
-)
+from screening.reduction.arrays import centred, grown, rescaled
 from screening.resources import in_parallel, slices
 from screening.sources.tiling import padded
 from screening_kernels.local import Anchors, Sample, usual_bandwidth

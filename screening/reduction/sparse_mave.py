@@ -5,14 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from screening.arguments import real, whole
 from screening.errors import Status
 from screening.inputs import Missing
-from screening.reduction.arrays import (
-    highest,
-)
+from screening.reduction.arrays import highest
 from screening.reduction.descent import Descent
 from screening.reduction.fold import Fold
 from screening.reduction.joint import Joint, UnfitError, check_rank, fit_each, joints_of
@@ -23,6 +20,7 @@ from screening.reduction.smoother import MOST_JUDGED_ROWS, Smoother, spread_anch
 from screening.reduction.tuning import best_of
 from screening.reduction.whitening import whitened
 from screening.resources import Device
+from screening.significance import log_subsets
 from screening.sources.source import resolution_of
 from screening.sources.tiling import padded
 from screening_kernels.convex import Sparsity
@@ -132,7 +130,7 @@ def _refitted(
     candidates = {}
     for key, fit, own, error in zip(first, fits, data, errors, strict=True):
         size, n, m = len(own.mean), own.distinct.sum(), joint.problems.columns
-        choices = -math.log(m + 1) - special.betaln(m - size + 1, size + 1)
+        choices = log_subsets(m, size)
         charge = max(math.log(n), OPTIMISM["mean"]) * d * (size - (d - 1) / 2) + 2 * choices
         criterion = float(error) + charge / n if own.rank >= d else np.inf
         candidates[key] = Candidate(criterion, fit)

@@ -5,12 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from screening.reduction.arrays import (
-    centred,
-    grown,
-    normal_scores,
-    rescaled,
-)
+from screening.reduction.arrays import centred, grown, normal_scores, rescaled
 from screening.sources.tiling import padded
 from screening_kernels.local import Sample
 from screening_kernels.products import matmul

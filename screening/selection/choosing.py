@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-import jax
 import numpy as np
-from scipy import special
 
 from screening.arguments import one_of, real
 from screening.errors import Status, collected_troubles
@@ -16,6 +14,7 @@ from screening.paths.lasso import lasso_path
 from screening.paths.results import Path
 from screening.paths.validation import deviances, lasso_cv
 from screening.resources import Resources, slices
+from screening.significance import log_subsets
 from screening.sources.tiling import padded
 from screening_kernels.products import dots, matmul
 
@@ -98,12 +97,8 @@ class Chooser:
     ) -> Models:
         (count, width), (_, responses, n) = columns.shape, problems.y.shape
         replicate = lanes // responses
-        with jax.enable_x64(True):
-            values = problems.design.finite_columns(
-                replicate.repeat(width), columns.ravel().clip(0)
-            )
         X = np.zeros((count, padded(max(width, 16), 2), n))
-        X[:, :width] = np.asarray(values).reshape(count, width, n) * (columns >= 0)[..., None]
+        X[:, :width] = problems.design.padded_columns(replicate, columns)
 
         def own(array: np.ndarray) -> np.ndarray:
             return array[replicate % len(array)]
@@ -176,10 +171,6 @@ class Chooser:
             )
         criteria = n * losses + size * (2 if self.tune == "aic" else np.log(n))
         if self.tune == "ebic":
-            criteria -= (
-                2
-                * self.gamma
-                * (np.log(columns + 1) + special.betaln(columns - size + 1, size + 1))
-            )
+            criteria += 2 * self.gamma * log_subsets(columns, size)
         # Near as many columns as rows, any y is fitted.
         return np.where(2 * size <= n - path.covariate_coef.shape[2], criteria, np.inf)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from screening.arguments import whole
@@ -129,12 +128,7 @@ def _newcomers(
     lanes = np.arange(len(room)).reshape(shape[:2])[r, q]
     given = replace(problems.part(r, q), batch=lanes.shape, response_names=None)
     if width := int(models.size[lanes].max()):
-        columns = models.columns[lanes, :width]
-        with jax.enable_x64(True):
-            values = problems.design.finite_columns(
-                (lanes // shape[1]).ravel().repeat(width), columns.ravel().clip(0)
-            )
-        values = np.asarray(values, float).reshape(*columns.shape, -1) * (columns >= 0)[..., None]
+        values = problems.design.padded_columns(lanes // shape[1], models.columns[lanes, :width])
         resolution = max(given.resolution, resolution_of(problems.design.dtype))
         given = replace(given, own=Own(None, values), resolution=resolution)
     hits = best_columns(

@@ -164,13 +164,7 @@ def stability_selection(
         cutoff=cutoff,
         k=k,
         resamples=resamples,
-        _inputs=Inputs(
-            problems.columns,
-            problems.design.names,
-            problems.precision,
-            None,
-            problems.design.annotations,
-        ),
+        _inputs=Inputs.of(problems),
     ).settled()
 
 
