@@ -9,7 +9,8 @@ from screening.errors import InputError
 from screening.marginal import screen
 from screening.output import print_table
 from screening.prepared import prepare
-from screening.resources import check_fits, default_device, in_parallel, slices
+from screening.resources import check_fits, default_device, is_host, slices
+from screening.threads import in_parallel
 
 PLANTED = 3
 NOISE = 0.25
@@ -43,7 +44,7 @@ def demo(rows: int, columns: int, seed: int) -> None:
     print("y depends on columns", ", ".join(map(str, planted)), end="\n\n", flush=True)
 
     device = default_device()
-    design = X if device.platform == "cpu" else prepare(X)
+    design = X if is_host(device) else prepare(X)
     first = _seconds(lambda: screen(design, y, 2 * PLANTED))
     warm = min(_seconds(lambda: screen(design, y, 2 * PLANTED)) for _ in range(3))
     hits = screen(design, y, 2 * PLANTED)

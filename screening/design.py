@@ -9,20 +9,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from screening.compiling import compiled
 from screening.errors import InputError, NotFiniteError
 from screening.identifiers import id_among
-from screening.resources import Device, Resources
+from screening.resources import Device, Resources, is_host
 from screening.sources.chunked import ChunkedSource, mapped
 from screening.sources.host import HostSource
 from screening.sources.resident import ResidentSource
+from screening.sources.shards import even_spans
 from screening.sources.source import Source
 from screening.sources.sparse import SparseSource
+from screening.sources.split import SplitSource
 from screening.tables import NUMERIC_KINDS, is_frame, label, numbers
 from screening_kernels.products import AnyArray
 from screening_kernels.windows import precision_of
 
 # The attributes by which kinds of X are told apart, without importing their libraries.
 _TELLING = ("var_names", "tocsr", "to_memory", "chunks", "shape")
+_BADLY_SHARDED = (
+    "across hosts, X must be one matrix, sharded so that each process holds one run of its columns; "
+    "pass the replicates that a process holds as its own array, with devices=jax.local_devices()"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +67,24 @@ class Design:
         self, memory: float | None, devices: Sequence[Device] | None, progress: bool
     ) -> Resources:
         """A call's resources. By default the work goes to where X is."""
-        return Resources.of(memory, self.source.home if devices is None else devices, progress)
+        source = self.source
+        if devices is None and source.shards:
+            devices = list(source.shards)
+        resources = Resources.of(memory, devices, progress, everywhere=bool(source.owned))
+        hosts, (_, _, columns) = resources.hosts, source.shape
+        if source.owned:
+            hosts.columns = source.owned
+            if sum(hosts.each(lambda: len(source.owned or ()))) != columns:
+                raise InputError(_BADLY_SHARDED)
+        elif hosts.together and not self.batched and columns >= hosts.count**2:
+            own = even_spans(range(columns), hosts.count)[hosts.index]
+            hosts.columns = range(own.first, own.end)
+        return resources
+
+    def split(self, resources: Resources) -> "Design":
+        """As the hosts of a call share it."""
+        split = resources.hosts.columns
+        return replace(self, source=SplitSource(self.source, resources.hosts)) if split else self
 
     def finite_columns(
         self, replicates: np.ndarray, columns: np.ndarray, gaps_allowed: bool = False
@@ -68,6 +92,8 @@ class Design:
         """Gathered columns (k, n), or an error that names a NaN or an infinity among them."""
         values = self.source.gather(replicates, columns)
         xp = values.__array_namespace__()
+        if _all_finite(values):
+            return values
         finite = ~xp.isinf(values) if gaps_allowed else xp.isfinite(values)
         if finite.all():
             return values
@@ -87,11 +113,28 @@ class Design:
     def finite_block(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
         """A box of X, or an error that names a NaN or an infinity in it."""
         values = self.source.read(replicates, rows, columns)
-        finite = values.__array_namespace__().isfinite(values)
-        if not finite.all():
-            r, _, j = np.argwhere(~np.asarray(finite))[:1].T
+        if not _all_finite(values):
+            r, _, j = np.argwhere(~np.isfinite(np.asarray(values)))[:1].T
             self.finite_columns(r + replicates.start, j + (columns.start or 0))
         return values
+
+    def finite_stack(self, replicates: np.ndarray) -> AnyArray:
+        """The same for whole replicates, in any order."""
+        values = self.source.stack(replicates)
+        if not _all_finite(values):
+            r, _, j = np.argwhere(~np.isfinite(np.asarray(values)))[:1].T
+            self.finite_columns(replicates[r], j)
+        return values
+
+
+def _all_finite(values: AnyArray) -> bool:
+    if values.dtype.kind in "biu":
+        return True
+    return bool((_is_finite if isinstance(values, np.ndarray) else compiled(_is_finite))(values))
+
+
+def _is_finite(values: AnyArray) -> AnyArray:
+    return values.__array_namespace__().isfinite(values).all()
 
 
 def not_finite(name: str, value: float, where: str, replicate: int | None = None) -> InputError:
@@ -110,9 +153,8 @@ def as_design(X: Any, name: str = "X") -> Design:
         raise InputError(
             "X is being traced; inside jit or vmap, use the functions of screening_kernels"
         )
-    if isinstance(X, jax.Array) and not jnp.iscomplexobj(X) and X.device in _accelerators():
-        _check_shape(X.shape, name)
-        return Design(ResidentSource(X), X.ndim == 3)
+    if isinstance(X, jax.Array) and not jnp.iscomplexobj(X) and (source := _resident(X, name)):
+        return Design(source, X.ndim == 3)
     has = set() if is_frame(X) else {name for name in _TELLING if hasattr(X, name)}
     if "var_names" in has:
         return _of_anndata(X, name)
@@ -151,8 +193,19 @@ def _of_store(X: Any, name: str) -> Design:
     return Design(ChunkedSource(X, name) if array is None else HostSource(array), len(shape) == 3)
 
 
-def _accelerators() -> list[Device]:
-    return [device for device in jax.local_devices() if device.platform != "cpu"]
+def _resident(X: jax.Array, name: str) -> Source | None:
+    """None for an array that is best read as NumPy's."""
+    _check_shape(X.shape, name)
+    if X.is_fully_replicated and is_host(next(iter(X.devices()))):
+        return None
+    source = ResidentSource.of(X)
+    if X.is_fully_addressable or X.is_fully_replicated:
+        return source
+    spans = [shard.columns for shard in source.shards.values()] if source else []
+    if source is None or X.ndim == 3:
+        raise InputError(_BADLY_SHARDED)
+    source.owned = range(min(s.first for s in spans), max(s.end for s in spans))
+    return source
 
 
 def _check_shape(shape: tuple[int, ...], name: str) -> None:

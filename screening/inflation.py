@@ -2,19 +2,18 @@
 
 import threading
 
-import jax
 import numpy as np
 
-from screening.resources import in_parallel, slices
+from screening.compiling import compiled
+from screening.resources import slices
 from screening.significance import Test
 from screening.sources.source import Block
-from screening_kernels.finishes import Bounds, census
+from screening.threads import in_parallel
+from screening_kernels.finishes import Bounds, Census, census
 
 NULL_MEDIAN = 0.4549364231195724
 LEAST_SAMPLE = 2**13
 LEAST_SAMPLE_IN_ALL = 2**16
-
-_census_on_device = jax.jit(census, static_argnums=3)
 
 
 def sample_stride(problems: int, columns: int) -> int:
@@ -34,19 +33,22 @@ class Inflation:
         dtype, df = slack.dtype, test.df
         self.test, self.df, self.stride = test, df, stride
         self.knot = (test.critical(0.5) + slack).astype(dtype)
-        self.sample = np.empty((*df.shape, -(-columns // stride)), dtype)
+        self.sample = np.zeros((*df.shape, -(-columns // stride)), dtype)
         self.below, self.sampled_below, self.tested = np.zeros((3, *df.shape), int)
+        self.tables = self.sample, self.below, self.sampled_below, self.tested
         self.lock = threading.Lock()
 
-    def add_block(self, block: Block, bounds: Bounds, doubts: np.ndarray) -> None:
-        """Take in a block, in each of whose replicates `doubts` columns are left to `add_pairs`."""
+    def count(self, block: Block, bounds: Bounds) -> Census:
         r, j = block
         knot = np.zeros(bounds.upper.shape[:2], self.knot.dtype)
         knot[r.local] = self.knot[r.owned]
-        count = census if isinstance(bounds.upper, np.ndarray) else _census_on_device
-        below, sampled_below, sample = jax.device_get(
-            count(bounds, knot, -j.start % self.stride, self.stride)
-        )
+        if isinstance(bounds.upper, np.ndarray):
+            return census(bounds, knot, -j.start % self.stride, self.stride)
+        return compiled(census, stride=self.stride)(bounds, knot, -j.start % self.stride)
+
+    def add_block(self, block: Block, counted: Census, doubts: np.ndarray) -> None:
+        """Take in a block, in each of whose replicates `doubts` columns are left to `add_pairs`."""
+        (r, j), (below, sampled_below, sample) = block, counted
         start, first, end = (-(-edge // self.stride) for edge in (j.start, j.first, j.end))
         self.sample[r.owned, :, first:end] = sample[r.local, :, first - start : end - start]
         with self.lock:

@@ -123,7 +123,8 @@ def allows_gaps(missing: str) -> bool:
 def filled(
     design: Design, missing: Missing, resources: Resources, weights: np.ndarray | None = None
 ) -> Design:
-    """With each gap taking its column's weighted mean, if gaps are allowed."""
+    """As a call reads it: split between its hosts, and with any gap taking its column's weighted mean."""
+    design = design.split(resources)
     if not allows_gaps(missing) or missing == "rows":
         return design
     counts = np.ones((1, design.shape[-2])) if weights is None else weights
@@ -170,6 +171,7 @@ def problems_of(
     if noise_cov is not None:
         variances, correlation, _ = covariance(noise_cov, "noise_cov", n, "row", rows.labels)
         row_weights = (1 if row_weights is None else row_weights) / variances[None]
+    resources.hosts.each(tuple, about=(design.shape, responses, row_weights, known, correlation))
     return Problems(
         design,
         responses,

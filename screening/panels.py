@@ -1,7 +1,7 @@
 """Runs a method over a batch, as many problems at a time as memory allows, and joins the results."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,14 +49,16 @@ def score_table(
         "the scores",
         "use screen, which keeps only the best",
     )
-    table = np.empty((*shape, problems.columns), problems.precision)
+    table = np.zeros((*shape, problems.columns), problems.precision)
     status = np.empty(shape, np.int8)
-    for scoring in _panels(problems, method, 0, resources):
+    for panel in _panels(problems, method, 0, resources):
+        scoring = method.score(method.transform(panel), resources)
         if isinstance(scoring, Tabled):
-            table[scoring.problems.place] = np.nan_to_num(scoring.table, copy=False)
+            table[panel.place] = np.nan_to_num(scoring.table, copy=False)
         else:
-            tabulate(scoring, table[scoring.problems.place], resources)
-        status[scoring.problems.place] = scoring.status
+            tabulate(scoring, table[panel.place], resources)
+        status[panel.place] = scoring.status
+    _check_rows(problems, method, status)
     return table.reshape(*problems.batch, -1), status.reshape(problems.batch)
 
 
@@ -70,19 +72,29 @@ def best_columns(
     check_fits(32 * count * (rule.k or 0), "the result", "pass a smaller k")
     stride = sample_stride(count, problems.columns) * inflation
     held = 2 * BYTES_PER_CANDIDATE * (rule.k or 8) + (stride and 8 * problems.columns // stride)
-    parts = [
-        _selected(scoring, rule, stride, resources)
-        for scoring in _panels(problems, method, held, resources)
-    ]
-    return _assembled(
+
+    def select(panels: Sequence[Problems]) -> list[tuple[Hits, dict[str, Any]]]:
+        scorings = (method.score(method.transform(panel), resources) for panel in panels)
+        return [_selected(scoring, rule, stride, resources) for scoring in scorings]
+
+    panels = list(_panels(problems, method, held, resources))
+    parts = select(panels) if resources.hosts.in_step else resources.hosts.dealt(select, panels)
+    found = _assembled(
         parts, problems, method, rule.k if rule.p is None and rule.fdr is None else None
     )
+    _check_rows(problems, method, found.status)
+    return found
+
+
+def _check_rows(problems: Problems, method: Method, status: Any) -> None:
+    if np.all(status == Status.TOO_FEW_ROWS):
+        raise too_few_rows(problems, spare=1 if method.name in ("xty", "holp") else 2)
 
 
 def _panels(
     problems: Problems, method: Method, held: int, resources: Resources
-) -> Iterator[Scoring | Tabled]:
-    """The method set up for as many problems at a time as memory allows, each holding `held` bytes."""
+) -> Iterator[Problems]:
+    """As many problems at a time as memory allows, each holding `held` bytes."""
     check_fits(
         24 * problems.columns * method.tabled,
         "this method's scores",
@@ -102,21 +114,15 @@ def _panels(
         )
         each += 32 * n * (vectors + (0 if problems.correlation is None else n))
     most = 1 if method.shared_rows and (used != used[0, 0]).any() else resources.memory // 2 // each
-    hopeless, left = True, used[..., 0].size
-    for panel in problems.panels(most, MOST_RESPONSES):
-        scoring = method.score(method.transform(panel), resources)
-        hopeless &= bool((scoring.status == Status.TOO_FEW_ROWS).all())
-        left -= scoring.status.size
-        if hopeless and not left:
-            raise too_few_rows(problems, spare=1 if method.name in ("xty", "holp") else 2)
-        yield scoring
+    hands = 1 if resources.hosts.columns else resources.hosts.count
+    return problems.panels(min(most, -(-used[..., 0].size // hands)), MOST_RESPONSES)
 
 
 def _selected(
     scoring: Scoring | Tabled, rule: Rule, stride: int, resources: Resources
 ) -> tuple[Hits, dict[str, Any]]:
     """A panel's hits, and its facts (R, q), of which some are None."""
-    facts: dict[str, Any] = dict.fromkeys(("df", "_scale", "inflation", "y_norm"))
+    facts: dict[str, Any] = dict.fromkeys(("_kind", "df", "_scale", "inflation", "y_norm"))
     if isinstance(scoring, Tabled):
         table = scoring.table.reshape(scoring.status.size, -1)
         hits = from_table(table, rule.k or 1, scoring.status.ravel() == Status.OK)
@@ -124,7 +130,7 @@ def _selected(
         hits, facts["inflation"] = Search(scoring, rule, stride, resources).run()
         facts["y_norm"] = scoring.y_norm
         if scoring.test:
-            facts["df"], facts["_scale"] = scoring.test[1:]
+            facts["_kind"], facts["df"], facts["_scale"] = scoring.test
     rows = scoring.problems.used.sum(axis=2)
     return hits, facts | {"status": scoring.status.astype(np.int8), "n": rows}
 
@@ -137,8 +143,8 @@ def _assembled(
     tables = zip(*(hits.widened(width) for hits, _ in parts), strict=True)
     indices, exact, norms = (np.concatenate(t).reshape(*problems.batch, width) for t in tables)
     facts: dict[str, Any] = {
-        name: None
-        if first is None
+        name: first
+        if not isinstance(first, np.ndarray)
         else np.concatenate([f[name].ravel() for _, f in parts]).reshape(problems.batch)
         for name, first in parts[0][1].items()
     }
@@ -147,7 +153,6 @@ def _assembled(
         slopes = np.divide(
             y_norm[..., None], norms, np.where(indices < 0, np.nan, np.inf), where=norms > 0
         )
-    kind = "F" if slopes is None else "t" if method.family == "gaussian" else "z"
     return Screen(
         **Screen.fields_of(problems),
         method=method.name,
@@ -157,7 +162,6 @@ def _assembled(
         names=Screen.names_of(indices, names),
         _exact=exact,
         _annotations=problems.design.annotations,
-        _kind=kind if method.tested else None,
         _slopes=slopes,
         **facts,
     ).settled()

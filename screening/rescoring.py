@@ -8,11 +8,13 @@ import jax
 import numpy as np
 from scipy import sparse
 
+from screening.compiling import compiled, fetched
 from screening.methods.scoring import Scoring
-from screening.resources import Resources, cores, in_parallel, slices
+from screening.resources import Resources, slices
 from screening.sources.source import resolution_of
 from screening.sources.sparse import SparseSource
 from screening.sources.tiling import padded
+from screening.threads import cores, in_parallel
 from screening_kernels.marginal import Correlation, Exact, InnerProduct
 from screening_kernels.products import AnyArray
 from screening_kernels.residuals import LEAST_KEPT, Geometry
@@ -32,7 +34,7 @@ class Rescorer:
         self.resolution = max(scoring.problems.resolution, resolution_of(self.design.dtype))
         geometry = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), scoring.groups.geometry)
         self.tables = scoring.responses.reshape(-1, *scoring.responses.shape[2:]), geometry
-        self.home = home = self.design.source.home
+        home = self.design.source.shards and not resources.on_cpu
         cells = min(
             GPU_CELLS if home else CPU_CELLS, resources.memory // (2 if home else cores()) // 32
         )
@@ -48,29 +50,35 @@ class Rescorer:
         score, norm = self._from_entries(problems, columns, groups)
         order = order[np.isnan(score[order])]
 
-        # A few columns are done sooner on the host than the tables could be sent to the device.
-        tables, on_device = self.tables, False
-        if self.home and len(order) * self.design.shape[-2] > CPU_CELLS:
-            with jax.enable_x64(True):
-                tables, on_device = jax.device_put(tables, self.home[0]), True
-        exact: Any = _exact_on_device if on_device else _exact
+        source, rows = self.design.source, self.design.shape[-2]
+        replicates = replicates + self.first_replicate
+        gather = source.holding(columns[order]) if len(order) else source.gather
 
-        gather = (
-            self.design.source.holding(columns[order]) if len(order) else self.design.source.gather
-        )
-
-        def rescore(part: np.ndarray) -> None:
+        def rescore(job: tuple[np.ndarray, Any]) -> None:
+            part, sent = job
             # A device compiles for each size, so it sees only a few.
-            full = np.resize(part, padded(len(part), 1)) if self.home else part
-            values = gather(replicates[full] + self.first_replicate, columns[full])
+            full = np.resize(part, padded(len(part), 1)) if source.shards else part
+            values = gather(replicates[full], columns[full])
             group = groups[full[:1] if (groups[part] == groups[part[0]]).all() else full]
-            values = values if on_device else np.asarray(values)
-            found = exact(
-                type(self.scoring.scorer), values, problems[full], group, *tables, self.resolution
-            )
-            score[part], norm[part] = (field[: len(part)] for field in jax.device_get(found))
+            own, scorer = (problems[full], group, self.resolution), type(self.scoring.scorer)
+            if sent:
+                found = fetched(compiled(_exact, scorer=scorer)(values, *sent, *own))
+            else:
+                found = _exact(np.asarray(values), *self.tables, *own, scorer)
+            score[part], norm[part] = (field[: len(part)] for field in found)
 
-        in_parallel(rescore, self._parts(order, groups[order]))
+        jobs = []
+        for device, held in source.shards.items() if source.shards else [(None, None)]:
+            own = (
+                order[held[0].owns(replicates[order]) & held[1].owns(columns[order])]
+                if held
+                else order
+            )
+            # A few columns are done sooner on the host than the tables could be sent to the device.
+            with jax.enable_x64(True):
+                sent = held and len(own) * rows > CPU_CELLS and jax.device_put(self.tables, device)
+            jobs += [(part, sent) for part in self._parts(own, groups[own])]
+        in_parallel(rescore, jobs)
         return Exact(score, norm)
 
     def _from_entries(self, problems: np.ndarray, columns: np.ndarray, groups: np.ndarray) -> Exact:
@@ -138,16 +146,13 @@ class Rescorer:
 
 
 def _exact(
-    scorer: Any,
     values: AnyArray,
-    problems: AnyArray,
-    groups: AnyArray,
     responses: AnyArray,
     geometry: Geometry,
+    problems: AnyArray,
+    groups: AnyArray,
     resolution: float,
+    scorer: Any,
 ) -> Exact:
     own = jax.tree.map(lambda table: table[groups], geometry)
     return scorer.exact(values, responses[problems], own, resolution)
-
-
-_exact_on_device = jax.jit(_exact, static_argnums=0)

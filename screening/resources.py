@@ -1,19 +1,16 @@
-"""What a call may use: a memory budget, devices and threads, and how it shows progress."""
+"""What a call may use: a memory budget, devices and hosts, and how it shows progress."""
 
 import os
-import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, Self, TypeVar
 
 import jax
-from threadpoolctl import ThreadpoolController
 
 from screening.errors import InputError
+from screening.hosts import Hosts
+from screening.threads import cores, in_parallel
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -21,21 +18,26 @@ Device = Any
 
 CPU_MEMORY_PER_CORE = 128 * 2**20
 SHARE_OF_FREE_DEVICE_MEMORY = 0.25
-
-_worker = threading.local()
-_limit_lock = threading.Lock()
-_limits: list[Any] = []
+# The platforms whose memory is the host's. Tests empty it, to take a GPU's route on a CPU.
+HOST_PLATFORMS = {"cpu"}
 
 
 @dataclass(frozen=True)
 class Resources:
     memory: int
-    devices: tuple[Device, ...]
+    devices: tuple[Device, ...]  # this process's
     progress: bool
+    hosts: Hosts = field(default_factory=Hosts)
 
     @classmethod
-    def of(cls, memory: float | None, devices: Sequence[Device] | None, progress: bool) -> Self:
-        """Check a caller's settings and fill in the defaults."""
+    def of(
+        cls,
+        memory: float | None,
+        devices: Sequence[Device] | None,
+        progress: bool,
+        everywhere: bool = False,
+    ) -> Self:
+        """Check a caller's settings and fill in the defaults. X may be `everywhere`: on every host."""
         if devices is None:
             devices = [default_device()]
         if not (
@@ -46,17 +48,31 @@ class Resources:
             raise InputError(
                 f"devices is {devices!r}; pass a list of JAX devices of one kind, such as jax.devices()"
             )
+        named = {device.process_index for device in devices}
+        index, count = jax.process_index(), jax.process_count()
+        if named != {index} and len(named) < count:
+            raise InputError(
+                f"devices belong to the processes {sorted(named)} of {count}; pass jax.devices() in "
+                "every process, or this process's own jax.local_devices()"
+            )
+        own = tuple(dict.fromkeys(device for device in devices if device.process_index == index))
         if memory is None:
-            memory = _default_memory(devices[0])
+            memory = min(map(_default_memory, own))
         if not isinstance(memory, Real) or not 1 <= memory < float("inf"):
             raise InputError(
                 f"memory is {memory!r}; pass a positive number of bytes, such as 2**30"
             )
-        return cls(int(memory), tuple(devices), progress)
+        if everywhere or len(named) > 1:
+            hosts = Hosts(count, index)
+            budgets, counts = zip(*hosts.each(lambda: (memory, len(own))), strict=True)
+            if len(set(counts)) > 1:
+                raise InputError(f"the processes have {counts} devices; give each as many")
+            return cls(int(min(budgets)), own, progress and not index, hosts)
+        return cls(int(memory), own, progress)
 
     @property
     def on_cpu(self) -> bool:
-        return self.devices[0].platform == "cpu"
+        return is_host(self.devices[0])
 
     def map(self, work: Callable[[T], U], items: Sequence[T], label: str) -> list[U]:
         """`in_parallel`, with a progress bar on standard error if one was asked for."""
@@ -73,6 +89,14 @@ class Resources:
 
             return in_parallel(counted, items)
 
+    def deal(self, work: Callable[[T], U], items: Sequence[T], label: str) -> list[U]:
+        """`map`, for small problems whose results every host needs."""
+        return self.hosts.dealt(lambda some: self.map(work, some, label), items)
+
+
+def is_host(device: Device) -> bool:
+    return device.platform in HOST_PLATFORMS
+
 
 def default_device() -> Device:
     """The device that JAX would use, which honours `jax.default_device`."""
@@ -81,62 +105,16 @@ def default_device() -> Device:
 
 
 def _default_memory(device: Device) -> int:
+    free = free_memory(device)
+    return (
+        CPU_MEMORY_PER_CORE * cores() if free is None else int(SHARE_OF_FREE_DEVICE_MEMORY * free)
+    )
+
+
+def free_memory(device: Device) -> int | None:
+    """None for a device that has no memory of its own."""
     stats = device.memory_stats()
-    if not stats:
-        return CPU_MEMORY_PER_CORE * cores()
-    return int(SHARE_OF_FREE_DEVICE_MEMORY * (stats["bytes_limit"] - stats["bytes_in_use"]))
-
-
-@cache
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(cores(), "screening", lambda: setattr(_worker, "busy", True))
-
-
-def in_parallel(work: Callable[[T], U], items: Iterable[T]) -> list[U]:
-    """Map over a thread for each core, because XLA runs a loop on one. The first error ends it."""
-
-    def run(item: T) -> U:
-        with jax.enable_x64(True):  # the setting is per thread
-            return work(item)
-
-    items = list(items)
-    if len(items) == 1 or hasattr(_worker, "busy"):
-        return [run(item) for item in items]
-    futures = [_pool().submit(run, item) for item in items]
-    try:
-        return [future.result() for future in futures]
-    except BaseException as error:
-        running = [future for future in futures if not future.cancel()]
-        wait([] if isinstance(error, KeyboardInterrupt) else running)
-        raise
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  JAX borrows its LAPACK, which must be loaded to be found
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """While each core has work of its own, BLAS's threads only get in its way.
-
-    The limit is the whole process's, so the last of any concurrent calls to leave lifts it.
-    """
-    with _limit_lock:
-        _limits.append(None if _limits else _blas().limit(limits=1))
-    try:
-        yield
-    finally:
-        with _limit_lock:
-            if first := _limits.pop():
-                first.restore_original_limits()
+    return stats["bytes_limit"] - stats["bytes_in_use"] if stats else None
 
 
 def slices(length: int, size: int) -> list[slice]:

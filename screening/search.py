@@ -1,28 +1,29 @@
 """The pass that keeps only the best columns: bracket every score, shortlist, rescore, rank."""
 
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
+from screening.compiling import compiled, fetched
 from screening.errors import Status
 from screening.inflation import Inflation
 from screening.methods.scoring import Scoring
 from screening.ranking import Hits, Rule, ranked, significant, with_unscored
 from screening.rescoring import Rescorer
 from screening.resources import Resources
-from screening.shortlist import BYTES_PER_CANDIDATE, Candidates, Shortlist
+from screening.shortlist import BYTES_PER_CANDIDATE, Candidates, Shortlist, near
 from screening.sources.source import Block, Scan
 from screening.sources.tiling import MOST_ROWS
 from screening_kernels.finishes import Bounds, Bracket
-from screening_kernels.marginal import Correlation
+from screening_kernels.marginal import Correlation, Exact
 from screening_kernels.products import AnyArray
 
 # A rough product pays if responses are many and each rescores a small share of the columns.
 ROUGH_LEAST_RESPONSES = 96
 ROUGH_LEAST_COLUMNS_PER_HIT = 1000
-MOST_COPIED_SCORES = 2**17
 
 
 class Search:
@@ -31,7 +32,7 @@ class Search:
     def __init__(self, scoring: Scoring, rule: Rule, stride: int, resources: Resources) -> None:
         self.rough = _suits_rough_product(scoring, rule)
         self.scoring = _with_rough_error(scoring) if self.rough else scoring
-        self.rule, self.stride = rule, stride
+        self.rule, self.stride, self.hosts = rule, stride, resources.hosts
         # Under the null this share of a block becomes candidates, each far larger than a score.
         share = rule.fdr or (0 if rule.k else rule.p or 0)
         self.resources = replace(resources, memory=int(resources.memory / (1 + 12 * share)))
@@ -66,19 +67,23 @@ class Search:
         level, before = np.full(self.ok.shape, rate), 2 * self.ok.size * self.columns + 1
         shortlist = self._shortlist(self._floor(level), None, inflation, may_drop=True)
         # A list that outgrows memory is dropped, and its count lowers the level for another pass.
-        while shortlist.size < (offered := shortlist.offered.sum()):
-            level = rate * shortlist.offered.reshape(level.shape) / self.columns
+        while self._total(shortlist.size) < (offered := self._total(shortlist.offered)).sum():
+            level = rate * offered.reshape(level.shape) / self.columns
             shortlist = self._shortlist(
-                self._floor(level), None, None, may_drop=2 * offered < before
+                self._floor(level), None, None, may_drop=2 * offered.sum() < before
             )
-            before = offered
+            before = offered.sum()
         found = shortlist.candidates()
         while True:
-            counts = np.bincount(found.problem, minlength=level.size).reshape(level.shape)
-            keep = found.upper >= self._floor(rate * counts / self.columns).ravel()[found.problem]
-            if keep.sum() >= 0.9 * len(keep):
+            counts = self._total(np.bincount(found.problem, minlength=level.size))
+            floor = self._floor(rate * counts.reshape(level.shape) / self.columns)
+            keep = found.upper >= floor.ravel()[found.problem]
+            if self._total(keep.sum()) >= 0.9 * counts.sum():
                 return found.where(keep)
             found = found.where(keep)
+
+    def _total(self, count: Any) -> Any:
+        return sum(self.hosts.by_columns(lambda: count))
 
     def _shortlist(
         self, floor: np.ndarray, k: int | None, inflation: Inflation | None, may_drop: bool = False
@@ -89,13 +94,21 @@ class Search:
         shortlist = Shortlist(floor, k, max(self.capacity, 8 * floor.size * (k or 8)), shrink)
 
         def consume(block: Block, bounds: Bounds) -> None:
-            # NumPy reads a CPU's table in place, and a small one sooner than a GPU could sift it.
-            if self.resources.on_cpu or bounds.upper.size <= MOST_COPIED_SCORES:
-                bounds = jax.device_get(bounds)
-            shortlist.offer(block, bounds)
-            r, j = _in_doubt(bounds.slack)
-            if inflation:
-                inflation.add_block(block, bounds, np.bincount(r, minlength=len(bounds.slack)))
+            bounds = near(bounds, self.resources)
+            total = _sum if isinstance(bounds.slack, np.ndarray) else compiled(_sum)
+            sifted, census, slack = fetched(
+                (
+                    shortlist.sift(block, bounds),
+                    inflation and inflation.count(block, bounds),
+                    total(bounds.slack),
+                )
+            )
+            shortlist.add(shortlist.found(block, bounds, sifted))
+            # Usually nothing is in doubt, and no table leaves the device.
+            doubts = np.isnan(np.asarray(bounds.slack)[:, 0]) if np.isnan(slack) else []
+            r, j = np.divmod(np.flatnonzero(doubts), block.columns.size)
+            if inflation and census:
+                inflation.add_block(block, census, np.bincount(r, minlength=len(bounds.slack)))
             doubted = self.rescorer.doubted(r + block.replicates.start, j + block.columns.start)
             for problems, columns, scores in doubted:
                 size = np.abs(scores)
@@ -107,13 +120,19 @@ class Search:
         scoring = self.scoring
         finish = Bracket(scoring.scorer)
         scan = Scan(scoring.probe, finish, scoring.problems.replicates, self.rough, scoring.plain)
-        scoring.problems.design.source.scan(scan, consume, self.resources)
+        self.hosts.add_up(
+            partial(scoring.problems.design.source.scan, scan, consume, self.resources),
+            *(inflation.tables if inflation else ()),
+            about=(self.rule, scoring.responses),
+        )
         return shortlist
 
     def _ranked(self, found: Candidates) -> Hits:
-        exact = self.rescorer.pairs(found.problem, found.column)
+        pairs = found.problem, found.column
+        parts = self.hosts.by_columns(lambda: (*pairs, *self.rescorer.pairs(*pairs)))
+        problem, column, *exact = map(np.concatenate, zip(*parts, strict=True))
         scale = 0.0 if self.scoring.test is None else 0.05
-        return ranked(found.problem, found.column, exact, self.ok.size, scale)
+        return ranked(problem, column, Exact(*exact), self.ok.size, scale)
 
     def _best(self, found: Candidates, k: int) -> Candidates:
         """Settle a crowd of near ties now, so that the shortlist stays small."""
@@ -129,10 +148,8 @@ def _usual_slack(scoring: Scoring) -> np.ndarray:
     return np.zeros((1, 1), scoring.problems.precision)
 
 
-def _in_doubt(slack: AnyArray) -> tuple[np.ndarray, np.ndarray]:
-    """The replicates and columns in doubt. Usually there are none, and no table leaves the device."""
-    doubt = np.isnan(slack[:, 0]) if np.isnan(slack.sum()) else []
-    return np.divmod(np.flatnonzero(doubt), slack.shape[2])
+def _sum(table: AnyArray) -> AnyArray:
+    return table.sum()
 
 
 def _bracketed(problems: np.ndarray, columns: np.ndarray, size: np.ndarray) -> Candidates:

@@ -4,14 +4,19 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
-import jax
 import numpy as np
 
+from screening.compiling import compiled, fetched
+from screening.resources import Resources
 from screening.sources.source import Block
 from screening_kernels.finishes import Bounds
+from screening_kernels.products import AnyArray
 from screening_kernels.selection import sift
 
 BYTES_PER_CANDIDATE = 96  # with the copies made in sorting
+MOST_COPIED = 2**17
+# A floor this low has yet to rise.
+LEAST_FLOOR = 2.0**-120
 
 
 class Candidates(NamedTuple):
@@ -27,6 +32,13 @@ class Candidates(NamedTuple):
     def joined(cls, parts: list[Self]) -> "Candidates":
         nothing = (np.empty(0, int),) * 2 + (np.empty(0),) * 2
         return cls(*map(np.concatenate, zip(nothing, *parts, strict=True)))
+
+
+class Sifted(NamedTuple):
+    count: AnyArray  # of the candidates; if it exceeds the lists, they are incomplete
+    flat: AnyArray
+    upper: AnyArray
+    lower: AnyArray
 
 
 def spread(
@@ -64,18 +76,25 @@ class Shortlist:
         self.size = 0
         self.lock = threading.Lock()
 
-    def offer(self, block: Block, bounds: Bounds) -> None:
-        shape, r = bounds.upper.shape, block.replicates
-        floor = np.full(shape[:2], np.inf, bounds.upper.dtype)
-        floor[r.local] = self.floor.reshape(-1, self.responses)[r.owned]
-        on_cpu = isinstance(bounds.upper, np.ndarray)
-        flat, upper, lower = (_sift_on_host if on_cpu else _sift_on_device)(bounds, floor, self.k)
-        problem, column = np.divmod(flat, shape[2])
-        self.add(
-            Candidates(
-                problem + r.start * self.responses, column + block.columns.start, upper, lower
-            )
-        )
+    def sift(self, block: Block, bounds: Bounds, least: int = 0) -> Sifted:
+        """Start on a block. A device's result is not waited for, so that it can come back with others."""
+        (replicates, responses, _), r = bounds.upper.shape, block.replicates
+        floor = np.full((replicates, responses), np.inf, bounds.upper.dtype)
+        floor[r.local] = self.floor.reshape(-1, responses)[r.owned]
+        if isinstance(bounds.upper, np.ndarray):
+            return _sift_on_host(bounds, floor, self.k)
+        expected = min(max(4 * floor.size * (self.k or 128), least), bounds.upper.size)
+        capacity = 1 << max(expected - 1, 1).bit_length()
+        return Sifted(*compiled(sift, k=self.k, capacity=capacity)(*bounds, floor))
+
+    def found(self, block: Block, bounds: Bounds, sifted: Sifted) -> Candidates:
+        """The block's candidates, from what `sift` gave."""
+        while (sifted := fetched(sifted)).count > len(sifted.flat):
+            sifted = self.sift(block, bounds, 2 * int(sifted.count))
+        flat, upper, lower = (field[: int(sifted.count)] for field in sifted[1:])
+        problem, column = np.divmod(flat, bounds.upper.shape[2])
+        first = block.replicates.start * self.responses
+        return Candidates(problem + first, column + block.columns.start, upper, lower)
 
     def add(self, found: Candidates) -> None:
         if not len(found.problem):
@@ -104,27 +123,20 @@ class Shortlist:
         return found.where(found.upper >= self.floor[found.problem])
 
 
-def _sift_on_host(bounds: Bounds, floor: np.ndarray, k: int | None) -> tuple[np.ndarray, ...]:
+def _sift_on_host(bounds: Bounds, floor: np.ndarray, k: int | None) -> Sifted:
     """What `sift` does, on a CPU's own memory, where NumPy needs no fixed capacity."""
     upper, slack = bounds
-    if k and k <= upper.shape[2] and not floor.all():
+    if k and k <= upper.shape[2] and floor.min() <= LEAST_FLOOR:
         lower = np.fmax(upper - 2 * slack, 0)
         lower.partition(-k, axis=2)
         floor = np.maximum(floor, lower[..., -k])
     flat = np.flatnonzero(upper >= floor[..., None])
+    row, column = np.divmod(flat, upper.shape[2])
+    own = slack.reshape(-1, upper.shape[2])[row * slack.shape[1] // upper.shape[1], column]
     found = upper.ravel()[flat]
-    return (
-        flat,
-        found,
-        found - 2 * np.broadcast_to(slack, upper.shape)[np.unravel_index(flat, upper.shape)],
-    )
+    return Sifted(len(flat), flat, found, found - 2 * own)
 
 
-def _sift_on_device(bounds: Bounds, floor: np.ndarray, k: int | None) -> tuple[np.ndarray, ...]:
-    expected = 4 * floor.size * (k or 128)
-    while True:
-        capacity = 1 << max(min(expected, bounds.upper.size) - 1, 1).bit_length()
-        count, *found = jax.device_get(sift(bounds.upper, bounds.slack, floor, k, capacity))
-        if count <= capacity:
-            return tuple(field[:count] for field in found)
-        expected = 2 * int(count)
+def near(bounds: Bounds, resources: Resources) -> Bounds:
+    """NumPy reads a CPU's table in place, and a small one sooner than a GPU could sift it."""
+    return fetched(bounds) if resources.on_cpu or bounds.upper.size <= MOST_COPIED else bounds

@@ -12,7 +12,7 @@ from screening_kernels.marginal import InnerProduct
 
 
 def tabulate(scoring: Scoring, table: np.ndarray, resources: Resources) -> None:
-    """Fill `table`, (R, q, m), with the scores of a panel."""
+    """Fill `table`, (R, q, m) of zeros, with the scores of a panel."""
     rescorer, probe, plain = Rescorer(scoring, resources), scoring.probe, scoring.plain
     if isinstance(scoring.scorer, InnerProduct):  # its squares serve only to bound errors
         probe, plain = probe._replace(basis=probe.basis[:, :0], weights=probe.weights[:, :0]), False
@@ -29,4 +29,7 @@ def tabulate(scoring: Scoring, table: np.ndarray, resources: Resources) -> None:
             table[(*np.divmod(problems, table.shape[1]), columns)] = scores
 
     scan = Scan(probe, Table(scoring.scorer), scoring.problems.replicates, plain=plain)
-    scoring.problems.design.source.scan(scan, keep, resources)
+    source = scoring.problems.design.source
+    resources.hosts.add_up(
+        lambda: source.scan(scan, keep, resources), table, about=scoring.responses
+    )

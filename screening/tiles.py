@@ -5,6 +5,7 @@ Arrays lead with the replicates.
 
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,9 +14,12 @@ import numpy as np
 
 from screening.design import Design
 from screening.errors import InputError
-from screening.resources import Resources, cores, one_blas_thread, slices
+from screening.resources import Device, Resources, slices
 from screening.sources.buffers import grown
+from screening.sources.shards import boxes, even_spans, shards_of
+from screening.sources.source import Block
 from screening.sources.tiling import padded
+from screening.threads import cores, one_blas_thread, serially
 from screening_kernels.products import AnyArray, matmul
 
 CPU_CELLS = 2**19
@@ -41,39 +45,56 @@ class Tiles:
     resources: Resources
 
     def each_tile(
-        self, axis: int, work: Callable[[Tile], Iterable[np.ndarray]], label: str
+        self,
+        axis: int,
+        work: Callable[[Tile], Iterable[np.ndarray]],
+        label: str,
+        *tables: np.ndarray,
     ) -> None:
-        """Cuts the rows (axis 1) or the columns (axis 2), and keeps the other axis whole."""
-        shape = self.design.source.shape
-        cells = CPU_CELLS if self.resources.on_cpu else GPU_CELLS
-        affordable = self.resources.memory // (32 * cores() * shape[3 - axis])
+        """Cuts the rows (axis 1) or the columns (axis 2), and keeps the other axis whole.
+
+        `work` writes to `tables` of zeros, which in the end have the part of every host.
+        """
+        hosts = self.resources.hosts
+        if axis == 2:
+            hosts.add_up(lambda: self._visit(axis, work, label), *tables)
+            return
+        with serially() if hosts.in_step else nullcontext():  # each row takes every host's columns
+            self._visit(axis, work, label)
+
+    def _visit(self, axis: int, work: Callable[[Tile], Iterable[np.ndarray]], label: str) -> None:
+        shape, first, resources = self.design.source.shape, self.first_replicate, self.resources
+        shards = shards_of(self.design.source, range(first, first + len(self.weights)), resources)
+        if axis == 1:
+            shards = _by_rows(shards, shape[1])
+        replicates, extent = (span.size for span in next(iter(shards.values())))
+        cells = CPU_CELLS if resources.on_cpu else GPU_CELLS
+        affordable = resources.memory // (32 * cores() * shape[3 - axis])
         most = max(min(max(cells // shape[3 - axis], LEAST_LENGTH), affordable), 1)
-        parts = slices(shape[axis], padded(-(-shape[axis] // len(slices(shape[axis], most))), 8))
-        length = padded(parts[0].stop, 8)
-        count = min(len(self.weights), max(most // length, 1))
+        length = padded(-(-extent // len(slices(extent, most))), 8)
+        count, weighed = min(replicates, max(most // length, 1)), self.weights.all()
 
-        weighed = self.weights.all()
-
-        def read(place: tuple[slice, slice]) -> None:
-            r, part = place
-            own = slice(r.start + self.first_replicate, r.stop + self.first_replicate)
-            box = (own, part, EVERYTHING) if axis == 1 else (own, EVERYTHING, part)
+        def read(place: tuple[Device, slice, slice]) -> None:
+            device, r, part = place
+            box = (r, part, EVERYTHING) if axis == 1 else (r, EVERYTHING, part)
             # A NaN or an infinity shows in the results, unless its row has no weight.
             values = (self.design.source.read if weighed else self.design.finite_block)(*box)
             size = (count, length, shape[2]) if axis == 1 else (count, shape[1], length)
-            with jax.default_device(self.resources.devices[0]):
-                found = work(Tile(r, part, grown(values, size)))
+            with jax.default_device(device):
+                found = work(
+                    Tile(slice(r.start - first, r.stop - first), part, grown(values, size))
+                )
             if not all(np.isfinite(array).all() for array in found):
                 self.design.finite_block(*box)
                 raise InputError(
                     "X's values are too large to square; rescale it, or standardise it"
                 )
 
-        self.resources.map(
-            read, [(r, part) for r in slices(len(self.weights), count) for part in parts], label
-        )
+        resources.map(read, boxes(shards, count, length), label)
 
-    def summed(self, axis: int, terms: Callable[[Tile], Any], label: str) -> Any:
+    def summed(
+        self, axis: int, terms: Callable[[Tile], Any], label: str, *tables: np.ndarray
+    ) -> Any:
         """The total over all tiles, for each replicate, of a tuple of arrays."""
         totals: list[Any] = []
         lock = threading.Lock()
@@ -90,7 +111,9 @@ class Tiles:
             return found
 
         with one_blas_thread():
-            self.each_tile(axis, add, label)
+            self.each_tile(axis, add, label, *tables)
+        if axis == 2:
+            self.resources.hosts.total(*totals[0])
         return totals[0]
 
     def gram(self, z: AnyArray, of_columns: bool = False) -> AnyArray:
@@ -98,6 +121,17 @@ class Tiles:
         z = np.asarray(z) if self.resources.on_cpu else z
         with np.errstate(all="ignore"):
             return matmul(z.mT, z) if of_columns else matmul(z, z.mT)
+
+
+def _by_rows(shards: dict[Device, Block], rows: int) -> dict[Device, Block]:
+    """With rows in place of the columns. Devices that share their replicates divide the rows."""
+    shared = len({shard.replicates for shard in shards.values()}) == 1
+    spans = (
+        even_spans(range(rows), len(shards)) if shared else even_spans(range(rows), 1) * len(shards)
+    )
+    return {
+        d: Block(shard.replicates, i) for (d, shard), i in zip(shards.items(), spans, strict=True)
+    }
 
 
 def of_tile(array: np.ndarray, tile: Tile) -> np.ndarray:

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from screening_kernels.finishes import Bounds
 from screening_kernels.marginal import in_range, inverse_norm
 from screening_kernels.moments import Moments, Place
 from screening_kernels.products import AnyArray, einsum
@@ -13,13 +14,13 @@ from screening_kernels.standardise import Scaling, standardise
 CHECKED = 8
 # An urgency of VIOLATING + k or more means that only the first CHECKED - 1 - k solutions stand.
 VIOLATING = 4.0
-# The urgency of a column that can never enter.
-USELESS = -1.0
+# The urgency of a column that can never enter, and of one that must be gathered to be judged.
+USELESS, DOUBTFUL = -1.0, 64.0
 
 
 @pytree
 class Urgency:
-    """Finishes a tile into one number for each path and column, or NaN where it is in doubt.
+    """Finishes a tile into one number for each path and column, with a lower bound of 0 if it is unsure.
 
     The probe holds each path's CHECKED duals, scaled to unit norm, and each group's row weights twice.
     """
@@ -27,11 +28,12 @@ class Urgency:
     group: AnyArray  # (1, q)
     limit: AnyArray  # (replicates, q, CHECKED): the most that a column's cross moment may be
     total: AnyArray  # (replicates, q, CHECKED): the sums of the duals
+    margin: AnyArray  # (replicates, q): a violation by less than this may be rounding
     factors: AnyArray | None  # (1, m)
     rounding: AnyArray  # (1, 1): the relative error of a sum
     scaling: Scaling = static()
 
-    def __call__(self, moments: Moments, place: Place) -> jax.Array:
+    def __call__(self, moments: Moments, place: Place) -> Bounds:
         def per_path(values: jax.Array) -> jax.Array:
             return (values if values.shape[1] == 1 else values[:, self.group[0]])[:, :, None]
 
@@ -49,7 +51,15 @@ class Urgency:
         if self.factors is not None:
             gain = gain / jnp.take(self.factors[0], place.columns(columns), mode="clip")
         gain = per_path(gain) / self.limit[..., None]
-        return _urgency(cross * gain, slack * gain)
+        urgency = jnp.nan_to_num(_urgency(cross * gain, slack * gain), nan=DOUBTFUL)
+        upper = jnp.where(place.owned(replicates, columns)[:, None], urgency, USELESS)
+        return Bounds(upper, jnp.where(is_unsure(upper, self.margin[..., None]), upper / 2, 0))
+
+
+def is_unsure(urgency: AnyArray, margin: AnyArray) -> AnyArray:
+    return (urgency >= VIOLATING) & (
+        urgency - urgency.astype("int32").astype(urgency.dtype) < margin
+    )
 
 
 def exact_urgency(

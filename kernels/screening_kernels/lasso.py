@@ -140,17 +140,17 @@ def lasso_path(
         jnp.arange(size), jnp.zeros(size, dtype), null.free, null.loss, jnp.asarray(jnp.nan, dtype)
     )
 
-    def on(platform: str) -> Stretch:
+    def on(cpu: bool) -> Stretch:
         numbers = jnp.asarray([l1_ratio, tol], dtype)
         solver = Solver(
-            loss, Lasso(), numbers[0], numbers[1], size, Mix.on(platform, size), False, False
+            loss, Lasso(), numbers[0], numbers[1], size, Mix.on(cpu, size), False, False
         )
         grid, scaling = Grid(alphas[order], False, len(alphas)), Scaling(fit_intercept, standardize)
         return follow(
             solver, X, jnp.ones(m, dtype), response, grid, start, scaling, False, persist=True
         )
 
-    found = lax.platform_dependent(cpu=lambda: on("cpu"), default=lambda: on("gpu"))
+    found = lax.platform_dependent(cpu=lambda: on(True), default=lambda: on(False))
     back = jnp.argsort(order)
     values, slots, gap = (found.coef * found.gain)[back], found.slots[back], found.gap[back]
     coef = (

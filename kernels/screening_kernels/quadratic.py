@@ -27,8 +27,8 @@ class Mix(NamedTuple):
     sweeps: int  # with none, all coordinates move at once, which is one kernel on a GPU
 
     @classmethod
-    def on(cls, platform: str, size: int) -> "Mix":
-        if platform != "cpu":
+    def on(cls, cpu: bool, size: int) -> "Mix":
+        if not cpu:
             return cls(30, 0)
         # Lanes wait for the slowest among them, so small sets go back sooner to be selected anew.
         return cls(3, 20) if size <= MOST_IN_LANES else cls(30, 6)

@@ -1,7 +1,5 @@
 """Finding the few large entries of a table of scores."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -35,7 +33,6 @@ def _buckets(values: jax.Array, padding: float) -> jax.Array:
     return jnp.pad(values, widths, constant_values=padding).reshape(*values.shape[:-1], -1, BUCKET)
 
 
-@partial(jax.jit, static_argnames=("k", "capacity"))
 def sift(
     upper: jax.Array, slack: jax.Array, floor: jax.Array, k: int | None, capacity: int
 ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:

@@ -46,8 +46,8 @@ class Window:
         """The box as a (replicates, rows, columns) array, in the precision that its type sets."""
         (replicates, rows, columns), dtype = self.shape, precision_of(self.data.dtype)
         if self.by_column:
-            return self._read_stored((replicates, columns, rows)).swapaxes(1, 2).astype(dtype)
-        return self._read_stored(self.shape).astype(dtype)
+            return self.read_stored((replicates, columns, rows)).swapaxes(1, 2).astype(dtype)
+        return self.read_stored(self.shape).astype(dtype)
 
     def _stored_axis(self, axis: int) -> int:
         return (0, 2, 1)[axis] if self.by_column else axis
@@ -55,7 +55,7 @@ class Window:
     def _moved(self, axis: int, start: Offset) -> jax.Array:
         raise NotImplementedError
 
-    def _read_stored(self, shape: Shape) -> jax.Array:
+    def read_stored(self, shape: Shape) -> jax.Array:
         raise NotImplementedError
 
 
@@ -66,7 +66,7 @@ class GridWindow(Window):
     def _moved(self, axis: int, start: Offset) -> jax.Array:
         return self.origin + start * (jnp.arange(3) == self._stored_axis(axis))
 
-    def _read_stored(self, shape: Shape) -> jax.Array:
+    def read_stored(self, shape: Shape) -> jax.Array:
         axes = self.data.ndim
         starts = list(self.origin)[-axes:]
         box = lax.dynamic_slice(self.data, starts, shape[-axes:], allow_negative_indices=False)
@@ -85,7 +85,7 @@ class FlatWindow(Window):
     def _moved(self, axis: int, start: Offset) -> jax.Array:
         return self.origin + start * self.strides[self._stored_axis(axis)]
 
-    def _read_stored(self, shape: Shape) -> jax.Array:
+    def read_stored(self, shape: Shape) -> jax.Array:
         run, outer = shape[2], [0, 1]
         while outer and (shape[outer[-1]] == 1 or self.strides[outer[-1]] == run):
             run *= shape[outer.pop()]

@@ -9,8 +9,9 @@ import numpy as np
 
 from screening.covariance import Covariance
 from screening.design import Design
-from screening.resources import Resources, check_fits, cores, in_parallel, one_blas_thread, slices
+from screening.resources import Resources, check_fits, slices
 from screening.sources.source import resolution_of
+from screening.threads import cores, in_parallel, one_blas_thread
 from screening.tiles import EVERYTHING, Tile, Tiles, of_tile
 from screening_kernels.products import AnyArray, dots, matmul
 
@@ -54,7 +55,7 @@ class Matrix(Tiles):
     ) -> np.ndarray:
         """From the shorter side to the longer. `reduce` may shorten the axis p, a tile at a time."""
         count, length = reduce(vectors[:1, :, :0]).shape[1], max(self.design.shape[-2:])
-        product = np.empty((len(self.weights), count, length))
+        product = np.zeros((len(self.weights), count, length))
 
         def multiply(tile: Tile) -> list[np.ndarray]:
             own = product[tile.replicates, :, tile.part]
@@ -64,7 +65,7 @@ class Matrix(Tiles):
             return [own]
 
         with one_blas_thread():
-            self.each_tile(1 + self.wide, multiply, "multiplying X")
+            self.each_tile(1 + self.wide, multiply, "multiplying X", product)
         return product
 
     def _inward(self, vectors: np.ndarray) -> np.ndarray:

@@ -1,20 +1,22 @@
 """Methods that are a function of a whole column, not of its moments."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from screening.compiling import compiler_options
+from screening.compiling import compiled
 from screening.errors import InputError, Status
 from screening.inputs import Problems
 from screening.methods.scoring import Tabled
-from screening.resources import Resources, cores, slices
+from screening.resources import Device, Resources, default_device, is_host
 from screening.sources.buffers import grown
+from screening.sources.shards import boxes, shards_of
 from screening.sources.tiling import padded
 from screening.tables import label
+from screening.threads import cores
 from screening_kernels import dependence
 from screening_kernels.products import AnyArray
 
@@ -27,56 +29,50 @@ LEAST_ROWS = 3
 Kernel = Callable[[AnyArray, np.ndarray], AnyArray]
 
 
-def _tabled(kernel: Callable[[str], Kernel], problems: Problems, resources: Resources) -> Tabled:
+def _tabled(score: Kernel, problems: Problems, resources: Resources) -> Tabled:
     """Every problem of the panel uses the same rows."""
     used = problems.used[0, 0]
     rows, y = slice(None) if used.all() else np.flatnonzero(used), problems.y[..., used]
-    (replicates, _, n), design, first = y.shape, problems.design, problems.replicates.start
-    table = np.full((*y.shape[:2], problems.columns), np.nan)
+    n, design, first = y.shape[2], problems.design, problems.replicates.start
+    table = np.zeros((*y.shape[:2], problems.columns))
     if n < LEAST_ROWS:
-        return Tabled(problems, table, np.full(y.shape[:2], Status.TOO_FEW_ROWS))
+        return Tabled(problems, table + np.nan, np.full(y.shape[:2], Status.TOO_FEW_ROWS))
     cells = min(CPU_CELLS if resources.on_cpu else GPU_CELLS, resources.memory // (64 * cores()))
     most = min(max(cells // n, 64), CPU_COLUMNS if resources.on_cpu else cells)
-    width = min(1 << most.bit_length() - 1, padded(problems.columns, 2))
-    count = min(max(cells // (n * width), 1), padded(replicates, 1))
-    score = kernel(resources.devices[0].platform)
+    shards = shards_of(design.source, problems.replicates, resources)
+    held = next(iter(shards.values()))
+    width = min(1 << most.bit_length() - 1, padded(held.columns.size, 2))
+    count = min(max(cells // (n * width), 1), padded(held.replicates.size, 1))
 
-    def fill(place: tuple[slice, slice]) -> None:
-        r, j = place
-        x = design.finite_block(slice(first + r.start, first + r.stop), slice(None), j)[:, rows]
-        with jax.default_device(resources.devices[j.start // width % len(resources.devices)]):
-            found = score(grown(x, (count, n, width)), np.resize(y[r], (count, *y.shape[1:])))
-        table[r, :, j] = np.asarray(found)[: len(x), :, : x.shape[2]]
+    def fill(box: tuple[Device, slice, slice]) -> None:
+        device, r, j = box
+        x, own = (
+            design.finite_block(r, slice(None), j)[:, rows],
+            slice(r.start - first, r.stop - first),
+        )
+        with jax.default_device(device):
+            found = score(grown(x, (count, n, width)), np.resize(y[own], (count, *y.shape[1:])))
+        table[own, :, j] = np.asarray(found)[: len(x), :, : x.shape[2]]
 
-    places = [(r, j) for r in slices(replicates, count) for j in slices(problems.columns, width)]
-    resources.map(fill, places, "reading X")
+    resources.hosts.add_up(
+        lambda: resources.map(fill, boxes(shards, count, width), "reading X"), table
+    )
     flat = (y == y[..., :1]).all(axis=2)
     table[flat] = np.nan
     return Tabled(problems, table, flat * Status.CONSTANT_RESPONSE)
 
 
-@cache
-def _compiled(kernel: Callable[..., jax.Array], platform: str) -> Callable[..., jax.Array]:
-    return jax.jit(jax.vmap(kernel), compiler_options=compiler_options(platform))
+def _sirs(x: AnyArray, y: np.ndarray) -> AnyArray:
+    return compiled(dependence.sirs, batched=True)(x, y, np.argsort(y, axis=2))
 
 
-def _sirs(platform: str) -> Kernel:
-    return lambda x, y: _compiled(dependence.sirs, platform)(x, y, np.argsort(y, axis=2))
-
-
-def _dcor(platform: str) -> Kernel:
-    def score(x: AnyArray, y: np.ndarray) -> AnyArray:
-        # NumPy sorts ten times faster than XLA does on a CPU.
-        order = (
-            np.argsort(np.ascontiguousarray(x.mT), axis=2).astype(np.int32)
-            if platform == "cpu"
-            else None
-        )
-        return _compiled(dependence.distance_correlation, platform)(
-            x, order, y, np.argsort(y, axis=2)
-        )
-
-    return score
+def _dcor(x: AnyArray, y: np.ndarray) -> AnyArray:
+    # NumPy sorts ten times faster than XLA does on a CPU.
+    on_cpu = is_host(default_device())
+    order = np.argsort(np.ascontiguousarray(x.mT), axis=2).astype(np.int32) if on_cpu else None
+    return compiled(dependence.distance_correlation, batched=True)(
+        x, order, y, np.argsort(y, axis=2)
+    )
 
 
 sirs, dcor = partial(_tabled, _sirs), partial(_tabled, _dcor)
@@ -86,7 +82,7 @@ def of_function(
     function: Callable[[jax.Array, jax.Array], Any],
 ) -> Callable[[Problems, Resources], Tabled]:
     """Compiled for each call, since a function may read variables that have changed."""
-    compiled = jax.jit(jax.vmap(partial(dependence.of_function, function)))
+    kernel = jax.jit(jax.vmap(partial(dependence.of_function, function)))
 
     def score(problems: Problems, resources: Resources) -> Tabled:
         column = jax.ShapeDtypeStruct((int(problems.used[0, 0].sum()),), problems.precision)
@@ -104,7 +100,7 @@ def of_function(
             raise InputError(
                 f"method returned shape {shape}; it must return one number for a column"
             )
-        found = _tabled(lambda platform: compiled, problems, resources)
+        found = _tabled(kernel, problems, resources)
         if np.isinf(found.table).any():
             name = label(problems.design.names, np.argwhere(np.isinf(found.table))[0, 2])
             raise InputError(

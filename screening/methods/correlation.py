@@ -2,14 +2,12 @@
 
 from dataclasses import replace
 
-import jax
 import numpy as np
 
 from screening.errors import Status
 from screening.groups import RowGroups, divided, row_groups
 from screening.inputs import Own, Problems
 from screening.methods.scoring import Scoring, rounding_of
-from screening.paths.driver import null_models
 from screening.paths.families import MEAN_OF
 from screening.paths.lanes import lanes_of
 from screening.resources import Resources
@@ -118,8 +116,7 @@ def working(family: str, problems: Problems) -> Problems:
     if alone := problems.covariates is None and problems.own is None:
         mean = dots(response.y, response.weights).reshape(*shape[:2], 1)
     else:
-        with jax.enable_x64(True):
-            free = np.asarray(null_models(LOSSES[family], response).free)
+        free = lanes.null_models(LOSSES[family]).free
         mean = MEAN_OF[family](einsum("pc,pcn->pn", free, response.basis)).reshape(shape)
     variance = np.maximum(mean * (1 - mean if family == "binomial" else 1), LEAST_VARIANCE)
     residual = np.where(np.abs(problems.y - mean) < 1e-9, 0, problems.y - mean)

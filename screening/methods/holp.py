@@ -15,7 +15,7 @@ def holp(problems: Problems, resources: Resources) -> Tabled:
     """The least-squares coefficients of least norm, on standardised columns."""
     gram_bytes(problems)
     lanes = lanes_of(problems, fit_intercept=True, linear=True)
-    table = np.empty((len(lanes), problems.columns))
+    table = np.zeros((len(lanes), problems.columns))
 
     def keep(
         which: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray, gain: np.ndarray
@@ -25,6 +25,6 @@ def holp(problems: Problems, resources: Resources) -> Tabled:
     for group in lanes.by_group(Scaling(centre=True, scale=True), resources):
         found, alphas = decomposed(group), np.zeros((*group.lanes.shape, 1))
         Factored(group.lanes, found.spectrum.values, found.along, alphas, found.columns).deliver(
-            keep
+            keep, table
         )
     return Tabled(problems, table.reshape(*lanes.shape, -1), lanes.status.reshape(lanes.shape))

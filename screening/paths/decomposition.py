@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from screening.compiling import compiled
 from screening.inputs import Problems
 from screening.paths.lanes import Whitened
 from screening.paths.spectral import Dual, Primal
-from screening.resources import check_fits, cores, in_parallel, one_blas_thread, slices
+from screening.resources import check_fits, slices
+from screening.threads import cores, in_parallel, one_blas_thread
 from screening.tiles import Tile, of_rows, of_tile
 from screening_kernels.products import einsum, matmul
 from screening_kernels.ridge import Spectrum, loo_sums, spectrum
@@ -38,17 +40,17 @@ def decomposed(group: Whitened) -> Decomposed:
 
 
 def _over_replicates(kernel: Any, group: Whitened, *arrays: Any) -> Any:
-    """LAPACK takes a batch one matrix at a time, so each core gets a share of it."""
-    count = len(group.lanes)
-    share = min(-(-count // cores()), 256) if group.X.resources.on_cpu else count
-
-    def run(part: slice) -> Any:
-        own = jax.tree.map(lambda a: np.resize(a[part], (share, *a.shape[1:])), arrays)
-        with jax.default_device(group.X.resources.devices[0]):
-            return jax.tree.map(lambda a: np.asarray(a)[: part.stop - part.start], kernel(*own))
-
+    """LAPACK takes a batch one matrix at a time, so on a CPU each core gets a share of it."""
+    resources, count = group.X.resources, len(group.lanes)
+    devices = resources.devices[:count]
+    share = min(-(-count // cores()), 256) if resources.on_cpu else count
     with one_blas_thread() if count > 1 else nullcontext():
-        found = in_parallel(run, slices(count, share))
+        found = in_parallel(
+            lambda part: compiled(kernel, batched=True).sharded(
+                devices, [a[part] for a in arrays], share
+            ),
+            slices(count, share),
+        )
     return jax.tree.map(lambda *parts: np.concatenate(parts), *found)
 
 
@@ -68,7 +70,7 @@ def _tall(group: Whitened) -> Decomposed:
     sums = group.X.column_sums(mean, gain, np.concatenate([group.fixed, group.y], axis=1))
     slopes, cross = np.split(sums.cross, [group.fixed.shape[1]], axis=1)
     found = _over_replicates(
-        _spectra, group, sums.gram - matmul(slopes.mT, slopes), sums.gram.trace(0, 1, 2)
+        spectrum, group, sums.gram - matmul(slopes.mT, slopes), sums.gram.trace(0, 1, 2)
     )
     root = np.sqrt(found.values)
     right = found.vectors * root[..., None]
@@ -94,31 +96,23 @@ def loo_mse(group: Whitened, found: Decomposed, alphas: np.ndarray) -> np.ndarra
             shared = (
                 of_tile(a, tile) for a in (to_left, columns.slopes, values, found.along, alphas)
             )
-            return _loo_of_rows(z, fixed, y, own, *shared)
+            return compiled(_loo_of_rows)(z, fixed, y, own, *shared)
 
         sums, share = group.X.summed(1, terms, "leaving rows out")
     return sums / np.where(share > 0, share, np.nan)[:, None, None]
 
 
-_spectra = jax.jit(jax.vmap(spectrum))
-
-
-@jax.jit
-@jax.vmap
 def _projected_spectrum(matrix: jax.Array, fixed: jax.Array) -> Spectrum:
     half = matrix - matmul(fixed.T, matmul(fixed, matrix))
     return spectrum(half - matmul(matmul(half, fixed.T), fixed), jnp.trace(matrix))
 
 
-@jax.jit
-@jax.vmap
 def _loo(*operands: jax.Array) -> tuple[jax.Array, jax.Array]:
     """`loo_sums`, and the total of the weights, which come last, of the rows that it counts."""
     sums, defined = loo_sums(*operands[:-1])
     return sums, (operands[-1] * defined).sum()
 
 
-@jax.jit
 def _loo_of_rows(
     z: jax.Array,
     fixed: jax.Array,
@@ -131,4 +125,4 @@ def _loo_of_rows(
     alphas: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
     left = einsum("rkm,rnm->rkn", to_left, z - matmul(fixed.mT, slopes))
-    return _loo(left, values, fixed, y, along, alphas, weights)
+    return jax.vmap(_loo)(left, values, fixed, y, along, alphas, weights)

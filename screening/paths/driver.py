@@ -1,38 +1,33 @@
 """The host's loop around the solver. It has no mathematics: it regroups lanes, grows their working
 sets, shares passes over X between them, and keeps the solutions that stand."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax import lax
 
-from screening.compiling import compiled
+from screening.compiling import compiled, fetched
 from screening.errors import Status
 from screening.paths.coefficients import Entries
 from screening.paths.lanes import Lanes
-from screening.paths.pools import PassPools, WholePools, is_slight
-from screening.resources import Resources, cores, one_blas_thread, slices
+from screening.paths.launches import Launch, follow_lanes, launches
+from screening.paths.passes import SPARE_COLUMNS, PassPools
+from screening.paths.pools import WholePools, is_slight
+from screening.paths.settings import Settings, Solved
+from screening.resources import Resources
+from screening.sources.buffers import to_length
 from screening.sources.tiling import padded
+from screening.threads import one_blas_thread
 from screening_kernels.descent import Solver, is_crowded
 from screening_kernels.entry import CHECKED
-from screening_kernels.glm import Response, null_model
-from screening_kernels.lasso import Grid, Start, Stretch, follow
-from screening_kernels.losses import Loss
-from screening_kernels.penalties import Shape
+from screening_kernels.glm import Response
+from screening_kernels.lasso import Grid, Start, Stretch
 from screening_kernels.quadratic import MOST_IN_LANES, Mix
-from screening_kernels.standardise import Scaling
 
 # An X with no more columns, or no more values, than this is its own pool.
 WHOLE_COLUMNS = 2048
 WHOLE_CELLS = 2**20
-# What the pool of a larger X holds beyond twice the working set.
-SPARE_COLUMNS = 1024
-# A CPU solves this many small problems abreast, and takes a few such batches in a call.
-CPU_LANES = 16
-CPU_BATCHES = 4
 # Slight paths of any length are solved in stretches of this many penalties.
 SLIGHT_STEPS = 32
 # After this many passes at one penalty its violators are judged exactly, and then its pool grows.
@@ -43,28 +38,6 @@ MOST_PASSES_PER_PENALTY = 100
 LEAST_ROUGH_TOL = 1e-6
 # A fit that leaves less than this share of the null deviance has separated the classes.
 SEPARATED = 1e-3
-
-
-class Settings(NamedTuple):
-    loss: Loss
-    shape: Shape
-    l1_ratio: float
-    tol: float
-    scaling: Scaling
-    factors: np.ndarray | None  # (m,), positive; infinite for a column that is left out
-    enough: int | None = (
-        None  # a path ends, and is empty from there on, once it has this many columns
-    )
-
-
-class Solved(NamedTuple):
-    """A panel's paths. Rows of `entries` are numbered as lane * L + penalty."""
-
-    entries: Entries
-    free: np.ndarray  # (P, L, c)
-    gap: np.ndarray  # (P, L)
-    largest: np.ndarray  # (P,)
-    status: np.ndarray  # (P,)
 
 
 class Attempt(NamedTuple):
@@ -93,7 +66,7 @@ def directly(
     lanes: Lanes, grid: np.ndarray, relative: bool, settings: Settings, resources: Resources
 ) -> Solved:
     """Solve each lane at its decreasing `grid` (P, L) of penalties, or of ratios if `relative`."""
-    with one_blas_thread():
+    with one_blas_thread(), jax.enable_x64(True):
         return Driver(lanes, grid, relative, settings, resources).run()
 
 
@@ -109,14 +82,12 @@ class Driver:
         self.lanes, self.grid, self.relative = lanes, grid, relative
         self.settings, self.resources = settings, resources
         (count, length), (_, rows, columns) = grid.shape, lanes.problems.design.source.shape
-        spare = SPARE_COLUMNS // (8 if settings.enough else 1)
-        with jax.enable_x64(True):
-            self.null = jax.device_get(null_models(settings.loss, lanes.response(slice(None))))
-            self.pools: WholePools | PassPools = (
-                WholePools(lanes, settings.factors)
-                if is_whole(rows, columns, settings)
-                else PassPools(lanes, settings.factors, settings.scaling, resources, spare)
-            )
+        self.null = lanes.null_models(settings.loss)
+        self.pools: WholePools | PassPools = (
+            WholePools(lanes, settings.factors)
+            if is_whole(rows, columns, settings)
+            else PassPools(lanes, settings, resources)
+        )
         self.status = np.where(
             (lanes.status == Status.OK) & self.null.diverging, Status.SEPARABLE, lanes.status
         )
@@ -142,9 +113,13 @@ class Driver:
         self.gap = np.zeros((count, length))
 
     def run(self) -> Solved:
-        self.pools.look(self.null.dual, self.next > 0)
+        if isinstance(self.pools, PassPools):
+            self.pools.look(self.null.dual, next_size(int(self.size[0])))
+        else:
+            self.pools.check_idle(self.next > 0)
         while len(active := np.flatnonzero(self.next < self.grid.shape[1])):
-            attempts = self.resources.map(self._attempt, list(self._batches(active)), "solving")
+            launched = self.resources.deal(self._attempts, list(self._launches(active)), "solving")
+            attempts = [attempt for some in launched for attempt in some]
             if isinstance(self.pools, PassPools):
                 self._check(self.pools, attempts)
             for attempt in attempts:
@@ -156,68 +131,57 @@ class Driver:
     def _capped(self, size: int) -> int:
         return size if self.pools.partial else min(size, self.pools.width(size))
 
-    def _batches(self, active: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
-        """Lanes to solve in one call, and the count that they are padded to, to share compiled code."""
+    def _launches(self, active: np.ndarray) -> Iterator[Launch]:
         kinds = 2 * self.size[active] + self.rough[active]
-        for kind in np.unique(kinds):
+        for kind in np.flatnonzero(np.bincount(kinds)):
             alike, size = active[kinds == kind], int(kind) // 2
-            lane_bytes = 40 * (
-                self.pools.width(size) * self.lanes.y.shape[1] + size * max(size, self.steps)
-            )
-            most = max(self.resources.memory // 2 // lane_bytes, 1)
-            if self.resources.on_cpu:
-                # On a long path the lanes of a larger set drift too far apart to gain.
-                small = size <= MOST_IN_LANES // (2 if self.steps > CHECKED else 1)
-                each = min(len(alike if self.pools.partial else self.lanes) // cores(), most)
-                counts = (CPU_LANES * CPU_BATCHES, CPU_LANES) if small else ()
-                most = next((count for count in counts if count <= each), 1)
-            else:
-                most = min(1 << most.bit_length() - 1, padded(len(alike), 1))
-            yield from ((alike[part], most) for part in slices(len(alike), most))
+            cells = self.pools.width(size) * self.lanes.y.shape[1] + size * max(size, self.steps)
+            # On a long path the lanes of a larger set drift too far apart to gain.
+            abreast = size <= MOST_IN_LANES // (2 if self.steps > CHECKED else 1)
+            usual = len(alike if self.pools.partial else self.lanes)
+            yield from launches(self.lanes, alike, 40 * cells, abreast, usual, self.resources)
 
-    def _attempt(self, batch: tuple[np.ndarray, int]) -> Attempt:
-        lanes, full = batch[0], np.resize(*batch)
+    def _attempts(self, launch: Launch) -> list[Attempt]:
+        some = next(lanes for lanes in launch.lanes if len(lanes))
+        operands, pools = zip(
+            *(
+                self._operands(np.resize(own if len(own) else some, launch.size), len(own))
+                for own in launch.lanes
+            ),
+            strict=True,
+        )
+        program = compiled(
+            follow_lanes,
+            scaling=self.settings.scaling,
+            by_column=self.pools.by_column,
+            on_cpu=self.resources.on_cpu,
+        )
+        found, attempts = fetched(program.on(launch.devices, operands)), []
+        for lanes, padded_stretch, pool in zip(launch.lanes, found, pools, strict=True):
+            stretch = Stretch(*(field[: len(lanes)] for field in padded_stretch))
+            if pool is not None:
+                pool = pool[: len(lanes)]
+                stretch = stretch._replace(
+                    slots=np.take_along_axis(pool[:, None], stretch.slots, 2)
+                )
+            attempts += [Attempt(lanes, stretch, pool)] * bool(len(lanes))
+        return attempts
+
+    def _operands(self, lanes: np.ndarray, meant: int) -> tuple[tuple, np.ndarray | None]:
+        """Of `follow_lanes`, where all but the first `meant` lanes are padding; and the pools' numbers."""
         settings, pools, size = self.settings, self.pools, int(self.size[lanes[0]])
-        rough, platform = bool(self.rough[lanes[0]]), self.resources.devices[0].platform
-        offer = pools.offer(full, self.support[full, :size])
-        length, first = self.grid.shape[1], self.next[full]
-        values = self.grid[
-            full[:, None], np.minimum(first[:, None] + np.arange(self.steps), length - 1)
-        ]
-        wanted = np.minimum(length - first, self.steps) * (np.arange(len(full)) < len(lanes))
-        grid = Grid(values, np.full(len(full), self.relative), wanted)
-        start = Start(
-            offer.slots,
-            self.coef[full, :size],
-            self.free[full],
-            self.null.loss[full],
-            self.largest[full],
-        )
-        response, rows = self.lanes.response(full), self.lanes.y.shape[1]
-        if extra := pools.height - rows:
-            response = Response(
-                *(np.pad(a, [(0, 0)] * (a.ndim - 1) + [(0, extra)]) for a in response)
-            )
+        offer = pools.offer(lanes, self.support[lanes, :size])
+        length, first = self.grid.shape[1], self.next[lanes]
+        steps = np.minimum(first[:, None] + np.arange(self.steps), length - 1)
+        wanted = np.minimum(length - first, self.steps) * (np.arange(len(lanes)) < meant)
+        grid = Grid(self.grid[lanes[:, None], steps], np.full(len(lanes), self.relative), wanted)
+        own = (field[lanes] for field in (self.free, self.null.loss, self.largest))
+        start = Start(offer.slots, self.coef[lanes, :size], *own)
+        response = Response(*(to_length(a, pools.height) for a in self.lanes.response(lanes)))
         numbers = np.float64(settings.l1_ratio), np.float64(settings.tol)
-        solver = Solver(
-            settings.loss,
-            settings.shape,
-            *numbers,
-            size,
-            Mix.on(platform, size),
-            rough,
-            pools.partial,
-        )
-        given = solver, offer.columns, offer.factors, response, grid, start
-        follower = compiled(_follower, platform, given, settings.scaling, pools.by_column, platform)
-        with jax.default_device(self.resources.devices[0]):
-            found = follower(*given)
-        stretch = Stretch(*(field[: len(lanes)] for field in jax.device_get(found)))
-        if offer.numbers is None:
-            return Attempt(lanes, stretch, None)
-        pool = offer.numbers[: len(lanes)]
-        slots = np.take_along_axis(pool[:, None], stretch.slots, axis=2)
-        return Attempt(lanes, stretch._replace(slots=slots), pool)
+        mix, rough = Mix.on(self.resources.on_cpu, size), bool(self.rough[lanes[0]])
+        solver = Solver(settings.loss, settings.shape, *numbers, size, mix, rough, pools.partial)
+        return (solver, offer.columns, offer.factors, response, grid, start), offer.numbers
 
     def _check(self, pools: PassPools, attempts: list[Attempt]) -> None:
         rows = self.lanes.y.shape[1]
@@ -236,7 +200,8 @@ class Driver:
                 stretch.dual[at][..., :rows] * useful[..., None],
                 stretch.reach[at],
             )
-        pools.check(duals, reach)
+        active, stuck = self.next < self.grid.shape[1], self.passes >= STUCK_PASSES
+        pools.check(duals, reach, active, stuck, next_size(int(self.size[active].max())))
 
     def _keep(self, attempt: Attempt) -> None:
         lanes, stretch, pool = attempt
@@ -248,9 +213,7 @@ class Driver:
         self.rough[lanes] &= crowded | ~failed
         gap = stretch.gap.copy()
         if isinstance(self.pools, PassPools) and pool is not None:
-            kept = np.minimum(
-                kept, self.pools.standing(lanes, pool, self.passes[lanes] >= STUCK_PASSES)
-            )
+            kept = np.minimum(kept, self.pools.standing(lanes, pool))
             self.passes[lanes] = np.where(kept > 0, 0, self.passes[lanes] + 1)
             crowded |= self.passes[lanes] % CRAMPED_PASSES == CRAMPED_PASSES - 1
             abandoned = self.passes[lanes] >= MOST_PASSES_PER_PENALTY
@@ -287,25 +250,3 @@ class Driver:
         size = stretch.coef[cell]
         values = size * stretch.gain[cell], stretch.mean[cell], np.abs(size)
         self.entries.append(Entries(row[solution], stretch.slots[cell].astype(int), *values))
-
-
-@jax.jit
-def null_models(loss: Loss, responses: Response) -> Any:
-    return jax.vmap(partial(null_model, loss))(responses)
-
-
-def _follower(scaling: Scaling, by_column: bool, platform: str) -> Callable[..., Stretch]:
-    def in_lanes(solver: Solver, columns: jax.Array, factors: jax.Array, *own: Any) -> Stretch:
-        one, lanes = partial(follow, solver, scaling=scaling, by_column=by_column), len(own[0].y)
-        if lanes == 1:  # unbatched loops need not select each lane's state at every step
-            return jax.tree.map(
-                lambda a: a[None], one(*jax.tree.map(lambda a: a[0], (columns, factors, *own)))
-            )
-        shared = (jax.numpy.broadcast_to(a, (lanes, *a.shape[1:])) for a in (columns, factors))
-        return lax.map(
-            lambda lane: one(*lane),
-            (*shared, *own),
-            batch_size=CPU_LANES if platform == "cpu" else lanes,
-        )
-
-    return in_lanes

@@ -3,15 +3,15 @@
 Arrays lead with the replicates, for one group of rows in each.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from screening.compiling import compiler_options
+from screening.compiling import compiled
 from screening.tiles import Tile, Tiles, of_rows, of_tile
 from screening_kernels.products import AnyArray, dots, einsum, matmul
 from screening_kernels.standardise import Scaling, standardise
@@ -34,32 +34,38 @@ class ColumnSums(NamedTuple):
 class Standardised(Tiles):
     scaling: Scaling
 
+    def on_tile(self, kernel: Callable[..., Any], tile: Tile, *more: np.ndarray) -> Any:
+        """A kernel of one replicate's tile of columns, weights, first column and `more`."""
+        first = np.full(len(tile.values), tile.part.start)
+        weights, *rest = (of_tile(array, tile) for array in (self.weights, *more))
+        return compiled(kernel, batched=True, scaling=self.scaling)(
+            tile.values, weights, first, *rest
+        )
+
     def row_sums(self) -> RowSums:
         def terms(tile: Tile) -> RowSums:
-            z, *sums = _row_terms(
-                tile.values, of_tile(self.weights, tile), tile.part.start, self.scaling
-            )
+            z, *sums = self.on_tile(_row_terms, tile)
             return RowSums(self.gram(z), *sums)
 
         return self.summed(2, terms, "multiplying X")
 
     def column_statistics(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the gain (R, m) of each column."""
-        statistics = np.empty((2, len(self.weights), self.design.shape[-1]))
+        statistics = np.zeros((2, len(self.weights), self.design.shape[-1]))
 
         def measure(tile: Tile) -> np.ndarray:
             own = statistics[:, tile.replicates, tile.part]
-            found = np.asarray(_statistics(tile.values, of_tile(self.weights, tile), self.scaling))
+            found = np.asarray(self.on_tile(_statistics, tile)).swapaxes(0, 1)
             own[...] = found[:, : own.shape[1], : own.shape[2]]
             return own
 
-        self.each_tile(2, measure, "measuring X")
+        self.each_tile(2, measure, "measuring X", statistics)
         return statistics[0], statistics[1]
 
     def rows_of(self, tile: Tile, mean: np.ndarray, gain: np.ndarray) -> jax.Array:
         """A tile of rows of Z."""
         statistics = of_tile(mean * self.scaling.centre, tile), of_tile(gain, tile)
-        return _rows(tile.values, of_rows(self.weights, tile), *statistics)
+        return compiled(_rows)(tile.values, of_rows(self.weights, tile), *statistics)
 
     def column_sums(self, mean: np.ndarray, gain: np.ndarray, vectors: np.ndarray) -> ColumnSums:
         def terms(tile: Tile) -> ColumnSums:
@@ -79,10 +85,6 @@ def _columns(
     return z, mean, gain, offset, jnp.concatenate([marks, dots(scales, signature)])
 
 
-@partial(
-    jax.jit, static_argnums=3, compiler_options=compiler_options("cpu") | compiler_options("gpu")
-)
-@partial(jax.vmap, in_axes=(0, 0, None, None))
 def _row_terms(
     x: jax.Array, weights: jax.Array, first: jax.Array, scaling: Scaling
 ) -> tuple[jax.Array, ...]:
@@ -90,24 +92,18 @@ def _row_terms(
     return z, offset, fingerprint
 
 
-@partial(jax.jit, static_argnums=4)
-@partial(jax.vmap, in_axes=(0, 0, 0, None, None))
 def from_duals(
-    x: jax.Array, weights: jax.Array, duals: jax.Array, first: jax.Array, scaling: Scaling
+    x: jax.Array, weights: jax.Array, first: jax.Array, duals: jax.Array, scaling: Scaling
 ) -> tuple[jax.Array, ...]:
     """From (p, n) duals: a tile's coefficients in X's units, means, gains and part of the fingerprint."""
     z, mean, gain, _, fingerprint = _columns(x, weights, first, scaling)
     return matmul(duals, z) * gain, mean, gain, fingerprint
 
 
-@partial(jax.jit, static_argnums=2)
-def _statistics(x: jax.Array, weights: jax.Array, scaling: Scaling) -> jax.Array:
-    return jnp.stack(
-        jax.vmap(partial(standardise, scaling=scaling, by_column=False))(x, weights)[1:]
-    )
+def _statistics(x: jax.Array, weights: jax.Array, first: jax.Array, scaling: Scaling) -> jax.Array:
+    return jnp.stack(standardise(x, weights, scaling, by_column=False)[1:])
 
 
-@jax.jit
 def _rows(x: jax.Array, weights: jax.Array, mean: jax.Array, gain: jax.Array) -> jax.Array:
     root = jnp.sqrt(weights)[..., None]
     return jnp.where(root > 0, (x - mean[:, None]) * gain[:, None] * root, 0)

@@ -4,14 +4,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
+from screening.compiling import compiled
 from screening.errors import Status
 from screening.groups import divided, group_covariates, row_weights
 from screening.inputs import Problems
 from screening.paths.grams import Standardised
-from screening.resources import Resources
-from screening_kernels.glm import Response
+from screening.resources import Resources, default_device
+from screening.sources.buffers import to_length
+from screening.sources.tiling import padded
+from screening_kernels.glm import Null, Response, null_model
+from screening_kernels.losses import Loss
 from screening_kernels.products import dots, einsum, matmul
 from screening_kernels.residuals import ARITHMETIC_RESIDUE
 from screening_kernels.standardise import Scaling
@@ -42,6 +47,21 @@ class Lanes:
     def response(self, lanes: np.ndarray | slice) -> Response:
         group = self.group[lanes]
         return Response(self.y[lanes], self.weights[group], self.basis[group])
+
+    def null_models(self, loss: Loss) -> Null:
+        """Least squares needs no iteration, and so no compiling."""
+        response = y, weights, basis = self.response(slice(None))
+        if loss.quadratic:
+            free = dots(basis, (weights * y)[:, None])
+            left = y - einsum("pc,pcn->pn", free, basis)
+            return Null(
+                free, dots(weights * left, left) / 2, weights * left, np.zeros(len(y), bool)
+            )
+        longer = [to_length(a, padded(max(y.shape[1], 64), 2)) for a in response]
+        program = compiled(_null_model, batched=True, loss=loss)
+        with jax.enable_x64(True):
+            found = program.sharded([default_device()], longer, padded(len(y), 1))
+        return found._replace(dual=found.dual[:, : y.shape[1]])
 
     def by_group(self, scaling: Scaling, resources: Resources) -> Iterator["Whitened"]:
         """The least-squares problems, a group of rows at a time."""
@@ -116,6 +136,10 @@ def lanes_of(problems: Problems, fit_intercept: bool, linear: bool) -> Lanes:
         y_mean,
         status,
     )
+
+
+def _null_model(*response: jax.Array, loss: Loss) -> Null:
+    return null_model(loss, Response(*response))
 
 
 def _centred(vectors: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

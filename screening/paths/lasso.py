@@ -13,11 +13,12 @@ from screening.design import as_design
 from screening.errors import InputError, Status, warn_of
 from screening.inputs import Missing, Problems, problems_of, too_few_rows
 from screening.paths.coefficients import Entries, Sparse
-from screening.paths.driver import Settings, directly, is_whole
+from screening.paths.driver import directly, is_whole
 from screening.paths.families import check_family, in_range
 from screening.paths.grids import penalties
 from screening.paths.lanes import Lanes, lanes_of
 from screening.paths.results import Path, common_fields
+from screening.paths.settings import Settings
 from screening.paths.tall import is_tall, through_gram
 from screening.resources import Device, Resources, check_fits
 from screening.sources.source import resolution_of
@@ -183,11 +184,11 @@ def solve(request: Request) -> Path:
     tall = settings.loss.quadratic and is_tall(rows, columns)
     whole = tall or is_whole(rows, columns, settings)
     each = 40 * rows * (2 + covariates + len(request.unpenalised)) + (
-        0 if whole else 8 * columns + 400 * rows
+        0 if whole else columns // 8 + 2**18 + 400 * rows
     )
     each += 32 * columns**2 * tall
     check_fits(
-        24 * columns * (not whole), "a path's record of the columns", "screen X first, or use sis"
+        columns * (not whole), "a path's record of the columns", "screen X first, or use sis"
     )
     parts, first = [], 0
     for panel in problems.panels(

@@ -15,7 +15,7 @@ from screening.new_rows import NewRows
 from screening.paths.coefficients import Entries, Sparse
 from screening.paths.grams import Standardised, from_duals
 from screening.resources import slices
-from screening.tiles import Tile, of_tile
+from screening.tiles import Tile
 from screening_kernels.products import matmul
 
 MOST_PICKLED_BYTES = 2**30
@@ -62,7 +62,8 @@ class Factored:
             product[:, q] = matmul(shrunk, vectors[:, None])
         return product
 
-    def deliver(self, receive: Receiver) -> None:
+    def deliver(self, receive: Receiver, *tables: np.ndarray) -> None:
+        """On several hosts, what `receive` writes to `tables` of zeros reaches all of them."""
         columns = self.columns
         if isinstance(columns, Primal):
             width = max(BLOCK_CELLS // self.alphas.size, 64)
@@ -80,16 +81,12 @@ class Factored:
 
         def multiply(tile: Tile) -> tuple[jax.Array]:
             r, j = tile.replicates, tile.part
-            found = from_duals(
-                tile.values, of_tile(X.weights, tile), of_tile(flat, tile), j.start, X.scaling
-            )
-            coef, mean, gain = (
-                np.asarray(a)[: r.stop - r.start, ..., : j.stop - j.start] for a in found[:3]
-            )
+            found = jax.device_get(X.on_tile(from_duals, tile, flat))
+            coef, mean, gain = (a[: r.stop - r.start, ..., : j.stop - j.start] for a in found[:3])
             receive(self.problems[r], j, coef.reshape(*duals[r].shape[:3], -1), mean, gain)
             return (found[3],)
 
-        (now,) = X.summed(2, multiply, "multiplying X")
+        (now,) = X.summed(2, multiply, "multiplying X", *tables)
         if (
             np.abs(now - columns.fingerprint) > 1e-11 * (np.abs(now) + np.abs(now[:, :-2]).max())
         ).any():
@@ -125,23 +122,26 @@ class Spectral:
     parts: list[Factored]
     shape: tuple[int, int, int]  # P, L and m
 
+    def _deliver(self, receive: Receiver, *tables: np.ndarray) -> None:
+        for part in self.parts:
+            part.deliver(receive, *tables)
+
     def _table(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-        table, means = np.empty(self.shape, dtype), np.empty(self.shape[::2])
+        table, means = np.zeros(self.shape, dtype), np.zeros(self.shape[::2])
 
         def write(
             problems: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray, _: Any
         ) -> None:
             table[problems, :, j], means[problems, j] = coef, mean[:, None]
 
-        for part in self.parts:
-            part.deliver(write)
+        self._deliver(write, table, means)
         return table, means
 
     def dense(self, dtype: np.dtype) -> np.ndarray:
         return self._table(dtype)[0]
 
     def of_columns(self, columns: np.ndarray) -> np.ndarray:
-        table = np.empty((*self.shape[:2], len(columns)))
+        table = np.zeros((*self.shape[:2], len(columns)))
 
         def write(
             problems: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray, _: Any
@@ -149,8 +149,7 @@ class Spectral:
             for k in np.flatnonzero((j.start <= columns) & (columns < j.stop)):
                 table[problems, :, k] = coef[..., columns[k] - j.start]
 
-        for part in self.parts:
-            part.deliver(write)
+        self._deliver(write, table)
         return table
 
     def times(self, new: NewRows, replicate: np.ndarray) -> np.ndarray:
@@ -172,8 +171,7 @@ class Spectral:
                 with lock:
                     total[problems] += term
 
-        for part in self.parts:
-            part.deliver(add)
+        self._deliver(add, total)
         return total
 
     def at(self, penalty: np.ndarray) -> Sparse:

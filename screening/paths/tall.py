@@ -7,8 +7,10 @@ import numpy as np
 from screening.design import as_design
 from screening.errors import Status
 from screening.groups import divided
-from screening.paths.driver import Settings, Solved, directly
+from screening.hosts import Hosts
+from screening.paths.driver import directly
 from screening.paths.lanes import Lanes, lanes_of
+from screening.paths.settings import Settings, Solved
 from screening.resources import Resources
 from screening_kernels.products import dots, matmul
 from screening_kernels.standardise import Scaling
@@ -55,7 +57,11 @@ def through_gram(
     )
     plain = settings._replace(scaling=Scaling(centre=False, scale=False))
     solved = directly(
-        lanes_of(small, fit_intercept=False, linear=True), grid, relative, plain, resources
+        lanes_of(small, fit_intercept=False, linear=True),
+        grid,
+        relative,
+        plain,
+        replace(resources, hosts=Hosts()),
     )
 
     entries, length = solved.entries, grid.shape[1]

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import scipy
 
+from screening.compiling import compiled
 from screening.errors import InputError, Status, warn_of
 from screening.inputs import Missing
 from screening.paths.coefficients import NewRows, Sparse
@@ -220,14 +221,15 @@ def _fold_losses(
     return matmul(weights, each.mT) / np.where(totals > 0, totals, 1), shares
 
 
-_divergence = jax.jit(lambda loss, y, eta: loss.divergence(y, eta))
+def _divergence(loss: Any, y: jax.Array, eta: jax.Array) -> jax.Array:
+    return loss.divergence(y, eta)
 
 
 def deviances(family: str, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
     if family == "gaussian":
         return (y - eta) ** 2
     with jax.enable_x64(True):
-        return 2 * np.asarray(_divergence(LOSSES[family], y, eta))
+        return 2 * np.asarray(compiled(_divergence)(LOSSES[family], y, eta))
 
 
 def _auc(scores: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -3,19 +3,21 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import cycle
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
-from screening.compiling import compiled
+from screening.compiling import compiled, fetched
 from screening.design import as_design
 from screening.errors import InputError, Status
 from screening.inputs import Missing, Problems, problems_of
 from screening.paths.folds import assign
 from screening.reduction.arrays import centred, grown_rows, highest, rescaled
-from screening.resources import Device, Resources, check_fits, in_parallel, one_blas_thread
+from screening.resources import Device, Resources, check_fits
 from screening.sources.tiling import padded
+from screening.threads import in_parallel, one_blas_thread
 from screening.tiles import Tile, Tiles
 from screening_kernels import relevance
 from screening_kernels.standardise import Scaling, standardise
@@ -30,6 +32,9 @@ class UnfitError(InputError):
     def __init__(self, status: Status, message: str = "") -> None:
         super().__init__(message)
         self.status = status
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UnfitError, (self.status, str(self))
 
 
 @dataclass(frozen=True)
@@ -84,15 +89,15 @@ class Joint:
     ) -> np.ndarray:
         """One pass, for a score of `relevance` of every column, centred on the rows `present`."""
         design, n = self.problems.design, self.problems.y.shape[2]
-        table, own = np.empty(design.shape[-1]), present[:n]
+        table, own = np.zeros(design.shape[-1]), present[:n]
 
         def measure(tile: Tile) -> list[np.ndarray]:
-            found = _scored(tile.values[0], vectors[:, :n], own, score, scale)
+            found = compiled(_scored, score=score, scale=scale)(tile.values, vectors[:, :n], own)
             table[tile.part] = np.asarray(found)[: tile.part.stop - tile.part.start]
             return [table[tile.part]]
 
         quiet = replace(self.resources, progress=False)
-        Tiles(design, self.replicate, own[None], quiet).each_tile(2, measure, "")
+        Tiles(design, self.replicate, own[None], quiet).each_tile(2, measure, "", table)
         return table
 
     def best(
@@ -121,17 +126,15 @@ class Joint:
 
     def each(self, kernel: Callable[..., T], arguments: Sequence[tuple], **static: Any) -> list[T]:
         """A kernel on several problems of one shape: a thread for each on a CPU, or else one batch."""
-        device = self.resources.devices[0]
-        settings = kernel, tuple(static.items()), not self.resources.on_cpu
-
-        def call(own: tuple) -> Any:
-            with jax.default_device(device):
-                return jax.device_get(compiled(_bound, device.platform, own, *settings)(*own))
-
+        devices, program = self.resources.devices, compiled(kernel, **static)
         if self.resources.on_cpu or not arguments:
-            return in_parallel(call, arguments)
-        full = [arguments[i % len(arguments)] for i in range(padded(len(arguments), 2))]
-        (found,) = in_parallel(call, [jax.tree.map(lambda *lanes: np.stack(lanes), *full)])
+            jobs = list(zip(cycle(devices), arguments))
+            return in_parallel(lambda job: fetched(program.on(job[:1], job[1:]))[0], jobs)
+        stacked = jax.tree.map(lambda *lanes: np.stack(lanes), *arguments)
+        with jax.enable_x64(True):
+            found = replace(program, batched=True).sharded(
+                devices[: len(arguments)], stacked, padded(len(arguments), 2)
+            )
         leaves, tree = jax.tree.flatten(found)
         return [
             jax.tree.unflatten(tree, [leaf[i] for leaf in leaves]) for i in range(len(arguments))
@@ -150,11 +153,7 @@ def joints_of(
     resources = design.resources(memory, devices, progress)
     problems = problems_of(design, y, None, None, None, missing, resources)
     check_fits(24 * problems.columns, "the columns' scores", "screen X first")
-    spread = resources.devices if len(problems.y) > 1 else resources.devices[:1]
-    return [
-        Joint(problems, r, replace(resources, devices=(spread[r % len(spread)],)))
-        for r in range(len(problems.y))
-    ]
+    return [Joint(problems, r, resources) for r in range(len(problems.y))]
 
 
 def check_rank(dim: int | None, rank: int) -> None:
@@ -174,19 +173,20 @@ def attempted(fit: Callable[[Joint], T], joint: Joint) -> T | UnfitError:
         return error
 
 
+def one_device_each(joints: list[Joint]) -> list[Joint]:
+    """Replicates that are fitted one by one go round the devices."""
+    resources = joints[0].resources
+    own = [replace(resources, devices=(device,)) for device in resources.devices]
+    return [replace(j, resources=r) for j, r in zip(joints, cycle(own))] if joints[1:] else joints
+
+
 def fit_each(fit: Callable[[Joint], T], joints: list[Joint]) -> list[T | UnfitError]:
     with one_blas_thread():
-        return joints[0].resources.map(partial(attempted, fit), joints, "fitting")
+        return joints[0].resources.deal(partial(attempted, fit), one_device_each(joints), "fitting")
 
 
-@partial(jax.jit, static_argnums=(3, 4))
 def _scored(
     x: jax.Array, vectors: jax.Array, present: jax.Array, score: Any, scale: bool
 ) -> jax.Array:
-    z = standardise(x, present / present.sum(), Scaling(True, scale), by_column=False).values
+    z = standardise(x[0], present / present.sum(), Scaling(True, scale), by_column=False).values
     return score(z, vectors, present)
-
-
-def _bound(kernel: Callable[..., Any], static: tuple, batched: bool) -> Callable[..., Any]:
-    bound = partial(kernel, **dict(static))
-    return jax.vmap(bound) if batched else bound

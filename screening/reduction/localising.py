@@ -12,8 +12,8 @@ from screening.reduction.joint import Joint
 from screening.reduction.sier import POOL, TUNING_TOL
 from screening.reduction.smoother import spread_anchors
 from screening.reduction.whitening import whitened
-from screening.resources import in_parallel
 from screening.sources.source import resolution_of
+from screening.threads import in_parallel
 from screening_kernels import relevance
 from screening_kernels.convex import Sparsity
 from screening_kernels.local import Anchors, Sample

@@ -16,8 +16,9 @@ from screening.reduction.joint import Joint, UnfitError, attempted, check_rank, 
 from screening.reduction.results import Subspace
 from screening.reduction.smoother import Projection, Smoother
 from screening.reduction.whitening import Whitened, whitened
-from screening.resources import Device, check_fits, one_blas_thread, slices
+from screening.resources import Device, check_fits, slices
 from screening.sources.source import resolution_of
+from screening.threads import one_blas_thread
 from screening_kernels import relevance
 from screening_kernels.basis_step import SOLVERS
 from screening_kernels.local import Sample
@@ -106,7 +107,9 @@ def mave(
     resources = first.resources
     lanes = CPU_REPLICATES if resources.on_cpu else resources.memory // (each + 2**24)
     with one_blas_thread():
-        parts = resources.map(fit, [joints[part] for part in slices(len(joints), lanes)], "fitting")
+        parts = resources.deal(
+            fit, [joints[part] for part in slices(len(joints), lanes)], "fitting"
+        )
     outcomes = [outcome for part in parts for outcome in part]
     return Subspace.of(
         joints, outcomes, f"{method}, {space}", dim, criteria=criteria if dim is None else None

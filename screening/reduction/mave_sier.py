@@ -18,8 +18,9 @@ from screening.reduction.localising import MOST_DIM, Ground, Search
 from screening.reduction.results import Subspace
 from screening.reduction.sier import Grid
 from screening.reduction.smoother import Smoother
-from screening.resources import Device, in_parallel
+from screening.resources import Device
 from screening.sources.tiling import padded
+from screening.threads import in_parallel
 from screening_kernels.local import Anchors, Sample, usual_bandwidth
 from screening_kernels.localised import localise
 from screening_kernels.smoothing import lane_errors

@@ -11,8 +11,9 @@ from screening.new_rows import Inputs
 from screening.reduction.arrays import grown, largest_positive
 from screening.reduction.joint import Joint, UnfitError
 from screening.reduction.smoother import Projection, Smoother
-from screening.resources import check_fits, in_parallel
+from screening.resources import check_fits
 from screening.results import Batch
+from screening.threads import in_parallel
 from screening_kernels.local import Sample
 from screening_kernels.products import matmul
 

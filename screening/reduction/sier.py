@@ -16,7 +16,8 @@ from screening.reduction.joint import Joint, check_rank, fit_each, joints_of
 from screening.reduction.results import Components
 from screening.reduction.smoother import Smoother
 from screening.reduction.tuning import best_of, linear_losses
-from screening.resources import Device, in_parallel
+from screening.resources import Device
+from screening.threads import in_parallel
 from screening_kernels import relevance
 from screening_kernels.products import matmul
 from screening_kernels.sier import Component, component

@@ -6,11 +6,12 @@ from functools import cached_property
 import jax
 import numpy as np
 
-from screening.compiling import compiler_options
+from screening.compiling import compiled
 from screening.errors import Status
 from screening.reduction.arrays import centred, grown, rescaled
-from screening.resources import in_parallel, slices
+from screening.resources import slices
 from screening.sources.tiling import padded
+from screening.threads import in_parallel
 from screening_kernels.local import Anchors, Sample, usual_bandwidth
 from screening_kernels.products import dots, matmul
 from screening_kernels.smoothing import left_out_errors, smooth
@@ -19,10 +20,6 @@ from screening_kernels.smoothing import left_out_errors, smooth
 WIDENINGS = np.array([np.inf, 4.5, 3, 2, 1.4, 1, 0.7, 0.45, 0.3])
 MOST_JUDGED_ROWS = 1024
 MOST_POINTS = 1024
-
-_OPTIONS = compiler_options("cpu") | compiler_options("gpu")
-_smooth = jax.jit(smooth, compiler_options=_OPTIONS)
-_left_out_errors = jax.jit(left_out_errors, compiler_options=_OPTIONS)
 
 
 @dataclass(frozen=True)
@@ -73,7 +70,9 @@ class Smoother:
         sample, d = self._standard[0], len(self.training.x)
         grid = WIDENINGS * usual_bandwidth(sample.present.sum(), d)
         with jax.enable_x64(True):
-            errors = _left_out_errors(sample, spread_anchors(sample, MOST_JUDGED_ROWS), d, grid)
+            errors = compiled(left_out_errors)(
+                sample, spread_anchors(sample, MOST_JUDGED_ROWS), d, grid
+            )
             return grid[dots(np.asarray(errors), np.asarray(errors)).argmin(axis=0)]
 
     def predict(self, index: np.ndarray) -> np.ndarray:
@@ -88,7 +87,9 @@ class Smoother:
         size = min(padded(max(rows, 64), 1), MOST_POINTS)
 
         def some(part: slice) -> np.ndarray:
-            found = _smooth(sample, grown(index[:, part], (d, size)), np.full(size, -1), d, grid)
+            found = compiled(smooth)(
+                sample, grown(index[:, part], (d, size)), np.full(size, -1), d, grid
+            )
             return np.asarray(found)[which, np.arange(q), : part.stop - part.start]
 
         return level + unit * np.hstack(in_parallel(some, slices(rows, size)))

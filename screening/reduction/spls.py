@@ -13,7 +13,8 @@ from screening.reduction.joint import Joint, check_rank, fit_each, joints_of
 from screening.reduction.results import Components
 from screening.reduction.smoother import Smoother
 from screening.reduction.tuning import best_of, linear_losses
-from screening.resources import Device, check_fits, in_parallel
+from screening.resources import Device, check_fits
+from screening.threads import in_parallel
 from screening_kernels.spls import Partial, extend
 
 ETAS = np.linspace(0.9, 0.1, 9)

@@ -6,7 +6,8 @@ import jax
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from screening.resources import Device
+from screening.compiling import compiled
+from screening.resources import Device, is_host
 from screening_kernels.products import AnyArray
 from screening_kernels.windows import FlatWindow, GridWindow, Shape, Window
 
@@ -51,15 +52,27 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def grown(values: AnyArray, shape: tuple[int, ...]) -> AnyArray:
-    """A (replicates, a, b) array with zeros up to `shape`, in memory that a CPU device can share."""
-    if not isinstance(values, np.ndarray):
-        return jax.numpy.pad(values, [(0, b - a) for a, b in zip(values.shape, shape, strict=True)])
-    replicates, a, b = values.shape
-    copy = aligned_empty(shape, device_dtype(values.dtype))
-    copy[:replicates, :a, :b] = values
-    copy[replicates:], copy[:, a:], copy[:, :, b:] = 0, 0, 0
-    return copy
+def grown(values: AnyArray, shape: tuple[int, ...], copy: bool = True) -> AnyArray:
+    """With zeros up to `shape`. A copy on the host is in memory that a CPU device can share."""
+    on_host = isinstance(values, np.ndarray)
+    if values.shape == shape and not (copy and on_host):
+        return values
+    if not on_host:
+        return compiled(_padded, shape=shape)(values)
+    larger = aligned_empty(shape, device_dtype(values.dtype))
+    larger[tuple(map(slice, values.shape))] = values
+    for axis, size in enumerate(values.shape):
+        larger[(slice(None),) * axis + (slice(size, None),)] = 0
+    return larger
+
+
+def to_length(array: np.ndarray, length: int) -> np.ndarray:
+    """With zeros at the end of its last axis."""
+    return grown(array, (*array.shape[:-1], length), copy=False)
+
+
+def _padded(values: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return jax.numpy.pad(values, [(0, b - a) for a, b in zip(values.shape, shape, strict=True)])
 
 
 def flat_strides(shape: tuple[int, ...]) -> Shape:
@@ -70,12 +83,12 @@ def staged_window(tile: AnyArray, shape: Shape, by_column: bool, device: Device)
     """A window on a copy of `tile`, padded to `shape` with zeros that a probe gives no weight."""
     dtype = device_dtype(tile.dtype)
     copy = stored(tile, by_column)
-    if device.platform == "cpu" or tile.shape != shape or tile.dtype != dtype:
+    if is_host(device) or tile.shape != shape or tile.dtype != dtype:
         copy = grown(np.asarray(copy), (shape[0], shape[2], shape[1]) if by_column else shape)
         box = stored(copy, by_column)
         # Padded rows are like the real ones, since a shift may be taken from them.
         box[:, tile.shape[1] :] = box[:, :1]
-    if device.platform == "cpu":
+    if is_host(device):
         data = jax.device_put(copy.reshape(-1), device, may_alias=True)
         return FlatWindow(data, np.int64(0), shape, by_column, flat_strides(copy.shape))
     return GridWindow(jax.device_put(copy, device), np.zeros(3, np.int64), shape, by_column)

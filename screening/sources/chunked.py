@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from screening.errors import reading
-from screening.resources import in_parallel, slices
+from screening.resources import slices
 from screening.sources.dense import DenseSource
 from screening.sources.source import Gatherer
+from screening.threads import in_parallel
 
 MOST_HELD_BYTES = 2**26
 Box = tuple[slice, slice, slice]

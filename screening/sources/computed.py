@@ -6,10 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from screening.resources import Resources, cores
+from screening.compiling import compiled
+from screening.resources import Resources
 from screening.sources.source import Block, Scan, Span
 from screening.sources.tiling import overhanging, padded
-from screening_kernels.moments import Moments
+from screening.threads import cores
+from screening_kernels.moments import Moments, Place
 
 MOST_COLUMNS = 2**18
 
@@ -25,7 +27,8 @@ def finish_blocks(
     """For one replicate. `moments` gives the four fields of `Moments`, each (count, columns)."""
     vectors, dtype = 1 + sum(part.shape[1] for part in scan.probe), scan.probe.responses.dtype
     affordable = max(min(resources.memory // (48 * cores() * vectors), most), 16)
-    width = min(1 << affordable.bit_length() - 1, padded(columns))
+    own = resources.hosts.columns or range(columns)
+    width = min(1 << affordable.bit_length() - 1, padded(len(own)))
 
     def deliver(span: Span) -> None:
         block, found = Block(Span(0, 1, 0, 1), span), moments(span.owned)
@@ -34,10 +37,12 @@ def finish_blocks(
             for field, part in zip(fields, found, strict=True):
                 field[0, :, span.local] = part
         with jax.default_device(resources.devices[span.start // width % len(resources.devices)]):
-            finished = _finished(scan.finish, Moments._make([*fields, None]), block.place)
+            finished = compiled(_finish)(scan.finish, Moments._make([*fields, None]), block.place)
         consume(block, finished)
 
-    resources.map(deliver, overhanging(columns, width), "reading X")
+    spans = [span.moved(own.start) for span in overhanging(len(own), width)]
+    resources.map(deliver, spans, "reading X")
 
 
-_finished = jax.jit(lambda finish, moments, place: finish(moments, place))
+def _finish(finish: Any, moments: Moments, place: Place) -> Any:
+    return finish(moments, place)

@@ -1,19 +1,21 @@
 """The pass over any dense matrix: the one driver that turns tiles into finished moments."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from screening.compiling import compiler_options
-from screening.resources import Device, Resources, cores, in_parallel, slices
+from screening.compiling import Program, compiled
+from screening.resources import Device, Resources, slices
 from screening.sources.buffers import staged_window
+from screening.sources.shards import shards_of
 from screening.sources.source import Block, Scan, Source, Span
-from screening.sources.tiling import Layout, Tiling, plan
+from screening.sources.tiling import Layout, plan
+from screening.threads import cores, in_parallel
 from screening_kernels.moments import Moments, Place, Probe, tile_moments
 from screening_kernels.walks import Walk, typical_row
 from screening_kernels.windows import GridWindow, Window
@@ -44,79 +46,90 @@ class DenseSource(Source):
             responses = scan.probe.responses
             scan = replace(scan, probe=Probe(responses, responses[:1, :0], responses[:1, :0]))
         with jax.enable_x64(True):
-            in_place = all(self.windows(device) for device in resources.devices)
-            tiling = plan(
-                Layout(self.shape, self.by_column, in_place, self.whole_rows, self.chunks),
-                scan,
-                resources,
-            )
-            passes = [_Pass(self, known, scan, tiling, device) for device in resources.devices]
-        blocks = [Block(r, j) for r in tiling.replicates for j in tiling.columns]
+            work = _Pass(self, known, scan, resources)
 
-        def deliver(i: int) -> None:
-            consume(blocks[i], passes[i % len(passes)].finished(blocks[i]))
+        def deliver(tile: Block) -> None:
+            blocks = [Block(*map(Span.inside, tile, shard)) for shard in work.shards]
+            found = zip(blocks, work.finished(blocks), strict=True)
+            owning = [(b, own) for b, own in found if b.replicates.length and b.columns.length]
+            in_parallel(lambda pair: consume(*pair), owning)
 
-        resources.map(deliver, range(len(blocks)), "reading X")
+        tiles = [Block(r, j) for r in work.tiling.replicates for j in work.tiling.columns]
+        resources.map(deliver, tiles, "reading X")
 
 
 class _Pass:
-    """One device's part in a scan."""
+    """A scan in which each launch takes the same tile of every device's shard."""
 
     def __init__(
-        self,
-        source: DenseSource,
-        known: DenseSource | None,
-        scan: Scan,
-        tiling: Tiling,
-        device: Device,
+        self, source: DenseSource, known: DenseSource | None, scan: Scan, resources: Resources
     ) -> None:
-        self.scan, self.tiling, self.device = scan, tiling, device
-        self.tile = self._reader(source)
-        self.known = self._reader(known) if known else lambda block, rows: None
-        self.contract = _contraction(tiling.walk, scan.rough, device.platform)
-        self.shared: dict[Span, tuple[Probe, Any]] = {}
+        shards, first = shards_of(source, scan.replicates, resources), scan.replicates.start
+        self.scan, self.devices = scan, list(shards)
+        self.shards = [Block(r.moved(-first), j) for r, j in shards.values()]
+        at_home = source.shards is None or source.shards.keys() == shards.keys()
+        in_place = at_home and all(map(source.windows, shards))
+        layout = Layout(source.shape, source.by_column, in_place, source.whole_rows, source.chunks)
+        self.tiling = plan(layout, self.shards[0], scan, resources)
+        self.tiles = self._reader(source)
+        self.known = self._reader(known) if known else lambda blocks, rows: [None] * len(blocks)
+        walk = self.tiling.walk
+        self.contract = compiled(_contract, reordered=walk == "sweep", walk=walk, rough=scan.rough)
+        self.shared: dict[Span, list[tuple[Probe, Any]]] = {}
 
-    def finished(self, block: Block) -> Any:
-        rows, known = self.tiling.rows, self.known(block, THREE_ROWS)
+    def finished(self, blocks: list[Block]) -> list[Any]:
+        rows, known = self.tiling.rows, self.known(blocks, THREE_ROWS)
+        probes, finishes = zip(*self._operands(blocks, rows[0]), strict=True)
+        places = [block.place for block in blocks]
         if len(rows) == 1:
-            probe, finish = self._operands(block.replicates, rows[0])
-            return self.contract(self.tile(block, rows[0]), probe, known, finish, block.place)
-        top = known or _typical_row(self.tile(block, THREE_ROWS))
+            return self._run(
+                self.contract, self.tiles(blocks, rows[0]), probes, known, finishes, places
+            )
+        tops = (
+            known if known[0] else self._run(compiled(_typical_row), self.tiles(blocks, THREE_ROWS))
+        )
 
-        def contract_rows(span: Span) -> Moments:
-            probe, _ = self._operands(block.replicates, span)
-            return self.contract(self.tile(block, span), probe, top, None, None)
+        def contract_rows(span: Span) -> list[Moments]:
+            probes = [probe for probe, _ in self._operands(blocks, span)]
+            return self._run(self.contract, self.tiles(blocks, span), probes, tops)
 
-        total = None
+        totals = [None] * len(blocks)
         for part in slices(len(rows), 2 * cores()):  # so that memory does not grow with the rows
             for moments in in_parallel(contract_rows, rows[part]):
-                total = _merged(total, moments)
-        return _finished(total, known, self._operands(block.replicates, rows[0])[1], block.place)
+                totals = self._run(compiled(_merged), totals, moments)
+        return self._run(compiled(_finish_merged), totals, known, finishes, places)
 
-    def _reader(self, source: DenseSource) -> Callable[[Block, Span], Window]:
-        in_place = None if self.tiling.staged else source.windows(self.device)
+    def _run(self, program: Program, *operands: Sequence[Any]) -> list[Any]:
+        return program.on(self.devices, list(zip(*operands, strict=True)))
 
-        def window(block: Block, rows: Span) -> Window:
+    def _reader(self, source: DenseSource) -> Callable[[list[Block], Span], list[Any]]:
+        in_place = {d: None if self.tiling.staged else source.windows(d) for d in self.devices}
+
+        def window(device: Device, block: Block, rows: Span) -> Window:
             r, j = block.replicates.moved(self.scan.replicates.start), block.columns
-            if in_place:
-                return in_place(r, rows, j)
-            tile = source.read(*(slice(span.start, span.end) for span in (r, rows, j)))
-            return staged_window(tile, (r.size, rows.size, j.size), source.by_column, self.device)
+            if own := in_place[device]:
+                return own(r, rows, j)
+            tile = source.read(*(slice(s.start, max(s.end, s.start + 1)) for s in (r, rows, j)))
+            return staged_window(tile, (r.size, rows.size, j.size), source.by_column, device)
 
-        return window
+        return lambda blocks, rows: [
+            window(*at, rows) for at in zip(self.devices, blocks, strict=True)
+        ]
 
-    def _operands(self, replicates: Span, rows: Span) -> tuple[Probe, Any]:
-        """The probe and the finish, cut to a tile. Those that every block shares are sent once."""
+    def _operands(self, blocks: list[Block], rows: Span) -> list[tuple[Probe, Any]]:
+        """The probe and the finish, cut to each tile. Those that every launch shares are sent once."""
         if rows in self.shared:
             return self.shared[rows]
-        probe = Probe(
-            *(_cut(_of_replicates(part, replicates), rows, 2) for part in self.scan.probe)
-        )
-        finish = jax.tree.map(partial(_of_replicates, span=replicates), self.scan.finish)
+        operands = [
+            (
+                Probe(*(_cut(_of_replicates(part, r), rows, 2) for part in self.scan.probe)),
+                jax.tree.map(partial(_of_replicates, span=r), self.scan.finish),
+            )
+            for r, _ in blocks
+        ]
         if len(self.tiling.replicates) == 1 and len(self.tiling.columns) > 2:
-            self.shared[rows] = jax.device_put((probe, finish), self.device)
-            return self.shared[rows]
-        return probe, finish
+            operands = self.shared[rows] = list(map(jax.device_put, operands, self.devices))
+        return operands
 
 
 def _of_replicates(array: np.ndarray, span: Span) -> np.ndarray:
@@ -134,22 +147,21 @@ def _cut(array: np.ndarray, span: Span, axis: int) -> np.ndarray:
     return cut
 
 
-@cache
-def _contraction(walk: Walk, rough: bool, platform: str) -> Callable[..., Any]:
-    def contract(
-        tile: Window, probe: Probe, known: Window | None, finish: Any, place: Place
-    ) -> Any:
-        moments = tile_moments(
-            tile, probe, known.cut(1, 0, 1).read() if known else None, walk, rough
-        )
-        return moments if finish is None else _finish(moments, known, finish, place)
+def _contract(
+    tile: Window,
+    probe: Probe,
+    known: Window | None,
+    finish: Any = None,
+    place: Place | None = None,
+    *,
+    walk: Walk,
+    rough: bool,
+) -> Any:
+    moments = tile_moments(tile, probe, known.cut(1, 0, 1).read() if known else None, walk, rough)
+    return moments if finish is None else _finish(moments, known, finish, place)
 
-    return jax.jit(
-        contract, compiler_options=compiler_options(platform, reorder_sums=walk == "sweep")
-    )
 
-
-def _finish(moments: Moments, known: Window | None, finish: Any, place: Place) -> Any:
+def _finish(moments: Moments, known: Window | None, finish: Any, place: Place | None) -> Any:
     if known:
         moments = moments._replace(
             basis=known.cut(1, 1, 1).read(), square=known.cut(1, 2, 1).read()
@@ -157,20 +169,15 @@ def _finish(moments: Moments, known: Window | None, finish: Any, place: Place) -
     return finish(moments, place)
 
 
-@jax.jit
 def _typical_row(top: Window) -> Window:
     row = typical_row(top)
     return GridWindow(row, jnp.zeros(3, int), (len(row), 1, row.shape[2]), by_column=False)
 
 
-@jax.jit
 def _merged(total: Moments | None, moments: Moments) -> Moments:
     sums = [part.astype(np.float64) for part in moments[1:4]]
     return Moments(moments.shift, *(map(jnp.add, total[1:4], sums) if total else sums))
 
 
-@jax.jit
-def _finished(total: Moments, known: Window | None, finish: Any, place: Place) -> Any:
-    return _finish(
-        jax.tree.map(lambda part: part.astype(total.shift.dtype), total), known, finish, place
-    )
+def _finish_merged(total: Moments, *rest: Any) -> Any:
+    return _finish(jax.tree.map(lambda part: part.astype(total.shift.dtype), total), *rest)

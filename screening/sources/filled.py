@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from screening.resources import Resources, cores, slices
+from screening.resources import Device, Resources
 from screening.sources.dense import DenseSource
-from screening.sources.tiling import CELLS_IN_CACHE
+from screening.sources.shards import boxes, shards_of
+from screening.sources.tiling import CELLS_IN_CACHE, CELLS_TO_GPU
+from screening.threads import cores
 from screening_kernels.products import AnyArray, einsum
 from screening_kernels.windows import precision_of
 
@@ -13,11 +15,14 @@ class FilledSource(DenseSource):
     def __init__(self, gapped: DenseSource, means: np.ndarray) -> None:
         self.gapped, self.means = gapped, means
         self.shape, self.dtype, self.by_column = gapped.shape, means.dtype, gapped.by_column
-        self.chunks = gapped.chunks
+        self.chunks, self.shards = gapped.chunks, gapped.shards
 
     def read(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
         tile = self.gapped.read(replicates, rows, columns)
         return _filled(tile, self.means[replicates, None, columns])
+
+    def stack(self, replicates: np.ndarray) -> AnyArray:
+        return _filled(self.gapped.stack(replicates), self.means[replicates, None])
 
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> AnyArray:
         return _filled(
@@ -37,18 +42,19 @@ def fill_gaps(source: DenseSource, weights: np.ndarray, resources: Resources) ->
     replicates, rows, columns = source.shape
     weights = np.broadcast_to(weights, (replicates, rows))
     means = np.zeros((replicates, columns), precision_of(source.dtype))
-    most = min(CELLS_IN_CACHE // 4, resources.memory // (32 * cores())) // rows
+    most = CELLS_TO_GPU * 16 if source.shards else CELLS_IN_CACHE // 4
+    most = min(most, resources.memory // (32 * cores())) // rows
     most = max(most, 1 if source.by_column else 16)
 
-    def find_means(block: tuple[slice, slice]) -> bool:
-        r, j = block
+    def find_means(box: tuple[Device, slice, slice]) -> bool:
+        _, r, j = box
         tile = source.read(r, slice(None), j)
         gaps = tile.__array_namespace__().isnan(tile)
-        if gaps.any():
+        if found := bool(gaps.any()):
             means[r, j] = _means(tile, gaps, weights[r])
-        return bool(gaps.any())
+        return found
 
-    blocks = [(r, j) for r in slices(replicates, most // columns) for j in slices(columns, most)]
+    blocks = boxes(shards_of(source, range(replicates), resources), most // columns, most)
     gapped = any(resources.map(find_means, blocks, "filling gaps"))
     return FilledSource(source, means) if gapped else source
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from screening.resources import Device
+from screening.resources import Device, is_host
 from screening.sources.buffers import can_share, flat_strides, share, stored
 from screening.sources.dense import DenseSource
 from screening.sources.source import Span
@@ -26,7 +26,7 @@ class HostSource(DenseSource):
 
     def windows(self, device: Device) -> Callable[[Span, Span, Span], Window] | None:
         memory = stored(self.array, self.by_column)
-        if device.platform != "cpu" or not can_share(memory):
+        if not is_host(device) or not can_share(memory):
             return None
         data, lead = share(memory, device)
         strides = flat_strides(memory.shape)

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from screening.errors import InputError, optional, reading
-from screening.resources import Resources, one_blas_thread, slices
+from screening.resources import Resources, slices
 from screening.sources.chunked import Box, ChunkedSource
 from screening.sources.computed import finish_blocks
 from screening.sources.source import Block, Gatherer, Scan, Source
 from screening.sources.tiling import MOST_ROWS
+from screening.threads import one_blas_thread
 from screening_kernels.products import dots, matmul
 
 # Each byte's four calls, lowest bits first, as one item.

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from screening.resources import Resources, one_blas_thread
+from screening.resources import Resources
 from screening.sources.computed import finish_blocks
 from screening.sources.filled import fill_gaps
 from screening.sources.host import HostSource
 from screening.sources.source import Block, Scan, Source
 from screening.sources.tiling import MOST_ROWS
+from screening.threads import one_blas_thread
 from screening_kernels.products import matmul
 
 

@@ -31,8 +31,24 @@ class Span(NamedTuple):
         """The owned part, counted from the tile's start."""
         return slice(self.first - self.start, self.end - self.start)
 
+    @property
+    def length(self) -> int:
+        return self.end - self.first
+
+    def owns(self, numbers: np.ndarray) -> np.ndarray:
+        return (self.first <= numbers) & (numbers < self.end)
+
     def moved(self, by: int) -> "Span":
         return Span(self.start + by, self.size, self.first + by, self.end + by)
+
+    def within(self, bounds: range) -> "Span":
+        """Owning no more than these. If that is nothing, `first` and `end` are still within the span."""
+        first = min(max(self.first, bounds.start), self.end)
+        return Span(self.start, self.size, first, max(min(self.end, bounds.stop), first))
+
+    def inside(self, outer: "Span") -> "Span":
+        """A span that is counted from the start of another, in that one's numbers."""
+        return self.moved(outer.start).within(range(outer.first, outer.end))
 
 
 class Block(NamedTuple):
@@ -78,12 +94,16 @@ class Source(ABC):
     shape: tuple[int, int, int]  # replicates, rows and columns; a plain matrix is one replicate
     dtype: np.dtype  # of the stored values
     by_column: bool  # whether a column's values lie together
-    home: list[Device] | None = None  # the device that holds X, unless that is the host
+    shards: dict[Device, Block] | None = None  # what each device holds, if X is not on the host
+    owned: range | None = None  # this host's columns, if the others are only on other hosts
     empty: np.ndarray | None = None  # (m,): columns known to be all zeros, which need no gathering
 
     @abstractmethod
     def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
-        """Hand each block's finished moments to `consume`, in any order and from several threads."""
+        """Hand each block's finished moments to `consume`, in any order and from several threads.
+
+        On several hosts, it covers this one's columns.
+        """
 
     @abstractmethod
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> AnyArray:
@@ -96,6 +116,12 @@ class Source(ABC):
     @abstractmethod
     def filled(self, weights: np.ndarray, resources: Resources) -> "Source":
         """With each gap taking its column's mean under `weights`, (replicates or 1, n)."""
+
+    def stack(self, replicates: np.ndarray) -> AnyArray:
+        """Whole replicates, in any order."""
+        runs = np.split(replicates, np.flatnonzero(np.diff(replicates) != 1) + 1)
+        parts = [self.read(slice(r[0], r[-1] + 1), slice(None), slice(None)) for r in runs]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def holding(self, columns: np.ndarray) -> Gatherer:
         """`gather`, for many calls among these columns. A source that needs a pass for them makes it once."""

@@ -11,9 +11,10 @@ import numpy as np
 from scipy import sparse
 
 from screening.errors import reading
-from screening.resources import Resources, cores, in_parallel, machine_memory
+from screening.resources import Resources, machine_memory
 from screening.sources.computed import finish_blocks
 from screening.sources.source import Block, Gatherer, Scan, Source
+from screening.threads import cores, in_parallel
 
 # Entries in a block, whose squares should stay in cache.
 ENTRIES = 2**18

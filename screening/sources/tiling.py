@@ -5,8 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from screening.resources import Resources, cores
-from screening.sources.source import Scan, Span
+from screening.resources import Resources
+from screening.sources.source import Block, Scan, Span
+from screening.threads import cores
 from screening_kernels.moments import MOST_THIN
 from screening_kernels.walks import FOLD_SEGMENTS, GPU_COLUMNS, Walk, strip_columns
 
@@ -51,9 +52,11 @@ def padded(size: int, per_doubling: int = 4) -> int:
     return -(-size // step) * step
 
 
-def plan(layout: Layout, scan: Scan, resources: Resources) -> Tiling:
-    replicates, rows, columns = len(scan.replicates), *layout.shape[1:]
+def plan(layout: Layout, shard: Block, scan: Scan, resources: Resources) -> Tiling:
+    """The tiles of one shard, counted from its start."""
     small = math.prod(layout.shape) <= SMALL and (resources.on_cpu or not layout.in_place)
+    layout = layout._replace(shape=(shard.replicates.size, layout.shape[1], shard.columns.size))
+    replicates, rows, columns = layout.shape
     staged = small or not layout.in_place
     row_spans = _spans(rows, rows if layout.whole_rows else MOST_ROWS, small)
     height, itemsize = row_spans[0].size, scan.probe.responses.itemsize
@@ -65,6 +68,7 @@ def plan(layout: Layout, scan: Scan, resources: Resources) -> Tiling:
     )
     # A GPU needs only one block in flight beside the one whose results the host is reading.
     workers = cores() if resources.on_cpu or staged else 2
+    workers *= len(resources.devices) if resources.on_cpu else 1  # they share the host's memory
     affordable = int(resources.memory / workers / itemsize / (copies * height + 4 * vectors + 4))
     most = max(
         min(_best_columns(walk, height, vectors, staged, itemsize), affordable), LEAST_COLUMNS

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
 
-from screening.compiling import compiler_options
+from screening.compiling import compiled, jitted
 from screening.errors import InputError
 from screening.models.papers import Model
-from screening.resources import Device, in_parallel
+from screening.resources import Device, is_host
 from screening.sources.buffers import aligned_empty
+from screening.threads import in_parallel
 from screening_kernels.products import AnyArray
 
 # Replicates are drawn in blocks whose size depends on the model alone, each in the same place of the
@@ -25,23 +26,20 @@ GPU_BLOCK_BYTES = 2**27
 
 class Drawer:
     def __init__(
-        self, model: Callable[[jax.Array], Any], seed: int, gaps_allowed: bool, platform: str
+        self, model: Callable[[jax.Array], Any], seed: int, gaps_allowed: bool, device: Device
     ) -> None:
         self.x64 = bool(jax.enable_x64.value)  # type: ignore[attr-defined]
         self.seed = np.array(divmod(seed, 2**32), np.uint32)
         self.compiled: Callable[..., Any]
         if isinstance(model, Model):
             self.arrays = jax.eval_shape(model, _key(self.seed))
-            self.compiled = partial(_of_any_model(platform, gaps_allowed), model)
+            self.compiled = partial(compiled(_block, gaps_allowed=gaps_allowed), model)
         else:
             # Compiled anew for each study, since a function may read variables that have changed.
             self.arrays = _checked_outputs(model)
-            self.compiled = jax.jit(
-                partial(_block, model, gaps_allowed=gaps_allowed),
-                compiler_options=compiler_options(platform),
-            )
+            self.compiled = jitted(partial(_block, model, gaps_allowed=gaps_allowed))
         self.bytes = max(sum(math.prod(a.shape) * a.dtype.itemsize for a in self.arrays), 64)
-        fitting = (CPU_BLOCK_BYTES if platform == "cpu" else GPU_BLOCK_BYTES) // self.bytes
+        fitting = (CPU_BLOCK_BYTES if is_host(device) else GPU_BLOCK_BYTES) // self.bytes
         self.block = 1 << max(fitting.bit_length() - 1, 0)
 
     def draw(self, span: slice, device: Device) -> tuple[list[jax.Array], np.ndarray]:
@@ -53,7 +51,7 @@ class Drawer:
                 return self.compiled(self.seed, numbers)
 
         firsts = range(span.start - span.start % self.block, span.stop, self.block)
-        if device.platform != "cpu":
+        if not is_host(device):
             own = slice(span.start - firsts[0], span.stop - firsts[0])
             *arrays, finite = (
                 jnp.concatenate(p)[own] for p in zip(*map(block, firsts), strict=True)
@@ -96,13 +94,6 @@ def _block(
         return [*arrays, ~jnp.stack([flaw.any() for flaw in flaws]).any()]
 
     return jax.vmap(one)(numbers)
-
-
-@cache
-def _of_any_model(platform: str, gaps_allowed: bool) -> Callable[..., Any]:
-    return jax.jit(
-        partial(_block, gaps_allowed=gaps_allowed), compiler_options=compiler_options(platform)
-    )
 
 
 def _checked_outputs(model: Any) -> list[Any]:

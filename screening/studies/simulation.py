@@ -1,7 +1,11 @@
 """`simulate`: draws replicates a chunk at a time, measures them, and keeps only the measures."""
 
+import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import reduce
+from itertools import takewhile
 from typing import Any
 
 import jax
@@ -41,7 +45,7 @@ def simulate(
         seed: replicate r is `model(jax.random.fold_in(jax.random.key(seed), r))`, in any chunk.
         missing: a replicate with a NaN or an infinity fails. With "allow", NaNs reach the measure.
         memory: a budget in bytes, of which a chunk's arrays take a third.
-        devices: the chunks go round them.
+        devices: the chunks go round them, and `measure` runs in a thread for each.
         progress: whether to show a bar on standard error.
 
     >>> study = simulate(
@@ -56,16 +60,35 @@ def simulate(
     if not callable(measure):
         raise InputError(f"measure is {measure!r}; pass a function of the model's arrays")
     resources = Resources.of(memory, devices, progress)
-    drawer = Drawer(model, seed, allows_gaps(missing), resources.devices[0].platform)
+    hosts, devices = resources.hosts, resources.devices
+    drawer = Drawer(model, seed, allows_gaps(missing), devices[0])
     check_fits(drawer.bytes, "one replicate", "make the model smaller")
-    tally = Tally(measure, replicates)
-    with tqdm(total=replicates, unit=" replicates", disable=not progress, leave=False) as bar:
-        for i, span in enumerate(_chunks(replicates, drawer, resources.memory)):
-            device = resources.devices[i % len(resources.devices)]
-            with jax.default_device(device):
-                tally.add(span, *drawer.draw(span, device))
+    chunks = _chunks(replicates, hosts.count * len(devices), drawer, resources.memory)
+    own, tally = chunks[hosts.index :: hosts.count], Tally(replicates)
+
+    def on_device(spans: list[slice], device: Device) -> None:
+        for span in takewhile(lambda _: not stop.is_set(), spans):
+            with jax.enable_x64(drawer.x64), jax.default_device(device):
+                tally.add(measure, span, *drawer.draw(span, device))
             bar.update(span.stop - span.start)
-    study = tally.study(seed)
+
+    def on_host() -> Tally:
+        jobs = [(own[i :: len(devices)], device) for i, device in enumerate(devices)]
+        if len(jobs) == 1:
+            on_device(*jobs[0])
+            return tally
+        with ThreadPoolExecutor(len(jobs)) as pool:
+            try:
+                for job in as_completed([pool.submit(on_device, *job) for job in jobs]):
+                    job.result()
+            finally:
+                stop.set()
+        return tally
+
+    stop, total = threading.Event(), sum(span.stop - span.start for span in own)
+    with tqdm(total=total, unit=" replicates", disable=not resources.progress, leave=False) as bar:
+        first, *others = hosts.each(on_host, about=(seed, replicates))
+    study = reduce(Tally.merged, others, first).study(seed)
     if study.failed or study.troubles:
         warnings.warn(study.report(), RuntimeWarning, stacklevel=2)
     return study
@@ -74,14 +97,14 @@ def simulate(
 def redraw(model: Callable[[jax.Array], Any], r: int, *, seed: int = 0) -> tuple[np.ndarray, ...]:
     """Replicate r of a study, exactly as its measure saw it."""
     r, device = whole(r, "r", 0, 2**32 - 1), default_device()
-    arrays, _ = Drawer(model, seed_of(seed), False, device.platform).draw(slice(r, r + 1), device)
+    arrays, _ = Drawer(model, seed_of(seed), False, device).draw(slice(r, r + 1), device)
     return tuple(np.array(array)[0] for array in arrays)
 
 
-def _chunks(replicates: int, drawer: Drawer, memory: int) -> list[slice]:
+def _chunks(replicates: int, least: int, drawer: Drawer, memory: int) -> list[slice]:
     """Nearly equal, so that a measure meets few shapes."""
     most = min(max(int(SHARE_FOR_DRAWS * memory) // drawer.bytes, 1), MOST_IN_CHUNK)
-    size = -(-replicates // -(-replicates // most))
+    size = -(-replicates // max(-(-replicates // most), least))
     # A measure that reduces the wrong axis would pass for right if that were as long as the chunk.
     while size > 1 and any(size in array.shape for array in drawer.arrays):
         size -= 1

@@ -1,7 +1,8 @@
 """Calls a study's measure, checks what it returns, and keeps it."""
 
+import threading
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -12,34 +13,52 @@ from screening.resources import check_fits, slices
 from screening.studies.results import Study
 from screening.tables import NUMERIC_KINDS
 
+Measure = Callable[..., Mapping[str, Any]]
+_lock = threading.Lock()
+
 
 class Tally:
     """The measures of the replicates so far."""
 
-    def __init__(self, measure: Callable[..., Mapping[str, Any]], replicates: int) -> None:
-        self.measure = measure
+    def __init__(self, replicates: int) -> None:
         self.values: dict[str, np.ndarray] = {}
         self.status = np.zeros(replicates, np.int8)
         self.measured = np.zeros(replicates, bool)
         self.troubles: Counter[int] = Counter()
 
-    def add(self, span: slice, arrays: list[jax.Array], finite: np.ndarray) -> None:
+    def add(
+        self, measure: Measure, span: slice, arrays: list[jax.Array], finite: np.ndarray
+    ) -> None:
         numbers = np.arange(span.start, span.stop)
         self.status[numbers[~finite]] = Status.DRAW_NOT_FINITE
         if finite.any():
-            self._measure(numbers[finite], arrays if finite.all() else _some(arrays, finite))
+            self._measure(
+                measure, numbers[finite], arrays if finite.all() else _some(arrays, finite)
+            )
 
-    def _measure(self, numbers: np.ndarray, arrays: list[jax.Array]) -> None:
+    def merged(self, other: "Tally") -> "Tally":
+        """With the replicates of another host."""
+        self.status |= other.status
+        if len(numbers := np.flatnonzero(other.measured)):
+            values = {name: values[numbers] for name, values in other.values.items()}
+            self._keep(numbers, values, other.troubles)
+        return self
+
+    def _measure(self, measure: Measure, numbers: np.ndarray, arrays: list[jax.Array]) -> None:
         try:
             with collected_troubles() as troubles:
-                measured = self.measure(*arrays)
+                measured = measure(*arrays)
         except NotFiniteError:
             if len(numbers) == 1:
                 self.status[numbers] = Status.MEASURE_NOT_FINITE
                 return
             for half in slices(len(numbers), -(-len(numbers) // 2)):
-                self._measure(numbers[half], _some(arrays, half))
+                self._measure(measure, numbers[half], _some(arrays, half))
             return
+        with _lock:
+            self._keep(numbers, measured, troubles)
+
+    def _keep(self, numbers: np.ndarray, measured: Any, troubles: Iterable[int]) -> None:
         self.troubles.update(troubles)
         for name, values in self._checked(measured, len(numbers)).items():
             if name not in self.values:

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import enet_path
 
 from screening import InputError, Status, lasso_path, prepare
-from screening.paths import driver, pools, tall
+from screening.paths import driver, launches, passes, tall
 from screening_kernels.quadratic import Mix
 from tests.reference import half_deviance, kkt_violation, response, standardised
 
@@ -22,7 +22,7 @@ def route(request, monkeypatch):
     if request.param == "passes":
         monkeypatch.setattr(driver, "WHOLE_COLUMNS", 0)
         monkeypatch.setattr(driver, "WHOLE_CELLS", 0)
-        monkeypatch.setattr(pools.PassPools, "width", lambda self, size: size + 16)
+        monkeypatch.setattr(passes.PassPools, "width", lambda self, size: size + 16)
 
 
 @pytest.fixture
@@ -124,8 +124,8 @@ def test_the_matrix_steps_of_a_gpu_reach_the_same_path(rng, X, monkeypatch):
 
 
 def test_batches_equal_their_problems(rng, route, monkeypatch):
-    monkeypatch.setattr(driver, "CPU_LANES", 2)
-    monkeypatch.setattr(driver, "cores", lambda: 1)
+    monkeypatch.setattr(launches, "CPU_LANES", 2)
+    monkeypatch.setattr(launches, "cores", lambda: 1)
     X = rng.standard_normal((9, 20, 100))
     Y = np.stack([response(rng, X, "gaussian") for _ in range(2)], axis=2)
     Y[rng.random(Y.shape) < 0.1] = np.nan

@@ -1,0 +1,68 @@
+"""One matrix on several hosts, each of which reads only its own columns."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from screening.hosts import Hosts
+from screening.resources import Resources
+from screening.sources.source import Block, Gatherer, Scan, Source
+from screening_kernels.products import AnyArray
+
+
+class SplitSource(Source):
+    """While the hosts are apart it is just this one's part. Otherwise each sends what is asked of it."""
+
+    def __init__(self, part: Source, hosts: Hosts) -> None:
+        assert hosts.columns
+        self.part, self.hosts, self.own = part, hosts, hosts.columns
+        self.shape, self.dtype, self.by_column = part.shape, part.dtype, part.by_column
+        self.shards, self.owned = part.shards, part.owned
+
+    @property
+    def empty(self) -> np.ndarray | None:  # type: ignore[override]
+        return self.part.empty
+
+    def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
+        self.part.scan(scan, consume, resources)
+
+    def gather(self, replicates: np.ndarray, columns: np.ndarray) -> AnyArray:
+        if self.hosts.apart:
+            return self.part.gather(replicates, columns)
+        own = np.flatnonzero((self.own.start <= columns) & (columns < self.own.stop))
+
+        def sent() -> tuple[np.ndarray, Any]:
+            return own, np.asarray(self.part.gather(replicates[own], columns[own])) if len(
+                own
+            ) else 0
+
+        parts = self.hosts.each(sent, about=columns)
+        dtype = np.result_type(self.dtype, *(values for at, values in parts if len(at)))
+        whole = np.empty((len(columns), self.shape[1]), dtype)
+        for at, values in parts:
+            whole[at] = values
+        return whole
+
+    def read(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
+        if self.hosts.apart:
+            return self.part.read(replicates, rows, columns)
+        wanted = range(self.shape[2])[columns]
+        own = slice(max(wanted.start, self.own.start), min(wanted.stop, self.own.stop))
+
+        def sent() -> tuple[int, np.ndarray] | None:
+            if own.start >= own.stop:
+                return None
+            return own.start, np.asarray(self.part.read(replicates, rows, own))
+
+        about = wanted.start, wanted.stop, rows.start
+        parts = sorted(filter(None, self.hosts.each(sent, about)), key=lambda part: part[0])
+        return np.concatenate([values for _, values in parts], axis=2)
+
+    def holding(self, columns: np.ndarray) -> Gatherer:
+        return self.part.holding(columns) if self.hosts.apart else self.gather
+
+    def filled(self, weights: np.ndarray, resources: Resources) -> Source:
+        found: list[Source] = []
+        self.hosts.each(lambda: found.append(self.part.filled(weights, resources)))
+        return SplitSource(found[0], self.hosts)

@@ -1,0 +1,81 @@
+"""A thread for each core, because XLA runs a loop on one."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import jax
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_thread = threading.local()
+_limit_lock = threading.Lock()
+_limits: list[Any] = []
+
+
+@cache
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cores(), "screening", lambda: setattr(_thread, "serial", True))
+
+
+@contextmanager
+def serially(serial: bool = True) -> Iterator[None]:
+    """Whether this thread's `in_parallel` does its items itself, in order."""
+    before, _thread.serial = getattr(_thread, "serial", False), serial
+    try:
+        yield
+    finally:
+        _thread.serial = before
+
+
+def in_parallel(work: Callable[[T], U], items: Iterable[T]) -> list[U]:
+    """Map over the threads, with JAX's 64-bit types on. The first error ends it."""
+
+    def run(item: T) -> U:
+        with jax.enable_x64(True):  # the setting is per thread
+            return work(item)
+
+    items = list(items)
+    if len(items) == 1 or getattr(_thread, "serial", False):
+        return [run(item) for item in items]
+    futures = [_pool().submit(run, item) for item in items]
+    try:
+        return [future.result() for future in futures]
+    except BaseException as error:
+        running = [future for future in futures if not future.cancel()]
+        wait([] if isinstance(error, KeyboardInterrupt) else running)
+        raise
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  JAX borrows its LAPACK, which must be loaded to be found
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """While each core has work of its own, BLAS's threads only get in its way.
+
+    The limit is the whole process's, so the last of any concurrent calls to leave lifts it.
+    """
+    with _limit_lock:
+        _limits.append(None if _limits else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _limit_lock:
+            if first := _limits.pop():
+                first.restore_original_limits()
