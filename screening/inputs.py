@@ -6,12 +6,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from screening.coding import coded, numbered
 from screening.covariance import covariance
 from screening.design import Design, not_finite
 from screening.errors import InputError, TooFewRowsError
 from screening.resources import Resources, slices
 from screening.sources.source import resolution_of
-from screening.tables import Table, coded, label, numbered, numbers, row_labels
+from screening.tables import Table, label, numbers, row_labels
 
 Missing = Literal["raise", "allow", "rows"]
 

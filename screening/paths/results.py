@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from screening.coding import coded
 from screening.errors import InputError
 from screening.inputs import Problems, Rows, covariates_of
 from screening.new_rows import Inputs, NewRows
@@ -14,7 +15,6 @@ from screening.paths.coefficients import Coefficients, Sparse
 from screening.paths.families import MEAN_OF
 from screening.resources import check_fits
 from screening.results import Batch, frozen
-from screening.tables import coded
 from screening_kernels.products import matmul
 
 Kind = Literal["mean", "link", "class"]
