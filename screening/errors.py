@@ -90,6 +90,11 @@ def warn_of(status: np.ndarray) -> None:
         warnings.warn(f"{count}{first.name}: {first.advice}", RuntimeWarning, stacklevel=3)
 
 
+def plots_one(batch_axes: tuple[str, ...]) -> None:
+    if batch_axes:
+        raise InputError("a plot shows one problem; pick it first, as in result[0].plot()")
+
+
 def optional(module: str, user: str) -> Any:
     """A module that is not installed with this package, or an error that says how to get it."""
     try:

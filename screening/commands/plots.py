@@ -11,7 +11,7 @@ from screening.errors import optional
 from screening.hits import Screen
 from screening.output import replacing
 from screening.paths.validation import CrossValidation
-from screening.reduction.plots import MOST_PANELS, plot_indices
+from screening.reduction.plots import MOST_PANELS, index_panels, plot_indices
 
 Drawing = Callable[[Any], None]
 # With more scores than this, only the hits are drawn.
@@ -99,6 +99,5 @@ def coefficients(fit: Any, result: Any, figure: Any) -> None:
 
 def indices(result: Any, figure: Any) -> None:
     (fit,) = result._fits
-    shape = [min(max(len(part), 1), MOST_PANELS) for part in (fit.training.y, fit.training.x)]
-    figure.set_size_inches(0.5 + 3 * shape[1], 0.5 + 2.5 * shape[0])
-    plot_indices(fit.training.x, fit.training, figure.subplots(*shape, squeeze=False))
+    axes = index_panels(figure, len(fit.training.y), len(fit.training.x))
+    plot_indices(fit.training.x, fit.training, axes)

@@ -31,10 +31,8 @@ class Estimator(BaseEstimator):
         self, X: Any, y: Any, numeric: bool, **by_row: Any
     ) -> tuple[Any, np.ndarray, dict[str, Any]]:
         """X, y, and the function's other arguments."""
-        y, by_row = (
-            _matched(X, y, "y"),
-            {k: _matched(X, v, k) for k, v in by_row.items() if v is not None},
-        )
+        y = _matched(X, y, "y")
+        by_row = {name: _matched(X, v, name) for name, v in by_row.items() if v is not None}
         # The function's own pass finds a NaN, so X is not read an extra time for that.
         X, y = validate_data(
             self,
@@ -48,10 +46,8 @@ class Estimator(BaseEstimator):
         )
         options = self.get_params() | by_row
         if "cv" in options:
-            options["folds"], options["seed"] = (
-                _folds(options.pop("cv"), X, y, by_row.get("groups")),
-                options.pop("random_state"),
-            )
+            options["folds"] = _folds(options.pop("cv"), X, y, by_row.get("groups"))
+            options["seed"] = options.pop("random_state")
             if not isinstance(options["seed"], Integral):
                 options["seed"] = int(check_random_state(options["seed"]).randint(2**31 - 1))
         return X, y, options

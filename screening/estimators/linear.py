@@ -87,15 +87,16 @@ class _SIS(_Linear):
         random_state: Any = 0,
         missing: Missing = "raise",
     ) -> None:
-        self.k, self.iterate, self.penalty, self.tune, self.ebic_gamma = (
-            k,
-            iterate,
-            penalty,
-            tune,
-            ebic_gamma,
-        )
-        self.method, self.permutations, self.cv = method, permutations, cv
-        self.random_state, self.missing = random_state, missing
+        self.k = k
+        self.iterate = iterate
+        self.penalty = penalty
+        self.tune = tune
+        self.ebic_gamma = ebic_gamma
+        self.method = method
+        self.permutations = permutations
+        self.cv = cv
+        self.random_state = random_state
+        self.missing = missing
 
     def _model(self, X: Any, y: np.ndarray, **options: Any) -> LinearFit:
         self.result_ = sis(X, y, **options)
@@ -118,15 +119,17 @@ class _Lasso(_Linear):
         fit_intercept: bool = True,
         missing: Missing = "raise",
     ) -> None:
-        self.alphas, self.l1_ratio, self.penalty, self.rule, self.measure = (
-            alphas,
-            l1_ratio,
-            penalty,
-            rule,
-            measure,
-        )
-        self.cv, self.random_state, self.tol = cv, random_state, tol
-        self.standardize, self.fit_intercept, self.missing = standardize, fit_intercept, missing
+        self.alphas = alphas
+        self.l1_ratio = l1_ratio
+        self.penalty = penalty
+        self.rule = rule
+        self.measure = measure
+        self.cv = cv
+        self.random_state = random_state
+        self.tol = tol
+        self.standardize = standardize
+        self.fit_intercept = fit_intercept
+        self.missing = missing
 
     def _model(self, X: Any, y: np.ndarray, **options: Any) -> LinearFit:
         rule = one_of(options.pop("rule"), "rule", ("best", "one_se"))
@@ -162,12 +165,10 @@ class RidgeCV(_Regressor):
         fit_intercept: bool = True,
         missing: Missing = "raise",
     ) -> None:
-        self.alphas, self.standardize, self.fit_intercept, self.missing = (
-            alphas,
-            standardize,
-            fit_intercept,
-            missing,
-        )
+        self.alphas = alphas
+        self.standardize = standardize
+        self.fit_intercept = fit_intercept
+        self.missing = missing
 
     def _model(self, X: Any, y: np.ndarray, **options: Any) -> LinearFit:
         if "groups" in options:

@@ -56,8 +56,14 @@ class MAVE(_Reducer):
         keep: int | None = None,
         missing: Missing = "raise",
     ) -> None:
-        self.dim, self.method, self.space, self.anchors = dim, method, space, anchors
-        self.solver, self.max_dim, self.keep, self.missing = solver, max_dim, keep, missing
+        self.dim = dim
+        self.method = method
+        self.space = space
+        self.anchors = anchors
+        self.solver = solver
+        self.max_dim = max_dim
+        self.keep = keep
+        self.missing = missing
 
     @staticmethod
     def _function(X: Any, y: np.ndarray, **options: Any) -> Subspace:
@@ -86,13 +92,13 @@ class SiER(_Reducer):
         random_state: Any = 0,
         missing: Missing = "raise",
     ) -> None:
-        self.n_components, self.tau, self.lam, self.standardize = (
-            n_components,
-            tau,
-            lam,
-            standardize,
-        )
-        self.cv, self.random_state, self.missing = cv, random_state, missing
+        self.n_components = n_components
+        self.tau = tau
+        self.lam = lam
+        self.standardize = standardize
+        self.cv = cv
+        self.random_state = random_state
+        self.missing = missing
 
 
 class SPLS(_Reducer):
@@ -109,8 +115,11 @@ class SPLS(_Reducer):
         random_state: Any = 0,
         missing: Missing = "raise",
     ) -> None:
-        self.n_components, self.eta = n_components, eta
-        self.cv, self.random_state, self.missing = cv, random_state, missing
+        self.n_components = n_components
+        self.eta = eta
+        self.cv = cv
+        self.random_state = random_state
+        self.missing = missing
 
 
 class MAVESiER(_Reducer):
@@ -130,11 +139,11 @@ class MAVESiER(_Reducer):
         random_state: Any = 0,
         missing: Missing = "raise",
     ) -> None:
-        self.dim, self.tau, self.lam, self.bandwidth, self.standardize = (
-            dim,
-            tau,
-            lam,
-            bandwidth,
-            standardize,
-        )
-        self.cv, self.random_state, self.missing = cv, random_state, missing
+        self.dim = dim
+        self.tau = tau
+        self.lam = lam
+        self.bandwidth = bandwidth
+        self.standardize = standardize
+        self.cv = cv
+        self.random_state = random_state
+        self.missing = missing

@@ -33,14 +33,12 @@ class Screener(SelectorMixin, Estimator):
         family: str = "gaussian",
         missing: Missing = "raise",
     ) -> None:
-        self.k, self.p, self.fdr, self.method, self.family, self.missing = (
-            k,
-            p,
-            fdr,
-            method,
-            family,
-            missing,
-        )
+        self.k = k
+        self.p = p
+        self.fdr = fdr
+        self.method = method
+        self.family = family
+        self.missing = missing
 
     def fit(self, X: Any, y: Any, weights: Any = None, covariates: Any = None) -> Self:
         declared = is_categorical(y)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from screening.errors import InputError, optional
+from screening.errors import optional, plots_one
 from screening.results import Batch
 
 if TYPE_CHECKING:
@@ -18,8 +18,7 @@ LOSS_NAMES = {"deviance": "mean deviance", "auc": "1 − AUC", "error": "error r
 
 def _axes(result: Batch, alphas: np.ndarray, ax: Any) -> Any:
     """Axes on which the penalty falls from left to right."""
-    if result.batch_axes:
-        raise InputError("a plot shows one problem; pick it first, as in result[0].plot()")
+    plots_one(result.batch_axes)
     if ax is None:
         ax = optional("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
     if alphas.all():

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from screening.errors import InputError, optional
+from screening.errors import InputError, optional, plots_one
 from screening.reduction.results import Subspace
 from screening_kernels.local import Sample
 from screening_kernels.products import matmul
@@ -13,8 +13,7 @@ MOST_PANELS = 4
 
 
 def plot_subspace(result: Subspace, axes: Any) -> Any:
-    if result.batch_axes:
-        raise InputError("a plot shows one problem; pick it first, as in result[0].plot()")
+    plots_one(result.batch_axes)
     if not result.dim:
         raise InputError("this subspace has no directions to plot; fit it again with dim=1")
     (fit,) = result._fits
@@ -22,12 +21,16 @@ def plot_subspace(result: Subspace, axes: Any) -> Any:
     mixing = np.linalg.lstsq(projection.weights.T, basis.T)[0].T
     indices = matmul(mixing, fit.training.x) + matmul(basis, projection.mean)[:, None]
     if axes is None:
-        rows, columns = min(len(fit.training.y), MOST_PANELS), min(result.dim, MOST_PANELS)
-        size = 0.5 + 3 * columns, 0.5 + 2.5 * rows
-        axes = optional("matplotlib.pyplot", "plot").subplots(
-            rows, columns, squeeze=False, layout="constrained", figsize=size
-        )[1]
+        figure = optional("matplotlib.pyplot", "plot").figure(layout="constrained")
+        axes = index_panels(figure, len(fit.training.y), result.dim)
     return plot_indices(indices, fit.training, np.atleast_2d(axes))
+
+
+def index_panels(figure: Any, responses: int, dim: int) -> np.ndarray:
+    """A row of axes for each response and a column for each index, in a figure sized to hold them."""
+    rows, columns = (min(max(count, 1), MOST_PANELS) for count in (responses, dim))
+    figure.set_size_inches(0.5 + 3 * columns, 0.5 + 2.5 * rows)
+    return figure.subplots(rows, columns, squeeze=False)
 
 
 def plot_indices(indices: np.ndarray, training: Sample, axes: np.ndarray) -> np.ndarray:
