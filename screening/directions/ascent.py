@@ -1,12 +1,10 @@
 """`BoxWilson`: steepest ascent for experiments whose runs are made outside the program."""
 
-import json
 import os
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,28 +12,17 @@ from screening.arguments import one_of, real, seed_of, whole
 from screening.directions.estimates import direction
 from screening.directions.factors import Factors
 from screening.directions.least_squares import least_squares
+from screening.directions.stored import Round, State, read_state, write_state
 from screening.directions.two_level import DESIGNS, next_orthogonal
 from screening.errors import InputError, optional
 from screening.inputs import Missing, allows_gaps
-from screening.output import replacing
 from screening.tables import numbers, row_labels
 
-FORMAT, VERSION = "screening.BoxWilson", 1
 METHODS = {"optimal": direction, "least_squares": least_squares}
 MOST_DEFAULT_RUNS = 40
 MOST_RUNS = 4096
 # A path runs from this many times nearer than the last move to this many times farther.
 PATH_SPREAD = 3.0
-
-
-@dataclass
-class Round:
-    """Some runs, proposed together."""
-
-    phase: Literal["design", "path"]
-    runs: np.ndarray  # (k, m), in natural units
-    distances: np.ndarray | None = None  # (k,): of a path's runs from the centre, in steps
-    responses: list[float] = field(default_factory=list)
 
 
 class BoxWilson:
@@ -145,10 +132,8 @@ class BoxWilson:
         past = self._rounds[:-1]
         frame = self._frame(np.vstack([self.ask()[:0], *(r.runs for r in past)]), 0)
         frame.insert(frame.shape[1], "response", [y for r in past for y in r.responses], True)
-        counts, phases = (
-            np.array([len(r.runs) for r in past], int),
-            np.array([r.phase for r in past], str),
-        )
+        counts = np.array([len(r.runs) for r in past], int)
+        phases = np.array([r.phase for r in past], str)
         levels = {"step": np.cumsum(phases == "design"), "phase": phases}
         index = optional("pandas", "history").Index
         return frame.set_index(
@@ -157,33 +142,16 @@ class BoxWilson:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole state as JSON. A file that is there is replaced only once the new one is whole."""
-        factors = self.factors
-        state = {
-            "format": FORMAT,
-            "version": VERSION,
-            "names": factors.names,
-            "center": self._centre,
-            "step": factors.step,
-            "bounds": np.column_stack([factors.low, factors.high]),
-            "options": self._options,
-            "reach": self._reach,
-            "rounds": [vars(r) | {"responses": np.array(r.responses)} for r in self._rounds],
-        }
-        with replacing(Path(path)) as draft:
-            draft.write_text(json.dumps(state, default=_as_list), encoding="utf-8")
+        state = State(self.factors, self._centre, self._options, self._reach, self._rounds)
+        write_state(state, Path(path))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Carry on from a file that `save` wrote."""
         try:
-            state = json.loads(Path(path).read_bytes())
-            if (state["format"], state["version"]) != (FORMAT, VERSION):
-                raise ValueError(f"it is {state['format']} version {state['version']}, so upgrade")
-            names, centre = state["names"], state["center"]
-            start = centre if names is None else dict(zip(names, centre, strict=True))
-            search = cls(start, state["step"], bounds=state["bounds"], **state["options"])
-            search._reach = real(state["reach"], "reach", 0)
-            search._rounds = [_loaded_round(len(centre), **saved) for saved in state["rounds"]]
+            factors, centre, options, reach, rounds = read_state(Path(path))
+            search = cls(factors.labelled(centre), factors.step, bounds=factors.bounds, **options)
+            search._reach, search._rounds = reach, rounds
             search.ask()
         except (ValueError, LookupError, TypeError) as error:
             raise InputError(
@@ -262,18 +230,3 @@ class BoxWilson:
         pandas = optional("pandas", "a table of runs")
         index = pandas.Index(before + 1 + np.arange(len(runs)), name="run")
         return pandas.DataFrame(runs, index, self.factors.names)
-
-
-def _as_list(array: np.ndarray) -> list[Any]:
-    """JSON has no NaN and no infinity."""
-    return np.where(np.isfinite(array), array, np.array(None)).tolist()
-
-
-def _loaded_round(factors: int, phase: Any, runs: Any, distances: Any, responses: Any) -> Round:
-    one_of(phase, "phase", ("design", "path"))
-    return Round(
-        phase,
-        np.array(runs, float).reshape(len(runs), factors),
-        np.array(distances, float).reshape(len(runs)) if phase == "path" else None,
-        np.array(responses, float).tolist(),
-    )

@@ -53,6 +53,10 @@ class Factors:
                 raise InputError(f"factor {label(names, int(found.argmax()))} has {fault}")
         return cls(names, steps, low, high), centre
 
+    @property
+    def bounds(self) -> np.ndarray:
+        return np.column_stack([self.low, self.high])
+
     def around(self, centre: np.ndarray, signs: np.ndarray) -> np.ndarray:
         """Two-level runs. Near a bound, both levels move inwards."""
         middle = np.clip(centre, self.low + self.step, self.high - self.step)
