@@ -11,22 +11,16 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from screening.errors import InputError, reading
+from screening.files.cells import GAPS, Cells
 from screening.files.sheet import Dialect, Sheet
-from screening.identifiers import names_an_id, possible_ids
+from screening.identifiers import names_an_id
 
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 DELIMITERS = "\t;,| "
-GAPS = frozenset(
-    ["", "na", "n/a", "#n/a", "<na>", "n.a.", "nan", "null", "none", "missing", ".", "-", "?"]
-)
-TRUTHS = {"true": 1.0, "false": 0.0}
 NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-# What makes a cell one that Python's float reads rightly, or not at all: it would take 1_0 for 10.
-PLAIN, SWAPPED = str.maketrans("_", "!"), str.maketrans("_,.", "!.!")
 SAMPLED_LINES, SAMPLED_CELLS = 40, 500
+BLOCK_CELLS = 2**15
 
 
 class Line(NamedTuple):
@@ -41,38 +35,57 @@ def read_delimited(path: Path, dialect: Dialect) -> Sheet:
         opener(path, "rt", encoding=dialect.encoding, newline="") as file,
     ):
         try:
-            head = list(islice(file, SAMPLED_LINES))
-            delimiter = dialect.delimiter or _delimiter(head)
-            lines = _lines(chain(head, file), delimiter, path)
-            sample = list(islice(lines, SAMPLED_LINES))
-            if not sample:
-                raise InputError(f"{path} is empty")
-            header, sample, width = _header(sample, path, dialect)
-            comma = _has_decimal_commas(sample, path, dialect, delimiter, header)
-            rows = _even(chain(sample, lines), width, path)
-            if not dialect.features_as_rows:
-                return _sheet(path, header, rows, comma, dialect)
-            numbers, cells = zip(*rows, strict=True)
+            return _read(file, path, dialect).sheet(path)
         except UnicodeError as error:
             raise InputError(
                 f"{path} is not {dialect.encoding.removesuffix('-sig')} text; save it as UTF-8, "
                 'or set its encoding, as in encoding="cp1252" or encoding="utf-16"'
             ) from error
+
+
+def _read(file: Iterator[str], path: Path, dialect: Dialect) -> Cells:
+    head = list(islice(file, SAMPLED_LINES))
+    delimiter, text = dialect.delimiter or _delimiter(head), chain(head, file)
+    lines = _lines(text, delimiter, path)
+    sample = list(islice(lines, SAMPLED_LINES))
+    if not sample:
+        raise InputError(f"{path} is empty")
+    done = sample[-1].number
+    header, sample, width = _header(sample, path, dialect)
+    comma = _has_decimal_commas(sample, path, dialect, delimiter, header)
+    rows: Iterable[Line] = _even(sample, width, path)
+    if dialect.features_as_rows:
+        header, rows = _turned(header, chain(rows, _even(lines, width, path)))
+    cells = Cells(header, comma, dialect)
+    for row in rows:
+        cells.add_row(*row)
+    while block := list(islice(text, BLOCK_CELLS // width + 1)):
+        end = done + len(block)
+        if not cells.add_block(done + 1, block, delimiter):
+            # A quoted cell may run on past the block.
+            for row in _even(_lines(chain(block, text), delimiter, path, done), width, path):
+                cells.add_row(*row)
+                if row.number >= end:
+                    end = row.number
+                    break
+        done = end
+    return cells
+
+
+def _turned(header: list[str], rows: Iterable[Line]) -> tuple[list[str], list[Line]]:
+    """The names and the rows of a table whose samples are its columns."""
+    numbers, cells = zip(*rows, strict=True)
     turned = [
-        Line(j + 1, [name, *column])
-        for j, (name, *column) in enumerate(zip(header, *cells, strict=True))
+        Line(j + 1, list(column)) for j, column in enumerate(zip(header, *cells, strict=True))
     ]
-    named = (
-        not any(map(_is_number, turned[0].cells[1:]))
-        or turned[0].cells[0] == ""
-        or names_an_id(header[0])
-    )
-    names = ["", *(turned.pop(0).cells[1:] if named else map(str, numbers))]
-    return _sheet(path, names, turned, comma, dialect)
+    corner, *first = turned[0].cells
+    if not any(map(_is_number, first)) or not corner or names_an_id(corner):
+        return ["", *first], turned[1:]
+    return ["", *map(str, numbers)], turned
 
 
-def _lines(text: Iterable[str], delimiter: str, path: Path) -> Iterator[Line]:
-    """Those that are not blank."""
+def _lines(text: Iterable[str], delimiter: str, path: Path, before: int = 0) -> Iterator[Line]:
+    """Those that are not blank. `before` lines of the file have been read."""
     spaced = delimiter == " "
     reader = csv.reader(
         map(str.strip, text) if spaced else text, delimiter=delimiter, skipinitialspace=True
@@ -80,10 +93,10 @@ def _lines(text: Iterable[str], delimiter: str, path: Path) -> Iterator[Line]:
     try:
         for cells in reader:
             if any(map(str.strip, cells)):
-                yield Line(reader.line_num, cells)
+                yield Line(before + reader.line_num, cells)
     except csv.Error as error:
         raise InputError(
-            f"{path} cannot be read from line {reader.line_num}: {error}; look for a stray quote"
+            f"{path} cannot be read from line {before + reader.line_num}: {error}; look for a stray quote"
         ) from error
 
 
@@ -120,14 +133,10 @@ def _header(sample: list[Line], path: Path, dialect: Dialect) -> tuple[list[str]
 
     start = next((i for i in range(len(sample) - 1) if not is_title(i)), len(sample) - 1)
     names, rest = [cell.strip() for cell in sample[start].cells], sample[start + 1 :]
-    if (
-        len(names) == width - 1 and rest
-    ):  # R leaves the row names unnamed, and some programs end rows with a delimiter
-        return (
-            ["", *names] if any(line.cells[-1].strip() for line in rest) else [*names, ""],
-            rest,
-            width,
-        )
+    # R leaves the row names unnamed, and some programs end rows with a delimiter.
+    if len(names) == width - 1 and rest:
+        row_names = any(line.cells[-1].strip() for line in rest)
+        return ["", *names] if row_names else [*names, ""], rest, width
     if not _is_header(names, rest, path, dialect):
         return [f"x{j}" for j in range(width)], sample[start:], width
     if not rest:
@@ -198,51 +207,3 @@ def _even(lines: Iterable[Line], width: int, path: Path) -> Iterator[Line]:
                 "it may be truncated, or that line may be a note"
             )
         yield Line(number, cells[:width])
-
-
-def _sheet(
-    path: Path, names: list[str], lines: Iterable[Line], comma: bool, dialect: Dialect
-) -> Sheet:
-    """Most rows convert in one call. Only a row with gaps or new text goes cell by cell."""
-    gaps, rows, numbers = GAPS | {mark.lower() for mark in dialect.na}, list[np.ndarray](), []
-    ids = possible_ids(names, dialect.id_column)
-    spelled: dict[int, list[str]] = {j: [] for j in ids}
-    texts: dict[int, dict[int, str]] = {}
-    nones: list[tuple[int, int, str]] = []
-
-    def value(j: int, cell: str) -> float:
-        word = cell.strip().lower()
-        if word == "none":
-            nones.append((j, len(rows), cell.strip()))
-        if word in gaps:
-            return np.nan
-        try:
-            return float(word.replace("−", "-").translate(SWAPPED if comma else PLAIN))
-        except ValueError:
-            if word in TRUTHS:
-                return TRUTHS[word]
-        texts.setdefault(j, {})[len(rows)] = cell.strip()
-        return np.nan
-
-    for number, cells in lines:
-        for j in ids:
-            spelled[j].append(cells[j].strip())
-        known = {j: value(j, cells[j]) for j in {*ids, *texts}}
-        for j in known:
-            cells[j] = "0"
-        try:
-            if dialect.na:
-                raise ValueError
-            row = np.array(
-                "\0".join(cells).translate(SWAPPED if comma else PLAIN).split("\0"), float
-            )
-        except ValueError:
-            row = np.array([value(j, cell) for j, cell in enumerate(cells)])
-        row[list(known)] = list(known.values())
-        rows.append(row)
-        numbers.append(number)
-    for j, at, cell in nones:  # among words, such as treatments, this is one of them
-        if j in texts:
-            texts[j][at] = cell
-    place = "column" if dialect.features_as_rows else "line"
-    return Sheet(path, names, np.array(rows), texts, spelled, place, numbers)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from screening import InputError, open_design, screen
+from screening.files import delimited
 from screening.files.opening import open_sheet
 from screening.files.sheet import Dialect
 
@@ -112,3 +113,26 @@ def test_a_line_longer_than_the_csv_modules_field_limit(tmp_path, rng):
     np.testing.assert_array_equal(
         opened(tmp_path, pd.DataFrame(values).to_csv()).source.array[0], values
     )
+
+
+@pytest.mark.parametrize("block", [1, 50, 10_000])
+def test_a_tall_table_is_the_same_in_blocks_of_any_size(tmp_path, rng, monkeypatch, block):
+    monkeypatch.setattr(delimited, "BLOCK_CELLS", block)
+    frame = pd.DataFrame(rng.standard_normal((200, 3)), columns=list("abc")).add_prefix("s, ", 0)
+    frame = frame.rename({"s, 70": "two\nlines"})
+    frame.iloc[[90, 150], 1] = np.nan
+    text = frame.to_csv().replace('\n"s, 120"', '\n\n"s, 120"')
+    design = opened(tmp_path, text)
+    np.testing.assert_array_equal(design.source.array[0], frame)
+    assert design.row_labels.equals(frame.index.astype(object))
+    for fault, message in [
+        ("1_0", "'1_0' at line 184, in column 'c'"),
+        ("1,2", "5 cells on line 184"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            opened(tmp_path, text.replace(str(frame.iloc[180, 2]), fault))
+
+
+def test_a_numeric_gap_is_found_however_it_is_spelled(tmp_path):
+    for spelling in ("-9", "-9.0", "absent"):
+        assert_clean(opened(tmp_path, CLEAN.replace(",,", f",{spelling},"), na=["-9", "Absent"]))
