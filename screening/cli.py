@@ -10,19 +10,12 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import screening
+from screening.commands.wording import as_options
 from screening.errors import InputError
 from screening.output import PLOTS, TABLES, check_destination
 
 UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 FAMILIES = ["gaussian", "binomial", "poisson"]
-# The functions' messages name their own arguments.
-AS_OPTIONS = {
-    r'\bna=\["(.*?)"\]': r"--na=\1",
-    r"\bid_column=False": "--no-ids",
-    r"\bheader=False": "--no-header",
-    r"\b(header|features_as_rows)=True": r"--\1",
-    r"\b(missing|family|id_column|delimiter|decimal|encoding|dataset|na)=(?:[\"'](.*?)[\"'])?": r"--\1 \2",
-}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -33,7 +26,7 @@ class _Parser(argparse.ArgumentParser):
 def size(text: str) -> int:
     match = re.fullmatch(r"([0-9.e]+) ?([KMGT]?)I?B?", text, re.IGNORECASE)
     if not match:
-        raise ValueError(text)
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500M or 2G")
     return int(float(match[1]) * UNITS[match[2].upper()])
 
 
@@ -48,12 +41,17 @@ def _command(commands: Any, name: str, about: str, adjusts: bool = True) -> Any:
     add(
         "--response",
         nargs="+",
+        action="extend",
         metavar="NAME",
         help="which columns of y's table, or of X's (default: all of y's)",
     )
     if adjusts:
         add(
-            "--covariates", nargs="+", metavar="ITEM", help="files, or columns of any of the tables"
+            "--covariates",
+            nargs="+",
+            action="extend",
+            metavar="ITEM",
+            help="files, or columns of any of the tables",
         )
         add("--weights", metavar="ITEM", help="a file, or a column")
     add("--interactions", action="store_true", help="use the squares and products of X's columns")
@@ -71,8 +69,13 @@ def _command(commands: Any, name: str, about: str, adjusts: bool = True) -> Any:
         help="the tables have none",
     )
     add("--header", action=argparse.BooleanOptionalAction, help="whether X's first row is names")
-    add("--delimiter", metavar="CHARACTER")
-    add("--decimal", choices=[".", ","], metavar="MARK")
+    add(
+        "--delimiter",
+        type=lambda text: text.replace(r"\t", "\t"),
+        metavar="CHARACTER",
+        help=r"\t for a tab",
+    )
+    add("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
     add("--na", action="append", metavar="TEXT", help="one more spelling of a gap, as in --na=-9")
     add("--encoding", metavar="NAME", help="default: UTF-8")
 
@@ -117,12 +120,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     option("--family", choices=FAMILIES, help="default: gaussian")
     option("--alpha", type=float, help="the penalty, in place of a cross-validation")
-    option("--penalty", choices=["lasso", "scad", "mcp"])
+    option("--penalty", choices=["lasso", "scad", "mcp"], help="default: lasso, or scad for sis")
     option("--l1-ratio", type=float, metavar="SHARE", help="below 1 for an elastic net")
     option("-k", type=int, help="the budget of sis")
     option("--tune", choices=["ebic", "bic", "aic", "cv"], help="how sis chooses")
-    option("--folds", type=int)
-    option("--seed", type=int)
+    option("--folds", type=int, help="of the cross-validation")
+    option("--seed", type=int, help="of the folds (default: 0)")
 
     reduce, option = _command(
         commands, "reduce", "find a few directions of X that explain y", False
@@ -134,8 +137,8 @@ def _parser() -> argparse.ArgumentParser:
     option("--dim", type=int, help="how many (default: chosen from the data)")
     option("--space", choices=["mean", "central"], help="of mave and opg")
     option("--keep", type=int, help="how many columns mave screens X down to")
-    option("--folds", type=int)
-    option("--seed", type=int)
+    option("--folds", type=int, help="of the cross-validation")
+    option("--seed", type=int, help="of the folds (default: 0)")
 
     about = "find a few planted columns among a million"
     demo = commands.add_parser("demo", help=about, description=about)
@@ -151,10 +154,11 @@ def _run(arguments: argparse.Namespace) -> None:
 
         return demo(arguments.rows, arguments.columns, arguments.seed)
     given = vars(arguments)
-    inputs = [arguments.X, arguments.y, given.get("weights"), *(given.get("covariates") or ())]
+    items = [arguments.y, given.get("weights"), *(given.get("covariates") or ())]
+    inputs = [arguments.X, *(part for item in items if item for part in (item, *item.split(",")))]
     for path, kinds in ((arguments.output, TABLES), (arguments.plot, PLOTS)):
         if path:
-            check_destination(path, kinds, [Path(item) for item in inputs if item])
+            check_destination(path, kinds, [Path(item) for item in inputs])
     from screening.commands.running import run
 
     return run(arguments, _say)
@@ -169,10 +173,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             _run(_parser().parse_args(argv))
         sys.stdout.flush()
     except (InputError, ImportError) as error:
-        message = str(error)
-        for pattern, option in AS_OPTIONS.items():
-            message = re.sub(pattern, option, message)
-        _say(re.sub(r"--\w+", lambda flag: flag[0].replace("_", "-"), message))
+        _say(as_options(str(error)))
         return 2
     except BrokenPipeError:  # a reader such as `head` has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

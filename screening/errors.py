@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import IntEnum
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -83,10 +84,8 @@ def warn_of(status: np.ndarray) -> None:
         troubles += status.flat[failed].tolist()
     elif len(failed):
         first = Status(status.flat[failed[0]])
-        where = (
-            ", ".join(map(str, np.unravel_index(failed[0], status.shape))) if status.ndim else ""
-        )
-        count = f"{len(failed)} of {status.size} problems, first [{where}]: " if where else ""
+        where = ", ".join(map(str, np.unravel_index(failed[0], status.shape)))
+        count = f"{len(failed)} of {status.size} problems, first [{where}]: " * (status.size > 1)
         warnings.warn(f"{count}{first.name}: {first.advice}", RuntimeWarning, stacklevel=3)
 
 
@@ -95,13 +94,16 @@ def plots_one(batch_axes: tuple[str, ...]) -> None:
         raise InputError("a plot shows one problem; pick it first, as in result[0].plot()")
 
 
+def require(user: str, *modules: str) -> None:
+    """One error for all the optional packages that are not installed."""
+    if absent := [module.replace("_", "-") for module in modules if not find_spec(module)]:
+        raise ImportError(f"{user} needs {' and '.join(absent)}: pip install {' '.join(absent)}")
+
+
 def optional(module: str, user: str) -> Any:
     """A module that is not installed with this package, or an error that says how to get it."""
-    try:
-        return import_module(module)
-    except ImportError as error:
-        package = module.partition(".")[0].replace("_", "-")
-        raise ImportError(f"{user} needs {package}: pip install {package}") from error
+    require(user, module.partition(".")[0])
+    return import_module(module)
 
 
 @contextmanager

@@ -31,6 +31,12 @@ def is_numbering(column: np.ndarray) -> bool:
     return column[0] in (0, 1) and bool((np.diff(column) == 1).all())
 
 
+def is_status(name: str, column: np.ndarray) -> bool:
+    """Whether it has two values beside its gaps, or is cases and controls in PLINK's coding."""
+    values = set(column[~np.isnan(column)])
+    return len(values) <= 2 or (name.lower() == "case" and values <= {-9, 0, 1, 2})
+
+
 def id_among(names: np.ndarray, values: np.ndarray) -> str | None:
     """The name of a column of a numeric table that is called an ID and holds distinct whole numbers."""
     for j in (j for j in {*range(min(len(names), 4)), len(names) - 1} if names_an_id(names[j])):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from numbers import Number
 from typing import Any, Self
 
@@ -56,6 +57,11 @@ def order_of(labels: Any, wanted: Any, name: str, owner: str) -> np.ndarray | sl
     order = labels.get_indexer(wanted)
     if (order < 0).any():
         absent = wanted[order < 0]
+        if len(absent) < len(wanted) and name in ("y", "covariates"):
+            advice = (
+                f"to leave those rows out, pass {name}.reindex(X.index), or X.row_labels for a Design, "
+                f'and set missing="allow"; or else {advice}'
+            )
         raise InputError(
             f"{name} lacks {len(absent)} of the labels of {owner}, first {shown(absent[0])}; {advice}"
         )
@@ -170,5 +176,16 @@ def _described(data: Any, values: np.ndarray) -> str:
         return "categories"
     if values.dtype.kind not in "OSUT" or not values.size:
         return f"values of type {values.dtype}"
-    odd = next((v for v in values.flat if not isinstance(v, Number)), values.flat[0])
+    # One word turns a whole column into text, and that word is the one to show.
+    words = (v for v in values.flat if not _spells_a_number(v))
+    others = (v for v in values.flat if not isinstance(v, Number))
+    odd = next(chain(words, others, values.flat))
     return f"{'text' if isinstance(odd, str | bytes) else 'objects'}, such as {shown(odd)[:60]}"
+
+
+def _spells_a_number(value: Any) -> bool:
+    try:
+        float(value)
+    except (TypeError, ValueError):
+        return False
+    return True

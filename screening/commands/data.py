@@ -5,16 +5,17 @@ import re
 from collections.abc import Callable
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from screening.commands.matching import Matcher
+from screening.commands.matching import LISTED, Matcher
 from screening.design import Design
-from screening.errors import InputError, optional
+from screening.errors import InputError, optional, require
+from screening.files.delimited import kind_of
 from screening.files.npy import map_npy
-from screening.files.opening import is_table, kind_of, open_matrix, open_sheet
-from screening.files.sheet import Dialect, Sheet
+from screening.files.opening import BED_READERS, is_table, open_matrix, open_sheet, refuse_foreign
+from screening.files.sheet import Dialect, Sheet, unknown_column
 from screening.second_order import interactions
 
 ROLES = ("y", "covariates", "weights")
@@ -36,6 +37,8 @@ def load(
     if not (files["y"] or names["y"]):
         raise InputError("no response is given; name a file, or a column of X's table, after X")
     wanted = [name for own in names.values() for name in own]
+    if kind_of(arguments.X) == ".bed":  # before a table asks for only one of them
+        require("a .bed file", *BED_READERS)
 
     chosen = {f.name: getattr(arguments, f.name) for f in fields(Dialect)}
     dialect = Dialect(**{name: value for name, value in chosen.items() if value is not None})
@@ -49,10 +52,15 @@ def load(
     responses = [sheets[path] for path in files["y"] if path in sheets]
     design, own = _open_x(arguments, dialect, wanted, responses, say)
     holders = [*sheets.values(), *own]
-    if wanted and not holders:
-        raise InputError(
-            f"{wanted[0]!r} is not a table or a .npy file, and no table could have it as a column"
-        )
+    for name in wanted:
+        if not any(name in sheet.names for sheet in holders):
+            _refuse_unknown(name, holders)
+    for sheet in responses:
+        if len(columns := [sheet.names[j] for j in sheet.data_columns(wanted)]) > 1:
+            listed = ", ".join(columns[:LISTED]) + ", ..." * (len(columns) > LISTED)
+            say(
+                f"the responses are {len(columns)} columns of {sheet.path}: {listed}; --response picks fewer"
+            )
 
     rows, data = Matcher(design, arguments.X, arguments.missing == "allow", say), {}
     for role in ROLES:
@@ -61,7 +69,7 @@ def load(
             for p in files[role]
         ]
         for name in names[role]:
-            holder = next((sheet for sheet in holders if name in sheet.names), holders[0])
+            holder = next(sheet for sheet in holders if name in sheet.names)
             parts.append(rows.table(holder, [holder.position(name)]))
         if parts:
             data[role] = _joined(parts)
@@ -92,9 +100,24 @@ def _open_x(
     return own.design(without={*wanted, *shared}), [own]
 
 
+def _refuse_unknown(name: str, holders: list[Sheet]) -> NoReturn:
+    refuse_foreign(Path(name))
+    if holders and not Path(name).is_file():
+        raise unknown_column(name, holders)
+    raise InputError(
+        f"{name!r} is neither a column of a table nor a kind of file that holds one; "
+        "name a .csv, .tsv, .txt, .parquet or .npy file"
+    )
+
+
 def _items(given: Any) -> list[str]:
+    """Commas separate them, except in the name of a file that exists."""
     items = [given] if isinstance(given, str) else given or []
-    return [part for item in items for part in ([item] if is_file(item) else item.split(","))]
+    return [
+        part
+        for item in items
+        for part in ([item] if is_file(item) and Path(item).exists() else item.split(","))
+    ]
 
 
 def _joined(parts: list[Any]) -> Any:

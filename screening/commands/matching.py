@@ -8,7 +8,7 @@ import numpy as np
 
 from screening.design import Design
 from screening.errors import InputError, optional
-from screening.files.opening import kind_of
+from screening.files.delimited import kind_of
 from screening.files.sheet import Sheet
 from screening.tables import is_frame
 

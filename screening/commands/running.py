@@ -11,6 +11,7 @@ import numpy as np
 
 import screening
 from screening.commands.data import load
+from screening.commands.matching import LISTED
 from screening.commands.plots import Drawing, coefficients, indices, manhattan, save
 from screening.errors import InputError
 from screening.files.npy import map_npy
@@ -57,11 +58,8 @@ def _options(
     for name in arguments.options:
         if (value := getattr(arguments, name)) is not None:
             if (own := renamed.get(name, name)) not in accepted:
-                raise InputError(
-                    f"{user} cannot honour --{name.replace('_', '-')}; leave it out".replace(
-                        "--k;", "-k;"
-                    )
-                )
+                flag = f"-{name}" if len(name) == 1 else f"--{name}"
+                raise InputError(f"{user} cannot honour {flag}; leave it out")
             options[own] = value
     return options
 
@@ -73,6 +71,10 @@ def _screen(
     if arguments.noise_cov:
         data["noise_cov"] = map_npy(arguments.noise_cov)
     hits = screening.screen(**data, **options)
+    if not hits.indices.size and not np.all(hits.status):
+        say("no column passed; loosen -p or --fdr, or use -k alone to see the best")
+    if hits.inflation is not None and "chromosome" in (data["X"].annotations or {}):
+        say(f"the genomic λ is {_inflations(hits)}")
 
     def every_score() -> np.ndarray:
         return screening.scores(
@@ -82,6 +84,14 @@ def _screen(
     return hits.to_dict(), partial(manhattan, hits, every_score, data["X"])
 
 
+def _inflations(hits: screening.Screen) -> str:
+    values = np.ravel(hits.inflation)
+    if len(values) > LISTED:
+        return f"from {np.nanmin(values):.3f} to {np.nanmax(values):.3f}"
+    names = hits.response_names or [f"response {k}" for k in range(len(values))]
+    return ", ".join(f"{value:.3f} for {name}" for name, value in zip(names, values, strict=True))
+
+
 def _fit(
     arguments: argparse.Namespace, data: dict[str, Any], say: Callable[[str], None]
 ) -> tuple[Table, Drawing]:
@@ -89,15 +99,8 @@ def _fit(
     function = (
         screening.lasso_path if model == "lasso" and fixed else getattr(screening, FITTERS[model])
     )
-    result = function(
-        **data,
-        **_options(
-            arguments,
-            function,
-            f"--model {model}" + " with --alpha" * (fixed and model == "lasso"),
-            alpha="alphas",
-        ),
-    )
+    user = f"--model {model}" + " with --alpha" * (fixed and model == "lasso")
+    result = function(**data, **_options(arguments, function, user, alpha="alphas"))
     if isinstance(result, screening.CrossValidation):
         fit = result.best
     elif isinstance(result, screening.Path):
@@ -119,18 +122,14 @@ def _with_unpenalised(fit: Any) -> Table:
         ["(intercept)", *(like.coded_names(fit.covariate_coef.shape[-1]) if like else ())], object
     )
     given = np.concatenate([np.expand_dims(fit.intercept, -1), fit.covariate_coef], axis=-1)
-    first, rest = (
-        fit.listed(np.ones(given.shape, bool), index=-1, name=terms, coef=given),
-        fit.to_dict(),
-    )
-    blank = {
-        name: np.full(len(table["coef"]), None)
-        for name, table in (("first", first), ("rest", rest))
-    }
+    first = fit.listed(np.ones(given.shape, bool), index=-1, name=terms, coef=given)
+    rest = fit.to_dict()
     columns = dict.fromkeys([*list(first)[:-1], *rest])
     return {
-        c: np.concatenate([first.get(c, blank["first"]), rest.get(c, blank["rest"])])
-        for c in columns
+        name: np.concatenate(
+            [part.get(name, np.full(len(part["coef"]), None)) for part in (first, rest)]
+        )
+        for name in columns
     }
 
 
@@ -140,13 +139,9 @@ def _reduce(
     function, y = getattr(screening, REDUCERS[arguments.model]), data.pop("y")
     renamed = {"dim": "n_components"} if arguments.model in ("sier", "spls") else {}
     options = _options(arguments, function, f"--method {arguments.model}", **renamed)
-    result = function(
-        data.pop("X"),
-        y,
-        **data,
-        **options,
-        **({"method": "opg"} if arguments.model == "opg" else {}),
-    )
+    if arguments.model == "opg":
+        options["method"] = "opg"
+    result = function(data.pop("X"), y, **data, **options)
     say(str(result))
     table = result.to_dict()
     if isinstance(result, screening.Components):

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from screening.errors import InputError, reading
 from screening.files.cells import GAPS, Cells
+from screening.files.plink_tables import plink_names
 from screening.files.sheet import Dialect, Sheet
 from screening.identifiers import names_an_id
 
@@ -26,6 +27,12 @@ BLOCK_CELLS = 2**15
 class Line(NamedTuple):
     number: int
     cells: list[str]
+
+
+def kind_of(path: Path) -> str:
+    """The suffix, under that of any compression."""
+    suffix = path.suffix.lower()
+    return path.with_suffix("").suffix.lower() if suffix in OPENERS else suffix
 
 
 def read_delimited(path: Path, dialect: Dialect) -> Sheet:
@@ -49,7 +56,7 @@ def _read(file: Iterator[str], path: Path, dialect: Dialect) -> Cells:
     lines = _lines(text, delimiter, path)
     sample = list(islice(lines, SAMPLED_LINES))
     if not sample:
-        raise InputError(f"{path} is empty")
+        raise InputError(f"{path} is empty; write or copy it again")
     done = sample[-1].number
     header, sample, width = _header(sample, path, dialect)
     comma = _has_decimal_commas(sample, path, dialect, delimiter, header)
@@ -137,28 +144,35 @@ def _header(sample: list[Line], path: Path, dialect: Dialect) -> tuple[list[str]
     if len(names) == width - 1 and rest:
         row_names = any(line.cells[-1].strip() for line in rest)
         return ["", *names] if row_names else [*names, ""], rest, width
-    if not _is_header(names, rest, path, dialect):
-        return [f"x{j}" for j in range(width)], sample[start:], width
+    cells = [line.cells for line in sample[start:]]
+    fixed = None if dialect.id_column is False else plink_names(kind_of(path), cells)
+    if not _is_header(names, rest, path, dialect, bool(fixed)):
+        return fixed or [f"x{j}" for j in range(width)], sample[start:], width
     if not rest:
-        raise InputError(f"{path} has a header and no rows")
+        raise InputError(f"{path} has a header and no rows; add a row for each sample")
     return next(_even([Line(sample[start].number, names)], width, path)).cells, rest, width
 
 
-def _is_header(names: list[str], rest: list[Line], path: Path, dialect: Dialect) -> bool:
+def _is_header(
+    names: list[str], rest: list[Line], path: Path, dialect: Dialect, plink: bool
+) -> bool:
     if dialect.header is not None:
         return dialect.header
+    if plink and kind_of(path) == ".fam":
+        return False
     words = [j for j, name in enumerate(names) if not _is_number(name) and name.lower() not in GAPS]
     counting = [[str(j + first) for j in range(len(names))] for first in (0, 1)]
     if len(words) == len(names) or names_an_id(names[0]) or (names in counting and len(names) > 2):
         return True
     if any(j < len(line.cells) and _is_number(line.cells[j]) for j in words for line in rest[:5]):
         return True
-    if not words and names[0]:
+    if names[0] and (not words or (plink and max(words) < 2)):
         return False
     if not names[0] and (words or names[1:] in ([*numbers[:-1]] for numbers in counting)):
         return True
     raise InputError(
-        f"the first row of {path} may be names or may be data; set header=True or header=False"
+        f"the first row of {path} may be names or may be data; set header=True or header=False, "
+        "or give every column a name that is not a number"
     )
 
 
@@ -204,6 +218,6 @@ def _even(lines: Iterable[Line], width: int, path: Path) -> Iterator[Line]:
         if len(cells) < width or any(map(str.strip, cells[width:])):
             raise InputError(
                 f"{path} has {len(cells)} cells on line {number}, and {width} on the others; "
-                "it may be truncated, or that line may be a note"
+                "complete that line if the file is truncated, or delete it if it is a note"
             )
         yield Line(number, cells[:width])

@@ -8,16 +8,26 @@ from typing import Any
 from scipy import sparse
 
 from screening.design import Design, as_design
-from screening.errors import InputError, optional, reading
-from screening.files.delimited import OPENERS, read_delimited
+from screening.errors import InputError, optional, reading, require
+from screening.files.delimited import kind_of, read_delimited
 from screening.files.npy import map_npy
+from screening.files.plink_tables import PLINK_TABLES
 from screening.files.sheet import Dialect, Sheet, labels_of
 from screening.sources.plink import read_plink
 
-TEXT = (".csv", ".tsv", ".tab", ".txt", ".pheno", ".phe", ".covar", ".cov", ".eigenvec")
+TEXT = (".csv", ".tsv", ".tab", ".txt", *PLINK_TABLES)
 PARQUET = (".parquet", ".pq")
 CONTAINERS = (".h5", ".hdf5", ".zarr")
 MATRICES = (".npy", ".npz", ".h5ad", ".bed", *CONTAINERS)
+BED_READERS = ("bed_reader", "pandas")
+# What to do with the files that people most often try and that have no reader.
+CONVERSIONS = {
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "save the sheet as .csv"),
+    **dict.fromkeys(
+        (".vcf", ".bcf", ".bgen", ".pgen", ".ped"), "convert it with plink2 --make-bed"
+    ),
+    ".bim": "name the .bed file beside it",
+}
 
 
 def open_design(
@@ -58,9 +68,9 @@ def _unhonoured(path: Path, option: str) -> InputError:
     return InputError(f"{path} is a kind of file that cannot honour {option}; leave it out")
 
 
-def kind_of(path: Path) -> str:
-    suffix = path.suffix.lower()
-    return path.with_suffix("").suffix.lower() if suffix in OPENERS else suffix
+def refuse_foreign(path: Path) -> None:
+    if advice := CONVERSIONS.get(kind_of(path)):
+        raise InputError(f"cannot read {path}; {advice}")
 
 
 def is_table(path: Path) -> bool:
@@ -82,7 +92,8 @@ def open_sheet(
 
 
 def _read_parquet(path: Path, dialect: Dialect) -> Sheet:
-    pandas, _ = (optional(module, "a Parquet file") for module in ("pandas", "pyarrow"))
+    require("a Parquet file", "pandas", "pyarrow")
+    pandas = optional("pandas", "a Parquet file")
     with reading(path, "its columns"):
         sheet = Sheet.of_frame(path, pandas.read_parquet(path.resolve()), dialect.id_column)
     if not dialect.features_as_rows:
@@ -96,6 +107,7 @@ def open_matrix(path: Path, dataset: str | None = None, turned: bool = False) ->
     kind, name = path.suffix.lower(), os.fspath(path)
     if dataset and kind not in CONTAINERS:
         raise _unhonoured(path, "dataset")
+    refuse_foreign(path)
     if kind not in MATRICES:
         raise InputError(
             f"cannot tell what {path} holds; its name must end in "
@@ -109,6 +121,7 @@ def open_matrix(path: Path, dataset: str | None = None, turned: bool = False) ->
     with reading(path, "its start"):
         path = path.resolve(strict=True)  # so that no reader takes it for a URL
         if kind == ".bed":
+            require("a .bed file", *BED_READERS)
             source, ids, variants = read_plink(Path(name))
             return Design(source, False, variants.pop("name"), labels_of(ids), variants)
         if kind == ".npz":

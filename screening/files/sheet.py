@@ -1,7 +1,9 @@
 """A table from a file: which of its columns identify the rows, and the rest as X or as a data frame."""
 
+import codecs
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,10 +11,11 @@ import numpy as np
 
 from screening.design import Design
 from screening.errors import InputError, optional
-from screening.identifiers import FAMILY_COLUMNS, is_numbering, names_an_id, possible_ids
+from screening.identifiers import FAMILY_COLUMNS, is_numbering, is_status, names_an_id, possible_ids
 from screening.sources.host import HostSource
 
 SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average", "median", "sd")
+LISTED = 12
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,16 @@ class Dialect:
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise InputError(f'decimal is {self.decimal!r}; it must be "." or ","')
+        if self.delimiter is not None and len(self.delimiter) != 1:
+            raise InputError(
+                f"delimiter is {self.delimiter!r}; pass one character, or leave it out to have it found"
+            )
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError:
+            raise InputError(
+                f"encoding is {self.encoding!r}; pass one such as 'utf-8', 'cp1252' or 'utf-16'"
+            ) from None
         if isinstance(self.na, str):
             raise InputError(f"na is one string; pass a list of spellings, as in na=[{self.na!r}]")
 
@@ -52,13 +65,10 @@ class Sheet:
             frame = frame.reset_index(
                 names=[name or "" for name in frame.index.names], allow_duplicates=True
             )
-        names, numeric = (
-            list(map(str, frame.columns)),
-            np.array([t.kind in "biuf" for t in frame.dtypes], bool),
-        )
-        narrow = all(t.itemsize <= 4 for t in frame.dtypes[numeric] if t.kind == "f") and "f" in {
-            t.kind for t in frame.dtypes
-        }
+        names = list(map(str, frame.columns))
+        numeric = np.array([t.kind in "biuf" for t in frame.dtypes], bool)
+        floats = [t.itemsize for t in frame.dtypes if t.kind == "f"]
+        narrow = max(floats, default=8) <= 4
         narrow &= all(
             t.itemsize <= 2 or names_an_id(name)
             for name, t in zip(names, frame.dtypes, strict=True)
@@ -82,19 +92,21 @@ class Sheet:
         }
         if id_column is False or len(self.names) == 1:
             return self
+        bare = [name.lstrip("#") for name in self.names]
+        family = {j for j, name in enumerate(bare) if name in FAMILY_COLUMNS}
+        if "IID" in bare:  # relatives share their FID, so it is no candidate
+            self.hidden |= family
         candidates = [
             j for j in self.spelled if j not in self.hidden and self.names[j] not in wanted
         ]
         found = [j for j in candidates if self._holds_ids(j, id_column is not None)]
-        self.hidden |= {
-            j for j, name in enumerate(self.names) if name.lstrip("#") in FAMILY_COLUMNS
-        }
+        self.hidden |= family
         if isinstance(id_column, str):
             found = [*found, self.position(id_column)]
         elif found:
             found.sort(
                 key=lambda j: (
-                    self.names[j].lstrip("#") == "IID",
+                    bare[j] == "IID",
                     not is_numbering(self.values[:, j]),
                     bool(self.names[j]),
                     -j,
@@ -117,7 +129,7 @@ class Sheet:
             )
         ):
             return True
-        if whole and names_an_id(name) and j not in self.texts and len(set(self.spelled[j])) > 2:
+        if whole and names_an_id(name) and j not in self.texts and not is_status(name, column):
             raise InputError(
                 f"the column {name!r} of {self.path} is named like IDs, but repeats them; give each "
                 "sample its own, or rename the column if it is data"
@@ -159,11 +171,10 @@ class Sheet:
         return f"{self.place} {self.numbers[row]}"
 
     def position(self, name: str) -> int:
-        if (count := self.names.count(name)) != 1:
-            shown = ", ".join(map(repr, self.names[:6])) + ", ..." * (len(self.names) > 6)
-            raise InputError(
-                f"{self.path} has {count} columns called {name!r}; its columns are {shown}"
-            )
+        if name not in self.names:
+            raise unknown_column(name, [self])
+        if self.names.count(name) > 1:
+            raise InputError(f"{self.path} has several columns called {name!r}; rename all but one")
         return self.names.index(name)
 
     def data_columns(self, without: Collection[str] = ()) -> list[int]:
@@ -205,6 +216,17 @@ class Sheet:
             )
         frame = optional("pandas", "a table").DataFrame(dict(enumerate(series)), self.labels)
         return frame.set_axis([self.names[j] for j in columns], axis=1)
+
+
+def unknown_column(name: str, sheets: Sequence[Sheet]) -> InputError:
+    names = [own for sheet in sheets for own in sheet.names if own]
+    folded = {own.lower(): own for own in names}
+    near = [folded[own] for own in get_close_matches(name.lower(), folded, 1)]
+    listed = ", ".join(map(repr, names[:LISTED])) + ", ..." * (len(names) > LISTED)
+    return InputError(
+        f"there is no column {name!r} in {' or '.join(str(sheet.path) for sheet in sheets)}; "
+        + (f"did you mean {near[0]!r}?" if near else f"choose from {listed}")
+    )
 
 
 def labels_of(ids: Any) -> Any:

@@ -211,16 +211,56 @@ def test_reduce_and_the_columns_of_anndata(study, capsys):
     ("command", "message"),
     [
         ("screen all.csv height", "text 'F' at line|text 'M' at line"),
-        ("screen all.csv weight --covariates sex", "0 columns called 'weight'"),
+        (
+            "screen all.csv weight --covariates sex",
+            "no column 'weight' in all.csv; did you mean 'height'",
+        ),
         ("screen g.bed traits.tsv -o traits.tsv", "one of the inputs"),
         ("screen absent.bed traits.tsv --plot p.gif", ".png or .svg"),
         ("fit g.bed traits.tsv --response height --model ridge -k 3", "cannot honour -k"),
         ("fit g.bed traits.tsv --response sex", "--family binomial"),
+        ("screen g.bed traits.tsv --covariates zzz", "choose from 'IID', 'sex', 'other', 'height'"),
+        ("screen g.bed traits.xlsx", "save the sheet as .csv"),
+        ("screen g.vcf.gz traits.tsv", "plink2 --make-bed"),
+        ("screen g.bed traits.tsv --encoding latin-99", "--encoding is 'latin-99'; pass"),
+        ("screen g.bed traits.tsv --delimiter tab", "--delimiter is 'tab'; pass one character"),
+        ("screen g.bed traits.tsv --memory lots", "such as 500M"),
+        ("screen g.bed traits.tsv --response height -k 0", "-k is 0"),
+        ("screen g.bed all.csv --covariates sex,traits.tsv -o traits.tsv", "one of the inputs"),
+        ("fit g.bed traits.tsv --response height --alpha 0", "--alpha holds 0.*--model ridge"),
     ],
 )
 def test_more_bad_input(study, capsys, command, message):
     assert main(command.split()) == 2
     assert re.search(message, capsys.readouterr().err.splitlines()[-1])
+
+
+def test_covariates_add_up_however_they_are_listed(study, capsys):
+    study[1][["other"]].add_prefix("an").to_csv("more.tsv", sep="\t")
+    tables = set()
+    for listed in ("sex more.tsv", "sex,more.tsv", "more.tsv,sex", "sex --covariates more.tsv"):
+        command = rf"screen g.bed traits.tsv --response height --delimiter \t --covariates {listed}"
+        assert main(command.split()) == 0
+        tables.add(capsys.readouterr().out)
+    assert len(tables) == 1
+
+
+def test_the_advice_about_plinks_gaps_can_be_followed(study, capsys):
+    study[1][["height", "other"]].mask(study[1]["other"] > 1, -9).to_csv("nines.csv")
+    command = ["screen", "g.bed", "nines.csv", "-p", "1e-200"]
+    assert main(command) == 2
+    advice = capsys.readouterr().err.split("; set ")[-1].replace(" and ", " ")
+    assert main([*command, *advice.split()]) == 0
+    report = capsys.readouterr().err
+    for note in ("2 columns of nines.csv: height, other", "no column passed", "the genomic λ is"):
+        assert note in report
+
+
+def test_every_package_that_is_lacking_is_named_at_once(study, capsys, monkeypatch):
+    for module in ("bed_reader", "pandas"):
+        monkeypatch.setitem(sys.modules, module, None)
+    assert main(["screen", "g.bed", "traits.tsv"]) == 2
+    assert "pip install bed-reader pandas" in capsys.readouterr().err
 
 
 def test_the_program_keeps_its_compiled_code(files, tmp_path):

@@ -136,3 +136,26 @@ def test_a_tall_table_is_the_same_in_blocks_of_any_size(tmp_path, rng, monkeypat
 def test_a_numeric_gap_is_found_however_it_is_spelled(tmp_path):
     for spelling in ("-9", "-9.0", "absent"):
         assert_clean(opened(tmp_path, CLEAN.replace(",,", f",{spelling},"), na=["-9", "Absent"]))
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "names", "ids"),
+    [
+        ("a.eigenvec", "f a 0.1 0.2\nf b 0.3 0.1\ng c 0.5 0\n", ["PC1", "PC2"], list("abc")),
+        ("a.pheno", "1 7 NA\n1 5 0.3\n2 6 2\n", ["PHENO1"], [7, 5, 6]),
+        ("a.pheno", "FID IID ldl\n1 7 NA\n1 5 0.3\n2 6 2\n", ["ldl"], [7, 5, 6]),
+        ("a.fam", "f a b c 1 2\nf b 0 0 1 1\nf c 0 0 2 1\n", ["SEX", "PHENO"], list("abc")),
+        ("a.cov", "0.5 0.1 3\n0.2 0.7 1\n0.4 0.3 2\n", ["x0", "x1", "x2"], None),
+        (
+            "a.tsv",
+            "IID case\na 1\nb 2\nc NA\nd 0\ne 1\nf 2\ng 1\nh 1\n",
+            ["case"],
+            list("abcdefgh"),
+        ),
+    ],
+)
+def test_plinks_tables(tmp_path, file, text, names, ids):
+    (tmp_path / file).write_text(text)
+    design = open_design(tmp_path / file)
+    assert design.names.tolist() == names
+    assert (ids and design.row_labels.tolist()) == ids
