@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from screening.directions.stored import Round, State, read_state, write_state
 from screening.directions.two_level import DESIGNS, next_orthogonal
 from screening.errors import InputError, optional
 from screening.inputs import Missing, allows_gaps
-from screening.tables import numbers, row_labels
+from screening.tables import is_frame, numbers, row_labels
 
 METHODS = {"optimal": direction, "least_squares": least_squares}
 MOST_DEFAULT_RUNS = 40
@@ -102,8 +102,9 @@ class BoxWilson:
         return self._frame(self.ask(), self.runs_made)
 
     def tell(self, responses: Any, *, missing: Missing = "raise") -> None:
-        """Take a response for each run of `ask`: in their order, or as a series indexed as `sheet` is.
+        """Take a response for each run of `ask`: in their order, or by the run numbers of `sheet`.
 
+        By number, they are a dict, a series, or the sheet itself with one more column.
         With `missing="allow"`, NaN marks a run that failed. After an error nothing has changed.
         """
         current, y = self._rounds[-1], self._checked(responses, allows_gaps(missing))
@@ -155,7 +156,8 @@ class BoxWilson:
             search.ask()
         except (ValueError, LookupError, TypeError) as error:
             raise InputError(
-                f"{path} is not a search that this version can load: {error}"
+                f"{path} is not a search that this version can load ({error}); "
+                "name a file that BoxWilson.save wrote"
             ) from error
         return search
 
@@ -199,7 +201,24 @@ class BoxWilson:
         self._reach = max(float(path.distances[best] or path.distances[1]), 1e-3)
         self._propose_design()
 
+    def _by_run(self, responses: Any) -> Any:
+        """A dict, or a sheet that has been filled in, as a series."""
+        if isinstance(responses, Mapping):
+            return optional("pandas", "a dict of responses").Series(responses)
+        if not is_frame(responses) or row_labels(responses) is None or responses.shape[1] == 1:
+            return responses
+        factors = self.factors.names or [str(j) for j in range(len(self._centre))]
+        if "run" in responses and "run" not in factors:
+            responses = responses.set_index("run")
+        added = [name for name in responses if str(name) not in factors]
+        if len(added) != 1:
+            raise InputError(
+                f"responses has {len(added)} columns beside the factors; pass the one that was measured"
+            )
+        return responses[added[0]]
+
     def _checked(self, responses: Any, gaps_allowed: bool) -> np.ndarray:
+        responses = self._by_run(responses)
         count, first, labels = len(self.ask()), self.runs_made + 1, row_labels(responses)
         waiting = f"the {self.phase} that is waiting has runs {first} to {first + count - 1}"
         y = np.array(numbers(responses, "responses").values, float)

@@ -26,28 +26,28 @@ class Factors:
         names = tuple(start.keys()) if hasattr(start, "keys") else None
         if names and (len(set(names)) < len(names) or not all(isinstance(n, str) for n in names)):
             raise InputError("the factors' names must be distinct strings; or pass start as a list")
-        centre = np.array(
-            numbers([start[n] for n in names] if names else start, "start").values, float
+        centre = numbers([start[n] for n in names] if names else start, "start").values.astype(
+            float
         )
         if centre.ndim != 1 or not centre.size or not np.isfinite(centre).all():
             raise InputError(
-                'start must give each factor a finite value, as in {"heat": 150, "time": 30}'
+                'start must give each factor a finite value, as in {"heat": 150, "time": 30}; '
+                "ranges go in bounds="
             )
         limits = _for_each(bounds, "bounds", names, (len(centre), 2))
         low, high = np.where(np.isnan(limits), [-np.inf, np.inf], limits).T
         steps = _for_each(step, "step", names, centre.shape)
         steps = np.where(np.isnan(steps), STEP_SHARE * (high - low), steps)
         with np.errstate(invalid="ignore"):
-            faults = {
-                "bounds that are not (low, high) in that order": ~(low < high),
-                "a start outside its bounds": (centre < low) | (centre > high),
-                "no step; pass the distance from the centre to each level, or two bounds": np.isinf(
-                    steps
-                ),
-                "a step that is not positive, or too small to move it": ~(centre + steps > centre),
-                "a step of over half its range; both levels must be in bounds": 2 * steps
-                > (high - low) * (1 + 1e-12),
-            }
+            too_long = 2 * steps > (high - low) * (1 + 1e-12)
+            still, outside = ~(centre + steps > centre), (centre < low) | (centre > high)
+        faults = {
+            "bounds that are not (low, high) in that order; put the lower first": ~(low < high),
+            "a start outside its bounds; move the start, or widen them": outside,
+            "no step; pass step=, from the centre to each level, or two bounds": np.isinf(steps),
+            "a step that is not positive, or too small to move it; raise it": still,
+            "a step of over half its range; shorten it, to keep both levels in bounds": too_long,
+        }
         for fault, found in faults.items():
             if found.any():
                 raise InputError(f"factor {label(names, int(found.argmax()))} has {fault}")
@@ -85,7 +85,9 @@ def _for_each(
     if hasattr(given, "keys"):
         named: Mapping[Any, Any] = dict(given.items())
         if unknown := [key for key in named if key not in (names or ())]:
-            raise InputError(f"{name} names {unknown[0]!r}, which is not a factor of start")
+            raise InputError(
+                f"{name} names {unknown[0]!r}, which is not a factor; use the names of start"
+            )
         given = [named.get(key, np.full(shape[1:], None).tolist()) for key in names or ()] or None
     try:
         values = np.array(given, float)

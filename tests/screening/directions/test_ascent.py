@@ -116,6 +116,20 @@ def test_responses_are_matched_by_run_number_and_a_stale_sheet_is_refused():
     np.testing.assert_array_equal(search.ask(), plain.ask())
 
 
+def test_a_filled_sheet_or_a_dict_is_told_by_run_number():
+    plain = reactor()
+    filled = plain.sheet().assign(purity=yields(plain.ask()))[::-1]
+    plain.tell(yields(plain.ask()))
+    for responses in (filled, filled.reset_index(), filled["purity"].to_dict()):
+        search = reactor()
+        search.tell(responses)
+        np.testing.assert_array_equal(search.ask(), plain.ask())
+    with pytest.raises(InputError, match="2 columns beside the factors"):
+        reactor().tell(filled.assign(cost=1))
+    with pytest.raises(InputError, match="such as 'spilt'"):
+        reactor().tell([1, 2, "spilt", 4])
+
+
 def test_an_interrupted_driver_repeats_no_run():
     search, calls = BoxWilson([0.0, 0.0], 1), []
 
