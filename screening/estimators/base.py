@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
+from screening.design import Design
 from screening.errors import InputError
 from screening.tables import order_of, row_labels
 
@@ -31,6 +32,16 @@ class Estimator(BaseEstimator):
         self, X: Any, y: Any, numeric: bool, **by_row: Any
     ) -> tuple[Any, np.ndarray, dict[str, Any]]:
         """X, y, and the function's other arguments."""
+        if isinstance(X, Design):
+            raise InputError(
+                "scikit-learn cannot split or transform a Design; pass it to screening.screen or "
+                "another function, or pass an array here"
+            )
+        if numeric and any(isinstance(value, str) for value in np.asarray(y).flat[:1]):
+            raise InputError(
+                "y holds text; convert it if it is numbers, or for classes use SISClassifier or "
+                "LassoClassifierCV"
+            )
         y = _matched(X, y, "y")
         by_row = {name: _matched(X, v, name) for name, v in by_row.items() if v is not None}
         # The function's own pass finds a NaN, so X is not read an extra time for that.

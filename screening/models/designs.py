@@ -4,9 +4,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from screening.arguments import real, whole
+from screening.errors import InputError
 from screening_kernels.products import matmul
 
 # An autoregression runs over this many columns as one product.
@@ -17,7 +19,7 @@ def equicorrelated(key: jax.Array, n: int, m: int, rho: Any = 0.0) -> jax.Array:
     """Standard normal columns, every pair with correlation `rho`, from −1 / (m − 1) to 1."""
     shape = whole(n, "n"), whole(m, "m")
     rho = _correlation(rho, -1 / max(m - 1, 1))
-    noise = jax.random.normal(key, shape)
+    noise = jax.random.normal(checked_key(key), shape)
     # The covariance has one eigenvalue along the mean of the columns, and another across it.
     along, across = jnp.sqrt(jnp.maximum(1 + (m - 1) * rho, 0)), jnp.sqrt(1 - rho)
     return across * noise + (along - across) * noise.mean(axis=1, keepdims=True)
@@ -26,7 +28,9 @@ def equicorrelated(key: jax.Array, n: int, m: int, rho: Any = 0.0) -> jax.Array:
 def ar1(key: jax.Array, n: int, m: int, rho: Any = 0.0) -> jax.Array:
     """Standard normal columns, of which j and k have correlation `rho` to the power |j − k|."""
     shape, rho = (whole(n, "n"), whole(m, "m")), _correlation(rho, -1)
-    shocks = jax.random.normal(key, shape) * jnp.where(jnp.arange(m), jnp.sqrt(1 - rho**2), 1)
+    shocks = jax.random.normal(checked_key(key), shape) * jnp.where(
+        jnp.arange(m), jnp.sqrt(1 - rho**2), 1
+    )
     return _accumulated(shocks, jnp.asarray(rho, shocks.dtype))
 
 
@@ -44,7 +48,7 @@ def _accumulated(shocks: jax.Array, rho: jax.Array) -> jax.Array:
 
 def random_balance(key: jax.Array, n: int, m: int) -> jax.Array:
     """Independent columns of ±1, each half of one sign in a random order; an odd row is either."""
-    chances = jax.random.uniform(key, (whole(n, "n"), whole(m, "m")))
+    chances = jax.random.uniform(checked_key(key), (whole(n, "n"), whole(m, "m")))
 
     def deal(plus: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         chance, left = row
@@ -53,6 +57,12 @@ def random_balance(key: jax.Array, n: int, m: int) -> jax.Array:
 
     cards = n + n % 2
     return lax.scan(deal, jnp.full(m, cards // 2), (chances, cards - jnp.arange(n)))[1]
+
+
+def checked_key(key: Any) -> Any:
+    if not isinstance(key, jax.Array | np.ndarray):
+        raise InputError(f"key is {key!r}; pass a JAX key, as in jax.random.key(0)")
+    return key
 
 
 def _correlation(rho: Any, least: float) -> Any:

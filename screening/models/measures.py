@@ -1,7 +1,7 @@
 """How near an estimate is to the truth. Ties count against the method, and NaN gives NaN.
 
-`scores` is an array (…, m) of scores or coefficients, or a `Screen` or a `LinearFit`. `truth` is the
-numbers of the true columns as integers, or else (…, m) booleans or real coefficients.
+`scores` is an array (…, m) of scores or coefficients, or a `Screen`, a `LinearFit` or a `Path`.
+`truth` is the numbers of the true columns as integers, or else (…, m) booleans or real coefficients.
 """
 
 from typing import Any
@@ -11,7 +11,8 @@ import numpy as np
 from screening.arguments import whole
 from screening.errors import InputError
 from screening.hits import Screen
-from screening.paths.results import LinearFit
+from screening.paths.results import LinearFit, Path
+from screening.results import Batch
 from screening.tables import numbers
 from screening_kernels.products import dots, matmul
 
@@ -71,8 +72,13 @@ def subspace_distance(estimate: Any, basis: Any) -> np.ndarray:
 
 
 def _table(given: Any, name: str) -> np.ndarray:
-    if isinstance(given, Screen | LinearFit):
+    if isinstance(given, Screen | LinearFit | Path):
         return given.dense()
+    if isinstance(given, Batch):
+        raise InputError(
+            f"{name} is a {type(given).__name__}; pass the part of it to be judged, "
+            "such as .best, .support or .frequencies"
+        )
     values = numbers(given, name).values
     if not values.ndim:
         raise InputError(f"{name} is one number; pass an entry for each column")

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from screening.arguments import real, whole
-from screening.models.designs import ar1, equicorrelated
+from screening.errors import InputError
+from screening.models.designs import ar1, checked_key, equicorrelated
 from screening_kernels.products import matmul
 from screening_kernels.pytree import pytree, static
 
@@ -34,7 +35,7 @@ class GillardZhigljavsky(Model):
         return self.beta * (np.arange(self.m) < ACTIVE)
 
     def __call__(self, key: jax.Array) -> tuple[jax.Array, ...]:
-        design, noise = jax.random.split(key)
+        design, noise = jax.random.split(checked_key(key))
         X = equicorrelated(design, self.n, self.m, self.rho)
         signal = self.beta * X[:, :ACTIVE].sum(axis=1)
         return X, signal + self.sigma * jax.random.normal(noise, (self.n,))
@@ -44,6 +45,7 @@ def gillard_zhigljavsky(
     n: int = 20, m: int = 100, rho: float = 0.0, beta: float = 0.05, sigma: float = 1.0
 ) -> GillardZhigljavsky:
     """Draws (X, y): equicorrelated columns, and y = β (x₀ + x₁ + x₂) + σ ε. It has `theta`."""
+    _refuse_a_key(n, "gillard_zhigljavsky")
     m = whole(m, "m", ACTIVE)
     return GillardZhigljavsky(
         whole(n, "n"),
@@ -73,7 +75,7 @@ class AhmedMohammad(Model):
         return basis
 
     def __call__(self, key: jax.Array) -> tuple[jax.Array, ...]:
-        rows, (first, rest, noise) = self.n + self.test_rows, jax.random.split(key, 3)
+        rows, (first, rest, noise) = self.n + self.test_rows, jax.random.split(checked_key(key), 3)
         faint = 0.1 * jax.random.normal(rest, (rows, self.m - CORRELATED))
         X = jnp.concatenate([ar1(first, rows, CORRELATED, self.rho), faint], axis=1)
         u, error = matmul(X, jnp.asarray(self.basis)), self.sigma * ar1(noise, rows, 3, self.r)
@@ -96,6 +98,7 @@ def ahmed_mohammad(
     u = X basis, case 1 is Y = u + σ ε, and case 2 is Y = u / (0.5 + (u + 1.5)²) + 0.5 σ ε, where ε is
     AR(1) with correlation `r`. The paper gives no σ; by default σ² is 0.1 / 3 in case 1 and 1 in case 2.
     """
+    _refuse_a_key(case, "ahmed_mohammad")
     case = whole(case, "case", 1, 2)
     sigma = ((0.1 / 3) ** 0.5 if case == 1 else 1.0) if sigma is None else sigma
     return AhmedMohammad(
@@ -107,3 +110,11 @@ def ahmed_mohammad(
         real(r, "r", -1, 1, "[]"),
         real(sigma, "sigma", 0, ends="[)"),
     )
+
+
+def _refuse_a_key(first: object, name: str) -> None:
+    """`simulate` calls its model with a key."""
+    if isinstance(first, jax.Array):
+        raise InputError(
+            f"{name} makes a model from plain numbers; pass {name}(), with the brackets"
+        )

@@ -74,3 +74,11 @@ def test_estimators_give_their_functions_results(rng):
     )
     with pytest.raises(InputError, match="exactly once"):
         LassoCV(cv=ShuffleSplit(3)).fit(X, y)
+
+
+def test_what_an_estimator_cannot_take_points_to_what_can(rng):
+    X = rng.standard_normal((20, 5))
+    with pytest.raises(InputError, match=r"screening\.screen"):
+        Screener().fit(screening.prepare(X), X[:, 0])
+    with pytest.raises(InputError, match="LassoClassifierCV"):
+        LassoCV().fit(X, np.where(X[:, 0] > 0, "up", "down"))

@@ -84,3 +84,20 @@ def test_angles_and_distances(rng):
     np.testing.assert_allclose(models.subspace_distance(A, B), expected)
     assert models.subspace_distance(B @ rng.standard_normal((3, 5)), B) < 1e-12
     assert models.subspace_distance(0 * B, B) == pytest.approx(3**0.5)
+
+
+def test_the_usual_slips_are_named():
+    for call in (lambda: models.ar1(0, 5, 5), lambda: models.gillard_zhigljavsky()(0)):
+        with pytest.raises(InputError, match=r"jax\.random\.key"):
+            call()
+    with pytest.raises(InputError, match="with the brackets"):
+        screening.simulate(models.gillard_zhigljavsky, dict, replicates=2)
+
+
+def test_a_path_is_measured_at_each_penalty(rng):
+    X = rng.standard_normal((40, 20))
+    y = 3 * X[:, 0] + X[:, 1]
+    path = screening.lasso_path(X, y, ratios=[0.9, 0.05])
+    assert models.coverage(path, [0, 1]).tolist() == [0, 1]
+    with pytest.raises(InputError, match="is a CrossValidation; pass the part"):
+        models.coverage(screening.lasso_cv(X, y, [0.5], folds=2), [0, 1])
