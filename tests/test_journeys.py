@@ -1,0 +1,117 @@
+"""Three whole jobs, done with only what the docs describe."""
+
+import bed_reader
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+
+import screening
+from screening import models
+from screening.cli import main
+from screening.estimators import RidgeCV, Screener
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write_cohort(rng, n=150, m=300):
+    """Height depends on rs10 and rs200, and LDL on rs120. Calls, traits and samples are missing."""
+    calls = rng.binomial(2, 0.4, (n, m)).astype(np.float32)
+    people = pd.DataFrame({"FID": np.arange(n) // 2, "IID": [f"p{i}" for i in range(n)]})
+    pcs, sex, noise = (
+        rng.standard_normal((n, 2)),
+        rng.choice(["F", "M"], n),
+        rng.normal(size=(2, n)),
+    )
+    height = 165 + 4 * (calls[:, 10] - calls[:, 200]) + 12 * (sex == "M") + pcs[:, 0] + noise[0]
+    ldl = np.where(np.arange(n) % 15, 3 + calls[:, 120] + 0.5 * noise[1], np.nan)
+    traits = people.assign(height=height, ldl=ldl, sex=sex)[:4:-1]
+    traits.to_csv("traits.tsv", sep="\t", index=False, na_rep="NA")
+    people.join(pd.DataFrame(pcs)).to_csv("pcs.eigenvec", sep=" ", index=False, header=False)
+    calls[rng.random((n, m)) < 0.01] = np.nan
+    about = {
+        "iid": people["IID"],
+        "sid": [f"rs{j}" for j in range(m)],
+        "chromosome": 1 + np.arange(m) // 100,
+        "bp_position": 1 + np.arange(m) % 100,
+    }
+    bed_reader.to_bed("cohort.bed", calls, about)
+
+
+def test_a_geneticist_gets_the_same_hits_and_lasso_from_the_command_and_from_python(rng):
+    write_cohort(rng)
+    data = "cohort.bed traits.tsv --covariates sex,pcs.eigenvec --missing allow"
+    assert main(f"screen {data} -p 5e-8 -o hits.tsv --plot hits.png".split()) == 0
+    assert main(f"fit {data} --response height --folds 3 -o lasso.tsv".split()) == 0
+
+    genotypes = screening.open_design("cohort.bed")
+    traits = pd.read_table("traits.tsv", index_col="IID")
+    with pytest.raises(screening.InputError, match=r"reindex.*row_labels"):
+        screening.screen(genotypes, traits["height"])
+    traits = traits.reindex(genotypes.row_labels)
+    pcs = pd.read_table(
+        "pcs.eigenvec", sep=" ", names=["FID", "IID", "PC1", "PC2"], index_col="IID"
+    )
+    options = {"covariates": traits[["sex"]].join(pcs[["PC1", "PC2"]]), "missing": "allow"}
+
+    hits = screening.screen(genotypes, traits[["height", "ldl"]], p=5e-8, **options)
+    assert {*hits["height"].names} == {"rs10", "rs200"} and [*hits["ldl"].names] == ["rs120"]
+    columns = ["index", "position", "beta", "se", "neg_log10_p", "n"]
+    assert_allclose(pd.read_table("hits.tsv")[columns], hits.to_frame()[columns], rtol=1e-6)
+
+    fit = screening.lasso_cv(genotypes, traits["height"], folds=3, **options).best
+    written = pd.read_table("lasso.tsv", index_col="name")["coef"]
+    assert_allclose(written[fit.names], fit.coef, atol=1e-3)
+    assert_allclose(written[["rs10", "rs200", "sex=M"]], [4, -4, 12], atol=0.7)
+
+
+def test_a_researcher_compares_methods_and_then_looks_at_one_replicate():
+    def model(key):
+        design, noise = jax.random.split(key)
+        X = models.equicorrelated(design, 100, 200, rho=0.5)
+        # Column 3 is uncorrelated with y.
+        return X, 5 * X[:, :3].sum(axis=1) - 7.5 * X[:, 3] + jax.random.normal(noise, (100,))
+
+    def measure(X, y):
+        found = {"marginal": screening.screen(X, y), "iterated": screening.sis(X, y)}
+        return {name: models.coverage(result, [0, 1, 2, 3]) for name, result in found.items()}
+
+    study = screening.simulate(model, measure, replicates=8)
+    assert study.mean["marginal"] < 0.2 and study.mean["iterated"] > 0.8
+    assert study.to_frame()["measure"].tolist() == ["marginal", "iterated"]
+
+    X, y = map(np.asarray, screening.redraw(model, 0))
+    subspace = screening.mave(X[:, :6], np.tanh(y / 10), 1)
+    assert models.subspace_distance(subspace, [5, 5, 5, -7.5, 0, 0]) < 0.15
+    pipeline = make_pipeline(Screener(20, method="holp"), RidgeCV())
+    assert cross_val_score(pipeline, X, y, cv=4).mean() > 0.7
+
+
+def test_an_experimenter_climbs_with_a_spreadsheet_and_a_saved_search(rng):
+    start, step = {"heat": 150, "time": 30, "acid": 0.3}, {"heat": 5, "time": 2, "acid": 0.05}
+    top = pd.Series({"heat": 180, "time": 20, "acid": 0.5})
+    search = screening.BoxWilson(start, step, bounds={"heat": (100, 170)})
+    for _ in range(10):
+        search.sheet().to_csv("runs.csv")
+        search.save("search.json")
+        runs = pd.read_csv("runs.csv")
+        loss = (((runs[top.index] - top) / pd.Series(step)) ** 2).sum(axis=1)
+        runs.assign(purity=99 - loss + 0.1 * rng.standard_normal(len(runs)))[::-1].to_csv(
+            "runs.csv", index=False
+        )
+        search = screening.BoxWilson.load("search.json")
+        search.tell(pd.read_csv("runs.csv"))
+    assert search.center == pytest.approx({"heat": 170, "time": 20, "acid": 0.5}, rel=0.05)
+
+    first = search.history().iloc[:4]
+    coded = (first[top.index] - pd.Series(start)) / pd.Series(step)
+    slope = 2 * (top - pd.Series(start)) / pd.Series(step)
+    assert models.angle(screening.direction(coded, first["response"]), slope) < 0.05
+    sure, unsure = (screening.sign_probability(coded, slope, sigma=s) for s in (1, 100))
+    assert 0.5 < unsure < 0.7 and sure > 0.999
