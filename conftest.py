@@ -3,14 +3,22 @@
 import os
 
 # Before JAX starts: several devices to spread work over, and room on a GPU for parallel workers.
-os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu-route", action="store_true", help="take a GPU's route on the CPU")
 
 
 def pytest_configure(config):
     """Most of the suite's time is compiling, which the workers and later runs can share."""
     import jax
 
+    from screening import resources
+
+    if config.getoption("gpu_route"):
+        resources.HOST_PLATFORMS.clear()
     if cache := getattr(config, "cache", None):
         jax.config.update("jax_compilation_cache_dir", str(cache.mkdir("jax")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

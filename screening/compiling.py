@@ -11,6 +11,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from screening.threads import own_settings
+
 T = TypeVar("T")
 
 # A large program maps hundreds of regions of memory, and Linux ends a process at 65,530 of them.
@@ -49,7 +51,8 @@ class Program:
 
     def __call__(self, *arguments: Any) -> Any:
         leaves, tree = jax.tree.flatten(arguments)
-        return self._for(tree, leaves, None)(*arguments)
+        with own_settings():
+            return self._for(tree, leaves, None)(*arguments)
 
     def on(self, devices: Sequence[Any], arguments: Sequence[tuple]) -> list[Any]:
         """Each device's result for its own arguments, of one shape, from one launch of one program."""
@@ -59,7 +62,8 @@ class Program:
         first, tree = jax.tree.flatten(arguments[0])
         sharding = NamedSharding(Mesh(np.array(devices), _BY_DEVICE[:]), _BY_DEVICE)
         pieces = zip(*map(jax.tree.leaves, arguments), strict=True)
-        shaped, flat = self._for(tree, first, sharding)([_joined(p, sharding) for p in pieces])
+        with own_settings():
+            shaped, flat = self._for(tree, first, sharding)([_joined(p, sharding) for p in pieces])
         found = [_pieces(leaf, devices) for leaf in flat]
         scalars = [leaf.ndim == 1 for leaf in jax.tree.leaves(shaped)]
         return [
@@ -138,6 +142,10 @@ def _joined(pieces: Sequence[Any], sharding: NamedSharding) -> jax.Array:
     return jax.make_array_from_single_device_arrays(shape, sharding, placed)
 
 
-def _pieces(array: jax.Array, devices: Sequence[Any]) -> list[jax.Array]:
+def _pieces(array: jax.Array, devices: Sequence[Any]) -> list[Any]:
+    if not array.size:  # XLA replicates an empty result
+        return [np.empty((len(array) // len(devices), *array.shape[1:]), array.dtype)] * len(
+            devices
+        )
     held = {shard.device: shard.data for shard in array.addressable_shards}
     return [held[device] for device in devices]

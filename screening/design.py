@@ -21,6 +21,7 @@ from screening.sources.source import Source
 from screening.sources.sparse import SparseSource
 from screening.sources.split import SplitSource
 from screening.tables import NUMERIC_KINDS, is_frame, label, numbers
+from screening.threads import own_settings
 from screening_kernels.products import AnyArray
 from screening_kernels.windows import precision_of
 
@@ -103,12 +104,12 @@ class Design:
 
     def padded_columns(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The (…, k) columns of replicates (…) as (…, k, n) in float64, with zeros for each -1."""
-        with jax.enable_x64(True):
+        with own_settings():
             values = self.finite_columns(
                 replicates.repeat(columns.shape[-1]), columns.ravel().clip(0)
             )
         values = np.asarray(values, float).reshape(*columns.shape, self.shape[-2])
-        return values * (columns >= 0)[..., None]
+        return values if columns.min(initial=0) >= 0 else values * (columns >= 0)[..., None]
 
     def finite_block(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
         """A box of X, or an error that names a NaN or an infinity in it."""
@@ -198,7 +199,8 @@ def _resident(X: jax.Array, name: str) -> Source | None:
     _check_shape(X.shape, name)
     if X.is_fully_replicated and is_host(next(iter(X.devices()))):
         return None
-    source = ResidentSource.of(X)
+    with own_settings():
+        source = ResidentSource.of(X)
     if X.is_fully_addressable or X.is_fully_replicated:
         return source
     spans = [shard.columns for shard in source.shards.values()] if source else []

@@ -92,6 +92,16 @@ def divided(vectors: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return vectors / np.where(lengths > 0, lengths, np.inf)[..., None]
 
 
+def centred(vectors: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(…, k, n) vectors less their means (…, k) under weights (…, n): 0 if constant or of no weight."""
+    shares = divided(weights, weights.sum(axis=-1))[..., None, :]
+    shift = np.take_along_axis(vectors, shares.argmax(axis=-1, keepdims=True), axis=-1)
+    varying = vectors - shift
+    middle = dots(varying, shares)
+    varying -= middle[..., None]
+    return varying if shares.all() else np.where(shares > 0, varying, 0), shift[..., 0] + middle
+
+
 def _patterns(present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct patterns (R or 1, G, n) among the (R, q, n) present rows, and each response's."""
     responses = present.shape[1]

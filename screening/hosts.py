@@ -4,7 +4,7 @@ import pickle
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import jax
 import numpy as np
@@ -29,7 +29,7 @@ class Hosts:
     count: int = 1
     index: int = 0
     columns: range | None = None  # this process's own, if they are split
-    apart: bool = False
+    apart: ClassVar[bool] = False  # of the whole process, whose threads all work for one call
 
     @property
     def together(self) -> bool:
@@ -44,14 +44,14 @@ class Hosts:
         """Every process's result. An error in any is raised in all, as is a difference in `about`."""
         if not self.together:
             return [work()]
-        self.apart, result, failure = True, None, None
+        Hosts.apart, result, failure = True, None, None
         try:
             with serially(False):
                 result = work()
         except Exception as error:
             failure = error
         finally:
-            self.apart = False
+            Hosts.apart = False
         marks, results, failures = zip(*_all_gathered((_mark(about), result, failure)), strict=True)
         if len(set(marks)) > 1:
             raise InputError(

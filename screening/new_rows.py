@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple, Self
 
-import jax
 import numpy as np
 
 from screening.design import Design, as_design
 from screening.errors import InputError
 from screening.inputs import Problems
 from screening.tables import Table, positions
+from screening.threads import own_settings
 
 
 class NewRows(NamedTuple):
@@ -19,7 +19,7 @@ class NewRows(NamedTuple):
         """The (k, rows) values in float64 with 0 in each gap, and where the gaps are."""
         replicates = replicates * self.design.batched
         columns = columns if self.order is None else self.order[columns]
-        with jax.enable_x64(True):
+        with own_settings():
             values = np.array(
                 self.design.finite_columns(replicates, columns, gaps_allowed=True), float
             )
@@ -45,6 +45,8 @@ class Inputs(NamedTuple):
     def new_rows(self, X: Any, replicates: tuple[int, ...]) -> NewRows:
         """`replicates` is the fit's (R,), or ()."""
         design, order = as_design(X), None
+        if design.source.owned:
+            design = design.split(design.resources(None, None, False))
         factors = [getattr(names, "factors", None) for names in (design.names, self.names)]
         if any(own is not None for own in factors):
             if not np.array_equal(np.asarray(factors[0]), np.asarray(factors[1])):

@@ -21,7 +21,7 @@ from screening.sources.shards import shards_of
 from screening.sources.source import Block, Scan, Source, plain_probe
 from screening.sources.sparse import SparseSource
 from screening.sources.tiling import CELLS_IN_CACHE
-from screening.threads import in_parallel
+from screening.threads import in_parallel, own_settings
 from screening_kernels.moments import Moments, Place
 from screening_kernels.pytree import pytree
 from screening_kernels.windows import precision_of
@@ -55,7 +55,7 @@ def prepare(
     if isinstance(design.source, ProductSource):  # it has its own copy of the factors
         return design
     copies: list[Design] = []
-    with jax.enable_x64(True):
+    with own_settings():
         resources.hosts.each(lambda: copies.append(_measured(design, gaps_allowed, resources)))
     return copies[0]
 

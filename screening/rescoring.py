@@ -14,7 +14,7 @@ from screening.resources import Resources, slices
 from screening.sources.source import resolution_of
 from screening.sources.sparse import SparseSource
 from screening.sources.tiling import padded
-from screening.threads import cores, in_parallel
+from screening.threads import cores, in_parallel, own_settings
 from screening_kernels.marginal import Correlation, Exact, InnerProduct
 from screening_kernels.products import AnyArray
 from screening_kernels.residuals import LEAST_KEPT, Geometry
@@ -75,7 +75,7 @@ class Rescorer:
                 else order
             )
             # A few columns are done sooner on the host than the tables could be sent to the device.
-            with jax.enable_x64(True):
+            with own_settings():
                 sent = held and len(own) * rows > CPU_CELLS and jax.device_put(self.tables, device)
             jobs += [(part, sent) for part in self._parts(own, groups[own])]
         in_parallel(rescore, jobs)

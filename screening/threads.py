@@ -30,6 +30,17 @@ def _pool() -> ThreadPoolExecutor:
 
 
 @contextmanager
+def own_settings() -> Iterator[None]:
+    """JAX's settings as the kernels need them, whatever the caller's are. They hold in this thread only."""
+    with (
+        jax.enable_x64(True),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+    ):
+        yield
+
+
+@contextmanager
 def serially(serial: bool = True) -> Iterator[None]:
     """Whether this thread's `in_parallel` does its items itself, in order."""
     before, _thread.serial = getattr(_thread, "serial", False), serial
@@ -40,10 +51,10 @@ def serially(serial: bool = True) -> Iterator[None]:
 
 
 def in_parallel(work: Callable[[T], U], items: Iterable[T]) -> list[U]:
-    """Map over the threads, with JAX's 64-bit types on. The first error ends it."""
+    """Map over the threads, under `own_settings`. The first error ends it."""
 
     def run(item: T) -> U:
-        with jax.enable_x64(True):  # the setting is per thread
+        with own_settings():
             return work(item)
 
     items = list(items)

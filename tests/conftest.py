@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from screening import resources
 from screening.sources import tiling
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -28,6 +29,12 @@ def tolerance(dtype):
 def in_place(monkeypatch):
     """Small matrices take the path of large ones, which are read where they lie."""
     monkeypatch.setattr(tiling, "SMALL", 0)
+
+
+@pytest.fixture
+def gpu_route(monkeypatch):
+    """A CPU is treated as a device with memory of its own."""
+    monkeypatch.setattr(resources, "HOST_PLATFORMS", set())
 
 
 @pytest.fixture

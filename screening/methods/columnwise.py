@@ -16,7 +16,7 @@ from screening.sources.buffers import grown
 from screening.sources.shards import boxes, shards_of
 from screening.sources.tiling import padded
 from screening.tables import label
-from screening.threads import cores
+from screening.threads import cores, own_settings
 from screening_kernels import dependence
 from screening_kernels.products import AnyArray
 
@@ -87,7 +87,7 @@ def of_function(
     def score(problems: Problems, resources: Resources) -> Tabled:
         column = jax.ShapeDtypeStruct((int(problems.used[0, 0].sum()),), problems.precision)
         try:
-            with jax.enable_x64(True):
+            with own_settings():
                 shape = jax.eval_shape(
                     lambda x, y: jax.numpy.asarray(function(x, y)), column, column
                 ).shape

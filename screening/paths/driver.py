@@ -4,7 +4,6 @@ sets, shares passes over X between them, and keeps the solutions that stand."""
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from screening.compiling import compiled, fetched
@@ -18,7 +17,7 @@ from screening.paths.settings import Settings, Solved
 from screening.resources import Resources
 from screening.sources.buffers import to_length
 from screening.sources.tiling import padded
-from screening.threads import one_blas_thread
+from screening.threads import one_blas_thread, own_settings
 from screening_kernels.descent import Solver, is_crowded
 from screening_kernels.entry import CHECKED
 from screening_kernels.glm import Response
@@ -66,7 +65,7 @@ def directly(
     lanes: Lanes, grid: np.ndarray, relative: bool, settings: Settings, resources: Resources
 ) -> Solved:
     """Solve each lane at its decreasing `grid` (P, L) of penalties, or of ratios if `relative`."""
-    with one_blas_thread(), jax.enable_x64(True):
+    with one_blas_thread(), own_settings():
         return Driver(lanes, grid, relative, settings, resources).run()
 
 

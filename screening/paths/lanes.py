@@ -9,7 +9,7 @@ import numpy as np
 
 from screening.compiling import compiled
 from screening.errors import Status
-from screening.groups import divided, group_covariates, row_weights
+from screening.groups import centred, divided, group_covariates, row_weights
 from screening.inputs import Problems
 from screening.paths.grams import Standardised
 from screening.resources import Resources, default_device
@@ -59,8 +59,7 @@ class Lanes:
             )
         longer = [to_length(a, padded(max(y.shape[1], 64), 2)) for a in response]
         program = compiled(_null_model, batched=True, loss=loss)
-        with jax.enable_x64(True):
-            found = program.sharded([default_device()], longer, padded(len(y), 1))
+        found = program.sharded([default_device()], longer, padded(len(y), 1))
         return found._replace(dual=found.dual[:, : y.shape[1]])
 
     def by_group(self, scaling: Scaling, resources: Resources) -> Iterator["Whitened"]:
@@ -113,7 +112,7 @@ def lanes_of(problems: Problems, fit_intercept: bool, linear: bool) -> Lanes:
     basis, to_given = _unpenalised(covariates, weights, fit_intercept, problems.resolution)
 
     own, y = weights[group], np.nan_to_num(problems.y).reshape(-1, n)
-    varying, mean = _centred(y[:, None], own)
+    varying, mean = centred(y[:, None], own)
     flat = ~varying[:, 0].any(axis=1) if fit_intercept else ~(y * own).any(axis=1) & linear
     y, y_mean = (varying[:, 0], mean[:, 0]) if fit_intercept and linear else (y, np.zeros(len(y)))
     if linear and covariates.shape[1]:
@@ -142,14 +141,6 @@ def _null_model(*response: jax.Array, loss: Loss) -> Null:
     return null_model(loss, Response(*response))
 
 
-def _centred(vectors: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(groups, k, n) vectors less their means, exactly 0 if constant or of no weight; and the means."""
-    weights = weights[:, None]
-    shift = np.take_along_axis(vectors, weights.argmax(axis=2, keepdims=True), axis=2)
-    middle = dots(vectors - shift, weights)
-    return np.where(weights > 0, vectors - shift - middle[..., None], 0), shift[..., 0] + middle
-
-
 def _unpenalised(
     covariates: np.ndarray, weights: np.ndarray, fit_intercept: bool, resolution: float
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -158,8 +149,8 @@ def _unpenalised(
     basis, to_given = np.zeros((groups, 1 + count, n)), np.zeros((groups, 1 + count, 1 + count))
     basis[:, 0], to_given[:, 0, 0] = fit_intercept, fit_intercept
     if count:
-        centred, mean = _centred(covariates, weights)
-        values = centred if fit_intercept else covariates * (weights > 0)[:, None]
+        varying, mean = centred(covariates, weights)
+        values = varying if fit_intercept else covariates * (weights > 0)[:, None]
         white = values * np.sqrt(weights)[:, None]
         size = np.abs(white).max(axis=2)
         left, singular, _ = np.linalg.svd(divided(white, size), full_matrices=count > n)

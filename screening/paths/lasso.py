@@ -6,7 +6,6 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from screening.design import as_design
@@ -23,6 +22,7 @@ from screening.paths.tall import is_tall, through_gram
 from screening.resources import Device, Resources, check_fits
 from screening.sources.source import resolution_of
 from screening.tables import label, numbers, order_of
+from screening.threads import own_settings
 from screening_kernels.losses import LOSSES
 from screening_kernels.penalties import MCP, SCAD, Lasso, Shape
 from screening_kernels.products import dots
@@ -234,7 +234,7 @@ def _with_columns_as_covariates(panel: Problems, columns: np.ndarray) -> Problem
     if not len(columns):
         return panel
     replicates = np.array(panel.replicates)
-    with jax.enable_x64(True):
+    with own_settings():
         values = panel.design.finite_columns(
             replicates.repeat(len(columns)), np.tile(columns, len(replicates))
         )

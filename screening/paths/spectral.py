@@ -4,6 +4,7 @@ import math
 import pickle
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from screening.new_rows import NewRows
 from screening.paths.coefficients import Entries, Sparse
 from screening.paths.grams import Standardised, from_duals
 from screening.resources import slices
+from screening.threads import serially
 from screening.tiles import Tile
 from screening_kernels.products import matmul
 
@@ -171,7 +173,8 @@ class Spectral:
                 with lock:
                     total[problems] += term
 
-        self._deliver(add, total)
+        with serially() if new.design.source.owned else nullcontext():  # hosts gather in one order
+            self._deliver(add, total)
         return total
 
     def at(self, penalty: np.ndarray) -> Sparse:

@@ -228,8 +228,7 @@ def _divergence(loss: Any, y: jax.Array, eta: jax.Array) -> jax.Array:
 def deviances(family: str, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
     if family == "gaussian":
         return (y - eta) ** 2
-    with jax.enable_x64(True):
-        return 2 * np.asarray(compiled(_divergence)(LOSSES[family], y, eta))
+    return 2 * np.asarray(compiled(_divergence)(LOSSES[family], y, eta))
 
 
 def _auc(scores: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -1,11 +1,14 @@
 """Host arrays with the rows last, of which only those `present` count: padding, centring and ranking."""
 
-from typing import TypeVar
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from scipy import special
 
+from screening.groups import centred
+from screening.sources.buffers import to_length
 from screening.sources.ranks import midranks
 from screening.sources.tiling import padded
 from screening_kernels.products import dots
@@ -15,15 +18,15 @@ LEAST_PADDED_ROWS = 64
 
 
 def grown_rows(array: np.ndarray) -> np.ndarray:
-    return grown(array, (*array.shape[:-1], padded(max(array.shape[-1], LEAST_PADDED_ROWS), 8)))
+    return to_length(array, padded(max(array.shape[-1], LEAST_PADDED_ROWS), 8))
 
 
-def grown(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    if array.shape == shape:
-        return array
-    larger = np.zeros(shape, array.dtype)
-    larger[tuple(map(slice, array.shape))] = array
-    return larger
+def stacked(items: Sequence[T]) -> T:
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *items)
+
+
+def picked(batch: T, which: Any) -> T:
+    return jax.tree.map(lambda array: array[which], batch)
 
 
 def highest(scores: np.ndarray, count: int) -> np.ndarray:
@@ -32,24 +35,19 @@ def highest(scores: np.ndarray, count: int) -> np.ndarray:
 
 def largest_positive(rows: np.ndarray) -> np.ndarray:
     """Each row with the sign that makes its largest entry positive."""
-    return rows * np.sign(np.take_along_axis(rows, np.abs(rows).argmax(axis=1, keepdims=True), 1))
-
-
-def centred(values: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rows (k, n) less their means (k,): exactly zero if constant, and where a row is not present."""
-    shift = values[:, present.argmax(), None]
-    middle = dots(values - shift, present / present.sum())[:, None]
-    return (values - shift - middle) * present, (shift + middle)[:, 0]
+    return rows * np.sign(np.take_along_axis(rows, np.abs(rows).argmax(axis=-1, keepdims=True), -1))
 
 
 def rescaled(
-    values: np.ndarray, present: np.ndarray, axis: int | None = 1
+    values: np.ndarray, present: np.ndarray, jointly: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Centred rows at unit variance, each or with `axis=None` in total; and the gain that makes them so."""
-    largest = np.abs(values).max(axis=axis, keepdims=True, initial=0)
-    squares = ((values / np.where(largest > 0, largest, 1)) ** 2).sum(axis=axis, keepdims=True)
-    gain = 1 / np.where(largest > 0, largest * np.sqrt(squares / present.sum()), np.inf)
-    return values * gain, gain[:, 0]
+    """Centred rows (…, k, n) at unit variance, each or `jointly`; and the gain that makes them so."""
+    axes, rows = (-2, -1) if jointly else -1, present.sum(axis=-1)[..., None, None]
+    largest = np.abs(values).max(axis=axes, keepdims=True, initial=0)
+    scaled = values / np.where(largest > 0, largest, 1)
+    squares = dots(scaled, scaled)[..., None].sum(axis=axes, keepdims=True)
+    gain = 1 / np.where(largest > 0, largest * np.sqrt(squares / rows), np.inf)
+    return values * gain, gain[..., 0]
 
 
 def normal_scores(y: np.ndarray, present: np.ndarray) -> np.ndarray:

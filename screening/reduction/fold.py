@@ -4,9 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
-from screening.reduction.arrays import centred, grown, largest_positive, rescaled
+from screening.groups import centred
+from screening.reduction.arrays import largest_positive, rescaled
 from screening.reduction.joint import Joint
 from screening.reduction.smoother import Projection
+from screening.sources.buffers import grown
 from screening.sources.source import resolution_of
 from screening.sources.tiling import padded
 from screening_kernels.convex import Rotated, Sparsity
@@ -28,7 +30,7 @@ class Fold:
         z, self.gain = rescaled(varying, present)
         z = grown(z / self.root, (padded(max(len(z), 16), 8), z.shape[1]))
         varying, self.level = centred(joint.y, present)
-        self.y, (self.y_gain,) = rescaled(varying, present, None)
+        self.y, (self.y_gain,) = rescaled(varying, present, jointly=True)
 
         self.wide = len(z) >= z.shape[1]
         values, vectors = np.linalg.eigh(matmul(z.T, z) if self.wide else matmul(z, z.T))

@@ -12,9 +12,10 @@ import numpy as np
 from screening.compiling import compiled, fetched
 from screening.design import as_design
 from screening.errors import InputError, Status
+from screening.groups import centred
 from screening.inputs import Missing, Problems, problems_of
 from screening.paths.folds import assign
-from screening.reduction.arrays import centred, grown_rows, highest, rescaled
+from screening.reduction.arrays import grown_rows, highest, picked, rescaled, stacked
 from screening.resources import Device, Resources, check_fits
 from screening.sources.tiling import padded
 from screening.threads import in_parallel, one_blas_thread
@@ -44,20 +45,13 @@ class Joint:
     problems: Problems
     replicate: int
     resources: Resources
-
-    @cached_property
-    def present(self) -> np.ndarray:
-        return grown_rows(~np.isnan(self.problems.y[self.replicate]).any(axis=0) * 1.0)
-
-    @cached_property
-    def y(self) -> np.ndarray:
-        """(q, n), with zeros in the rows that are not present."""
-        return grown_rows(np.nan_to_num(self.problems.y[self.replicate])) * self.present
+    present: np.ndarray  # (n,): 1 or 0
+    y: np.ndarray  # (q, n), with zeros in the rows that are not present
 
     @cached_property
     def y_gain(self) -> float:
         """Brings the responses' total variance to 1."""
-        return rescaled(centred(self.y, self.present)[0], self.present, None)[1][0]
+        return rescaled(centred(self.y, self.present)[0], self.present, jointly=True)[1][0]
 
     @property
     def rows(self) -> int:
@@ -70,15 +64,13 @@ class Joint:
                 f"too few rows: {self.rows} are complete, and {least} are needed; pass more rows, "
                 "or ask for fewer directions",
             )
-        if not np.ptp(self.y[:, self.present > 0], axis=1).any():
+        if not ((self.y - self.y[:, self.present.argmax(), None]) * self.present).any():
             self.best(0, relevance.linear, self.y, self.present)  # X is checked all the same
             raise UnfitError(Status.CONSTANT_RESPONSE)
 
     def gather(self, columns: np.ndarray) -> np.ndarray:
         """(k, n), in float64."""
-        check_fits(40 * len(columns) * len(self.present), "these columns", "screen X first")
-        values = self.problems.design.finite_columns(np.full(len(columns), self.replicate), columns)
-        return grown_rows(np.asarray(values, float))
+        return gathered([self], columns[None])[0]
 
     def scores(
         self,
@@ -126,19 +118,24 @@ class Joint:
 
     def each(self, kernel: Callable[..., T], arguments: Sequence[tuple], **static: Any) -> list[T]:
         """A kernel on several problems of one shape: a thread for each on a CPU, or else one batch."""
-        devices, program = self.resources.devices, compiled(kernel, **static)
-        if self.resources.on_cpu or not arguments:
-            jobs = list(zip(cycle(devices), arguments))
-            return in_parallel(lambda job: fetched(program.on(job[:1], job[1:]))[0], jobs)
-        stacked = jax.tree.map(lambda *lanes: np.stack(lanes), *arguments)
-        with jax.enable_x64(True):
-            found = replace(program, batched=True).sharded(
-                devices[: len(arguments)], stacked, padded(len(arguments), 2)
+        if self.resources.on_cpu:
+            jobs, program = (
+                list(zip(cycle(self.resources.devices), arguments)),
+                compiled(kernel, **static),
             )
-        leaves, tree = jax.tree.flatten(found)
-        return [
-            jax.tree.unflatten(tree, [leaf[i] for leaf in leaves]) for i in range(len(arguments))
-        ]
+            return in_parallel(lambda job: fetched(program.on(job[:1], job[1:]))[0], jobs)
+        found = self.batch(kernel, stacked(arguments), **static)
+        return [picked(found, i) for i in range(len(arguments))]
+
+    def batch(self, kernel: Callable[..., Any], arguments: tuple, **static: Any) -> Any:
+        """The same, for arguments and results that lead with the problems."""
+        count = len(jax.tree.leaves(arguments)[0])
+        if self.resources.on_cpu:
+            return stacked(
+                self.each(kernel, [picked(arguments, i) for i in range(count)], **static)
+            )
+        program = compiled(kernel, batched=True, **static)
+        return program.sharded(self.resources.devices[:count], arguments, padded(count, 2))
 
 
 def joints_of(
@@ -153,17 +150,30 @@ def joints_of(
     resources = design.resources(memory, devices, progress)
     problems = problems_of(design, y, None, None, None, missing, resources)
     check_fits(24 * problems.columns, "the columns' scores", "screen X first")
-    return [Joint(problems, r, resources) for r in range(len(problems.y))]
+    present = grown_rows(~np.isnan(problems.y).any(axis=1) * 1.0)
+    filled = grown_rows(np.nan_to_num(problems.y)) * present[:, None]
+    return [Joint(problems, r, resources, present[r], filled[r]) for r in range(len(present))]
+
+
+def gathered(joints: list[Joint], columns: np.ndarray) -> np.ndarray:
+    """Each replicate's columns (B, k) as (B, k, n), with zeros for each -1."""
+    check_fits(40 * columns.size * len(joints[0].present), "these columns", "screen X first")
+    replicates = np.array([joint.replicate for joint in joints])
+    return grown_rows(joints[0].problems.design.padded_columns(replicates, columns))
 
 
 def check_rank(dim: int | None, rank: int) -> None:
     if (dim or 1) > rank:
-        raise UnfitError(
-            Status.LOW_RANK,
-            f"{dim} directions were asked for, but the centred columns in use have rank {rank}; ask for fewer"
-            if rank
-            else "every column of X is constant; pass columns that vary",
-        )
+        raise low_rank(dim, rank)
+
+
+def low_rank(dim: int | None, rank: int) -> UnfitError:
+    return UnfitError(
+        Status.LOW_RANK,
+        f"{dim} directions were asked for, but the centred columns in use have rank {rank}; ask for fewer"
+        if rank
+        else "every column of X is constant; pass columns that vary",
+    )
 
 
 def attempted(fit: Callable[[Joint], T], joint: Joint) -> T | UnfitError:
@@ -173,11 +183,19 @@ def attempted(fit: Callable[[Joint], T], joint: Joint) -> T | UnfitError:
         return error
 
 
-def one_device_each(joints: list[Joint]) -> list[Joint]:
+def one_device_each(joints: list[Joint], together: int = 1) -> list[Joint]:
     """Replicates that are fitted one by one go round the devices."""
     resources = joints[0].resources
-    own = [replace(resources, devices=(device,)) for device in resources.devices]
-    return [replace(j, resources=r) for j, r in zip(joints, cycle(own))] if joints[1:] else joints
+    own = [
+        replace(resources, devices=(device,))
+        for device in resources.devices
+        for _ in range(together)
+    ]
+    return (
+        [replace(j, resources=r) for j, r in zip(joints, cycle(own))]
+        if joints[1:] and own[together:]
+        else joints
+    )
 
 
 def fit_each(fit: Callable[[Joint], T], joints: list[Joint]) -> list[T | UnfitError]:

@@ -5,15 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from screening.reduction.arrays import centred, grown, highest, level_and_spread, roughly
+from screening.groups import centred
+from screening.reduction.arrays import highest, level_and_spread, roughly, stacked
 from screening.reduction.descent import Descent
 from screening.reduction.fold import Fold
-from screening.reduction.joint import Joint
+from screening.reduction.joint import Joint, gathered
 from screening.reduction.sier import POOL, TUNING_TOL
 from screening.reduction.smoother import spread_anchors
 from screening.reduction.whitening import whitened
+from screening.sources.buffers import grown
 from screening.sources.source import resolution_of
-from screening.threads import in_parallel
 from screening_kernels import relevance
 from screening_kernels.convex import Sparsity
 from screening_kernels.local import Anchors, Sample
@@ -63,21 +64,12 @@ class Search:
         self.lanes = len(penalties[0].rho)
         self.earlier = [np.zeros((self.lanes, 0, len(g.fold.X.values))) for g in grounds]
         resolution = resolution_of(self.joint.problems.design.dtype)
-        data = in_parallel(
-            lambda g: whitened(
-                self.joint.gather(g.screened), g.fold.y, g.fold.present, resolution, False
-            ),
-            grounds,
-        )
-        ends = Descent(self.joint, "opg").ends(
-            data, 1, min(dim or MOST_DIM, len(grounds[0].screened))
-        )
-        self.by_opg = []
-        for ground, own, table in zip(grounds, data, ends, strict=True):
-            z = matmul(
-                own.mixing, centred(self.joint.gather(ground.screened), ground.fold.present)[0]
-            )
-            self.by_opg.append(matmul(table, matmul(z, ground.fold.left.T)))
+        values = gathered([self.joint] * len(grounds), np.array([g.screened for g in grounds]))
+        left, y, present = stacked([g.sample for g in grounds])
+        data = whitened(values, y, present, resolution)
+        ends = Descent(self.joint, "opg").ends(data, 1, min(dim or MOST_DIM, values.shape[1]))
+        z = matmul(data.mixing, centred(values, present)[0])
+        self.by_opg = matmul(ends, matmul(z, left.mT)[:, None])
 
     def starts(self) -> list[np.ndarray]:
         """Each fold's scores (2L, d, r), with one more direction than `earlier` has."""

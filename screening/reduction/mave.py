@@ -2,27 +2,30 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from screening.arguments import one_of, whole
-from screening.errors import InputError, Status
+from screening.errors import InputError
 from screening.inputs import Missing
-from screening.reduction.arrays import level_and_spread
-from screening.reduction.descent import Descent
-from screening.reduction.joint import Joint, UnfitError, attempted, check_rank, joints_of
+from screening.reduction.arrays import level_and_spread, picked
+from screening.reduction.descent import Columns, Descent
+from screening.reduction.joint import (
+    Joint,
+    UnfitError,
+    attempted,
+    joints_of,
+    low_rank,
+    one_device_each,
+)
 from screening.reduction.results import Subspace
-from screening.reduction.smoother import Projection, Smoother
-from screening.reduction.whitening import Whitened, whitened
 from screening.resources import Device, check_fits, slices
-from screening.sources.source import resolution_of
-from screening.threads import one_blas_thread
+from screening.threads import cores, one_blas_thread
 from screening_kernels import relevance
 from screening_kernels.basis_step import SOLVERS
-from screening_kernels.local import Sample
-from screening_kernels.products import matmul
 
 # What `dimension_criteria` charges for a parameter. Noise that is spread over many indicators is
 # harder to fit by chance.
@@ -30,6 +33,7 @@ OPTIMISM = {"mean": 4.0, "central": 1.75}
 # The default keeps ⌈n / log n⌉ columns, but within these. A pass costs their square.
 LEAST_KEPT, MOST_KEPT = 10, 200
 CPU_REPLICATES = 4
+MOST_REPLICATES = 512
 
 
 def mave(
@@ -83,37 +87,42 @@ def mave(
     most = min(dim or whole(max_dim, "max_dim"), kept)
     each = 8 * len(first.present) * 12 * kept + 24 * kept**2 * 128
     check_fits(each, "the local fits", "pass a smaller keep")
-    criteria = np.full((len(joints), most + 1), np.inf)
 
-    def fit(some: list[Joint]) -> list[Smoother | UnfitError]:
-        prepare = partial(_prepared, dim=dim, kept=kept, central=space == "central")
-        outcomes: list[Any] = [attempted(prepare, joint) for joint in some]
+    def fit(some: list[Joint]) -> list[Any]:
+        outcomes: list[Any] = [attempted(partial(_screened, dim=dim, kept=kept), j) for j in some]
         ready = [i for i, outcome in enumerate(outcomes) if not isinstance(outcome, UnfitError)]
         if not ready:
             return outcomes
-        data, descent = [outcomes[i][2] for i in ready], Descent(some[0], method, solver, anchors)
-        ends, dims = descent.ends(data, dim or 1, most), np.full(len(data), dim)
-        if dim is None:
-            criteria[[some[i].replicate for i in ready]] = found = descent.dimensions(
-                data, ends, optimism
-            )
-            dims = found.argmin(axis=1)
-        bases = descent.refined(data, [table[d, :d] for table, d in zip(ends, dims, strict=True)])
-        for i, (basis, settled) in zip(ready, bases, strict=True):
-            columns, values, own = outcomes[i]
-            outcomes[i] = smoother_of(some[i], columns, values, own, basis, settled)
+        own, columns = [some[i] for i in ready], np.array([outcomes[i] for i in ready])
+        data = Columns.of(own, columns, central=space == "central")
+        descent, ranks = Descent(some[0], method, solver, anchors), data.white.rank
+        ends = descent.ends(data.white, dim or 1, most)
+        criteria = None if dim else descent.dimensions(data.white, ends, optimism)
+        dims = np.full(len(own), dim) if criteria is None else criteria.argmin(axis=1)
+        for b in np.flatnonzero(short := ranks < (dim or 1)):
+            outcomes[ready[b]] = low_rank(dim, ranks[b])
+        for d in np.unique(dims[~short]):
+            alike = np.flatnonzero((dims == d) & ~short)
+            fits = picked(data, alike).smoothers(descent, ends[alike, d, :d])
+            for b, found in zip(alike, fits, strict=True):
+                outcomes[ready[b]] = (
+                    found if criteria is None else replace(found, criteria=criteria[b])
+                )
         return outcomes
 
-    resources = first.resources
-    lanes = CPU_REPLICATES if resources.on_cpu else resources.memory // (each + 2**24)
+    resources, lanes = first.resources, CPU_REPLICATES
+    if resources.on_cpu:
+        joints = one_device_each(joints, lanes)
+    else:  # several batches, so that the host prepares one while the devices fit another
+        lanes = min(resources.memory // (each * cores() // 4 + 2**22), MOST_REPLICATES)
+        lanes = len(resources.devices) << max(lanes, 1).bit_length() - 1
     with one_blas_thread():
         parts = resources.deal(
             fit, [joints[part] for part in slices(len(joints), lanes)], "fitting"
         )
     outcomes = [outcome for part in parts for outcome in part]
-    return Subspace.of(
-        joints, outcomes, f"{method}, {space}", dim, criteria=criteria if dim is None else None
-    )
+    tried = None if dim else most + 1
+    return Subspace.of(joints, outcomes, f"{method}, {space}", dim, tried)
 
 
 def usual_keep(rows: int, dim: int | None) -> int:
@@ -123,29 +132,10 @@ def usual_keep(rows: int, dim: int | None) -> int:
     return max(usual, dim or 0)
 
 
-def _prepared(
-    joint: Joint, dim: int | None, kept: int, central: bool
-) -> tuple[np.ndarray, np.ndarray, Whitened]:
+def _screened(joint: Joint, dim: int | None, kept: int) -> np.ndarray:
     joint.check(2 * (dim or 1) + 3)
-    columns = np.arange(joint.problems.columns)
-    if kept < len(columns):
-        columns = joint.best(
-            kept, relevance.curved, level_and_spread(joint.y, joint.present), joint.present
-        )
-    values, resolution = joint.gather(columns), resolution_of(joint.problems.design.dtype)
-    data = whitened(values, joint.y, joint.present, resolution, central)
-    check_rank(dim, data.rank)
-    return columns, values, data
-
-
-def smoother_of(
-    joint: Joint,
-    columns: np.ndarray,
-    values: np.ndarray,
-    data: Whitened,
-    basis: np.ndarray,
-    settled: bool,
-) -> Smoother:
-    projection = Projection(columns, data.mean, matmul(basis, data.mixing))
-    training = Sample(projection.of(values) * joint.present, joint.y, data.distinct)
-    return Smoother(projection.pruned(), training, Status.OK if settled else Status.NOT_CONVERGED)
+    if kept == joint.problems.columns:
+        return np.arange(kept)
+    return joint.best(
+        kept, relevance.curved, level_and_spread(joint.y, joint.present), joint.present
+    )

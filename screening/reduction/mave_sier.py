@@ -12,13 +12,14 @@ from screening.arguments import real, whole
 from screening.errors import InputError, Status
 from screening.inputs import Missing
 from screening.reduction import sier
-from screening.reduction.arrays import grown, roughly
+from screening.reduction.arrays import roughly
 from screening.reduction.joint import Joint, check_rank, fit_each, joints_of
 from screening.reduction.localising import MOST_DIM, Ground, Search
 from screening.reduction.results import Subspace
 from screening.reduction.sier import Grid
 from screening.reduction.smoother import Smoother
 from screening.resources import Device
+from screening.sources.buffers import grown
 from screening.sources.tiling import padded
 from screening.threads import in_parallel
 from screening_kernels.local import Anchors, Sample, usual_bandwidth

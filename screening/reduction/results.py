@@ -8,11 +8,12 @@ import numpy as np
 
 from screening.errors import InputError, Status, warn_of
 from screening.new_rows import Inputs
-from screening.reduction.arrays import grown, largest_positive
+from screening.reduction.arrays import largest_positive
 from screening.reduction.joint import Joint, UnfitError
 from screening.reduction.smoother import Projection, Smoother
 from screening.resources import check_fits
 from screening.results import Batch
+from screening.sources.buffers import grown
 from screening.threads import in_parallel
 from screening_kernels.local import Sample
 from screening_kernels.products import matmul
@@ -113,15 +114,22 @@ class Subspace(Reduction):
         outcomes: Sequence[Smoother | UnfitError],
         method: str,
         dim: int | None,
-        criteria: np.ndarray | None = None,
+        tried: int | None = None,
     ) -> Self:
         common = cls._common(joints, outcomes, method)
         batch, fits = common["status"].shape, common["_fits"]
         dims = np.array([len(fit.projection.weights) for fit in fits])
-        basis = _dense(
-            common, [_orthonormal(f.projection.weights) for f in fits], dim or dims.max()
-        )
-        criteria = None if criteria is None else criteria.reshape(*batch, -1)
+        bases, criteria = [fit.projection.weights for fit in fits], None
+        for shape in {weights.shape for weights in bases if weights.size}:
+            alike = [r for r, weights in enumerate(bases) if weights.shape == shape]
+            for r, own in zip(
+                alike, _orthonormal(np.array([bases[r] for r in alike])), strict=True
+            ):
+                bases[r] = own
+        basis = _dense(common, bases, dim or dims.max())
+        if tried:
+            tables = [np.full(tried, np.inf) if f.criteria is None else f.criteria for f in fits]
+            criteria = np.reshape(tables, (*batch, tried))
         warn_of(common["status"])
         return cls(**common, basis=basis, dim=dims.reshape(batch), criteria=criteria).settled()
 
@@ -230,9 +238,7 @@ def _dense(common: dict[str, Any], tables: list[np.ndarray], width: int) -> np.n
 
 def _orthonormal(weights: np.ndarray) -> np.ndarray:
     """With the same nested spans, and the largest entry of each positive."""
-    if not weights.size:
-        return weights
     # With the largest first, columns in very different units keep their digits.
-    order = np.argsort(-np.abs(weights).max(axis=0))
-    rows = np.linalg.qr(weights.T[order])[0][np.argsort(order)].T
-    return largest_positive(rows)
+    order = np.argsort(-np.abs(weights).max(axis=1, keepdims=True), axis=2)
+    rows = np.linalg.qr(np.take_along_axis(weights, order, 2).mT)[0].mT
+    return largest_positive(np.take_along_axis(rows, np.argsort(order, axis=2), 2))

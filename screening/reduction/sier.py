@@ -9,8 +9,9 @@ from scipy import special
 
 from screening.arguments import real, whole
 from screening.errors import Status
+from screening.groups import centred
 from screening.inputs import Missing
-from screening.reduction.arrays import centred, highest, level_and_spread
+from screening.reduction.arrays import highest, level_and_spread
 from screening.reduction.fold import Fold
 from screening.reduction.joint import Joint, check_rank, fit_each, joints_of
 from screening.reduction.results import Components

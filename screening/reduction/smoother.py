@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import jax
 import numpy as np
 
 from screening.compiling import compiled
 from screening.errors import Status
-from screening.reduction.arrays import centred, grown, rescaled
+from screening.groups import centred
+from screening.reduction.arrays import rescaled
 from screening.resources import slices
+from screening.sources.buffers import grown
 from screening.sources.tiling import padded
 from screening.threads import in_parallel
 from screening_kernels.local import Anchors, Sample, usual_bandwidth
@@ -35,6 +36,8 @@ class Projection:
 
     def pruned(self) -> "Projection":
         used = self.weights.any(axis=0)
+        if used.all():
+            return self
         return Projection(self.columns[used], self.mean[used], self.weights[:, used])
 
 
@@ -45,6 +48,7 @@ class Smoother:
     status: Status = Status.OK
     chosen: np.ndarray | None = None  # each response's bandwidth, if not left to `bandwidths`
     tuning: dict[str, float] = field(default_factory=dict)
+    criteria: np.ndarray | None = None  # of each dimension, if they chose it
 
     @cached_property
     def plane(self) -> tuple[np.ndarray, np.ndarray]:
@@ -59,7 +63,7 @@ class Smoother:
     def _standard(self) -> tuple[Sample, np.ndarray, float]:
         index, y, present = self.training
         varying, level = centred(y, present)
-        scaled, (gain,) = rescaled(varying, present, None)
+        scaled, (gain,) = rescaled(varying, present, jointly=True)
         return Sample(index, scaled, present), level[:, None], 1 / gain if gain else 0.0
 
     @cached_property
@@ -69,11 +73,10 @@ class Smoother:
             return self.chosen
         sample, d = self._standard[0], len(self.training.x)
         grid = WIDENINGS * usual_bandwidth(sample.present.sum(), d)
-        with jax.enable_x64(True):
-            errors = compiled(left_out_errors)(
-                sample, spread_anchors(sample, MOST_JUDGED_ROWS), d, grid
-            )
-            return grid[dots(np.asarray(errors), np.asarray(errors)).argmin(axis=0)]
+        errors = compiled(left_out_errors)(
+            sample, spread_anchors(sample, MOST_JUDGED_ROWS), d, grid
+        )
+        return grid[dots(np.asarray(errors), np.asarray(errors)).argmin(axis=0)]
 
     def predict(self, index: np.ndarray) -> np.ndarray:
         """(q, rows), from indices (d, rows)."""
@@ -96,10 +99,14 @@ class Smoother:
 
 
 def spread_anchors(sample: Sample, most: int) -> Anchors:
-    """Rows evenly spaced in their distance from the centre, which does not depend on their order."""
-    present = np.flatnonzero(sample.present)
-    size, count = min(most, len(sample.present)), min(most, len(present))
-    if count < len(present):
-        order = np.argsort((sample.x**2).sum(axis=0)[present], kind="stable")
-        present = present[order[((np.arange(count) + 0.5) * len(present) / count).astype(int)]]
-    return Anchors(np.resize(present, size), (np.arange(size) < count) * 1.0)
+    """Rows evenly spaced in their distance from the centre, which does not depend on their order.
+
+    The sample may lead with a batch.
+    """
+    present, slot = sample.present > 0, np.arange(min(most, sample.present.shape[-1]))
+    rows = present.sum(axis=-1, keepdims=True)
+    count = np.minimum(rows, most)
+    distance = (sample.x**2).sum(axis=-2) * (rows > most) if rows.max() > most else 0
+    order = np.argsort(np.where(present, distance, np.inf), axis=-1, kind="stable")
+    places = ((slot % count + 0.5) * rows / count).astype(int)
+    return Anchors(np.take_along_axis(order, places, -1), (slot < count) * 1.0)

@@ -10,18 +10,16 @@ from screening.arguments import real, whole
 from screening.errors import Status
 from screening.inputs import Missing
 from screening.reduction.arrays import highest
-from screening.reduction.descent import Descent
+from screening.reduction.descent import Columns, Descent
 from screening.reduction.fold import Fold
 from screening.reduction.joint import Joint, UnfitError, check_rank, fit_each, joints_of
 from screening.reduction.localising import MOST_DIM, Ground, Search
-from screening.reduction.mave import OPTIMISM, smoother_of, usual_keep
+from screening.reduction.mave import OPTIMISM, usual_keep
 from screening.reduction.results import Subspace
 from screening.reduction.smoother import MOST_JUDGED_ROWS, Smoother, spread_anchors
 from screening.reduction.tuning import best_of
-from screening.reduction.whitening import whitened
 from screening.resources import Device
 from screening.significance import log_subsets
-from screening.sources.source import resolution_of
 from screening.sources.tiling import padded
 from screening_kernels.convex import Sparsity
 from screening_kernels.local import usual_bandwidth
@@ -110,29 +108,24 @@ def _refitted(
 ) -> list[Candidate]:
     """MAVE on each set of columns, from its indices (d, n). A set that recurs is fitted once."""
     first = {columns.tobytes(): i for i, columns in reversed(list(enumerate(proposed)))}
-    d, resolution = len(indices[0]), resolution_of(joint.problems.design.dtype)
-    width = padded(max(8, *map(len, proposed)), 1)
-    values, data, bases = [], [], []
-    for i in first.values():
-        values.append(joint.gather(proposed[i]))
-        own = whitened(values[-1], joint.y, joint.present, resolution, False, width)
-        data.append(own)
-        bases.append(np.linalg.qr(matmul(own.sample.x, indices[i].T))[0].T)
-    refined = Descent(joint, solver="normal").refined(data, bases)
-    fits = [
-        smoother_of(joint, proposed[i], x, own, basis, settled)
-        for i, x, own, (basis, settled) in zip(first.values(), values, data, refined, strict=True)
-    ]
+    d, numbers = len(indices[0]), np.full((len(first), padded(max(8, *map(len, proposed)), 1)), -1)
+    for row, i in zip(numbers, first.values(), strict=True):
+        row[: len(proposed[i])] = proposed[i]
+    data = Columns.of([joint] * len(first), numbers)
+    along = matmul(data.white.sample.x, np.array([indices[i].T for i in first.values()]))
+    fits = data.smoothers(Descent(joint, solver="normal"), np.linalg.qr(along)[0].mT)
     # Every candidate is judged on the same rows.
     y = joint.y * joint.y_gain
     anchors = spread_anchors(fits[0].training._replace(x=y), MOST_JUDGED_ROWS)
     errors = joint.each(log_error, [(fit.training._replace(y=y), anchors, d) for fit in fits])
     candidates = {}
-    for key, fit, own, error in zip(first, fits, data, errors, strict=True):
-        size, n, m = len(own.mean), own.distinct.sum(), joint.problems.columns
+    for (key, i), fit, rank, error in zip(
+        first.items(), fits, data.white.rank, errors, strict=True
+    ):
+        size, n, m = len(proposed[i]), fit.training.present.sum(), joint.problems.columns
         choices = log_subsets(m, size)
         charge = max(math.log(n), OPTIMISM["mean"]) * d * (size - (d - 1) / 2) + 2 * choices
-        criterion = float(error) + charge / n if own.rank >= d else np.inf
+        criterion = float(error) + charge / n if rank >= d else np.inf
         candidates[key] = Candidate(criterion, fit)
     return [candidates[columns.tobytes()] for columns in proposed]
 

@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from screening.reduction.arrays import centred, grown, normal_scores, rescaled
+from screening.groups import centred, divided
+from screening.reduction.arrays import normal_scores, rescaled
+from screening.sources.buffers import grown
 from screening.sources.tiling import padded
 from screening_kernels.local import Sample
 from screening_kernels.products import matmul
@@ -21,76 +23,84 @@ MOST_CENTRAL_RESPONSES = 32
 
 
 class Whitened(NamedTuple):
-    sample: Sample  # without the isolated rows
+    """Arrays lead with a batch of problems of one shape."""
+
+    sample: Sample  # without the isolated rows; its x is (p, n), with zeros beyond the rank
     mean: np.ndarray  # (s,)
     mixing: np.ndarray  # (p, s): from the centred columns to the sample's
-    rank: int
+    rank: np.ndarray
     distinct: np.ndarray  # (n,): the rows present, isolated or not, without their copies
 
 
 def whitened(
-    values: np.ndarray,
-    y: np.ndarray,
-    present: np.ndarray,
-    resolution: float,
-    central: bool,
-    width: int = 0,
+    values: np.ndarray, y: np.ndarray, present: np.ndarray, resolution: float, central: bool = False
 ) -> Whitened:
-    """Isolated rows would set the scale for all the others, so they are trimmed, unless that costs rank."""
-    present = distinct = _without_copies(values, y, present)
-    z, mean, mixing = _sphered(values, present, resolution)
-    rank, rows = len(z), present.sum()
-    spare = int(np.ceil(MOST_ISOLATED * rows))
-    while spare and rank:
-        distance = (z**2).sum(axis=0)
-        far = np.argsort(-distance)[:spare]
-        far = far[
-            distance[far]
-            > min(ISOLATION**2 * special.chdtri(rank, 0.01 / rows), _alone(rank, rows))
-        ]
-        if not len(far):
-            break
-        fewer = np.where(np.isin(np.arange(len(present)), far), 0, present)
-        trimmed = _sphered(values, fewer, resolution)
-        if len(trimmed[0]) < rank or not centred(y, fewer)[0].any():
-            break
-        (z, mean, mixing), present, spare = trimmed, fewer, spare - len(far)
-    responses = _slices(y, present) if central else centred(y, present)[0]
-    size = width or padded(max(len(values), 8), 8)
-    z, mixing = (grown(a, (size, a.shape[1])) for a in (z, mixing))
-    return Whitened(
-        Sample(z, rescaled(responses, present, None)[0], present), mean, mixing, rank, distinct
-    )
+    """Columns (B, s, n) and responses (B, q, n), on the rows (B, n) that are present."""
+    distinct, outcomes = present.copy(), np.sort(np.where(present > 0, y[:, 0], np.nan), axis=1)
+    for i in np.flatnonzero((np.diff(outcomes, axis=1) == 0).any(axis=1)):
+        distinct[i] = _without_copies(values[i], y[i], present[i])
+    z, mean, mixing = _sphered(values, distinct, resolution)
+    rank, present = mixing.any(axis=2).sum(axis=1), distinct.copy()
+    limit = _isolation(np.maximum(rank, 1), distinct.sum(axis=1))
+    for i in np.flatnonzero((z**2).sum(axis=1).max(axis=1) > limit):
+        sphered = z[i], mean[i], mixing[i]
+        present[i], (z[i], mean[i], mixing[i]) = _trimmed(
+            values[i], y[i], present[i], sphered, limit[i], resolution
+        )
+    responses = np.stack(list(map(_slices, y, present))) if central else centred(y, present)[0]
+    size = padded(max(values.shape[1], 8), 8)
+    z, mixing = (grown(a, (len(a), size, a.shape[2])) for a in (z, mixing))
+    sample = Sample(z, rescaled(responses, present, jointly=True)[0], present)
+    return Whitened(sample, mean, mixing, rank, distinct)
 
 
 def _without_copies(values: np.ndarray, y: np.ndarray, present: np.ndarray) -> np.ndarray:
     """A row that is left out must not be predicted from its own copy. Discrete data repeats by chance."""
     rows = np.flatnonzero(present)
-    outcomes = len(np.unique(y[0, rows]))
-    if outcomes == len(rows):
-        return present
     first = rows[np.unique(np.vstack([y, values])[:, rows], axis=1, return_index=True)[1]]
-    continuous = outcomes > max(len(first) / 2, LEAST_OUTCOMES)
+    continuous = len(np.unique(y[0, rows])) > max(len(first) / 2, LEAST_OUTCOMES)
     return np.isin(np.arange(len(present)), first) * 1.0 if continuous else present
 
 
-def _alone(rank: int, rows: float) -> float:
-    """Among few rows no squared distance is large, since a row that sets a direction alone has `rows`."""
-    return 0.95 * rows if rank < rows / 3 else np.inf
+def _isolation(rank: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The squared distance of an isolated row. None is far among few, where `rows` is the most."""
+    alone = np.where(rank < rows / 3, 0.95 * rows, np.inf)
+    return np.minimum(ISOLATION**2 * special.chdtri(rank, 0.01 / rows), alone)
 
 
-def _sphered(
-    values: np.ndarray, present: np.ndarray, resolution: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _trimmed(
+    values: np.ndarray,
+    y: np.ndarray,
+    present: np.ndarray,
+    sphered: tuple[np.ndarray, ...],
+    limit: float,
+    resolution: float,
+) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+    """Isolated rows would set the scale for all the others, so they go, unless that costs rank."""
+    rank, spare = sphered[2].any(axis=1).sum(), int(np.ceil(MOST_ISOLATED * present.sum()))
+    while True:
+        distance = (sphered[0] ** 2).sum(axis=0)
+        far = np.argsort(-distance)[:spare]
+        if not len(far := far[distance[far] > limit]):
+            return present, sphered
+        fewer = np.where(np.isin(np.arange(len(present)), far), 0, present)
+        trimmed = _sphered(values, fewer, resolution)
+        if trimmed[2].any(axis=1).sum() < rank or not centred(y, fewer)[0].any():
+            return present, sphered
+        sphered, present, spare = trimmed, fewer, spare - len(far)
+
+
+def _sphered(values: np.ndarray, present: np.ndarray, resolution: float) -> tuple[np.ndarray, ...]:
     varying, mean = centred(values, present)
     standard, gain = rescaled(varying, present)
-    turn, singular, _ = np.linalg.svd(
-        np.transpose(np.linalg.qr(standard.T, "r")) / np.sqrt(present.sum()), False
+    triangle = (
+        np.matrix_transpose(np.linalg.qr(standard.mT, "r"))
+        / np.sqrt(present.sum(axis=-1))[..., None, None]
     )
-    rounding = 4 * resolution * (1 + np.abs(mean) * gain).max()
-    kept = singular > np.clip(rounding, 1e-9, 1e-3)
-    turn = (turn[:, kept] / singular[kept]).T
-    return matmul(turn, standard), mean, turn * gain
+    turn, singular, _ = np.linalg.svd(triangle, False)
+    rounding = 4 * resolution * (1 + np.abs(mean) * gain).max(axis=-1, keepdims=True)
+    turn = divided(turn.mT, singular * (singular > np.clip(rounding, 1e-9, 1e-3)))
+    return matmul(turn, standard), mean, turn * gain[..., None, :]
 
 
 def _slices(y: np.ndarray, present: np.ndarray) -> np.ndarray:

@@ -52,13 +52,10 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def grown(values: AnyArray, shape: tuple[int, ...], copy: bool = True) -> AnyArray:
+def grown(values: AnyArray, shape: tuple[int, ...]) -> AnyArray:
     """With zeros up to `shape`. A copy on the host is in memory that a CPU device can share."""
-    on_host = isinstance(values, np.ndarray)
-    if values.shape == shape and not (copy and on_host):
-        return values
-    if not on_host:
-        return compiled(_padded, shape=shape)(values)
+    if not isinstance(values, np.ndarray):
+        return values if values.shape == shape else compiled(_padded, shape=shape)(values)
     larger = aligned_empty(shape, device_dtype(values.dtype))
     larger[tuple(map(slice, values.shape))] = values
     for axis, size in enumerate(values.shape):
@@ -68,7 +65,7 @@ def grown(values: AnyArray, shape: tuple[int, ...], copy: bool = True) -> AnyArr
 
 def to_length(array: np.ndarray, length: int) -> np.ndarray:
     """With zeros at the end of its last axis."""
-    return grown(array, (*array.shape[:-1], length), copy=False)
+    return array if array.shape[-1] == length else grown(array, (*array.shape[:-1], length))
 
 
 def _padded(values: jax.Array, shape: tuple[int, ...]) -> jax.Array:

@@ -15,7 +15,7 @@ from screening.sources.buffers import staged_window
 from screening.sources.shards import shards_of
 from screening.sources.source import Block, Scan, Source, Span
 from screening.sources.tiling import Layout, plan
-from screening.threads import cores, in_parallel
+from screening.threads import cores, in_parallel, own_settings
 from screening_kernels.moments import Moments, Place, Probe, tile_moments
 from screening_kernels.walks import Walk, typical_row
 from screening_kernels.windows import GridWindow, Window
@@ -45,7 +45,7 @@ class DenseSource(Source):
         if known:
             responses = scan.probe.responses
             scan = replace(scan, probe=Probe(responses, responses[:1, :0], responses[:1, :0]))
-        with jax.enable_x64(True):
+        with own_settings():
             work = _Pass(self, known, scan, resources)
 
         def deliver(tile: Block) -> None:

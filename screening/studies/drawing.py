@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
 
-from screening.compiling import compiled, jitted
+from screening.compiling import jitted
 from screening.errors import InputError
 from screening.models.papers import Model
 from screening.resources import Device, is_host
@@ -33,7 +33,7 @@ class Drawer:
         self.compiled: Callable[..., Any]
         if isinstance(model, Model):
             self.arrays = jax.eval_shape(model, _key(self.seed))
-            self.compiled = partial(compiled(_block, gaps_allowed=gaps_allowed), model)
+            self.compiled = partial(_of_any_model(gaps_allowed), model)
         else:
             # Compiled anew for each study, since a function may read variables that have changed.
             self.arrays = _checked_outputs(model)
@@ -94,6 +94,11 @@ def _block(
         return [*arrays, ~jnp.stack([flaw.any() for flaw in flaws]).any()]
 
     return jax.vmap(one)(numbers)
+
+
+@cache
+def _of_any_model(gaps_allowed: bool) -> Callable[..., Any]:
+    return jitted(partial(_block, gaps_allowed=gaps_allowed))
 
 
 def _checked_outputs(model: Any) -> list[Any]:
