@@ -1,7 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RESULTS ?= benchmark-results
+TEST_SECONDS ?= 140
+BENCH_SECONDS ?= 320
+GPU_TESTS := tests/kernels tests/screening/test_numerical_rules.py tests/screening/test_methods.py \
+	tests/screening/devices/test_gpu_route.py tests/screening/paths tests/screening/reduction/test_mave.py
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu
 
 demo: .venv/core
 	$(BIN)/screening demo
@@ -16,6 +21,18 @@ lint: .venv/dev
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks
+
+# Uses the packages that PYTHON has already, ends within eight minutes, and writes as it goes.
+gpu: export PYTHONPATH := .:kernels:$(PYTHONPATH)
+gpu: export PYTHONUNBUFFERED := 1
+gpu:
+	mkdir -p $(RESULTS)
+	-timeout -k 5 $(TEST_SECONDS) $(PYTHON) -m pytest -v -n auto --maxprocesses 8 $(GPU_TESTS) > $(RESULTS)/tests.txt
+	timeout -k 5 $(BENCH_SECONDS) $(PYTHON) -m benchmarks gpu scaling $(OPTIONS) --out $(RESULTS) \
+		|| [ $$? = 124 ]
+	tail -n 1 $(RESULTS)/tests.txt
+	! grep -E "FAILED|ERROR" $(RESULTS)/tests.txt
+	! grep '"fault": "' $(RESULTS)/results.json
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

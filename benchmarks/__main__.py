@@ -9,7 +9,18 @@ from importlib import import_module
 from pathlib import Path
 
 # Each is a module of this package with a function `cases(machine, quick)`.
-SUITES = ["throughput", "marginal", "lasso", "ridge", "reduction", "selection", "sources", "papers"]
+SUITES = [
+    "gpu",
+    "scaling",
+    "sweep",
+    "marginal",
+    "lasso",
+    "ridge",
+    "reduction",
+    "selection",
+    "sources",
+    "papers",
+]
 
 
 def main() -> int:
@@ -41,6 +52,8 @@ def main() -> int:
                 continue
             results.append(harness.run(case, arguments.quick))
             print(report.table(results[-1]), flush=True)
+            if case.then:
+                case.then(results[-1], arguments.out)
             record = {"version": 1, "machine": asdict(here), "results": [*map(asdict, results)]}
             (arguments.out / "results.json").write_text(json.dumps(record, indent=1))
     return any(timing.fault for result in results for timing in result.timings)

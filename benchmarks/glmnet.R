@@ -23,5 +23,8 @@ one <- function(p) {
 }
 
 invisible(suppressWarnings(glmnet(X[[1]][, 1:5], y[, 1], family = arguments[2])))
-seconds <- system.time(found <- parallel::mclapply(seq_len(P), one, mc.cores = min(cores, P)))
-writeBin(c(seconds[["elapsed"]], unlist(found)), file.path(arguments[1], "answer"))
+invisible(gc())
+start <- Sys.time()
+found <- parallel::mclapply(seq_len(P), one, mc.cores = min(cores, P))
+seconds <- as.numeric(Sys.time() - start, units = "secs")
+writeBin(c(seconds, unlist(found)), file.path(arguments[1], "answer"))

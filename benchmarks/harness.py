@@ -60,6 +60,11 @@ class Case:
     targets: dict[str, float] = field(default_factory=dict)
     most_memory: float | None = None
     one_at_a_time: bool = False  # for contenders that each fill a device
+    most_seconds: float | None = None
+    rounds: int = MOST_ROUNDS
+    then: Callable[["Result", Path], None] | None = (
+        None  # gets the result, and the folder for files
+    )
 
 
 @dataclass(frozen=True)
@@ -89,7 +94,12 @@ class Result:
     work: dict[str, float]
     targets: dict[str, float]
     most_memory: float | None
+    most_seconds: float | None
     timings: list[Timing]
+
+    @property
+    def ours(self) -> Timing:
+        return next(timing for timing in self.timings if timing.name == OURS)
 
 
 # What a forked process inherits, and then keeps between requests.
@@ -106,7 +116,7 @@ def run(case: Case, quick: bool) -> Result:
     heats = [[i] for i in numbers] if case.one_at_a_time else [numbers]
     timings = [timing for heat in heats for timing in _heat(case, heat, quick)]
     _state.clear()
-    return Result(case.name, case.work, case.targets, case.most_memory, timings)
+    return Result(case.name, case.work, case.targets, case.most_memory, case.most_seconds, timings)
 
 
 def write(report: Report, folder: Path, quick: bool, replicates: int | None) -> None:
@@ -136,7 +146,7 @@ def _heat(case: Case, numbers: list[int], quick: bool) -> list[Timing]:
                     timing.first > LONG_SECONDS and timing.name != OURS
                 )
                 running.append((process, timing))
-        for _ in range(1 if quick else MOST_ROUNDS):
+        for _ in range(1 if quick else case.rounds):
             for process, timing in running:
                 if sum(timing.samples) < SECONDS_EACH:
                     time.sleep(SETTLE_SECONDS if len(running) > 1 else 0)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import screening
-from benchmarks import resident, screens
+from benchmarks import screens
 from benchmarks.harness import OURS, Case, Contender
 from benchmarks.machine import Machine
 from benchmarks.screens import Call, Problem
@@ -16,7 +16,7 @@ Replicates = tuple[np.ndarray, np.ndarray]
 
 def cases(machine: Machine, quick: bool) -> Iterator[Case]:
     scale = 100 if quick else 1
-    yield from (_on_gpu if machine.has_gpu else _on_cpu)(10**6 // scale)
+    yield from _on_host(10**6 // scale)
     for name in ("direction", "scores"):
         yield Case(
             f"{name}: {4096 // scale:,} replicates of 20 x 1,000",
@@ -33,7 +33,7 @@ def cases(machine: Machine, quick: bool) -> Iterator[Case]:
         )
 
 
-def _on_cpu(m: int) -> Iterator[Case]:
+def _on_host(m: int) -> Iterator[Case]:
     for dtype in ("float32", "float64", "int8"):
         size = 500 * m * np.dtype(dtype).itemsize
         for order in "CF":
@@ -52,27 +52,6 @@ def _on_cpu(m: int) -> Iterator[Case]:
         [screens.SCREEN, screens.NUMPY],
         Problem.check,
         targets={"NumPy": 1.25},
-    )
-
-
-def _on_gpu(m: int) -> Iterator[Case]:
-    for order in "CF":
-        yield Case(
-            f"screen: 1,000 x {m:,} from host memory, {order} order, top 1,000",
-            partial(Problem.drawn, 1000, m, 1000, order=order),
-            [screens.SCREEN, screens.PREPARED, screens.SKLEARN, resident.TRANSFER],
-            Problem.check,
-            {"GB": 4e3 * m / 1e9},
-            {"pinned transfer": 0.7},
-            one_at_a_time=True,
-        )
-    yield Case(
-        f"screen: 1,000 x {m:,} on the GPU, 1,024 responses, top 100 each",
-        partial(Problem.drawn, 1000, m, 100, 1024),
-        [resident.SCREEN, resident.TORCH],
-        Problem.check,
-        targets={"PyTorch": 2},
-        one_at_a_time=True,
     )
 
 

@@ -1,6 +1,6 @@
 """A run's figures as text."""
 
-from benchmarks.harness import OURS, Result, Timing
+from benchmarks.harness import Result, Timing
 from benchmarks.machine import Machine
 
 
@@ -13,9 +13,8 @@ def heading(machine: Machine) -> str:
 
 
 def table(result: Result) -> str:
-    ours = next(timing for timing in result.timings if timing.name == OURS)
     lines = [f"\n{result.name}", f"  {'':22}{'first':>10}{'warm':>10}{'memory':>10}{'÷ ours':>9}"]
-    return "\n".join(lines + [_line(result, timing, ours) for timing in result.timings])
+    return "\n".join(lines + [_line(result, timing, result.ours) for timing in result.timings])
 
 
 def _line(result: Result, timing: Timing, ours: Timing) -> str:
@@ -30,6 +29,8 @@ def _line(result: Result, timing: Timing, ours: Timing) -> str:
         if result.most_memory:
             met = (timing.warm_memory or timing.memory) <= result.most_memory
             notes.append(f"target {result.most_memory / 1e6:.0f} MB {'met' if met else 'MISSED'}")
+        if most := result.most_seconds:
+            notes.append(f"target {_time(most)} {'met' if timing.warm <= most else 'MISSED'}")
     if target := result.targets.get(timing.name):
         notes.append(f"target {target:.2f} {'met' if ratio >= target else 'MISSED'}")
     figures = f"{_time(timing.first):>10} {_time(timing.warm):>9}{timing.memory / 1e6:>7.0f} MB{ratio:>9.2f}"

@@ -47,13 +47,11 @@ def correlations(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
 
 @dataclass
 class Problem:
-    """The top k for each column of Y. The design is `copies` of X side by side, the ith with its rows
-    rolled by i, so that a GPU can hold more than the host must draw."""
+    """The top k for each column of Y."""
 
     X: np.ndarray
     Y: np.ndarray
     k: int
-    copies: int = 1
 
     @classmethod
     def drawn(
@@ -64,16 +62,14 @@ class Problem:
         q: int = 1,
         dtype: str = "float32",
         order: str = "C",
-        copies: int = 1,
     ) -> "Problem":
-        X = draw((n, m // copies), dtype) if order == "C" else draw((m // copies, n), dtype).T
+        X = draw((n, m), dtype) if order == "C" else draw((m, n), dtype).T
         Y = X[:, :q] + 3 * draw((n, q))
-        return cls(X, Y.astype(np.result_type(X, np.float32)), min(k, m), copies)
+        return cls(X, Y.astype(np.result_type(X, np.float32)), min(k, m))
 
     @cached_property
     def sizes(self) -> np.ndarray:
-        rolled = np.hstack([np.roll(self.Y, -i, axis=0) for i in range(self.copies)])
-        return np.hstack(np.split(np.abs(correlations(self.X, rolled)), self.copies))
+        return np.abs(correlations(self.X, self.Y))
 
     @cached_property
     def best(self) -> np.ndarray:

@@ -145,6 +145,11 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--rows", type=int, default=250, help="default: %(default)s")
     demo.add_argument("--columns", type=int, default=1_000_000, help="default: %(default)s")
     demo.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+    about = "time each job as the columns and the replicates grow, on this machine"
+    add = commands.add_parser("benchmark", help=about, description=about).add_argument
+    add("jobs", nargs="*", help="of xty, screen, ridge, lasso and mave; all by default")
+    add("--quick", action="store_true", help="only the two smallest sizes")
+    add("-o", "--output", type=Path, metavar="FILE", help="also write a .json file")
     return parser
 
 
@@ -153,6 +158,12 @@ def _run(arguments: argparse.Namespace) -> None:
         from screening.demo import demo
 
         return demo(arguments.rows, arguments.columns, arguments.seed)
+    if arguments.command == "benchmark":
+        if arguments.output:
+            check_destination(arguments.output, {".json": "json"}, [])
+        from screening.benchmark.scaling import benchmark
+
+        return benchmark(arguments.jobs, arguments.quick, arguments.output)
     given = vars(arguments)
     items = [arguments.y, given.get("weights"), *(given.get("covariates") or ())]
     inputs = [arguments.X, *(part for item in items if item for part in (item, *item.split(",")))]

@@ -1,31 +1,17 @@
 """`screening demo`: plants a few effects in a random design, and times the search for them."""
 
-import time
-from collections.abc import Callable
-
 import numpy as np
 
+from screening.benchmark.limits import seconds
+from screening.benchmark.scaling import random_design
 from screening.errors import InputError
 from screening.marginal import screen
 from screening.output import print_table
 from screening.prepared import prepare
-from screening.resources import check_fits, default_device, is_host, slices
-from screening.threads import in_parallel
+from screening.resources import check_fits, default_device, is_host
 
 PLANTED = 3
 NOISE = 0.25
-
-
-def random_design(shape: tuple[int, ...], seed: int) -> np.ndarray:
-    """Standard normal float32 values, drawn on all cores."""
-    X = np.empty(shape, np.float32)
-    flat = X.reshape(-1)
-
-    def draw(part: slice) -> None:
-        np.random.default_rng([seed, part.start]).standard_normal(out=flat[part], dtype=np.float32)
-
-    in_parallel(draw, slices(len(flat), 2**22))
-    return X
 
 
 def demo(rows: int, columns: int, seed: int) -> None:
@@ -45,8 +31,8 @@ def demo(rows: int, columns: int, seed: int) -> None:
 
     device = default_device()
     design = X if is_host(device) else prepare(X)
-    first = _seconds(lambda: screen(design, y, 2 * PLANTED))
-    warm = min(_seconds(lambda: screen(design, y, 2 * PLANTED)) for _ in range(3))
+    first = seconds(lambda: screen(design, y, 2 * PLANTED))
+    warm = min(seconds(lambda: screen(design, y, 2 * PLANTED)) for _ in range(3))
     hits = screen(design, y, 2 * PLANTED)
     print_table(hits.to_dict())
     found = np.isin(planted, hits.indices[:PLANTED]).sum()
@@ -56,9 +42,3 @@ def demo(rows: int, columns: int, seed: int) -> None:
     print(
         f"Throughput: {columns / warm / 1e6:.3g} million columns/s, {X.nbytes / warm / 1e9:.3g} GB/s"
     )
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start

@@ -29,6 +29,10 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(cores(), "screening", lambda: setattr(_thread, "serial", True))
 
 
+if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
 @contextmanager
 def own_settings() -> Iterator[None]:
     """JAX's settings as the kernels need them, whatever the caller's are. They hold in this thread only."""

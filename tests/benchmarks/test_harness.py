@@ -15,11 +15,14 @@ def python(*arguments):
 
 
 def test_a_quick_run_records_checked_timings(tmp_path):
-    python("-m", "benchmarks", "throughput", "--quick", "--only", "x 1,000[, ]", "--out", tmp_path)
+    python("-m", "benchmarks", "scaling", "--quick", "--only", "columns: screen", "--out", tmp_path)
     record = json.loads((tmp_path / "results.json").read_text())
     ours = record["results"][0]["timings"][0]
     assert (ours["name"], ours["fault"], ours["skipped"]) == ("screening", None, None)
     assert "jax" in record["machine"]["versions"]
+    rows = json.loads((tmp_path / "scaling.json").read_text())["rows"]
+    assert [row["shape"][2] for row in rows] == [1000, 10_000]
+    assert (tmp_path / "scaling.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_a_wrong_answer_is_flagged_and_a_missing_peer_is_named():

@@ -58,6 +58,10 @@ def main(index, address, folder):
     found |= {
         ("stack", name): tour.ANY_SHAPE[name](*tour.stack(), devices=devices) for name in STACKED
     }
+    store = Watched(X)  # afresh, since a prediction reads all that it needs
+    for fit in (screening.screen, screening.sis, screening.ridge_path):
+        fit(store, y, devices=devices)
+    screening.lasso_path(store, y, ratios=[0.5], tol=1e-10, devices=devices)
     found["seen"], found["study"] = store.seen.copy(), study(devices=devices)
     found["another y"] = outcome(screening.screen, X, y + index, devices=devices)
     found["another k"] = outcome(screening.screen, X, y, 3 + index, devices=devices)

@@ -1,0 +1,1 @@
+"""`screening benchmark`: throughput as the columns and the replicates grow."""
