@@ -1,6 +1,7 @@
 """Row groups: weights, gaps in y, covariates and correlated noise in the one form that passes use."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -45,8 +46,11 @@ class RowGroups:
 def row_weights(problems: Problems) -> tuple[np.ndarray, np.ndarray]:
     """The weights (R or 1, G, n) of each group's rows, and each response's group."""
     present, group = ~np.isnan(problems.y), np.arange(problems.y.shape[1])
-    if problems.own is None:
-        present, group = _patterns(present)
+    if problems.own is None and present.all():
+        present, group = present[:1, :1], 0 * group
+    elif problems.own is None:
+        firsts, group = distinct(present.swapaxes(0, 1))
+        present = present[:, firsts]
     elif problems.own.weights is not None:
         return present * problems.own.weights, group
     weights = present * (1.0 if problems.weights is None else problems.weights[:, None])
@@ -102,16 +106,11 @@ def centred(vectors: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.nd
     return varying if shares.all() else np.where(shares > 0, varying, 0), shift[..., 0] + middle
 
 
-def _patterns(present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct patterns (R or 1, G, n) among the (R, q, n) present rows, and each response's."""
-    responses = present.shape[1]
-    if present.all():
-        return present[:1, :1], np.zeros(responses, int)
+def distinct(rows: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The first of each kind among some long arrays, and the kind of each. `np.unique` is slow on those."""
     seen: dict[bytes, int] = {}
-    group = np.array(
-        [seen.setdefault(present[:, j].tobytes(), len(seen)) for j in range(responses)]
-    )
-    return present[:, np.unique(group, return_index=True)[1]], group
+    kind = np.array([seen.setdefault(row.tobytes(), len(seen)) for row in rows])
+    return np.unique(kind, return_index=True)[1], kind
 
 
 def _whiteners(correlation: np.ndarray, used: np.ndarray) -> np.ndarray:

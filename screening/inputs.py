@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ class Problems:
         """Where these problems lie among those of the call."""
         return slice(self.replicates.start, self.replicates.stop), self.responses
 
-    @property
+    @cached_property
     def used(self) -> np.ndarray:
         """(R, q, n): each problem's rows, which are the complete ones of positive weight."""
         return ~np.isnan(self.y) & (True if self.weights is None else self.weights[:, None] > 0)

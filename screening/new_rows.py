@@ -14,6 +14,11 @@ from screening.threads import own_settings
 class NewRows(NamedTuple):
     design: Design
     order: np.ndarray | None  # where each of the fit's columns is, if not in the same place
+    only: np.ndarray | None = None  # the rows that are wanted, if not all
+
+    @property
+    def rows(self) -> int:
+        return self.design.shape[-2] if self.only is None else len(self.only)
 
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The (k, rows) values in float64 with 0 in each gap, and where the gaps are."""
@@ -23,6 +28,7 @@ class NewRows(NamedTuple):
             values = np.array(
                 self.design.finite_columns(replicates, columns, gaps_allowed=True), float
             )
+        values = values if self.only is None else values[:, self.only]
         gaps = np.isnan(values)
         values[gaps] = 0
         return values, gaps

@@ -10,15 +10,19 @@ import numpy as np
 from screening.compiling import compiled, fetched
 from screening.errors import Status
 from screening.inflation import Inflation
-from screening.methods.scoring import Scoring
+from screening.inputs import Problems
+from screening.methods.scoring import Scoring, rounding_of
 from screening.ranking import Hits, Rule, ranked, significant, with_unscored
 from screening.rescoring import Rescorer
 from screening.resources import Resources
 from screening.shortlist import BYTES_PER_CANDIDATE, Candidates, Shortlist, near
+from screening.sources.host import HostSource
+from screening.sources.resident import ResidentSource
 from screening.sources.source import Block, Scan
 from screening.sources.tiling import MOST_ROWS
 from screening_kernels.finishes import Bounds, Bracket
 from screening_kernels.marginal import Correlation, Exact
+from screening_kernels.moments import Probe
 from screening_kernels.products import AnyArray
 
 # A rough product pays if responses are many and each rescores a small share of the columns.
@@ -165,12 +169,21 @@ def _suits_rough_product(scoring: Scoring, rule: Rule) -> bool:
         isinstance(scorer, Correlation)
         and scoring.probe.weights.shape[1] == 1
         and not scorer.complement
-        and problems.precision == np.float32
         and responses >= ROUGH_LEAST_RESPONSES
         and rows <= MOST_ROWS  # the bound grows with √n against the spread of the scores
         and rule.fdr is None
         and problems.columns >= ROUGH_LEAST_COLUMNS_PER_HIT * expected_hits
+        and (problems.precision == np.float32 or _suits_float32(problems))
     )
+
+
+def _suits_float32(problems: Problems) -> bool:
+    """Judged by a corner of X. A column beyond float32's range is only slower, since it is gathered."""
+    source, first = problems.design.source, problems.replicates.start
+    if not isinstance(source, HostSource | ResidentSource) or source.owned:
+        return False
+    corner = np.abs(np.asarray(source.read(slice(first, first + 1), slice(8), slice(64))))
+    return bool(1e-6 < corner.max() < 1e12)
 
 
 def _with_rough_error(scoring: Scoring) -> Scoring:
@@ -178,11 +191,18 @@ def _with_rough_error(scoring: Scoring) -> Scoring:
 
     Summing n products in float32 adds at most n ε, even on hardware that truncates its sums.
     """
-    scorer, (responses, _, weights) = scoring.scorer, scoring.probe
+    scorer, probe = scoring.scorer, Probe(*(part.astype(np.float32) for part in scoring.probe))
     assert isinstance(scorer, Correlation)
+    responses, _, weights = probe
+    rounding = rounding_of(responses.shape[2], np.dtype(np.float32))
     moved = responses.astype(jnp.bfloat16).astype(np.float32) - responses
     norm = np.sqrt((moved**2 / np.where(weights > 0, weights, 1)).sum(axis=2).max())
     error = np.full(
         (1, 1), 1.01 * (norm + responses.shape[2] * np.finfo(np.float32).eps), np.float32
     )
-    return replace(scoring, scorer=replace(scorer, rough_error=error), plain=False)
+    return replace(
+        scoring,
+        probe=probe,
+        scorer=replace(scorer, error=rounding, rough_error=error, rounding=rounding),
+        plain=False,
+    )

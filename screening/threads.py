@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -36,7 +36,11 @@ if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
 @contextmanager
 def own_settings() -> Iterator[None]:
     """JAX's settings as the kernels need them, whatever the caller's are. They hold in this thread only."""
+    if getattr(_thread, "settled", False):
+        yield
+        return
     with (
+        _flagged("settled", True),
         jax.enable_x64(True),
         jax.numpy_rank_promotion("allow"),
         jax.numpy_dtype_promotion("standard"),
@@ -44,14 +48,19 @@ def own_settings() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def serially(serial: bool = True) -> Iterator[None]:
+def serially(serial: bool = True) -> AbstractContextManager[None]:
     """Whether this thread's `in_parallel` does its items itself, in order."""
-    before, _thread.serial = getattr(_thread, "serial", False), serial
+    return _flagged("serial", serial)
+
+
+@contextmanager
+def _flagged(name: str, value: bool) -> Iterator[None]:
+    before = getattr(_thread, name, False)
+    setattr(_thread, name, value)
     try:
         yield
     finally:
-        _thread.serial = before
+        setattr(_thread, name, before)
 
 
 def in_parallel(work: Callable[[T], U], items: Iterable[T]) -> list[U]:

@@ -14,18 +14,18 @@ import numpy as np
 
 from screening.design import Design
 from screening.errors import InputError
-from screening.resources import Device, Resources, slices
-from screening.sources.buffers import grown
+from screening.resources import Device, Resources, check_fits, slices
+from screening.sources.buffers import grown, to_length
 from screening.sources.shards import boxes, even_spans, shards_of
 from screening.sources.source import Block
 from screening.sources.tiling import padded
 from screening.threads import cores, one_blas_thread, serially
 from screening_kernels.products import AnyArray, matmul
 
-CPU_CELLS = 2**19
+CPU_CELLS = 2**18
 GPU_CELLS = 2**26
 # A shorter product runs well below a processor's speed.
-LEAST_LENGTH = 512
+LEAST_LENGTH = 1024
 EVERYTHING = slice(None)
 
 
@@ -37,7 +37,7 @@ class Tile(NamedTuple):
 
 @dataclass(frozen=True)
 class Tiles:
-    """Some replicates of X under the weights (R, n) of one group of rows."""
+    """Some replicates of X under the weights (R, n) of one group of rows, which may be padded."""
 
     design: Design
     first_replicate: int
@@ -72,14 +72,16 @@ class Tiles:
         affordable = resources.memory // (32 * cores() * shape[3 - axis])
         most = max(min(max(cells // shape[3 - axis], LEAST_LENGTH), affordable), 1)
         length = padded(-(-extent // len(slices(extent, most))), 8)
-        count, weighed = min(replicates, max(most // length, 1)), self.weights.all()
+        count, weighed = min(replicates, max(most // length, 1)), self.weights[:, : shape[1]].all()
 
         def read(place: tuple[Device, slice, slice]) -> None:
             device, r, part = place
             box = (r, part, EVERYTHING) if axis == 1 else (r, EVERYTHING, part)
             # A NaN or an infinity shows in the results, unless its row has no weight.
             values = (self.design.source.read if weighed else self.design.finite_block)(*box)
-            size = (count, length, shape[2]) if axis == 1 else (count, shape[1], length)
+            size = (
+                (count, length, shape[2]) if axis == 1 else (count, self.weights.shape[1], length)
+            )
             with jax.default_device(device):
                 found = work(
                     Tile(slice(r.start - first, r.stop - first), part, grown(values, size))
@@ -136,10 +138,17 @@ def _by_rows(shards: dict[Device, Block], rows: int) -> dict[Device, Block]:
 
 def of_tile(array: np.ndarray, tile: Tile) -> np.ndarray:
     """The tile's replicates, repeated to fill its padding."""
-    return np.resize(array[tile.replicates], (len(tile.values), *array.shape[1:]))
+    own, count = array[tile.replicates], len(tile.values)
+    return own if len(own) == count else np.resize(own, (count, *array.shape[1:]))
 
 
-def of_rows(array: np.ndarray, tile: Tile) -> np.ndarray:
-    """The same for an array whose last axis is the rows, with zeros in the padding."""
-    own = of_tile(array[..., tile.part], tile)
-    return np.pad(own, [(0, 0)] * (own.ndim - 1) + [(0, tile.values.shape[1] - own.shape[-1])])
+def cut_like(array: np.ndarray, tile: Tile, axis: int = 1) -> np.ndarray:
+    """The same for an array whose last axis is the one that was cut, with zeros in the padding."""
+    return to_length(of_tile(array[..., tile.part], tile), tile.values.shape[axis])
+
+
+def gram_bytes(design: Design) -> int:
+    """For the Gram matrix of X's shorter side, and its decomposition."""
+    size = 56 * min(design.shape[-2:]) ** 2
+    check_fits(size, "the Gram matrix and its decomposition", "screen X first, or use lasso_path")
+    return size

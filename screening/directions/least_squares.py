@@ -9,8 +9,10 @@ from screening.arguments import real
 from screening.covariance import covariance
 from screening.design import as_design
 from screening.directions.matrix import Inverse, Matrix
+from screening.groups import distinct
 from screening.inputs import Missing, Rows, filled, problems_of
 from screening.resources import Device, check_fits, slices
+from screening.tiles import gram_bytes
 
 
 def least_squares(
@@ -42,10 +44,10 @@ def least_squares(
     )
     coef = np.empty((replicates, responses, problems.columns), problems.precision)
     gaps = np.isnan(problems.y)
-    each = Inverse.bytes_for(design) + 24 * responses * (n + problems.columns)
+    each = gram_bytes(design) + 24 * responses * (n + problems.columns)
     for part in slices(replicates, 1 if gaps.any() else resources.memory // 2 // each):
-        patterns, group = np.unique(gaps[part.start], axis=0, return_inverse=True)
-        for g, absent in enumerate(patterns):
+        firsts, group = distinct(gaps[part.start])
+        for g, absent in enumerate(gaps[part.start, firsts]):
             own = assumed.without(absent) if absent.any() else assumed
             inverse = Inverse(Matrix.of(design, part, resources), own)
             coef[part, group == g] = inverse.times(np.nan_to_num(problems.y[part, group == g]))
@@ -91,7 +93,7 @@ def misspecification(
     )
 
     variance, residual = np.empty((replicates, m)), np.empty(replicates)
-    for matrix in Matrix.panels(design, Inverse.bytes_for(design) + 32 * n * min(n, m), resources):
+    for matrix in Matrix.panels(design, gram_bytes(design) + 32 * n * min(n, m), resources):
         inverse = Inverse(matrix, assumed)
         variance[matrix.replicates], fitted = inverse.spread(noise)
         residual[matrix.replicates] = np.where(inverse.rank < n, total - fitted, 0).clip(0)

@@ -9,10 +9,10 @@ import numpy as np
 
 from screening.covariance import Covariance
 from screening.design import Design
-from screening.resources import Resources, check_fits, slices
+from screening.resources import Resources, slices
 from screening.sources.source import resolution_of
 from screening.threads import cores, in_parallel, one_blas_thread
-from screening.tiles import EVERYTHING, Tile, Tiles, of_tile
+from screening.tiles import EVERYTHING, Tile, Tiles, cut_like, of_tile
 from screening_kernels.products import AnyArray, dots, matmul
 
 # A Gram matrix loses digits of the eigenvalues below this share of its largest.
@@ -72,7 +72,7 @@ class Matrix(Tiles):
         def terms(tile: Tile) -> list[AnyArray]:
             z = self._turned(tile)
             with np.errstate(all="ignore"):
-                return [matmul(_along(vectors, tile, z), z.mT)]
+                return [matmul(cut_like(vectors, tile, 1 + self.wide), z.mT)]
 
         return self.summed(1 + self.wide, terms, "multiplying X")[0]
 
@@ -93,7 +93,7 @@ class Matrix(Tiles):
         def terms(tile: Tile) -> list[AnyArray]:
             z = self._turned(tile)
             with np.errstate(all="ignore"):
-                z = z if scales is None else z * _along(scales[:, None], tile, z)
+                z = z if scales is None else z * cut_like(scales[:, None], tile, 1 + self.wide)
                 return [self.gram(z if mixing is None else matmul(of_tile(mixing, tile), z))]
 
         return self.summed(1 + self.wide, terms, "multiplying X")[0]
@@ -101,11 +101,6 @@ class Matrix(Tiles):
     def _turned(self, tile: Tile) -> AnyArray:
         values = (np if self.resources.on_cpu else jnp).asarray(tile.values, np.float64)
         return values if self.wide else values.mT
-
-
-def _along(vectors: np.ndarray, tile: Tile, turned: AnyArray) -> np.ndarray:
-    own = of_tile(vectors[..., tile.part], tile)
-    return np.pad(own, ((0, 0), (0, 0), (0, turned.shape[2] - own.shape[2])))
 
 
 class Inverse:
@@ -122,12 +117,6 @@ class Inverse:
         self.values, self.rank = np.where(kept, values, 1), kept.sum(axis=1)
         vectors = vectors.mT * kept[..., None]
         self.basis = assumed.whiten_transposed(vectors) if X.wide else vectors
-
-    @staticmethod
-    def bytes_for(design: Design) -> int:
-        size = 64 * min(design.shape[-2:]) ** 2
-        check_fits(size, "the Gram matrix and its decomposition", "pass fewer rows or columns")
-        return size
 
     def _refined(self, values: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A second Gram matrix, of X with the first one divided out, has the digits that it lost."""

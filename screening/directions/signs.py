@@ -19,6 +19,7 @@ from screening.inputs import Missing, Rows, filled
 from screening.paths.grids import penalties
 from screening.resources import Device
 from screening.tables import label, numbers, order_of
+from screening.tiles import gram_bytes
 from screening_kernels.products import dots, matmul
 
 ESTIMATORS = ("optimal", "blue", "ols")
@@ -174,7 +175,7 @@ class _Question:
         (n, m), found = self.design.shape[-2:], []
         each = 32 * (m + n)
         if alphas is not None:
-            each += Inverse.bytes_for(self.design) + 32 * n * alphas.shape[1]
+            each += gram_bytes(self.design) + 32 * n * alphas.shape[1]
         for X in Matrix.panels(self.design, each, self.resources):
             theta = self.theta if len(self.theta) == 1 else self.theta[X.replicates]
             both = np.concatenate([theta, _scaled(self.metric.times(_scaled(theta)))], axis=1)

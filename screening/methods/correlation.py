@@ -62,7 +62,7 @@ def correlating(
         gain = np.sqrt(
             (vectors**2 / groups.of_responses(np.where(weights, weights, 1))).sum(2).max()
         )
-    rounding = rounding_of(problems)
+    rounding = rounding_of(problems.y.shape[2], dtype)
     scorer = Correlation(
         groups.group[None],
         rounding * dtype.type(gain),

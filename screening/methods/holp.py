@@ -4,16 +4,17 @@ import numpy as np
 
 from screening.inputs import Problems
 from screening.methods.scoring import Tabled
-from screening.paths.decomposition import decomposed, gram_bytes
+from screening.paths.decomposition import decomposed
 from screening.paths.lanes import lanes_of
 from screening.paths.spectral import Factored
 from screening.resources import Resources
+from screening.tiles import gram_bytes
 from screening_kernels.standardise import Scaling
 
 
 def holp(problems: Problems, resources: Resources) -> Tabled:
     """The least-squares coefficients of least norm, on standardised columns."""
-    gram_bytes(problems)
+    gram_bytes(problems.design)
     lanes = lanes_of(problems, fit_intercept=True, linear=True)
     table = np.zeros((len(lanes), problems.columns))
 

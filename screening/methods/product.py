@@ -38,7 +38,9 @@ def xty(problems: Problems, resources: Resources) -> Scoring:
     reach = np.sqrt(n * dots(scaled, scaled))
     with np.errstate(over="ignore"):
         total = scaled.sum(axis=2).astype(dtype)
-        scorer = InnerProduct(unit.astype(dtype), total, reach.astype(dtype), rounding_of(problems))
+        scorer = InnerProduct(
+            unit.astype(dtype), total, reach.astype(dtype), rounding_of(problems.y.shape[2], dtype)
+        )
     return Scoring(
         problems, groups, plain_probe(scaled.astype(dtype)), scorer, vectors, status, plain=True
     )

@@ -39,8 +39,8 @@ class Tabled:
     status: np.ndarray
 
 
-def rounding_of(problems: Problems) -> np.ndarray:
+def rounding_of(rows: int, dtype: np.dtype) -> np.ndarray:
     """A bound on the relative error of a tile's sums, at least wide enough to catch every tie."""
-    rows = min(problems.y.shape[2], MOST_ROWS)
-    error = max((8 + rows**0.5 + rows / 32) * np.finfo(problems.precision).eps, 1e-12)
-    return np.full((1, 1), error, problems.precision)
+    rows = min(rows, MOST_ROWS)
+    error = max((8 + rows**0.5 + rows / 32) * np.finfo(dtype).eps, 1e-12)
+    return np.full((1, 1), error, dtype)

@@ -78,8 +78,8 @@ class Sparse:
             sparse.csc_array((values, (entries.row, which)), (problems * length, len(needed)))
             for values in (entries.coef, entries.coef * entries.mean)
         )
-        total = np.zeros((problems * length, new.design.shape[-2]))
-        for part in slices(len(needed), max(GATHERED_CELLS // total.shape[1], len(total))):
+        total = np.zeros((problems * length, new.rows))
+        for part in slices(len(needed), max(GATHERED_CELLS // new.design.shape[-2], len(total))):
             values, gaps = new.gather(*np.divmod(needed[part], columns))
             total += coef[:, part] @ values
             if gaps.any():

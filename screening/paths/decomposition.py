@@ -8,12 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from screening.compiling import compiled
-from screening.inputs import Problems
 from screening.paths.lanes import Whitened
 from screening.paths.spectral import Dual, Primal
-from screening.resources import check_fits, slices
+from screening.resources import slices
 from screening.threads import cores, in_parallel, one_blas_thread
-from screening.tiles import Tile, of_rows, of_tile
+from screening.tiles import Tile, cut_like, of_tile
 from screening_kernels.products import einsum, matmul
 from screening_kernels.ridge import Spectrum, loo_sums, spectrum
 
@@ -26,12 +25,6 @@ class Decomposed(NamedTuple):
     explained: np.ndarray  # (k, c): s times this is what X takes from the basis's coefficients
     offset: np.ndarray  # (k,): s times this is the columns' means times their coefficients
     columns: Primal | Dual
-
-
-def gram_bytes(problems: Problems) -> int:
-    size = 48 * min(problems.design.shape[-2:]) ** 2
-    check_fits(size, "the Gram matrix and its decomposition", "screen X first, or use lasso_path")
-    return size
 
 
 def decomposed(group: Whitened) -> Decomposed:
@@ -92,7 +85,7 @@ def loo_mse(group: Whitened, found: Decomposed, alphas: np.ndarray) -> np.ndarra
 
         def terms(tile: Tile) -> tuple[jax.Array, jax.Array]:
             z = group.X.rows_of(tile, columns.mean, columns.gain)
-            fixed, y, own = (of_rows(a, tile) for a in (group.fixed, group.y, weights))
+            fixed, y, own = (cut_like(a, tile) for a in (group.fixed, group.y, weights))
             shared = (
                 of_tile(a, tile) for a in (to_left, columns.slopes, values, found.along, alphas)
             )

@@ -28,7 +28,7 @@ from screening_kernels.quadratic import MOST_IN_LANES, Mix
 WHOLE_COLUMNS = 2048
 WHOLE_CELLS = 2**20
 # Slight paths of any length are solved in stretches of this many penalties.
-SLIGHT_STEPS = 32
+SLIGHT_STEPS = 50
 # After this many passes at one penalty its violators are judged exactly, and then its pool grows.
 STUCK_PASSES = 5
 CRAMPED_PASSES = 12

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from screening.arguments import seed_of
 from screening.errors import InputError
+from screening.groups import distinct
 from screening.inputs import Problems, Rows
 from screening.tables import Table, row_labels
 
@@ -30,18 +32,18 @@ def assign(problems: Problems, folds: Any, groups: Any, seed: int, stratify: boo
     if not 2 <= count <= units:
         kind = "rows" if groups is None else "groups"
         raise InputError(f"folds is {count}; with {units} {kind} it must be from 2 to {units}")
-    if not isinstance(seed, Integral) or int(seed) < 0:
-        raise InputError(f"seed is {seed!r}; pass a whole number from 0")
 
     # Rows that a problem does not use are a stratum too, so that its own rows are spread evenly.
     strata = (
-        np.where(problems.used, 1 + (y == 1) * stratify, 0).astype(np.int8).reshape(-1, y.shape[2])
+        np.where(problems.used, 1 + (y == np.fmax.reduce(y, axis=2, keepdims=True)) * stratify, 0)
+        .astype(np.int8)
+        .reshape(-1, y.shape[2])
     )
-    distinct, which = np.unique(strata, axis=0, return_inverse=True)
-    shuffled = np.random.default_rng(seed).permutation(units)
+    firsts, which = distinct(strata)
+    shuffled = np.random.default_rng(seed_of(seed)).permutation(units)
     dealt = [
         _dealt(s, shuffled, count) if groups is None else _packed(s, group, shuffled, count)
-        for s in distinct
+        for s in strata[firsts]
     ]
     return np.array(dealt)[which].reshape(y.shape)
 

@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from screening.compiling import compiled
-from screening.tiles import Tile, Tiles, of_rows, of_tile
-from screening_kernels.products import AnyArray, dots, einsum, matmul
+from screening.compiling import compiled, fetched
+from screening.groups import divided
+from screening.tiles import Tile, Tiles, cut_like, of_tile
+from screening_kernels.products import AnyArray, dots, matmul
 from screening_kernels.standardise import Scaling, standardise
 
 
@@ -50,27 +51,37 @@ class Standardised(Tiles):
         return self.summed(2, terms, "multiplying X")
 
     def column_statistics(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the gain (R, m) of each column."""
-        statistics = np.zeros((2, len(self.weights), self.design.shape[-1]))
+        """The mean and the gain (R, m) of each column, merged from those of tiles of rows."""
+        found: dict[int, np.ndarray] = {}
+        shape = len(self.weights), self.design.shape[-1]
 
-        def measure(tile: Tile) -> np.ndarray:
-            own = statistics[:, tile.replicates, tile.part]
-            found = np.asarray(self.on_tile(_statistics, tile)).swapaxes(0, 1)
-            own[...] = found[:, : own.shape[1], : own.shape[2]]
-            return own
+        def measure(tile: Tile) -> list[np.ndarray]:
+            weights, r = cut_like(self.weights, tile), tile.replicates
+            share = weights.sum(axis=1)
+            own = compiled(_statistics, batched=True)(tile.values, divided(weights, share))
+            table = found.setdefault(tile.part.start, np.zeros((3, *shape)))
+            for row, part in zip(table, (share[:, None], *fetched(own)), strict=True):
+                row[r] = part[: r.stop - r.start]
+            return [table[:, r]]
 
-        self.each_tile(2, measure, "measuring X", statistics)
-        return statistics[0], statistics[1]
+        self.each_tile(1, measure, "measuring X")
+        share, means, deviations = np.stack([found[key] for key in sorted(found)], axis=-1)
+        shift = np.take_along_axis(means, share.argmax(axis=2, keepdims=True), 2)
+        middle = dots(means - shift, share)
+        spreads = np.hypot(deviations, means - shift - middle[..., None]) * np.sqrt(share)
+        deviation = np.hypot.reduce(spreads, axis=2)
+        gain = 1 / np.where(deviation > 0, deviation, np.inf)
+        return shift[..., 0] + middle, gain if self.scaling.scale else np.ones_like(gain)
 
     def rows_of(self, tile: Tile, mean: np.ndarray, gain: np.ndarray) -> jax.Array:
         """A tile of rows of Z."""
         statistics = of_tile(mean * self.scaling.centre, tile), of_tile(gain, tile)
-        return compiled(_rows)(tile.values, of_rows(self.weights, tile), *statistics)
+        return compiled(_rows)(tile.values, cut_like(self.weights, tile), *statistics)
 
     def column_sums(self, mean: np.ndarray, gain: np.ndarray, vectors: np.ndarray) -> ColumnSums:
         def terms(tile: Tile) -> ColumnSums:
             z = self.rows_of(tile, mean, gain)
-            return ColumnSums(self.gram(z, of_columns=True), matmul(of_rows(vectors, tile), z))
+            return ColumnSums(self.gram(z, of_columns=True), matmul(cut_like(vectors, tile), z))
 
         return self.summed(1, terms, "multiplying X")
 
@@ -81,7 +92,7 @@ def _columns(
     values, mean, gain = standardise(x, weights, scaling, by_column=False)
     z, signature = values * jnp.sqrt(weights)[:, None], jnp.cos(first + jnp.arange(x.shape[1]))
     scales = jnp.stack([mean * gain, jnp.log(jnp.where(gain > 0, gain, 1))])
-    offset, marks = einsum("nm,km->kn", z, jnp.stack([mean * gain, signature]))
+    offset, marks = matmul(z, mean * gain), matmul(z, signature)
     return z, mean, gain, offset, jnp.concatenate([marks, dots(scales, signature)])
 
 
@@ -100,8 +111,9 @@ def from_duals(
     return matmul(duals, z) * gain, mean, gain, fingerprint
 
 
-def _statistics(x: jax.Array, weights: jax.Array, first: jax.Array, scaling: Scaling) -> jax.Array:
-    return jnp.stack(standardise(x, weights, scaling, by_column=False)[1:])
+def _statistics(x: jax.Array, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
+    _, mean, gain = standardise(x, weights, Scaling(True, True), by_column=False)
+    return mean, jnp.where(gain == 0, 0, 1 / gain)
 
 
 def _rows(x: jax.Array, weights: jax.Array, mean: jax.Array, gain: jax.Array) -> jax.Array:

@@ -64,17 +64,25 @@ class Lanes:
 
     def by_group(self, scaling: Scaling, resources: Resources) -> Iterator["Whitened"]:
         """The least-squares problems, a group of rows at a time."""
-        number = np.arange(len(self)).reshape(self.shape)
+        number, (rows, columns) = (
+            np.arange(len(self)).reshape(self.shape),
+            self.problems.design.shape[-2:],
+        )
+        # A wide X is padded with rows of no weight, so that nearby sizes share compiled code.
+        height = padded(rows, 4 if rows < 256 else 16) if rows <= columns else rows
         for first_group in np.unique(self.group[number[0]]):
             lanes = number[:, self.group[number[0]] == first_group]
             group = self.group[lanes[:, 0]]
-            root = np.sqrt(self.weights[group])[:, None]
-            fixed, y = self.basis[group] * root, self.y[lanes] * root
+            weights, basis, y = (
+                to_length(a, height)
+                for a in (self.weights[group], self.basis[group], self.y[lanes])
+            )
+            fixed, y = (a * np.sqrt(weights)[:, None] for a in (basis, y))
             free = matmul(y, fixed.mT)
             X = Standardised(
                 self.problems.design,
                 self.problems.replicates.start,
-                self.weights[group],
+                weights,
                 resources,
                 scaling,
             )

@@ -8,13 +8,14 @@ import numpy as np
 from screening.design import as_design
 from screening.errors import Status, warn_of
 from screening.inputs import Missing, problems_of, too_few_rows
-from screening.paths.decomposition import decomposed, gram_bytes, loo_mse
+from screening.paths.decomposition import decomposed, loo_mse
 from screening.paths.families import in_range
 from screening.paths.grids import penalties
 from screening.paths.lanes import lanes_of
 from screening.paths.results import Path, common_fields
 from screening.paths.spectral import Factored, Spectral
 from screening.resources import Device
+from screening.tiles import gram_bytes
 from screening_kernels.standardise import Scaling
 
 # As multiples of the Gram matrix's largest eigenvalue.
@@ -74,7 +75,7 @@ def ridge_path(
     each = (
         40 * rows * (1 + fixed)
         + 24 * length * (fixed + min(rows, problems.columns))
-        + gram_bytes(problems) // responses
+        + gram_bytes(problems.design) // responses
     )
     # The responses of a replicate stay together, since they share its decomposition.
     for panel in problems.panels(max(resources.memory // 2 // each, responses), responses):

@@ -189,18 +189,24 @@ def _held_out(request: Request, path: Path, held: np.ndarray) -> tuple[np.ndarra
     grid = np.where(alphas > 0, alphas, 1).repeat(count, axis=0)
     fits = solve(request._replace(problems=training, grid=grid, relative=False, classes=None))
 
-    eta = np.zeros((replicates * responses, alphas.shape[1], n))
-    new, replicate = NewRows(problems.design, None), np.arange(replicates).repeat(responses)
+    eta, replicate = (
+        np.zeros((*held.shape[:2], n, alphas.shape[1])),
+        np.arange(replicates).repeat(responses),
+    )
     assert isinstance(fits._coefficients, Sparse)
     for f in range(count):
-        own = fits._coefficients.every(f, count).times(new, replicate)
-        own = own.reshape(replicates, responses, -1, n) + fits.intercept[:, f::count, :, None]
+        rows = np.flatnonzero(held[:, :, f].any(axis=(0, 1)))
+        own = fits._coefficients.every(f, count).times(
+            NewRows(problems.design, None, rows), replicate
+        )
+        own = own.reshape(*eta.shape[:2], eta.shape[3], -1) + fits.intercept[:, f::count, :, None]
         if problems.covariates is not None:
-            own += matmul(fits.covariate_coef[:, f::count], problems.covariates[:, None])
-        np.copyto(eta, own.reshape(eta.shape), where=held[:, :, f].reshape(-1, 1, n))
+            own += matmul(fits.covariate_coef[:, f::count], problems.covariates[:, None][..., rows])
+        r, q, i = cells = np.nonzero(held[:, :, f, rows])
+        eta[r, q, rows[i]] = own.mT[cells]
     # A fold whose response is constant is fitted rightly by its mean.
     status = np.where(fits.status == Status.CONSTANT_RESPONSE, Status.OK, fits.status)
-    return eta.reshape(replicates, responses, -1, n), status.reshape(-1, count).max(axis=1)
+    return eta.mT, status.reshape(-1, count).max(axis=1)
 
 
 def _fold_losses(

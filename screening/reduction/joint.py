@@ -80,16 +80,15 @@ class Joint:
         scale: bool = True,
     ) -> np.ndarray:
         """One pass, for a score of `relevance` of every column, centred on the rows `present`."""
-        design, n = self.problems.design, self.problems.y.shape[2]
-        table, own = np.zeros(design.shape[-1]), present[:n]
+        design, table = self.problems.design, np.zeros(self.problems.columns)
 
         def measure(tile: Tile) -> list[np.ndarray]:
-            found = compiled(_scored, score=score, scale=scale)(tile.values, vectors[:, :n], own)
+            found = compiled(_scored, score=score, scale=scale)(tile.values, vectors, present)
             table[tile.part] = np.asarray(found)[: tile.part.stop - tile.part.start]
             return [table[tile.part]]
 
         quiet = replace(self.resources, progress=False)
-        Tiles(design, self.replicate, own[None], quiet).each_tile(2, measure, "", table)
+        Tiles(design, self.replicate, present[None], quiet).each_tile(2, measure, "", table)
         return table
 
     def best(

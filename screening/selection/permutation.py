@@ -16,6 +16,7 @@ from screening.methods import METHODS, Method, method_of
 from screening.panels import MOST_RESPONSES, best_columns, problems_for
 from screening.ranking import Rule
 from screening.resources import Device, Resources, slices
+from screening.threads import in_parallel
 
 
 def permutation_threshold(
@@ -36,8 +37,9 @@ def permutation_threshold(
 ) -> np.ndarray:
     """The |score|, (…), that some column exceeds with probability `level` if none is related to y.
 
-    It allows for the columns' correlation. With covariates or weights, y's weighted residuals are
-    permuted and then adjusted again, as Freedman and Lane do. The other arguments are those of `scores`.
+    It allows for the columns' correlation. With covariates, y's residuals are permuted and then adjusted
+    again, as Freedman and Lane do. With unequal weights their signs are flipped instead.
+    The other arguments are those of `scores`.
 
     >>> X = np.random.default_rng(0).standard_normal((100, 1000))
     >>> print(f"{permutation_threshold(X, X[:, 0]):.1f}")
@@ -83,17 +85,21 @@ class Permutations:
             np.zeros((replicates, responses), int),
         )
         cells = resources.memory // (128 * n)
-        at_once = min(self.count, max(cells, 64), MOST_RESPONSES)
+        at_once = min(
+            self.count,
+            max(cells - cells % _drawn_together(n), _drawn_together(n), 64),
+            MOST_RESPONSES,
+        )
+        # Unequal weights may or may not be inverse variances. Flipping signs is right either way.
+        weights = np.ones(1) if problems.weights is None else problems.weights[problems.weights > 0]
+        flip = bool(np.ptp(weights))
         together = cells // at_once if (used == used[0]).all() else 1
         scoring = method._replace(transform=lambda panel: panel, family="gaussian")
         for r in slices(replicates, together):
             for j in range(responses):
-                one, rng = (
-                    method.transform(problems.part(r, slice(j, j + 1))),
-                    np.random.default_rng(self.seed),
-                )
+                one = method.transform(problems.part(r, slice(j, j + 1)))
                 for part in slices(self.count, at_once):
-                    shuffled = _shuffled(one, part.stop - part.start, rng)
+                    shuffled = _shuffled(one, part, self.seed, flip)
                     try:
                         hits = best_columns(
                             shuffled, scoring, Rule(1, None, None), resources, inflation=False
@@ -111,9 +117,14 @@ class Permutations:
         return np.where(status == Status.OK, found, np.inf), status
 
 
-def _shuffled(problems: Problems, count: int, rng: np.random.Generator) -> Problems:
-    """One response, with the same rows in each replicate, as `count` permutations of it."""
-    own, y, rows = problems.own, problems.y, np.flatnonzero(problems.used[0, 0])
+def _drawn_together(rows: int) -> int:
+    """How many permutations share a generator. It depends on nothing else, so neither do they."""
+    return MOST_RESPONSES // 4 if rows <= 256 else 16
+
+
+def _shuffled(problems: Problems, part: slice, seed: int, flip: bool) -> Problems:
+    """One response, with the same rows in each replicate, as some of its permutations or sign flips."""
+    own, y, used = problems.own, problems.y, np.flatnonzero(problems.used[0, 0])
     if own:  # with one response, what is its own can be shared by its permutations
         weights = problems.weights if own.weights is None else own.weights[:, 0]
         covariates = group_covariates(problems, y.shape[:2])[:, 0]
@@ -122,8 +133,23 @@ def _shuffled(problems: Problems, count: int, rng: np.random.Generator) -> Probl
     if problems.covariates is not None or problems.weights is not None:
         left = row_groups(problems).residuals(y, max(problems.resolution, problems.y_resolution))
         y = left.vector * (left.unit * (left.length > 0))[..., None]
-    shuffled = np.full((len(y), count, y.shape[2]), np.nan)
-    shuffled[..., rows] = y[:, 0, rng.permuted(np.tile(rows, (count, 1)), axis=1)] / root[..., rows]
+    shuffled = np.full((len(y), part.stop - part.start, y.shape[2]), np.nan)
+    rows = slice(None) if len(used) == y.shape[2] else used
+    values, scale = y[:, 0, rows], 1 / root[..., rows]
+
+    def draw(some: slice) -> None:
+        rng, size = (
+            np.random.default_rng([seed, part.start + some.start]),
+            (some.stop - some.start, len(used)),
+        )
+        if flip:
+            drawn = values[:, None] * rng.choice([-1.0, 1.0], size)
+        else:
+            order = np.tile(np.arange(len(used)), (size[0], 1))
+            drawn = values.take(rng.permuted(order, axis=1, out=order), axis=1)
+        shuffled[:, some, rows] = drawn * scale
+
+    in_parallel(draw, slices(shuffled.shape[1], _drawn_together(y.shape[2])))
     return replace(
         problems, y=shuffled, batch=shuffled.shape[:2], response_names=None, link_unit=None
     )

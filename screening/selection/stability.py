@@ -170,7 +170,7 @@ def stability_selection(
 
 def _halves(problems: Problems, resamples: int, groups: Any, seed: int) -> Problems:
     """Each response as `resamples` of them, with gaps in the other half."""
-    binary = bool(np.isin(np.nan_to_num(problems.y), (0, 1)).all())
+    binary = len(np.unique(problems.y[~np.isnan(problems.y)])) <= 2
     seeds = np.random.SeedSequence(seed).generate_state(resamples // 2).tolist()
     sides = np.stack([assign(problems, 2, groups, own, binary) for own in seeds], axis=2)
     y = np.where(

@@ -84,8 +84,7 @@ def staged_window(tile: AnyArray, shape: Shape, by_column: bool, device: Device)
         copy = grown(np.asarray(copy), (shape[0], shape[2], shape[1]) if by_column else shape)
         box = stored(copy, by_column)
         # Padded rows are like the real ones, since a shift may be taken from them.
-        box[:, tile.shape[1] :] = box[:, :1]
+        box[:, tile.shape[1] :] = box[:, :1].copy()
     if is_host(device):
-        data = jax.device_put(copy.reshape(-1), device, may_alias=True)
-        return FlatWindow(data, np.int64(0), shape, by_column, flat_strides(copy.shape))
+        return FlatWindow(copy.reshape(-1), np.int64(0), shape, by_column, flat_strides(copy.shape))
     return GridWindow(jax.device_put(copy, device), np.zeros(3, np.int64), shape, by_column)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +22,7 @@ from screening_kernels.walks import Walk, typical_row
 from screening_kernels.windows import GridWindow, Window
 
 THREE_ROWS = Span(0, 3, 0, 3)
+_staged: "WeakKeyDictionary[DenseSource, tuple[tuple, dict]]" = WeakKeyDictionary()
 
 
 class DenseSource(Source):
@@ -31,9 +33,13 @@ class DenseSource(Source):
     # Set by `prepare`: three rows that hold each column's shift and its plain moments about it.
     statistics: "DenseSource | None" = None
 
-    def windows(self, device: Device) -> Callable[[Span, Span, Span], Window] | None:
-        """A maker of windows that `device` reads without a copy, if there can be one."""
-        return None
+    def is_readable_by(self, device: Device) -> bool:
+        """Without a copy."""
+        return False
+
+    def windows(self, device: Device) -> Callable[[Span, Span, Span], Window]:
+        """A maker of windows on X where it lies, for a device that can read it there."""
+        raise NotImplementedError
 
     def filled(self, weights: np.ndarray, resources: Resources) -> Source:
         from screening.sources.filled import fill_gaps
@@ -68,7 +74,7 @@ class _Pass:
         self.scan, self.devices = scan, list(shards)
         self.shards = [Block(r.moved(-first), j) for r, j in shards.values()]
         at_home = source.shards is None or source.shards.keys() == shards.keys()
-        in_place = at_home and all(map(source.windows, shards))
+        in_place = at_home and all(map(source.is_readable_by, shards))
         layout = Layout(source.shape, source.by_column, in_place, source.whole_rows, source.chunks)
         self.tiling = plan(layout, self.shards[0], scan, resources)
         self.tiles = self._reader(source)
@@ -105,12 +111,23 @@ class _Pass:
     def _reader(self, source: DenseSource) -> Callable[[list[Block], Span], list[Any]]:
         in_place = {d: None if self.tiling.staged else source.windows(d) for d in self.devices}
 
+        # A small X that is tiled alike a second time will be again, so its copies are then kept.
+        tiles = (self.tiling, self.scan.replicates, self.devices)
+        before, kept = _staged.get(source, (None, {}))
+        again = self.tiling.kept and before == tiles
+        _, kept = _staged[source] = tiles, kept if again else {}
+
         def window(device: Device, block: Block, rows: Span) -> Window:
             r, j = block.replicates.moved(self.scan.replicates.start), block.columns
             if own := in_place[device]:
                 return own(r, rows, j)
+            if (place := (device, r, rows, j)) in kept:
+                return kept[place]
             tile = source.read(*(slice(s.start, max(s.end, s.start + 1)) for s in (r, rows, j)))
-            return staged_window(tile, (r.size, rows.size, j.size), source.by_column, device)
+            staged = staged_window(tile, (r.size, rows.size, j.size), source.by_column, device)
+            if again:
+                kept[place] = staged
+            return staged
 
         return lambda blocks, rows: [
             window(*at, rows) for at in zip(self.devices, blocks, strict=True)

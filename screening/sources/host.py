@@ -24,10 +24,11 @@ class HostSource(DenseSource):
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return self.array[replicates, :, columns]
 
-    def windows(self, device: Device) -> Callable[[Span, Span, Span], Window] | None:
+    def is_readable_by(self, device: Device) -> bool:
+        return is_host(device) and can_share(stored(self.array, self.by_column))
+
+    def windows(self, device: Device) -> Callable[[Span, Span, Span], Window]:
         memory = stored(self.array, self.by_column)
-        if not is_host(device) or not can_share(memory):
-            return None
         data, lead = share(memory, device)
         strides = flat_strides(memory.shape)
 

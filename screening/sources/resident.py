@@ -121,9 +121,10 @@ class ResidentSource(DenseSource):
                 "as an array or a file"
             )
 
-    def windows(self, device: Device) -> Callable[[Span, Span, Span], Window] | None:
-        if device not in self.shards:
-            return None
+    def is_readable_by(self, device: Device) -> bool:
+        return device in self.shards
+
+    def windows(self, device: Device) -> Callable[[Span, Span, Span], Window]:
         piece, held = self.pieces[device], self.shards[device]
 
         def window(r: Span, i: Span, j: Span) -> Window:

@@ -19,10 +19,11 @@ SMALL = 2**22
 # Values in a tile: enough to hide the cost of a call, and few enough to stay in cache if read twice.
 CELLS_READ_ONCE = 2**25
 CELLS_IN_CACHE = 2**21
+CELLS_SHARED = 2**19  # fewer are not worth waking a second core
 CELLS_TO_GPU = 2**24
 CELLS_ON_GPU = 2**34
-# Above twice this, the allocator maps fresh pages for every tile.
-BYTES_MULTIPLIED = 2**24
+# With more, or twice that in a rough product, the allocator maps fresh pages for every tile.
+BYTES_MULTIPLIED = 2**23
 MOST_CPU_COLUMNS = 2**18
 LEAST_COLUMNS = 16
 LEAST_STREAMED_COLUMNS = 2048
@@ -44,6 +45,7 @@ class Tiling(NamedTuple):
     columns: list[Span]
     walk: Walk
     staged: bool  # whether tiles are copied to the device
+    kept: bool  # whether those copies are few enough to keep for the next pass
 
 
 def padded(size: int, per_doubling: int = 4) -> int:
@@ -71,7 +73,8 @@ def plan(layout: Layout, shard: Block, scan: Scan, resources: Resources) -> Tili
     workers *= len(resources.devices) if resources.on_cpu else 1  # they share the host's memory
     affordable = int(resources.memory / workers / itemsize / (copies * height + 4 * vectors + 4))
     most = max(
-        min(_best_columns(walk, height, vectors, staged, itemsize), affordable), LEAST_COLUMNS
+        min(_best_columns(walk, height, vectors, staged, itemsize // (1 + scan.rough)), affordable),
+        LEAST_COLUMNS,
     )
 
     if layout.chunks and not small:
@@ -81,13 +84,15 @@ def plan(layout: Layout, shard: Block, scan: Scan, resources: Resources) -> Tili
         )
         walk = _walk(layout, row_spans[0].size, resources.on_cpu)
     elif resources.on_cpu:
-        share = cores() if not small and replicates * len(row_spans) == 1 else 1
+        shared = replicates * len(row_spans) == 1 and (not small or rows * columns > CELLS_SHARED)
+        share = cores() if shared else 1
         column_spans = _spans(columns, most, small, share, partial(_in_strips, itemsize=itemsize))
     else:
         column_spans = _spans(columns, most, small, 1, _in_thread_blocks)
     whole_rows = len(column_spans) == 1 and walk != "stream"
     replicate_spans = _spans(replicates, most // column_spans[0].size if whole_rows else 1, small)
-    return Tiling(replicate_spans, row_spans, column_spans, walk, staged)
+    kept = small and 32 * math.prod(layout.shape) <= resources.memory
+    return Tiling(replicate_spans, row_spans, column_spans, walk, staged, kept)
 
 
 def overhanging(length: int, size: int) -> list[Span]:
