@@ -27,9 +27,9 @@ def real(
     number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
     closed = (low,) * (ends[0] == "[") + (high,) * (ends[1] == "]")
     if not (low < number < high or number in closed):
-        raise InputError(
-            f"{name} is {value!r}; pass a number in {ends[0]}{low:g}, {high:g}{ends[1]}"
-        )
+        within = f"number in {ends[0]}{low:g}, {high:g}{ends[1]}"
+        wanted = "finite number" if math.isinf(low) and math.isinf(high) else within
+        raise InputError(f"{name} is {value!r}; pass a {wanted}")
     return number
 
 

@@ -20,7 +20,7 @@ from screening.sources.shards import even_spans
 from screening.sources.source import Source
 from screening.sources.sparse import SparseSource
 from screening.sources.split import SplitSource
-from screening.tables import NUMERIC_KINDS, is_frame, label, numbers
+from screening.tables import NUMERIC_KINDS, is_frame, label, numbers, unwrapped
 from screening.threads import own_settings
 from screening_kernels.products import AnyArray
 from screening_kernels.windows import precision_of
@@ -37,7 +37,8 @@ _BADLY_SHARDED = (
 class Design:
     """A design matrix, or a stack of them, that any function takes as X.
 
-    `open_design`, `prepare` and `interactions` make one. `names` are its columns' names, if it has any.
+    `open_design`, `prepare` and `interactions` make one. `names` and `row_labels` are those of
+    its columns and rows, if it has any.
     """
 
     source: Source
@@ -63,6 +64,21 @@ class Design:
 
     def __repr__(self) -> str:
         return f"Design({' x '.join(f'{size:,}' for size in self.shape)}, {self.dtype})"
+
+    def columns(self, indices: Any) -> np.ndarray:
+        """The values (…, n, k) of some columns, such as a result's `indices`."""
+        picked, (replicates, rows, count) = np.ravel(indices), self.source.shape
+        if picked.size and (
+            picked.dtype.kind not in "iu" or not 0 <= picked.min() <= picked.max() < count
+        ):
+            raise InputError(
+                f"indices must be whole numbers from 0 to {count - 1}; drop any padding of -1"
+            )
+        with own_settings():
+            values = self.source.gather(
+                np.arange(replicates).repeat(picked.size), np.tile(picked.astype(int), replicates)
+            )
+        return np.array(values).reshape(*self.shape[:-2], picked.size, rows).mT
 
     def resources(
         self, memory: float | None, devices: Sequence[Device] | None, progress: bool
@@ -156,6 +172,7 @@ def as_design(X: Any, name: str = "X") -> Design:
         )
     if isinstance(X, jax.Array) and not jnp.iscomplexobj(X) and (source := _resident(X, name)):
         return Design(source, X.ndim == 3)
+    X = unwrapped(X)
     has = set() if is_frame(X) else {name for name in _TELLING if hasattr(X, name)}
     if "var_names" in has:
         return _of_anndata(X, name)

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from screening.arguments import one_of
 from screening.coding import coded, numbered
 from screening.covariance import covariance
 from screening.design import Design, not_finite
@@ -117,9 +118,7 @@ def too_few_rows(problems: Problems, spare: int, unpenalised: int = 0) -> InputE
 
 def allows_gaps(missing: str) -> bool:
     """In the data beside X. Only "allow" also lets X have gaps."""
-    if missing not in ("raise", "allow", "rows"):
-        raise InputError(f'missing is {missing!r}; it must be "raise", "allow" or "rows"')
-    return missing != "raise"
+    return one_of(missing, "missing", ("raise", "allow", "rows")) != "raise"
 
 
 def filled(

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from screening.arguments import real, whole
+from screening.cautions import caution
 from screening.design import as_design
 from screening.errors import InputError, warn_of
 from screening.hits import Screen
@@ -102,28 +103,25 @@ def screen(
     array([42,  7])
     """
     chosen = method_of(method, family, covariates=covariates, weights=weights, noise_cov=noise_cov)
-    _check_rule(Rule(k, p, fdr), chosen)
+    rule = _rule(k, p, fdr, chosen)
     design = as_design(X)
     resources = design.resources(memory, devices, progress)
     problems = problems_for(chosen, design, y, covariates, weights, noise_cov, missing, resources)
     if k is None and p is None and fdr is None:
         rows = max(problems.rows, 2)
-        k = int(rows / math.log(rows))
-    result = best_columns(problems, chosen, Rule(k, p, fdr), resources)
+        rule = rule._replace(k=int(rows / math.log(rows)))
+    result = best_columns(problems, chosen, rule, resources)
     warn_of(np.asarray(result.status))
+    caution(result, problems, family, rule)
     return result
 
 
-def _check_rule(rule: Rule, method: Method) -> None:
-    k = rule.k
-    if k is not None and (isinstance(k, bool) or not isinstance(k, Integral) or k < 1):
-        raise InputError(f"k is {k!r}; pass a whole number of columns to keep, at least 1")
-    for name, level in (("p", rule.p), ("fdr", rule.fdr)):
-        if level is not None and (
-            isinstance(level, bool) or not isinstance(level, Real) or not 0 < level <= 1
-        ):
-            raise InputError(f"{name} is {level!r}; pass a probability above 0, such as 0.05")
-        if level is not None and not method.tested:
+def _rule(k: Any, p: Any, fdr: Any, method: Method) -> Rule:
+    levels = {"p": p, "fdr": fdr}
+    for name in (name for name, level in levels.items() if level is not None):
+        levels[name] = real(levels[name], name, 0, 1, "(]")
+        if not method.tested:
             raise InputError(
                 f"method {method.name!r} has no test, so it cannot select by {name}; pass k, or use 'pearson'"
             )
+    return Rule(None if k is None else whole(k, "k"), **levels)

@@ -79,7 +79,9 @@ def shown(value: Any) -> str:
 
 
 def unwrapped(data: Any) -> Any:
-    """Arrow's tables go through pandas."""
+    """Arrow's tables and xarray's arrays go through pandas."""
+    if hasattr(data, "dims") and hasattr(data, "to_pandas"):
+        return data.to_pandas() if data.ndim < 3 else data.to_numpy()
     return (
         data.to_pandas() if hasattr(data, "column_names") and hasattr(data, "to_pandas") else data
     )
@@ -90,7 +92,7 @@ def is_frame(data: Any) -> bool:
 
 
 def row_labels(data: Any) -> Any:
-    index = getattr(data, "index", None)
+    index = getattr(unwrapped(data) if hasattr(data, "dims") else data, "index", None)
     return index if hasattr(index, "get_indexer") else None
 
 

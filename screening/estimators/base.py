@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state, valida
 
 from screening.design import Design
 from screening.errors import InputError
-from screening.tables import order_of, row_labels
+from screening.tables import is_categorical, is_frame, numbers, order_of, row_labels
 
 SPARSE = ["csr", "csc"]
 
@@ -37,12 +37,28 @@ class Estimator(BaseEstimator):
                 "scikit-learn cannot split or transform a Design; pass it to screening.screen or "
                 "another function, or pass an array here"
             )
-        if numeric and any(isinstance(value, str) for value in np.asarray(y).flat[:1]):
+        if is_frame(X) and any(
+            str(kind).lower().startswith(("categor", "enum")) for kind in set(X.dtypes)
+        ):
+            numbers(X, "X")  # which names the column
+        if numeric and (
+            is_categorical(y) or any(isinstance(value, str) for value in np.asarray(y).flat[:1])
+        ):
             raise InputError(
-                "y holds text; convert it if it is numbers, or for classes use SISClassifier or "
-                "LassoClassifierCV"
+                "y holds text or categories; convert it if it is numbers, or for classes use "
+                "SISClassifier or LassoClassifierCV"
             )
-        y = _matched(X, y, "y")
+        given, y = y, _matched(X, y, "y")
+        if hasattr(self, "transform") and y is not given:
+            raise InputError(
+                "y's labels are in another order than X's, and the next step of a pipeline would match "
+                "them by position; pass y.loc[X.index]"
+            )
+        gaps = (
+            self.missing != "raise" and np.asarray(y).dtype.kind == "f" and np.isnan(np.asarray(y))
+        )
+        if np.any(gaps):  # scikit-learn refuses them
+            y = np.where(gaps, 0, y)
         by_row = {name: _matched(X, v, name) for name, v in by_row.items() if v is not None}
         # The function's own pass finds a NaN, so X is not read an extra time for that.
         X, y = validate_data(
@@ -55,6 +71,7 @@ class Estimator(BaseEstimator):
             multi_output=self._many_responses,
             y_numeric=numeric,
         )
+        y = np.where(np.reshape(gaps, y.shape), np.nan, y) if np.any(gaps) else y
         options = self.get_params() | by_row
         if "cv" in options:
             options["folds"] = _folds(options.pop("cv"), X, y, by_row.get("groups"))
@@ -76,7 +93,17 @@ class Estimator(BaseEstimator):
 
 def _matched(X: Any, data: Any, name: str) -> Any:
     rows, own = row_labels(X), row_labels(data)
-    return data if rows is None or own is None else data.iloc[order_of(own, rows, name, "X")]
+    if rows is None or own is None or own.equals(rows):
+        return data
+    return data.iloc[order_of(own, rows, name, "X")]
+
+
+class MatchedScore:
+    """scikit-learn's `score`, with labelled rows matched by label."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        weights = _matched(X, sample_weight, "sample_weight")
+        return super().score(X, _matched(X, y, "y"), sample_weight=weights)  # type: ignore[misc]
 
 
 def _folds(cv: Any, X: Any, y: np.ndarray, groups: Any) -> Any:

@@ -9,7 +9,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from screening.arguments import one_of
 from screening.errors import InputError
-from screening.estimators.base import Estimator
+from screening.estimators.base import Estimator, MatchedScore
 from screening.inputs import Missing
 from screening.paths.results import LinearFit, least_loo_error
 from screening.paths.ridge import ridge_path
@@ -27,7 +27,7 @@ class _Linear(Estimator):
         return self
 
 
-class _Regressor(RegressorMixin, _Linear):
+class _Regressor(MatchedScore, RegressorMixin, _Linear):
     _many_responses = True
 
     def fit(self, X: Any, y: Any, weights: Any = None, groups: Any = None) -> Self:
@@ -40,7 +40,7 @@ class _Regressor(RegressorMixin, _Linear):
         return self.model_.predict(X).T
 
 
-class _Classifier(ClassifierMixin, _Linear):
+class _Classifier(MatchedScore, ClassifierMixin, _Linear):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, RegressorMixin, TransformerMixin
 
 from screening.errors import InputError
-from screening.estimators.base import Estimator
+from screening.estimators.base import Estimator, MatchedScore
 from screening.inputs import Missing
 from screening.reduction.mave import mave
 from screening.reduction.mave_sier import mave_sier
@@ -15,7 +15,9 @@ from screening.reduction.sier import sier
 from screening.reduction.spls import spls
 
 
-class _Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RegressorMixin, Estimator):
+class _Reducer(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, MatchedScore, RegressorMixin, Estimator
+):
     """`components_` is (d, m). A linear model also has `coef_` (q, m) and `intercept_`."""
 
     _many_responses = True

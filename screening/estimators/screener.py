@@ -67,6 +67,7 @@ class Screener(SelectorMixin, Estimator):
 def _are_classes(y: np.ndarray) -> bool:
     if y.dtype.kind not in "iuf":
         return True
+    y = y[y == y]
     return bool((y == y.round()).all()) and len(np.unique(y)) <= min(
         MOST_NUMBERED_CLASSES, len(y) // 2
     )

@@ -13,8 +13,8 @@ from screening.methods.correlation import pearson, ranked, working
 from screening.methods.holp import holp
 from screening.methods.product import xty
 from screening.methods.scoring import Scoring, Tabled
-from screening.paths.families import check_family
 from screening.resources import Resources
+from screening_kernels.losses import LOSSES
 
 
 class Method(NamedTuple):
@@ -45,7 +45,7 @@ METHODS = {
 
 def method_of(given: Any, family: str, **options: Any) -> Method:
     """The method, once it is known to honour the family and each of the `options` that is not None."""
-    check_family(family)
+    one_of(family, "family", LOSSES)
     if callable(given):
         name = getattr(given, "__name__", "a function")
         method = Method(name, columnwise.of_function(given), tabled=True, shared_rows=True)

@@ -8,14 +8,8 @@ from scipy import special
 from screening.errors import InputError
 from screening.inputs import Problems
 from screening.tables import label
-from screening_kernels.losses import LOSSES
 
 MEAN_OF = {"gaussian": np.asarray, "binomial": special.expit, "poisson": np.exp}
-
-
-def check_family(family: str) -> None:
-    if not isinstance(family, str) or family not in LOSSES:
-        raise InputError(f"family is {family!r}; choose from {', '.join(map(repr, LOSSES))}")
 
 
 def in_range(problems: Problems, family: str) -> tuple[Problems, np.ndarray | None]:
@@ -54,7 +48,8 @@ def _two_classes(problems: Problems) -> tuple[Problems, np.ndarray]:
         if len(values) > 2:
             raise InputError(
                 f"y{_of(problems, j)} has {len(values)} different values, such as {values[0]:g}, "
-                f"{values[1]:g} and {values[2]:g}, but family 'binomial' takes two classes; recode it"
+                f"{values[1]:g} and {values[2]:g}, but family 'binomial' takes two classes; recode it, "
+                "and if one of them means unknown, make that a gap"
             )
         values = np.array([0, 1]) if np.isin(values, (0, 1)).all() else values[[0, -1]]
         coded[:, j] = np.where(np.isnan(own), np.nan, own == values[1])

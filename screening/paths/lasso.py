@@ -1,50 +1,26 @@
-"""`lasso_path`: checks the call, has the driver solve it a panel at a time, and builds the result."""
+"""`lasso_path`: has the driver solve a call a panel at a time, and builds the result."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from screening.design import as_design
-from screening.errors import InputError, Status, warn_of
-from screening.inputs import Missing, Problems, problems_of, too_few_rows
+from screening.errors import Status, warn_of
+from screening.inputs import Missing, Problems, too_few_rows
 from screening.paths.coefficients import Entries, Sparse
 from screening.paths.driver import directly, is_whole
-from screening.paths.families import check_family, in_range
-from screening.paths.grids import penalties
 from screening.paths.lanes import Lanes, lanes_of
+from screening.paths.request import Request, request_of
 from screening.paths.results import Path, common_fields
-from screening.paths.settings import Settings
 from screening.paths.tall import is_tall, through_gram
-from screening.resources import Device, Resources, check_fits
+from screening.resources import Device, check_fits
 from screening.sources.source import resolution_of
-from screening.tables import label, numbers, order_of
 from screening.threads import own_settings
-from screening_kernels.losses import LOSSES
-from screening_kernels.penalties import MCP, SCAD, Lasso, Shape
 from screening_kernels.products import dots
-from screening_kernels.standardise import Scaling
 
-DEFAULT_RATIOS = np.geomspace(1, 0.01, 100)
 # More paths than this leave too few columns in a tile of their shared pass.
 MOST_PATHS_PER_PASS = 64
-
-
-class Request(NamedTuple):
-    """A checked call."""
-
-    problems: Problems
-    classes: np.ndarray | None
-    grid: np.ndarray  # (P, L)
-    relative: bool
-    family: str
-    penalty: str
-    settings: Settings
-    unpenalised: np.ndarray  # columns
-    resources: Resources
 
 
 def lasso_path(
@@ -93,83 +69,6 @@ def lasso_path(
     path = solve(request_of(**locals()))
     warn_of(np.asarray(path.status))
     return path
-
-
-def request_of(X: Any, y: Any, alphas: Any, **options: Any) -> Request:
-    """Takes the arguments of `lasso_path`."""
-    family, l1_ratio, tol = options["family"], options["l1_ratio"], options["tol"]
-    check_family(family)
-    if not isinstance(l1_ratio, Real) or not 0 < float(l1_ratio) <= 1:
-        raise InputError(
-            f"l1_ratio is {l1_ratio!r}; it must be above 0 and at most 1; for 0, use ridge_path"
-        )
-    if not isinstance(tol, Real) or not 0 < float(tol) < 1:
-        raise InputError(f"tol is {tol!r}; pass a relative gap between 0 and 1, such as 1e-5")
-    if alphas is not None and options["ratios"] is not None:
-        raise InputError("alphas and ratios are both given; pass one of them")
-    shape, design = _shape(options["penalty"], options["gamma"]), as_design(X)
-    resources = design.resources(options["memory"], options["devices"], options["progress"])
-    problems = problems_of(
-        design, y, options["covariates"], options["weights"], None, options["missing"], resources
-    )
-    problems, classes = in_range(problems, family)
-    name, given = ("ratios", options["ratios"]) if alphas is None else ("alphas", alphas)
-    grid = penalties(
-        DEFAULT_RATIOS if given is None else given, name, problems.batch, zero_allowed=False
-    )
-
-    factors, unpenalised = _factors(options["penalty_factor"], problems), np.empty(0, int)
-    if factors is not None:
-        unpenalised, factors = np.flatnonzero(factors == 0), np.where(factors == 0, np.inf, factors)
-    scaling = Scaling(bool(options["fit_intercept"]), bool(options["standardize"]))
-    settings = Settings(LOSSES[family], shape, float(l1_ratio), float(tol), scaling, factors)
-    return Request(
-        problems,
-        classes,
-        grid,
-        alphas is None,
-        family,
-        options["penalty"],
-        settings,
-        unpenalised,
-        resources,
-    )
-
-
-def _shape(penalty: str, gamma: float | None) -> Shape:
-    if penalty not in ("lasso", "scad", "mcp"):
-        raise InputError(
-            f"penalty is {penalty!r}; choose from 'lasso', 'scad' and 'mcp', "
-            "and set l1_ratio for an elastic net"
-        )
-    if penalty == "lasso":
-        if gamma is not None:
-            raise InputError("gamma shapes 'scad' and 'mcp', not 'lasso'; leave it out")
-        return Lasso()
-    shape, default, least = (SCAD, 3.7, 2) if penalty == "scad" else (MCP, 3.0, 1)
-    if gamma is not None and not (isinstance(gamma, Real) and least < float(gamma) < math.inf):
-        raise InputError(f"gamma is {gamma!r}; for {penalty!r} it must be above {least}")
-    return shape(np.float64(gamma or default))
-
-
-def _factors(given: Any, problems: Problems) -> np.ndarray | None:
-    if given is None:
-        return None
-    table, names = numbers(given, "penalty_factor"), problems.design.names
-    factors = np.array(table.values, np.float64)
-    if names is not None and table.rows is not None:
-        factors = factors[order_of(table.rows, names, "penalty_factor", "X")]
-    if factors.shape != (problems.columns,):
-        raise InputError(
-            f"penalty_factor has shape {factors.shape}; "
-            f"pass one for each of X's {problems.columns} columns"
-        )
-    if not (factors >= 0).all():
-        at = int(np.argmin(factors >= 0))
-        raise InputError(
-            f"penalty_factor is {factors[at]:g} at column {label(names, at)}; it must be 0 or more"
-        )
-    return factors
 
 
 def solve(request: Request) -> Path:

@@ -15,6 +15,7 @@ from screening.paths.coefficients import Coefficients, Sparse
 from screening.paths.families import MEAN_OF
 from screening.resources import check_fits
 from screening.results import Batch, frozen
+from screening.tables import label
 from screening_kernels.products import matmul
 
 Kind = Literal["mean", "link", "class"]
@@ -88,6 +89,9 @@ class Linear(Batch):
             return None
         rows = Rows(new.design, X=new.design.row_labels, covariates=covariates)
         known = covariates_of(coded(covariates, "covariates", like=like), rows, gaps_allowed=True)
+        if np.isnan(known).any():
+            row = label(rows.labels, np.argwhere(np.isnan(known))[0, 2])
+            raise InputError(f"covariates has a gap at row {row}; fill it, or leave that row out")
         if known.shape[1] != self.covariate_coef.shape[-1]:
             raise InputError(
                 f"covariates has {known.shape[1]} columns, "
@@ -165,8 +169,17 @@ class Path(Linear):
 
     def at(self, i: Any) -> LinearFit:
         """The model at penalty number i: one number, or one (…) for each problem."""
-        batch, index = self.alphas.shape[:-1], np.arange(self.alphas.shape[-1])[i]
-        index = np.broadcast_to(index, batch)
+        (*batch, length), given = self.alphas.shape, np.asarray(i)
+        if (
+            given.dtype.kind not in "iu"
+            or given.shape not in ((), tuple(batch))
+            or not (abs(given + 0.5) < length).all()
+        ):
+            raise InputError(
+                f"i is {i!r}; pass a penalty's position in alphas, from 0 to {length - 1}, "
+                "or one for each problem"
+            )
+        index = np.broadcast_to(given % length, batch)
         pick = (*np.indices(batch, sparse=True), index)
         shared = {f.name: getattr(self, f.name) for f in fields(Linear)}
         own = {
@@ -176,6 +189,14 @@ class Path(Linear):
             "_coefficients": self._coefficients.at(index.ravel()),
         }
         return LinearFit(**shared | own).settled()
+
+    def to_dict(self) -> dict[str, np.ndarray]:
+        """A row for each problem and penalty."""
+        names = ("intercept", "n_nonzero", "gap", "loo_mse")
+        everything = np.ones(self.alphas.shape, bool)
+        return self.listed(
+            everything, alpha=self.alphas, **{name: getattr(self, name) for name in names}
+        )
 
     def plot(self, ax: Any = None) -> Any:
         """Draw one problem's coefficients against the penalty, and return the matplotlib axes."""

@@ -16,10 +16,10 @@ from screening.paths.results import Path, common_fields
 from screening.paths.spectral import Factored, Spectral
 from screening.resources import Device
 from screening.tiles import gram_bytes
+from screening_kernels.ridge import Spectrum
 from screening_kernels.standardise import Scaling
 
-# As multiples of the Gram matrix's largest eigenvalue.
-DEFAULT_RATIOS = np.geomspace(1e2, 1e-6, 100)
+PENALTIES = 100
 # The most that the rounding of the eigenvalues may be, as a share of what a coefficient divides by.
 MOST_NOISE = 1e-2
 
@@ -43,7 +43,7 @@ def ridge_path(
     Args:
         alphas: the penalties, (L,) or (…, L), in any order; at 0 the fit is the least-squares one of
             least norm. The default is 100 of them, from 100 down to 10⁻⁶ times the largest
-            eigenvalue of the Gram matrix.
+            eigenvalue of the Gram matrix, or to a hundredth of its least if that is lower.
         standardize: penalise columns scaled to unit variance. Coefficients are in X's units anyway.
         covariates: columns that are never penalised.
 
@@ -59,9 +59,8 @@ def ridge_path(
     resources = design.resources(memory, devices, progress)
     problems = problems_of(design, y, covariates, weights, None, missing, resources)
     in_range(problems, "gaussian")
-    grid = penalties(
-        DEFAULT_RATIOS if alphas is None else alphas, "alphas", problems.batch, zero_allowed=True
-    ).copy()
+    given_alphas = np.ones(PENALTIES) if alphas is None else alphas
+    grid = penalties(given_alphas, "alphas", problems.batch, zero_allowed=True).copy()
     (count, length), (_, responses, rows) = grid.shape, problems.y.shape
     scaling, wide = Scaling(bool(fit_intercept), bool(standardize)), rows <= problems.columns
 
@@ -91,7 +90,7 @@ def ridge_path(
             )
             kept = found.spectrum.vectors.any(axis=2)
             if alphas is None:
-                grid[at] *= (values * kept).max(axis=1)[:, None, None] * total
+                grid[at] = _usual_penalties(found.spectrum)[:, None] * total
             scaled = grid[at] / np.where(total > 0, total, 1)
             loo[at] = loo_mse(group, found, scaled)
             part = Factored(at, values, found.along, scaled, found.columns)
@@ -126,3 +125,15 @@ def ridge_path(
     ).settled()
     warn_of(np.asarray(path.status))
     return path
+
+
+def _usual_penalties(spectrum: Spectrum) -> np.ndarray:
+    """(R, L): from one that leaves nothing of any direction, to one that shrinks none."""
+    kept = spectrum.vectors.any(axis=2)
+    largest, least = (
+        (spectrum.values * kept).max(axis=1),
+        spectrum.values.min(axis=1, where=kept, initial=np.inf),
+    )
+    last = np.minimum(1e-6 * largest, np.maximum(least / 100, 2 * spectrum.noise / MOST_NOISE))
+    falls = np.divide(last, 100 * largest, np.ones_like(last), where=largest > 0)
+    return 100 * largest[:, None] * falls[:, None] ** np.linspace(0, 1, PENALTIES)

@@ -5,25 +5,26 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
-import scipy
 
-from screening.compiling import compiled
 from screening.errors import InputError, Status, warn_of
-from screening.inputs import Missing
+from screening.inputs import Missing, Problems
 from screening.paths.coefficients import NewRows, Sparse
 from screening.paths.families import MEAN_OF
 from screening.paths.folds import assign
-from screening.paths.lasso import Request, request_of, solve
+from screening.paths.lasso import solve
+from screening.paths.measures import fold_losses
+from screening.paths.request import Request, request_of
 from screening.paths.results import LinearFit, Path
 from screening.resources import Device, check_fits
 from screening.results import Batch
 from screening.tables import label
-from screening_kernels.losses import LOSSES
 from screening_kernels.products import matmul
 
 MEASURES = ("deviance", "auc", "error")
+DEEPER_RATIOS, DEEPER_TOL = np.geomspace(1, 1e-4, 100), 1e-8
+# Of the loss: for a wide X, where small penalties are costly and seldom gain, and for a tall one.
+STEEP_FALL, SLIGHT_FALL = 1 / 3, 0.05
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,7 +68,9 @@ class CrossValidation(Batch):
                 f", least loss {self.loss[self.best_index]:.4g} at alpha {self.best.alpha:.3g} "
                 f"with {len(self.best.indices):,} columns"
             )
-        return self.summary(self.measure, facts)
+        return self.summary(
+            "squared error" if self.path.family == "gaussian" else self.measure, facts
+        )
 
 
 def lasso_cv(
@@ -104,6 +107,7 @@ def lasso_cv(
             also "auc", for a loss of 1 − AUC within each fold, or "error", the share misclassified.
 
     Every fold is standardised on its own training rows, and fitted at the penalties of the whole.
+    If a squared error still falls steeply at the last default penalty, the ratios go to 10⁻⁴ instead.
 
     >>> rng = np.random.default_rng(0)
     >>> X = rng.standard_normal((60, 200))
@@ -127,15 +131,14 @@ def lasso_cv(
     if request.family == "binomial":
         _check_classes(request, held, measure)
 
-    path = solve(request)
-    eta, trouble = _held_out(request, path, held)
-    losses, shares = _fold_losses(
-        request.family, measure, np.nan_to_num(problems.y), eta, held * counted[:, :, None]
-    )
-    loss = (shares * losses).sum(axis=2)
-    spread = (shares * (losses - loss[:, :, None]) ** 2).sum(axis=2)
-    loss_se = np.sqrt(spread / np.maximum(np.count_nonzero(shares, axis=2) - 1, 1))
-    loss, loss_se = loss.reshape(path.alphas.shape), loss_se.reshape(path.alphas.shape)
+    weights = held * counted[:, :, None]
+    found = _validated(request, measure, held, weights)
+    default = alphas is None and ratios is None and family == "gaussian"
+    if default and (short := _still_falling(found[2], problems)).any():
+        deeper = np.where(short.reshape(-1, 1), DEEPER_RATIOS, request.grid)
+        settings = request.settings._replace(tol=min(request.settings.tol, DEEPER_TOL))
+        found = _validated(request._replace(grid=deeper, settings=settings), measure, held, weights)
+    path, eta, loss, loss_se, trouble = found
 
     def strongest(allowed: np.ndarray) -> np.ndarray:
         return np.asarray(np.where(allowed, path.alphas, -1).argmax(axis=-1))
@@ -159,6 +162,29 @@ def lasso_cv(
         folds=fold.reshape(*problems.batch, -1),
         predictions=MEAN_OF[request.family](eta).reshape(*path.alphas.shape, -1),
     ).settled()
+
+
+def _validated(
+    request: Request, measure: str, held: np.ndarray, weights: np.ndarray
+) -> tuple[Path, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The path, the held-out linear predictors, the loss with its error, and the folds' worst status."""
+    path = solve(request)
+    eta, trouble = _held_out(request, path, held)
+    losses, shares = fold_losses(
+        request.family, measure, np.nan_to_num(request.problems.y), eta, weights
+    )
+    loss = (shares * losses).sum(axis=2)
+    spread = (shares * (losses - loss[:, :, None]) ** 2).sum(axis=2)
+    loss_se = np.sqrt(spread / np.maximum(np.count_nonzero(shares, axis=2) - 1, 1))
+    return path, eta, loss.reshape(path.alphas.shape), loss_se.reshape(path.alphas.shape), trouble
+
+
+def _still_falling(loss: np.ndarray, problems: Problems) -> np.ndarray:
+    """Whether the last tenth of the default penalties gained so much that smaller ones are needed."""
+    gain = STEEP_FALL if problems.rows <= problems.columns else SLIGHT_FALL
+    return (loss.argmin(axis=-1) == loss.shape[-1] - 1) & (
+        loss[..., -1] < (1 - gain) * loss[..., -11]
+    )
 
 
 def _check_classes(request: Request, held: np.ndarray, measure: str) -> None:
@@ -207,45 +233,3 @@ def _held_out(request: Request, path: Path, held: np.ndarray) -> tuple[np.ndarra
     # A fold whose response is constant is fitted rightly by its mean.
     status = np.where(fits.status == Status.CONSTANT_RESPONSE, Status.OK, fits.status)
     return eta.mT, status.reshape(-1, count).max(axis=1)
-
-
-def _fold_losses(
-    family: str, measure: str, y: np.ndarray, eta: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each fold's loss (R, q, F, L) under its weights (R, q, F, n), and its share (R, q, F, 1) of them."""
-    totals = weights.sum(axis=3, keepdims=True)
-    shares = totals / np.maximum(totals.sum(axis=2, keepdims=True), np.finfo(float).tiny)
-    if measure == "auc":
-        losses = np.zeros((*weights.shape[:3], eta.shape[2]))
-        for r, q, f in np.ndindex(weights.shape[:3]):
-            rows = weights[r, q, f] > 0
-            losses[r, q, f] = 1 - _auc(eta[r, q][:, rows], y[r, q, rows], weights[r, q, f, rows])
-        return losses, shares
-    y = y[:, :, None]
-    each = ((eta > 0) != y) * 1.0 if measure == "error" else deviances(family, y, eta)
-    each = np.where(weights.any(axis=2, keepdims=True), each, 0)
-    return matmul(weights, each.mT) / np.where(totals > 0, totals, 1), shares
-
-
-def _divergence(loss: Any, y: jax.Array, eta: jax.Array) -> jax.Array:
-    return loss.divergence(y, eta)
-
-
-def deviances(family: str, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
-    if family == "gaussian":
-        return (y - eta) ** 2
-    return 2 * np.asarray(compiled(_divergence)(LOSSES[family], y, eta))
-
-
-def _auc(scores: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The chance (L,) that a positive row outscores a negative one, with ties as halves."""
-    positive, negative = weights * y, weights * (1 - y)
-    if not (positive.any() and negative.any()):
-        return np.full(len(scores), 0.5)
-    lighter = np.pad(negative[np.argsort(scores, axis=1)].cumsum(axis=1), ((0, 0), (1, 0)))
-    ends = (
-        scipy.stats.rankdata(scores, "min", axis=1) - 1,
-        scipy.stats.rankdata(scores, "max", axis=1),
-    )
-    beaten = sum(np.take_along_axis(lighter, end.astype(int), axis=1) for end in ends) / 2
-    return matmul(beaten, positive) / (positive.sum() * negative.sum())

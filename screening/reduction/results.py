@@ -96,7 +96,9 @@ class Reduction(Batch):
     def _summary(self, count: Any, unit: str) -> str:
         most = "up to " * bool(self.batch_axes)
         size = f"{self.support.sum(axis=-1).max():,} of {self._inputs.columns:,} columns"
-        return self.summary(self.method, f"{most}{np.max(count)} {unit} on {size}")
+        return self.summary(
+            self.method, f"{most}{np.max(count)} {unit}{'s' * int(np.max(count) != 1)} on {size}"
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -156,7 +158,7 @@ class Subspace(Reduction):
         return self._listed("direction", self.basis)
 
     def __repr__(self) -> str:
-        return self._summary(self.dim, "directions")
+        return self._summary(self.dim, "direction")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -214,7 +216,7 @@ class Components(Reduction):
         return self._listed("coef", self.coef.reshape(*self.support.shape, -1))
 
     def __repr__(self) -> str:
-        return self._summary(self.n_components, "components")
+        return self._summary(self.n_components, "component")
 
 
 def _or_the_mean(joint: Joint, outcome: Smoother | UnfitError) -> Smoother:

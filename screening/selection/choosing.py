@@ -6,13 +6,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from screening.arguments import one_of, real
-from screening.errors import Status, collected_troubles
+from screening.cautions import dispersion
+from screening.errors import InputError, Status, collected_troubles
 from screening.inputs import Problems
 from screening.paths.driver import SEPARATED
 from screening.paths.folds import numbered_rows
 from screening.paths.lasso import lasso_path
+from screening.paths.measures import deviances
 from screening.paths.results import Path
-from screening.paths.validation import deviances, lasso_cv
+from screening.paths.validation import lasso_cv
 from screening.resources import Resources, slices
 from screening.significance import log_subsets
 from screening.sources.tiling import padded
@@ -24,6 +26,7 @@ RATIOS = {
     "poisson": np.geomspace(1, 1e-3, 64),
     "binomial": np.geomspace(1, 0.02, 48),
 }
+DEEP_RATIOS = np.geomspace(1, 1e-7, 100)
 # A residual sum below this share of the first is an exact fit, which more columns cannot better.
 EXACT_FIT = 1e-10
 
@@ -79,6 +82,10 @@ class Chooser:
     def of(cls, family: str, penalty: str, tune: str, gamma: Any, *splitting: Any) -> Self:
         one_of(penalty, "penalty", ("scad", "mcp", "lasso"))
         one_of(tune, "tune", ("ebic", "bic", "aic", "cv"))
+        if tune != "cv" and splitting[1] is not None:
+            raise InputError(
+                f"tune {tune!r} cannot honour groups; leave them out, or pass tune='cv'"
+            )
         return cls(family, penalty, tune, real(gamma, "ebic_gamma", 0, ends="[)"), *splitting)
 
     def fit(
@@ -93,7 +100,12 @@ class Chooser:
         return Models(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _fit(
-        self, problems: Problems, lanes: np.ndarray, columns: np.ndarray, resources: Resources
+        self,
+        problems: Problems,
+        lanes: np.ndarray,
+        columns: np.ndarray,
+        resources: Resources,
+        deep: bool = False,
     ) -> Models:
         (count, width), (_, responses, n) = columns.shape, problems.y.shape
         replicate = lanes // responses
@@ -107,7 +119,8 @@ class Chooser:
         weights = used * (1.0 if problems.weights is None else own(problems.weights))
         covariates = None if problems.covariates is None else own(problems.covariates).mT
         options: dict[str, Any] = {
-            "ratios": RATIOS[self.family],
+            "ratios": DEEP_RATIOS if deep else RATIOS[self.family],
+            "tol": 1e-10 if deep else 1e-5,
             "penalty": self.penalty,
             "family": self.family,
             "weights": None if problems.weights is None else weights,
@@ -149,7 +162,7 @@ class Chooser:
         order = np.argsort(coef == 0, axis=1, kind="stable")
         lists = np.where(coef == 0, -1, columns), coef, dots(X[:, :width], shares[:, None])
         given = np.column_stack([path.intercept[at], path.covariate_coef[at]])
-        return Models._make(
+        found = Models._make(
             [
                 *(np.take_along_axis(a, order, 1) for a in lists),
                 given,
@@ -157,6 +170,14 @@ class Chooser:
                 criteria[at],
                 status,
             ]
+        )
+        # Beside a dominant column, the path may end before it reaches the level of the noise.
+        noise = np.sqrt(losses[:, -1] / np.maximum(used.sum(axis=1), 1))
+        short = np.flatnonzero((path.alphas[:, -1] > 2 * noise) & (columns >= 0).any(axis=1))
+        if deep or self.family != "gaussian" or not len(short):
+            return found
+        return found.updated(
+            short, self._fit(problems, lanes[short], columns[short], resources, True)
         )
 
     def _criteria(
@@ -169,8 +190,15 @@ class Chooser:
             losses = np.log(
                 np.maximum(losses / np.where(losses[:, :1] > 0, losses[:, :1], 1), EXACT_FIT)
             )
-        criteria = n * losses + size * (2 if self.tune == "aic" else np.log(n))
+        charges = size * (2 if self.tune == "aic" else np.log(n))
         if self.tune == "ebic":
-            criteria += 2 * self.gamma * log_subsets(columns, size)
+            charges = charges + 2 * self.gamma * log_subsets(columns, size)
+        criteria = n * losses + charges
+        if (
+            self.family == "poisson"
+        ):  # what the best model leaves beyond Poisson's variance is noise too
+            at = np.arange(len(n)), np.nan_to_num(criteria, nan=np.inf).argmin(axis=1)
+            spare = n[:, 0] - size[at] - 1 - path.covariate_coef.shape[2]
+            criteria = n * losses / dispersion(n[:, 0] * losses[at], spare)[:, None] + charges
         # Near as many columns as rows, any y is fitted.
         return np.where(2 * size <= n - path.covariate_coef.shape[2], criteria, np.inf)

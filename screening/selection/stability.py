@@ -16,7 +16,8 @@ from screening.methods import method_of
 from screening.new_rows import Inputs
 from screening.panels import best_columns, problems_for
 from screening.paths.folds import assign
-from screening.paths.lasso import request_of, solve
+from screening.paths.lasso import solve
+from screening.paths.request import request_of
 from screening.ranking import Rule
 from screening.resources import Device, check_fits
 from screening.results import Batch, frozen

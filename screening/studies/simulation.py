@@ -1,5 +1,6 @@
 """`simulate`: draws replicates a chunk at a time, measures them, and keeps only the measures."""
 
+import inspect
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -63,6 +64,7 @@ def simulate(
     hosts, devices = resources.hosts, resources.devices
     drawer = Drawer(model, seed, allows_gaps(missing), devices[0])
     check_fits(drawer.bytes, "one replicate", "make the model smaller")
+    _check_arguments(measure, len(drawer.arrays))
     chunks = _chunks(replicates, hosts.count * len(devices), drawer, resources.memory)
     own, tally = chunks[hosts.index :: hosts.count], Tally(replicates)
 
@@ -99,6 +101,17 @@ def redraw(model: Callable[[jax.Array], Any], r: int, *, seed: int = 0) -> tuple
     r, device = whole(r, "r", 0, 2**32 - 1), default_device()
     arrays, _ = Drawer(model, seed_of(seed), False, device).draw(slice(r, r + 1), device)
     return tuple(np.array(array)[0] for array in arrays)
+
+
+def _check_arguments(measure: Callable[..., Any], count: int) -> None:
+    try:
+        inspect.signature(measure).bind(*range(count))
+    except TypeError as error:
+        raise InputError(
+            f"measure cannot take the model's {count} arrays ({error}); give it an argument for each"
+        ) from error
+    except ValueError:  # a built-in that has no signature
+        pass
 
 
 def _chunks(replicates: int, least: int, drawer: Drawer, memory: int) -> list[slice]:

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from screening import prepare, scores, screen, search
+import screening
+from screening import compiling, prepare, scores, screen, search
 from screening.sources import tiling
 from tests.reference import best, correlations
 
@@ -87,3 +88,17 @@ def test_a_slightly_different_small_problem_compiles_nothing(rng, caplog):
     with jax.log_compiles(True):
         screen(rng.standard_normal((73, 4001)), rng.standard_normal(73), 11)
     assert "Compiling" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("call", "most"),
+    [(screen, 1), (screening.ridge_path, 3), (screening.lasso_path, 2)],
+    ids=["screen", "ridge", "lasso"],
+)
+def test_a_first_call_compiles_few_programs_and_a_nearby_size_none(rng, call, most):
+    X, y = rng.standard_normal((71, 4088)), rng.standard_normal(71)
+    compiling._compilation.cache_clear()
+    call(X, y + 3 * X[:, 0])
+    first = compiling._compilation.cache_info().misses
+    call(X[:-2, :-40], (y + 3 * X[:, 1])[:-2])
+    assert 0 < first == compiling._compilation.cache_info().misses <= most

@@ -277,7 +277,7 @@ def test_other_penalties_and_a_slightly_different_size_compile_nothing(rng, capl
         ({"alphas": 1, "ratios": 1}, "both given"),
         ({"tol": 0}, "tol is 0"),
         ({"penalty": "enet"}, "l1_ratio"),
-        ({"penalty": "scad", "gamma": 2}, "above 2"),
+        ({"penalty": "scad", "gamma": 2}, r"in \(2, inf"),
         ({"gamma": 3}, "leave it out"),
         ({"family": "logistic"}, "choose from"),
         ({"family": "binomial"}, "40 different values"),
