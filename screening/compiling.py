@@ -33,11 +33,18 @@ _REORDERED_SUMS = {
     "xla_cpu_fast_math_honor_division": True,
     "xla_cpu_fast_math_honor_functions": True,
 }
+# JAX 0.10 still has XLA's older code generator, which takes 40% less time over a large program.
+_LARGE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+_TUNINGS: dict[str | None, dict[str, Any]] = {
+    None: {},
+    "reordered": _REORDERED_SUMS,
+    "large": _LARGE,
+}
 _BY_DEVICE = PartitionSpec("devices")
 
 
-def jitted(function: Callable[..., Any], reordered: bool = False) -> Callable[..., Any]:
-    return jax.jit(function, compiler_options=_OPTIONS | (_REORDERED_SUMS if reordered else {}))
+def jitted(function: Callable[..., Any], tuning: str | None = None) -> Callable[..., Any]:
+    return jax.jit(function, compiler_options=_OPTIONS | _TUNINGS[tuning])
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,7 @@ class Program:
     kernel: Callable[..., Any]
     static: tuple[tuple[str, Hashable], ...]
     batched: bool
-    reordered: bool
+    tuning: str | None
 
     def __call__(self, *arguments: Any) -> Any:
         leaves, tree = jax.tree.flatten(arguments)
@@ -96,11 +103,11 @@ def compiled(
     kernel: Callable[..., Any],
     *,
     batched: bool = False,
-    reordered: bool = False,
+    tuning: str | None = None,
     **static: Any,
 ) -> Program:
     """If `batched`, the kernel is mapped over the first axis of every argument."""
-    return Program(kernel, tuple(static.items()), batched, reordered)
+    return Program(kernel, tuple(static.items()), batched, tuning)
 
 
 def fetched(results: T) -> T:
@@ -121,7 +128,7 @@ def _compilation(
     bound: Any = partial(program.kernel, **dict(program.static))
     bound = jax.vmap(bound) if program.batched else bound
     if sharding is None:
-        return jitted(bound, program.reordered)
+        return jitted(bound, program.tuning)
 
     def on_one(pieces: list[jax.Array]) -> tuple[Any, list[jax.Array]]:
         """A shard needs an axis, so scalars travel with one. The empty arrays tell which they were."""
@@ -131,7 +138,7 @@ def _compilation(
         return shaped, [jax.numpy.atleast_1d(leaf) for leaf in jax.tree.leaves(found)]
 
     specs: dict[str, Any] = {"in_specs": _BY_DEVICE, "out_specs": _BY_DEVICE, "check_vma": False}
-    return jitted(jax.shard_map(on_one, mesh=sharding.mesh, **specs), program.reordered)
+    return jitted(jax.shard_map(on_one, mesh=sharding.mesh, **specs), program.tuning)
 
 
 def _joined(pieces: Sequence[Any], sharding: NamedSharding) -> jax.Array:

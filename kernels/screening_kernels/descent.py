@@ -12,7 +12,7 @@ from jax import lax
 from screening_kernels.glm import Local, Response, backtrack
 from screening_kernels.losses import Loss
 from screening_kernels.penalties import Penalty, Shape
-from screening_kernels.products import AnyArray, einsum, matmul
+from screening_kernels.products import AnyArray, dots, einsum, matmul
 from screening_kernels.pytree import pytree, static
 from screening_kernels.quadratic import Mix, Point, minimise
 
@@ -33,7 +33,7 @@ class Pool:
     by_column: bool = static()
 
     def dots(self, vector: jax.Array) -> jax.Array:
-        return matmul(self.values, vector) if self.by_column else matmul(vector, self.values)
+        return dots(self.values, vector) if self.by_column else matmul(vector, self.values)
 
     def take(self, slots: jax.Array) -> jax.Array:
         columns = self.values[slots] if self.by_column else self.values[:, slots].T

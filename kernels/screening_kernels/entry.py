@@ -26,7 +26,9 @@ class Urgency:
     """
 
     group: AnyArray  # (1, q)
-    limit: AnyArray  # (replicates, q, CHECKED): the most that a column's cross moment may be
+    inverse_limit: (
+        AnyArray  # (replicates, q, CHECKED): 1 over the most that a column's cross moment may be
+    )
     total: AnyArray  # (replicates, q, CHECKED): the sums of the duals
     margin: AnyArray  # (replicates, q): a violation by less than this may be rounding
     factors: AnyArray | None  # (1, m)
@@ -50,7 +52,7 @@ class Urgency:
             slack = slack + rounding * jnp.abs(cross) * per_path(square * gain**2)
         if self.factors is not None:
             gain = gain / jnp.take(self.factors[0], place.columns(columns), mode="clip")
-        gain = per_path(gain) / self.limit[..., None]
+        gain = per_path(gain) * self.inverse_limit[..., None]
         urgency = jnp.nan_to_num(_urgency(cross * gain, slack * gain), nan=DOUBTFUL)
         upper = jnp.where(place.owned(replicates, columns)[:, None], urgency, USELESS)
         return Bounds(upper, jnp.where(is_unsure(upper, self.margin[..., None]), upper / 2, 0))
@@ -84,8 +86,13 @@ def _urgency(ratio: jax.Array, slack: jax.Array) -> jax.Array:
     sizes = [jnp.abs(ratio[..., c, :]) + slack[..., c, :] for c in range(CHECKED)]
     for size in sizes:
         urgency = jnp.maximum(urgency, size)
-    urgency = jnp.minimum(urgency, VIOLATING - 1)
+    # Of the first solution that a column breaks: how many follow it, and the column's pull.
+    following, pull = jnp.zeros_like(urgency), jnp.ones_like(urgency)
     for c in reversed(range(CHECKED)):
-        excess = 0.9 * (1 - 1 / sizes[c])
-        urgency = jnp.where(sizes[c] > 1, VIOLATING + (CHECKED - 1 - c) + excess, urgency)
-    return urgency
+        breaks = sizes[c] > 1
+        following, pull = (
+            jnp.where(breaks, CHECKED - 1 - c, following),
+            jnp.where(breaks, sizes[c], pull),
+        )
+    violation = VIOLATING + following + 0.9 * (1 - 1 / pull)
+    return jnp.where(pull > 1, violation, jnp.minimum(urgency, VIOLATING - 1))

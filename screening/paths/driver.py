@@ -151,6 +151,7 @@ class Driver:
         )
         program = compiled(
             follow_lanes,
+            tuning="large",
             scaling=self.settings.scaling,
             by_column=self.pools.by_column,
             on_cpu=self.resources.on_cpu,

@@ -117,10 +117,11 @@ class PassPools:
         scaled = divided(duals, size)
         norm = np.sqrt(dots(scaled, scaled / np.where(weights > 0, weights, 1)[:, None]))
         unit = divided(scaled, norm)
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", divide="ignore"):
             limit = np.divide(reach, size * norm, np.full_like(reach, np.inf), where=size > 0)
             limits, totals = (
-                a.reshape(*lanes.shape, CHECKED).astype(dtype) for a in (limit, unit.sum(axis=2))
+                a.reshape(*lanes.shape, CHECKED).astype(dtype)
+                for a in (1 / limit, unit.sum(axis=2))
             )
             factors = None if self.factors is None else self.factors[None].astype(dtype)
         self.checked = unit, limit

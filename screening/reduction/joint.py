@@ -120,7 +120,7 @@ class Joint:
         if self.resources.on_cpu:
             jobs, program = (
                 list(zip(cycle(self.resources.devices), arguments)),
-                compiled(kernel, **static),
+                compiled(kernel, tuning="large", **static),
             )
             return in_parallel(lambda job: fetched(program.on(job[:1], job[1:]))[0], jobs)
         found = self.batch(kernel, stacked(arguments), **static)
@@ -133,7 +133,7 @@ class Joint:
             return stacked(
                 self.each(kernel, [picked(arguments, i) for i in range(count)], **static)
             )
-        program = compiled(kernel, batched=True, **static)
+        program = compiled(kernel, batched=True, tuning="large", **static)
         return program.sharded(self.resources.devices[:count], arguments, padded(count, 2))
 
 

@@ -73,7 +73,7 @@ class Smoother:
             return self.chosen
         sample, d = self._standard[0], len(self.training.x)
         grid = WIDENINGS * usual_bandwidth(sample.present.sum(), d)
-        errors = compiled(left_out_errors)(
+        errors = compiled(left_out_errors, tuning="large")(
             sample, spread_anchors(sample, MOST_JUDGED_ROWS), d, grid
         )
         return grid[dots(np.asarray(errors), np.asarray(errors)).argmin(axis=0)]
@@ -90,7 +90,7 @@ class Smoother:
         size = min(padded(max(rows, 64), 1), MOST_POINTS)
 
         def some(part: slice) -> np.ndarray:
-            found = compiled(smooth)(
+            found = compiled(smooth, tuning="large")(
                 sample, grown(index[:, part], (d, size)), np.full(size, -1), d, grid
             )
             return np.asarray(found)[which, np.arange(q), : part.stop - part.start]

@@ -80,7 +80,8 @@ class _Pass:
         self.tiles = self._reader(source)
         self.known = self._reader(known) if known else lambda blocks, rows: [None] * len(blocks)
         walk = self.tiling.walk
-        self.contract = compiled(_contract, reordered=walk == "sweep", walk=walk, rough=scan.rough)
+        tuning = "reordered" if walk == "sweep" else None
+        self.contract = compiled(_contract, tuning=tuning, walk=walk, rough=scan.rough)
         self.shared: dict[Span, list[tuple[Probe, Any]]] = {}
 
     def finished(self, blocks: list[Block]) -> list[Any]:

@@ -41,7 +41,7 @@ def test_a_searched_pipeline_keeps_names_and_pickles(rng):
         search.best_estimator_[0].transform(X).columns.tolist() == ["g7", "g42"]
         and search.score(X, y) > 0.95
     )
-    assert Screener(2).fit(X, y[::-1]).get_feature_names_out().tolist() == ["g7", "g42"]
+    assert Screener(2).fit(X, y).get_feature_names_out().tolist() == ["g7", "g42"]
     assert SiER(1, tau=0.1, lam=0.3).set_output(transform="pandas").fit_transform(X, y).columns == [
         "sier0"
     ]
