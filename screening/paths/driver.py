@@ -15,7 +15,6 @@ from screening.paths.passes import SPARE_COLUMNS, PassPools
 from screening.paths.pools import WholePools, is_slight
 from screening.paths.settings import Settings, Solved
 from screening.resources import Resources
-from screening.sources.buffers import to_length
 from screening.sources.tiling import padded
 from screening.threads import one_blas_thread, own_settings
 from screening_kernels.descent import Solver, is_crowded
@@ -96,9 +95,10 @@ class Driver:
 
         room = self.pools.height if is_slight(lanes) else rows
         self.next = np.where(hopeless, length, 0)
-        self.size = np.full(
-            count, self._capped(first_size(min(room, 2 * (settings.enough or room))))
-        )
+        size = first_size(room)
+        if settings.enough:  # with a little room for those that enter at the last penalty
+            size = min(size, padded(settings.enough * 5 // 4 + 8))
+        self.size = np.full(count, self._capped(size))
         self.rough = np.full(count, settings.tol >= LEAST_ROUGH_TOL and settings.shape.convex)
         self.passes = np.zeros(count, int)
         self.support, self.coef = (
@@ -177,7 +177,7 @@ class Driver:
         grid = Grid(self.grid[lanes[:, None], steps], np.full(len(lanes), self.relative), wanted)
         own = (field[lanes] for field in (self.free, self.null.loss, self.largest))
         start = Start(offer.slots, self.coef[lanes, :size], *own)
-        response = Response(*(to_length(a, pools.height) for a in self.lanes.response(lanes)))
+        response = Response(*(pools.on_rows(a, lanes) for a in self.lanes.response(lanes)))
         numbers = np.float64(settings.l1_ratio), np.float64(settings.tol)
         mix, rough = Mix.on(self.resources.on_cpu, size), bool(self.rough[lanes[0]])
         solver = Solver(settings.loss, settings.shape, *numbers, size, mix, rough, pools.partial)
@@ -197,7 +197,7 @@ class Driver:
             )
             useful = (stretch.largest > 0)[:, None]
             duals[lanes], reach[lanes] = (
-                stretch.dual[at][..., :rows] * useful[..., None],
+                pools.on_all_rows(stretch.dual[at], lanes) * useful[..., None],
                 stretch.reach[at],
             )
         active, stuck = self.next < self.grid.shape[1], self.passes >= STUCK_PASSES

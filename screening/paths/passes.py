@@ -12,7 +12,7 @@ from screening.paths.pools import Offer
 from screening.paths.settings import Settings
 from screening.resources import Resources, slices
 from screening.shortlist import LEAST_FLOOR, Candidates, Shortlist, near
-from screening.sources.buffers import grown
+from screening.sources.buffers import aligned_empty, device_dtype, grown
 from screening.sources.source import Block, Scan
 from screening.sources.tiling import MOST_ROWS, padded
 from screening.threads import in_parallel
@@ -27,7 +27,7 @@ from screening_kernels.entry import (
 )
 from screening_kernels.finishes import Bounds
 from screening_kernels.moments import Probe
-from screening_kernels.products import dots
+from screening_kernels.products import AnyArray, dots
 
 # What a pool holds beyond twice the working set.
 SPARE_COLUMNS = 1024
@@ -51,7 +51,12 @@ class PassPools:
             SPARE_COLUMNS // (8 if settings.enough else 1),
         )
         _, self.rows, self.count = self.design.source.shape
-        self.height = padded(self.rows, 8)
+        # A half-sample is solved on its own rows alone.
+        used = int(np.count_nonzero(lanes.weights, axis=1).max(initial=1))
+        self.height, self.own_rows = padded(self.rows, 8), None
+        if 0 < padded(used, 8) < 0.7 * self.rows and not self.design.source.shards:
+            self.height = padded(used, 8)
+            self.own_rows = np.argsort(lanes.weights == 0, axis=1, kind="stable")[:, : self.height]
         self.listed: list[tuple[np.ndarray, np.ndarray]] = []  # each lane's columns and urgencies
         # Only the pages that are written to take memory.
         self.useless = np.zeros((len(lanes), self.count), bool)
@@ -74,8 +79,28 @@ class PassPools:
         )
         replicates = self.lanes.replicate(lanes).repeat(width)
         values = self.design.source.gather(replicates, numbers.ravel().clip(0))
-        values = grown(values.reshape(len(lanes), width, -1), (len(lanes), width, self.height))
-        return Offer(values, factors, numbers, slots)
+        return Offer(
+            self.on_rows(values.reshape(len(lanes), width, -1), lanes), factors, numbers, slots
+        )
+
+    def on_rows(self, array: AnyArray, lanes: np.ndarray) -> AnyArray:
+        """Each lane's vectors, whose last axis is X's rows, as the solver takes them."""
+        shape = (*array.shape[:-1], self.height)
+        if self.own_rows is None:
+            return grown(array, shape)
+        picked = aligned_empty(shape, device_dtype(array.dtype))
+        for own, whole, rows in zip(
+            picked, array, self.own_rows[self.lanes.group[lanes]], strict=True
+        ):
+            whole.astype(own.dtype, copy=False).take(rows, axis=-1, out=own, mode="clip")
+        return picked
+
+    def on_all_rows(self, duals: np.ndarray, lanes: np.ndarray) -> np.ndarray:
+        if self.own_rows is None:
+            return duals[..., : self.rows]
+        whole = np.zeros((*duals.shape[:2], self.rows))
+        np.put_along_axis(whole, self.own_rows[self.lanes.group[lanes], None], duals, 2)
+        return whole
 
     def _outside(self, lane: int, pool: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         columns, urgency = self.listed[lane]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from screening.paths.lanes import Lanes
-from screening.sources.buffers import grown
+from screening.sources.buffers import grown, to_length
 from screening.sources.tiling import padded
 from screening_kernels.products import AnyArray
 
@@ -52,6 +52,9 @@ class WholePools:
     def offer(self, lanes: np.ndarray, support: np.ndarray) -> Offer:
         columns = self._read(self.lanes.replicate(lanes)) if self.shared is None else self.shared
         return Offer(columns, self.factors, None, support.clip(0))
+
+    def on_rows(self, array: np.ndarray, lanes: np.ndarray) -> np.ndarray:
+        return to_length(array, self.height)
 
     def check_idle(self, idle: np.ndarray) -> None:
         """A lane with no fit to make still has its X checked."""
