@@ -19,8 +19,8 @@ import psutil
 OURS = "screening"
 MOST_ROUNDS = 15
 SECONDS_EACH = 3.0
-# A peer's first call of this length hides any warming up, and stands as the warm time too.
-LONG_SECONDS = 20.0
+# A first call of this length hides any warming up, and stands as the warm time too.
+LONG_SECONDS = 30.0
 # An idle BLAS spins for a while, on cores that the next contender needs.
 SETTLE_SECONDS = 0.1
 
@@ -142,9 +142,7 @@ def _heat(case: Case, numbers: list[int], quick: bool) -> list[Timing]:
             if not timing.skipped:
                 timing.first = process.submit(_call).result()
                 timing.memory = process.submit(_memory_rise).result()
-                timing.samples += [timing.first] * (
-                    timing.first > LONG_SECONDS and timing.name != OURS
-                )
+                timing.samples += [timing.first] * (timing.first > LONG_SECONDS)
                 running.append((process, timing))
         for _ in range(1 if quick else case.rounds):
             for process, timing in running:
@@ -154,7 +152,7 @@ def _heat(case: Case, numbers: list[int], quick: bool) -> list[Timing]:
         for process, timing in running:
             timing.warm = statistics.median(timing.samples)
             answer = process.submit(_answer, timing.floor).result()
-            if timing.name == OURS:
+            if timing.name == OURS and timing.warm < LONG_SECONDS:
                 timing.warm_memory = process.submit(_warm_memory).result()
             timing.fault = None if timing.floor else case.check(_state["data"], answer)
     return timings
