@@ -37,6 +37,11 @@ COMMANDS = {
 
 def cases(machine: Machine, quick: bool) -> Iterator[Case]:
     results: list[Result] = []
+    # Imported once, before the contenders fork, so that no first call is charged for it.
+    for name in [*dir(screening), "estimators"]:
+        getattr(screening, name)
+    for module in ("sklearn.feature_selection", "sklearn.linear_model", "pandas"):
+        import_module(module)
 
     def then(result: Result, folder: Path) -> None:
         results.append(result)
@@ -90,15 +95,11 @@ def _check(data: Input, weights: Any) -> str | None:
 
 def _ours(use: Use, data: Input) -> Call:
     start_jax()
-    for name in [*dir(screening), "estimators"]:
-        getattr(screening, name)
     data.X(True)
     return lambda: use(data.X(True), data.y)
 
 
 def _theirs(use: Use, data: Input) -> Call:
-    for module in ("feature_selection", "linear_model"):
-        import_module(f"sklearn.{module}")
     data.X(False)
     return lambda: use(data.X(False), data.y)
 

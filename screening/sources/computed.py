@@ -23,12 +23,13 @@ def finish_blocks(
     columns: int,
     moments: Callable[[slice], list[np.ndarray]],
     most: int = MOST_COLUMNS,
+    share: int = 1,
 ) -> None:
     """For one replicate. `moments` gives the four fields of `Moments`, each (count, columns)."""
     vectors, dtype = 1 + sum(part.shape[1] for part in scan.probe), scan.probe.responses.dtype
     affordable = max(min(resources.memory // (48 * cores() * vectors), most), 16)
     own = resources.hosts.columns or range(columns)
-    width = min(1 << affordable.bit_length() - 1, padded(len(own)))
+    width = min(1 << affordable.bit_length() - 1, padded(-(-len(own) // share)))
 
     def deliver(span: Span) -> None:
         block, found = Block(Span(0, 1, 0, 1), span), moments(span.owned)

@@ -1,14 +1,22 @@
 """X as a NumPy array or a memory map."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 
-from screening.resources import Device, is_host
+from screening.resources import Device, Resources, is_host
+from screening.sources import tiling
 from screening.sources.buffers import can_share, flat_strides, share, stored
+from screening.sources.computed import finish_blocks
 from screening.sources.dense import DenseSource
-from screening.sources.source import Span
+from screening.sources.source import Block, Scan, Span
+from screening.threads import cores, one_blas_thread
+from screening_kernels.products import dots, einsum, matmul
 from screening_kernels.windows import FlatWindow, Window
+
+MOST_BLAS_VECTORS = 4
 
 
 class HostSource(DenseSource):
@@ -23,6 +31,45 @@ class HostSource(DenseSource):
 
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return self.array[replicates, :, columns]
+
+    def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
+        """BLAS sums a small float64 X where it lies, in less time than it takes to pad a copy."""
+        X, (responses, basis, weights) = self.array[0], (part[0] for part in scan.probe)
+        linear = np.concatenate([responses, basis])
+        if not (resources.on_cpu and self._suits_blas(linear, weights)):
+            return super().scan(scan, consume, resources)
+
+        @np.errstate(all="ignore")
+        def moments(part: slice) -> list[np.ndarray]:
+            x = X[:, part]
+            cross = np.array([matmul(vector, x) for vector in linear])
+            square = weights[:, :1] * _squares(x, self.by_column) if len(weights) else cross[:0]
+            return [np.zeros_like(cross[:1]), *np.split(cross, [len(responses)]), square]
+
+        shared = X.size > tiling.CELLS_SHARED and len(weights) > 0
+        with one_blas_thread() if shared else nullcontext():
+            return finish_blocks(
+                scan, consume, resources, X.shape[1], moments, share=cores() if shared else 1
+            )
+
+    def _suits_blas(self, linear: np.ndarray, weights: np.ndarray) -> bool:
+        """The sums are not shifted, so nearly all of a sample of columns must lie near zero."""
+        X = self.array[0]
+        if not (
+            self.array.size == X.size <= tiling.SMALL
+            and X.dtype == linear.dtype == np.float64
+            and X.flags.forc
+            and 0 < len(linear) <= MOST_BLAS_VECTORS
+            and len(weights) <= 1
+            and (weights == weights[:, :1]).all()
+        ):
+            return False
+        sample = X[:4, :: -(-X.shape[1] // 64)]
+        with np.errstate(all="ignore"):
+            return (
+                np.count_nonzero(np.abs(sample[0]) > 20 * np.ptp(sample, axis=0))
+                <= sample.shape[1] // 16
+            )
 
     def is_readable_by(self, device: Device) -> bool:
         return is_host(device) and can_share(stored(self.array, self.by_column))
@@ -40,3 +87,7 @@ class HostSource(DenseSource):
             )
 
         return window
+
+
+def _squares(x: np.ndarray, by_column: bool) -> np.ndarray:
+    return dots(x.T, x.T) if by_column else einsum("nm,nm->m", x, x)

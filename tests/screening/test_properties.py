@@ -100,5 +100,5 @@ def test_a_first_call_compiles_few_programs_and_a_nearby_size_none(rng, call, mo
     compiling._compilation.cache_clear()
     call(X, y + 3 * X[:, 0])
     first = compiling._compilation.cache_info().misses
-    call(X[:-2, :-40], (y + 3 * X[:, 1])[:-2])
+    call(X[:-2, :-40].copy(), (y + 3 * X[:, 1])[:-2])
     assert 0 < first == compiling._compilation.cache_info().misses <= most
