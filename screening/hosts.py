@@ -93,9 +93,8 @@ class Hosts:
         """`work(items)`, where that gives a result for each item."""
         if not self.together:
             return work(items)
-        if (
-            self.in_step
-        ):  # each item needs every process's columns, and the first one's result stands
+        if self.in_step:
+            # Each item needs every process's columns, and the first one's result stands.
             with serially():
                 found = work(items)
             return self.each(lambda: found[: 0 if self.index else None])[0]

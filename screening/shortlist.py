@@ -15,8 +15,6 @@ from screening_kernels.selection import sift
 
 BYTES_PER_CANDIDATE = 96  # with the copies made in sorting
 MOST_COPIED = 2**17
-# A floor this low has yet to rise.
-LEAST_FLOOR = 2.0**-120
 
 
 class Candidates(NamedTuple):
@@ -126,7 +124,7 @@ class Shortlist:
 def _sift_on_host(bounds: Bounds, floor: np.ndarray, k: int | None) -> Sifted:
     """What `sift` does, on a CPU's own memory, where NumPy needs no fixed capacity."""
     upper, slack = bounds
-    if k and k <= upper.shape[2] and floor.min() <= LEAST_FLOOR:
+    if k and k <= upper.shape[2] and not floor.all():
         lower = np.fmax(upper - 2 * slack, 0)
         kth = lower.max(axis=2) if k == 1 else np.partition(lower, -k, axis=2)[..., -k]
         floor = np.maximum(floor, kth)

@@ -54,7 +54,8 @@ class Urgency:
             gain = gain / jnp.take(self.factors[0], place.columns(columns), mode="clip")
         gain = per_path(gain) * self.inverse_limit[..., None]
         urgency = jnp.nan_to_num(_urgency(cross * gain, slack * gain), nan=DOUBTFUL)
-        upper = jnp.where(place.owned(replicates, columns)[:, None], urgency, USELESS)
+        listed = place.owned(replicates, columns)[:, None] & (urgency > 0)
+        upper = jnp.where(listed, urgency, USELESS)
         return Bounds(upper, jnp.where(is_unsure(upper, self.margin[..., None]), upper / 2, 0))
 
 

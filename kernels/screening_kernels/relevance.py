@@ -3,18 +3,19 @@
 import jax
 import jax.numpy as jnp
 
-from screening_kernels.linalg import unit
-from screening_kernels.products import dots, matmul
+from screening_kernels.products import matmul
 
 
 def _explained(z: jax.Array, vectors: jax.Array, present: jax.Array) -> jax.Array:
     """How much of each unit vector (q, n) a column and its absolute value explain."""
-    straight = unit(z.T)
-    bent = (jnp.abs(straight) - dots(jnp.abs(straight), present)[:, None] / present.sum()) * present
-    bent -= dots(bent, straight)[:, None] * straight
+    rows, size = present.sum(), jnp.abs(z)
+    along, across = matmul(vectors, z), matmul(jnp.vstack([vectors, present]), size)
+    # The bend is |z| less its mean and its slope on z, whose sum of squares is `rows` or 0.
+    mean, slope = across[-1] / rows, matmul(present, size * z) / rows
+    bent = across[:-1] - mean * matmul(vectors, present)[:, None] - slope * along
+    left = (mean > 0) - mean**2 - slope**2
     # A column of two values has no bend, only rounding.
-    bent = unit(bent) * (dots(bent, bent) > 1e-12)[:, None]
-    return matmul(vectors, straight.T) ** 2 + matmul(vectors, bent.T) ** 2
+    return (along**2 + bent**2 / jnp.where(left > 1e-10, left, jnp.inf)) / rows
 
 
 def curved(z: jax.Array, vectors: jax.Array, present: jax.Array) -> jax.Array:

@@ -11,7 +11,7 @@ from screening.paths.lanes import Lanes
 from screening.paths.pools import Offer
 from screening.paths.settings import Settings
 from screening.resources import Resources, slices
-from screening.shortlist import LEAST_FLOOR, Candidates, Shortlist, near
+from screening.shortlist import Candidates, Shortlist, near
 from screening.sources.buffers import aligned_empty, device_dtype, grown
 from screening.sources.source import Block, Scan
 from screening.sources.tiling import MOST_ROWS, padded
@@ -123,7 +123,7 @@ class PassPools:
         """
         self.margin = np.where(stuck, 1, BORDERLINE).astype(np.float32)
         scan = self._scan(duals, reach)
-        floor = np.where(active, LEAST_FLOOR, np.inf).reshape(self.lanes.shape)
+        floor = np.where(active, 0, np.inf).reshape(self.lanes.shape)
         own = partial(self._most_urgent, scan, floor, self.width(size) + 1)
         lane, column, urgency, _ = Candidates.joined(
             self.resources.hosts.by_columns(own, about=duals)
@@ -175,7 +175,7 @@ class PassPools:
             columns = doubted.column[doubted.problem == lane]
             urgency = self._exact(lane, columns)
             self.useless[lane, columns[urgency == USELESS]] = True
-            columns, urgency = columns[urgency > 0], urgency[urgency > 0].clip(LEAST_FLOOR)
+            columns, urgency = columns[urgency > 0], urgency[urgency > 0]
             lower = urgency * ~is_unsure(urgency, self.margin[lane])
             shortlist.add(Candidates(np.full(len(columns), lane), columns, urgency, lower))
 

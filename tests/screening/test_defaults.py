@@ -67,8 +67,9 @@ def test_many_responses_in_float64_rank_near_ties_exactly(rng):
     assert_array_equal(s.screen(X, Y, 2).indices, np.argsort(-np.abs(s.scores(X, Y)))[:, :2])
 
 
-def test_an_unstandardised_path_starts_at_the_largest_penalty_in_any_unit(rng):
-    X, y = 1e8 * rng.standard_normal((60, 20_000)), rng.standard_normal(60)
+@pytest.mark.parametrize("unit", [1e-30, 1e8])
+def test_an_unstandardised_path_starts_at_the_largest_penalty_in_any_unit(rng, unit):
+    X, y = unit * rng.standard_normal((60, 20_000)), rng.standard_normal(60)
     path = s.lasso_path(X, y, ratios=[1.0], standardize=False)
     assert_allclose(path.alphas, np.abs((y - y.mean()) @ X).max() / 60)
 
