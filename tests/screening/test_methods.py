@@ -147,6 +147,7 @@ def test_anova_and_holp_with_covariates_and_weights(rng):
 
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
 @pytest.mark.parametrize("covariates", [0, 2])
+@pytest.mark.filterwarnings("ignore:the counts vary")  # the signal adds to their variance
 def test_score_tests(rng, family, covariates):
     X, Z, w = (
         rng.standard_normal((150, 40)),
