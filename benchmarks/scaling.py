@@ -133,7 +133,7 @@ def _lasso() -> Callable[..., Any]:
         alphas = lasso_ratios(X.shape) * np.abs(y @ X).max() / len(y)
         X = np.asfortranarray(X, float)  # in float32 it cannot reach the gap
         return alphas[-1], celer_path(
-            X, y.astype(float), "lasso", alphas=alphas, tol=GAP / 20, prune=True
+            X, y.astype(float), "lasso", alphas=alphas, tol=GAP / 50, prune=True
         )[1][:, -1]
 
     return one

@@ -115,12 +115,17 @@ class Joint:
             )
         return training
 
+    @property
+    def _tuning(self) -> str | None:
+        """Code that compiles sooner runs a tenth slower here, which many replicates would feel."""
+        return "large" if len(self.problems.y) == 1 else None
+
     def each(self, kernel: Callable[..., T], arguments: Sequence[tuple], **static: Any) -> list[T]:
         """A kernel on several problems of one shape: a thread for each on a CPU, or else one batch."""
         if self.resources.on_cpu:
             jobs, program = (
                 list(zip(cycle(self.resources.devices), arguments)),
-                compiled(kernel, tuning="large", **static),
+                compiled(kernel, tuning=self._tuning, **static),
             )
             return in_parallel(lambda job: fetched(program.on(job[:1], job[1:]))[0], jobs)
         found = self.batch(kernel, stacked(arguments), **static)
@@ -133,7 +138,7 @@ class Joint:
             return stacked(
                 self.each(kernel, [picked(arguments, i) for i in range(count)], **static)
             )
-        program = compiled(kernel, batched=True, tuning="large", **static)
+        program = compiled(kernel, batched=True, tuning=self._tuning, **static)
         return program.sharded(self.resources.devices[:count], arguments, padded(count, 2))
 
 

@@ -32,7 +32,7 @@ from screening_kernels.basis_step import SOLVERS
 OPTIMISM = {"mean": 4.0, "central": 1.75}
 # The default keeps ⌈n / log n⌉ columns, but within these. A pass costs their square.
 LEAST_KEPT, MOST_KEPT = 10, 200
-CPU_REPLICATES = 4
+CPU_REPLICATES = 8
 MOST_REPLICATES = 512
 
 
@@ -110,7 +110,7 @@ def mave(
                 )
         return outcomes
 
-    resources, lanes = first.resources, CPU_REPLICATES
+    resources, lanes = first.resources, min(CPU_REPLICATES, -(-len(joints) // cores()))
     if resources.on_cpu:
         joints = one_device_each(joints, lanes)
     else:  # several batches, so that the host prepares one while the devices fit another
