@@ -62,9 +62,8 @@ class Case:
     one_at_a_time: bool = False  # for contenders that each fill a device
     most_seconds: float | None = None
     rounds: int = MOST_ROUNDS
-    then: Callable[["Result", Path], None] | None = (
-        None  # gets the result, and the folder for files
-    )
+    # Gets the result, and the folder for files.
+    then: Callable[["Result", Path], None] | None = None
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,12 @@ from scipy import sparse
 import screening
 from benchmarks import peers
 from benchmarks.harness import OURS, Case, Contender
-from benchmarks.lassos import GAP, Paths
+from benchmarks.lassos import Paths
 from benchmarks.machine import Machine
 from benchmarks.screens import Call, start_jax
+from screening.benchmark.jobs import GAP, PATH, THREE
 from screening.paths.coefficients import Sparse
 
-PATH = np.geomspace(1, 0.01, 100)
-THREE = np.array([0.9, 0.5, 0.1])
 FOLDS = 10
 EVERY_PEER = [peers.GLMNET, peers.ADELIE, peers.CELER, peers.SKGLM, peers.SKLEARN]
 

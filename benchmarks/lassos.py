@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse, special
 
 from benchmarks.screens import draw
+from screening.benchmark.jobs import GAP
 
-GAP = 1e-4
 JUDGED_REPLICATES = 256
 JUDGED_RESPONSES = 2
 

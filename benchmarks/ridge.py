@@ -11,9 +11,8 @@ from benchmarks.lassos import Paths
 from benchmarks.loops import on_all_cores
 from benchmarks.machine import Machine
 from benchmarks.screens import Call, start_jax
+from screening.benchmark.jobs import RIDGE_RATIOS
 
-# As multiples of m, which is the mean eigenvalue.
-RATIOS = np.geomspace(1e-2, 1e2, 100)
 JUDGED = 16
 
 
@@ -23,14 +22,14 @@ def cases(machine: Machine, quick: bool) -> Iterator[Case]:
     for dtype in ("float64", "float32"):
         yield Case(
             f"ridge: {n} x {m:,} {dtype}",
-            partial(Paths.drawn, (1, n, m), RATIOS, dtype=dtype),
+            partial(Paths.drawn, (1, n, m), RIDGE_RATIOS, dtype=dtype),
             [ours, sklearn, Contender("himalaya", _himalaya)],
             _check,
             targets={"RidgeCV": 3, "himalaya": 3},
         )
     yield Case(
         f"ridge: {replicates:,} replicates of 20 x 1,000",
-        partial(Paths.drawn, (replicates, 20, 1000), RATIOS),
+        partial(Paths.drawn, (replicates, 20, 1000), RIDGE_RATIOS),
         [ours, sklearn],
         _check,
         targets={"RidgeCV": 10},
@@ -38,7 +37,7 @@ def cases(machine: Machine, quick: bool) -> Iterator[Case]:
 
 
 def _alphas(data: Paths) -> np.ndarray:
-    return RATIOS * data.X.shape[2]
+    return RIDGE_RATIOS * data.X.shape[2]
 
 
 def _ours(resident: bool, data: Paths) -> Call:

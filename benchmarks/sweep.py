@@ -14,12 +14,13 @@ import numpy as np
 import screening
 from benchmarks import peers
 from benchmarks.harness import OURS, Case, Contender, Result, Timed
-from benchmarks.lasso import FOLDS, PATH
+from benchmarks.lasso import FOLDS
 from benchmarks.lassos import Paths
 from benchmarks.machine import Machine
 from benchmarks.screens import Call, start_jax
 from benchmarks.sweep_calls import CALLS, Use
 from benchmarks.sweep_inputs import INPUTS, Input
+from screening.benchmark.jobs import PATH
 
 SHAPES = ("tiny", "ordinary", "tall", "wide", "odd", "tenfold")
 # Thin wrappers of functions that are timed on every shape.

@@ -11,7 +11,8 @@ import numpy as np
 
 import screening as s
 from benchmarks import plain
-from benchmarks.lassos import GAP
+from screening.benchmark.jobs import GAP
+from screening.paths.results import least_loo_error
 
 Use = Callable[[Any, np.ndarray], Any]
 PERMUTATIONS, KEPT = 1000, 20
@@ -72,8 +73,7 @@ def _ridge(X: Any, y: np.ndarray) -> np.ndarray:
 
 
 def _our_ridge(X: Any, y: np.ndarray) -> np.ndarray:
-    path: Any = s.ridge_path(X, y, RIDGES)
-    return path.at(path.loo_mse.argmin()).dense()
+    return least_loo_error(s.ridge_path(X, y, RIDGES)).dense()
 
 
 def _lasso_cv(X: Any, y: np.ndarray) -> np.ndarray:

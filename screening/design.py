@@ -130,18 +130,17 @@ class Design:
     def finite_block(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
         """A box of X, or an error that names a NaN or an infinity in it."""
         values = self.source.read(replicates, rows, columns)
-        if not _all_finite(values):
-            r, _, j = np.argwhere(~np.isfinite(np.asarray(values)))[:1].T
-            self.finite_columns(r + replicates.start, j + (columns.start or 0))
-        return values
+        return self._finite(values, range(self.source.shape[0])[replicates], columns.start or 0)
 
     def finite_stack(self, replicates: np.ndarray) -> AnyArray:
         """The same for whole replicates, in any order."""
-        values = self.source.stack(replicates)
-        if not _all_finite(values):
-            r, _, j = np.argwhere(~np.isfinite(np.asarray(values)))[:1].T
-            self.finite_columns(replicates[r], j)
-        return values
+        return self._finite(self.source.stack(replicates), replicates, 0)
+
+    def _finite(self, box: AnyArray, replicates: range | np.ndarray, first_column: int) -> AnyArray:
+        if not _all_finite(box):
+            r, _, j = np.argwhere(~np.isfinite(np.asarray(box)))[:1].T
+            self.finite_columns(np.asarray(replicates)[r], j + first_column)
+        return box
 
 
 def _all_finite(values: AnyArray) -> bool:

@@ -62,6 +62,12 @@ class Hosts:
             raise failure
         return list(results)
 
+    def own(self, work: Callable[[], T]) -> T:
+        """`each`, for a result that stays in this process. Only an error is shared."""
+        found: list[T] = []
+        self.each(lambda: found.append(work()))
+        return found[0]
+
     def by_columns(self, work: Callable[[], T], about: Any = None) -> list[T]:
         """The results of `work` on each process's own columns."""
         return self.each(work, about) if self.in_step else [work()]

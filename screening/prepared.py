@@ -54,10 +54,8 @@ def prepare(
         return replace(design, source=design.source.copy())
     if isinstance(design.source, ProductSource):  # it has its own copy of the factors
         return design
-    copies: list[Design] = []
     with own_settings():
-        resources.hosts.each(lambda: copies.append(_measured(design, gaps_allowed, resources)))
-    return copies[0]
+        return resources.hosts.own(lambda: _measured(design, gaps_allowed, resources))
 
 
 def _measured(design: Design, gaps_allowed: bool, resources: Resources) -> Design:
@@ -79,14 +77,13 @@ def _copy(source: Source, resources: Resources) -> DenseSource:
     shards, dtype = shards_of(source, range(source.shape[0]), resources), device_dtype(source.dtype)
     r, j = next(iter(shards.values()))
     size = r.size * source.shape[1] * j.size * dtype.itemsize
-    if resources.on_cpu:
-        check_fits(size * len(shards), "a copy of X", "pass it without prepare")
     roomy = all(size < MOST_OF_FREE_MEMORY * (free_memory(d) or np.inf) for d in shards)
     if resources.hosts.columns and not roomy:
         raise InputError("X is too large for these devices; pass it without prepare")
+    if resources.on_cpu or not roomy:
+        check_fits(size * len(shards), "a copy of X", "pass it without prepare")
     if roomy and (len(shards) > 1 or resources.hosts.columns or not resources.on_cpu):
         return ResidentSource.copied(source, shards)
-    check_fits(size * len(shards), "a copy of X", "pass it without prepare")
     values = np.asarray(source.read(*[slice(None)] * 3))
     copy = stored(np.empty(stored(values, source.by_column).shape, dtype), source.by_column)
     axis = int(np.argmax(np.abs(copy.strides) * (np.array(copy.shape) > 1)))

@@ -69,11 +69,7 @@ class Rescorer:
 
         jobs = []
         for device, held in source.shards.items() if source.shards else [(None, None)]:
-            own = (
-                order[held[0].owns(replicates[order]) & held[1].owns(columns[order])]
-                if held
-                else order
-            )
+            own = order[held.owns(replicates[order], columns[order])] if held else order
             # A few columns are done sooner on the host than the tables could be sent to the device.
             with own_settings():
                 sent = held and len(own) * rows > CPU_CELLS and jax.device_put(self.tables, device)

@@ -126,8 +126,9 @@ def _sift_on_host(bounds: Bounds, floor: np.ndarray, k: int | None) -> Sifted:
     upper, slack = bounds
     if k and k <= upper.shape[2] and not floor.all():
         lower = np.fmax(upper - 2 * slack, 0)
-        kth = lower.max(axis=2) if k == 1 else np.partition(lower, -k, axis=2)[..., -k]
-        floor = np.maximum(floor, kth)
+        if k > 1:
+            lower.partition(-k, axis=2)
+        floor = np.maximum(floor, lower.max(axis=2) if k == 1 else lower[..., -k])
     flat = np.flatnonzero(upper >= floor[..., None])
     row, column = np.divmod(flat, upper.shape[2])
     own = slack.reshape(-1, upper.shape[2])[row * slack.shape[1] // upper.shape[1], column]

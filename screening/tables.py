@@ -164,7 +164,11 @@ def columns_of(frame: Any) -> Sequence[Any]:
 
 
 def is_categorical(data: Any) -> bool:
-    return str(getattr(data, "dtype", "")).lower().startswith(("categor", "enum"))
+    return is_categorical_type(getattr(data, "dtype", ""))
+
+
+def is_categorical_type(dtype: Any) -> bool:
+    return str(dtype).lower().startswith(("categor", "enum"))
 
 
 def _is_plain_number(dtype: Any) -> bool:

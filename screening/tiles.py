@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from screening.compiling import fetched
 from screening.design import Design
 from screening.errors import InputError
 from screening.resources import Device, Resources, check_fits, slices
@@ -102,7 +103,7 @@ class Tiles:
         lock = threading.Lock()
 
         def add(tile: Tile) -> Any:
-            found, r = jax.device_get(terms(tile)), tile.replicates
+            found, r = fetched(terms(tile)), tile.replicates
             with lock:
                 if not totals:
                     totals.append(

@@ -26,9 +26,7 @@ class Urgency:
     """
 
     group: AnyArray  # (1, q)
-    inverse_limit: (
-        AnyArray  # (replicates, q, CHECKED): 1 over the most that a column's cross moment may be
-    )
+    inverse_limit: AnyArray  # (replicates, q, CHECKED): 1 over the most that a cross moment may be
     total: AnyArray  # (replicates, q, CHECKED): the sums of the duals
     margin: AnyArray  # (replicates, q): a violation by less than this may be rounding
     factors: AnyArray | None  # (1, m)

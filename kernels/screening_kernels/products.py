@@ -31,9 +31,8 @@ def dots(a: AnyArray, b: AnyArray) -> AnyArray:
 def matmul(a: AnyArray, b: AnyArray) -> AnyArray:
     """`a @ b` in the full precision of its operands."""
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
-        if (
-            a.ndim > 2 and b.ndim == 2 and a.size
-        ):  # one product, where NumPy would make many thin ones
+        if a.ndim > 2 and b.ndim == 2 and a.size:
+            # One product, where NumPy would make many thin ones.
             return (a.reshape(-1, len(b)) @ b).reshape(*a.shape[:-1], b.shape[1])
         return a @ b
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)

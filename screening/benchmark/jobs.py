@@ -17,15 +17,15 @@ from screening_kernels.products import dots, matmul
 KEPT = 100
 GAP = 1e-4
 RIDGE_RATIOS = np.geomspace(1e-2, 1e2, 100)  # of m, which is the mean eigenvalue
+PATH, THREE = np.geomspace(1, 0.01, 100), np.array([0.9, 0.5, 0.1])
 MAVE_COLUMNS = 10
 
 
 class Job(NamedTuple):
     name: str
     run: Callable[[Any, np.ndarray], Any]
-    error: Callable[
-        [np.ndarray, np.ndarray, Any], float
-    ]  # of an answer, from one X (n, m) and its y
+    # Of an answer, from one X (n, m) and its y.
+    error: Callable[[np.ndarray, np.ndarray, Any], float]
     tolerance: float
     replicate: tuple[int, int] = (20, 1000)  # the shape of each in a batch
     gram: bool = False  # whether it needs a Gram matrix in float64, and not just a read of X
@@ -37,7 +37,7 @@ class Job(NamedTuple):
 
 def lasso_ratios(shape: tuple[int, ...]) -> np.ndarray:
     """Three penalties for small replicates, or else a whole path."""
-    return np.array([0.9, 0.5, 0.1]) if shape[-2] <= 20 else np.geomspace(1, 0.01, 100)
+    return THREE if shape[-2] <= 20 else PATH
 
 
 def _by_columns(X: np.ndarray, work: Callable[[np.ndarray, slice], np.ndarray]) -> list[np.ndarray]:

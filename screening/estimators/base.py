@@ -10,7 +10,14 @@ from sklearn.utils.validation import check_is_fitted, check_random_state, valida
 
 from screening.design import Design
 from screening.errors import InputError
-from screening.tables import is_categorical, is_frame, numbers, order_of, row_labels
+from screening.tables import (
+    is_categorical,
+    is_categorical_type,
+    is_frame,
+    numbers,
+    order_of,
+    row_labels,
+)
 
 SPARSE = ["csr", "csc"]
 
@@ -37,9 +44,7 @@ class Estimator(BaseEstimator):
                 "scikit-learn cannot split or transform a Design; pass it to screening.screen or "
                 "another function, or pass an array here"
             )
-        if is_frame(X) and any(
-            str(kind).lower().startswith(("categor", "enum")) for kind in set(X.dtypes)
-        ):
+        if is_frame(X) and any(map(is_categorical_type, set(X.dtypes))):
             numbers(X, "X")  # which names the column
         if numeric and (
             is_categorical(y) or any(isinstance(value, str) for value in np.asarray(y).flat[:1])

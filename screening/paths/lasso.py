@@ -16,7 +16,6 @@ from screening.paths.results import Path, common_fields
 from screening.paths.tall import is_tall, through_gram
 from screening.resources import Device, check_fits
 from screening.sources.source import resolution_of
-from screening.threads import own_settings
 from screening_kernels.products import dots
 
 # More paths than this leave too few columns in a tile of their shared pass.
@@ -133,11 +132,7 @@ def _with_columns_as_covariates(panel: Problems, columns: np.ndarray) -> Problem
     if not len(columns):
         return panel
     replicates = np.array(panel.replicates)
-    with own_settings():
-        values = panel.design.finite_columns(
-            replicates.repeat(len(columns)), np.tile(columns, len(replicates))
-        )
-    values = np.asarray(values, np.float64).reshape(len(replicates), len(columns), -1)
+    values = panel.design.padded_columns(replicates, np.tile(columns, (len(replicates), 1)))
     if panel.covariates is not None:
         given = np.broadcast_to(panel.covariates, (len(replicates), *panel.covariates.shape[1:]))
         values = np.concatenate([given, values], axis=1)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from screening.compiling import fetched
 from screening.errors import InputError
 from screening.new_rows import NewRows
 from screening.paths.coefficients import Entries, Sparse
@@ -83,7 +84,7 @@ class Factored:
 
         def multiply(tile: Tile) -> tuple[jax.Array]:
             r, j = tile.replicates, tile.part
-            found = jax.device_get(X.on_tile(from_duals, tile, flat))
+            found = fetched(X.on_tile(from_duals, tile, flat))
             coef, mean, gain = (a[: r.stop - r.start, ..., : j.stop - j.start] for a in found[:3])
             receive(self.problems[r], j, coef.reshape(*duals[r].shape[:3], -1), mean, gain)
             return (found[3],)

@@ -194,9 +194,8 @@ class Chooser:
         if self.tune == "ebic":
             charges = charges + 2 * self.gamma * log_subsets(columns, size)
         criteria = n * losses + charges
-        if (
-            self.family == "poisson"
-        ):  # what the best model leaves beyond Poisson's variance is noise too
+        if self.family == "poisson":
+            # What the best model leaves beyond Poisson's variance is noise too.
             at = np.arange(len(n)), np.nan_to_num(criteria, nan=np.inf).argmin(axis=1)
             spare = n[:, 0] - size[at] - 1 - path.covariate_coef.shape[2]
             criteria = n * losses / dispersion(n[:, 0] * losses[at], spare)[:, None] + charges

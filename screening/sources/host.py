@@ -13,6 +13,7 @@ from screening.sources.computed import finish_blocks
 from screening.sources.dense import DenseSource
 from screening.sources.source import Block, Scan, Span
 from screening.threads import cores, one_blas_thread
+from screening_kernels.moments import Probe
 from screening_kernels.products import dots, einsum, matmul
 from screening_kernels.windows import FlatWindow, Window
 
@@ -34,10 +35,10 @@ class HostSource(DenseSource):
 
     def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
         """BLAS sums a small float64 X where it lies, in less time than it takes to pad a copy."""
+        if not (resources.on_cpu and self._suits_blas(scan.probe)):
+            return super().scan(scan, consume, resources)
         X, (responses, basis, weights) = self.array[0], (part[0] for part in scan.probe)
         linear = np.concatenate([responses, basis])
-        if not (resources.on_cpu and self._suits_blas(linear, weights)):
-            return super().scan(scan, consume, resources)
 
         @np.errstate(all="ignore")
         def moments(part: slice) -> list[np.ndarray]:
@@ -52,14 +53,14 @@ class HostSource(DenseSource):
                 scan, consume, resources, X.shape[1], moments, share=cores() if shared else 1
             )
 
-    def _suits_blas(self, linear: np.ndarray, weights: np.ndarray) -> bool:
+    def _suits_blas(self, probe: Probe) -> bool:
         """The sums are not shifted, so nearly all of a sample of columns must lie near zero."""
-        X = self.array[0]
+        X, (responses, basis, weights) = self.array[0], (part[0] for part in probe)
         if not (
             self.array.size == X.size <= tiling.SMALL
-            and X.dtype == linear.dtype == np.float64
+            and X.dtype == responses.dtype == np.float64
             and X.flags.forc
-            and 0 < len(linear) <= MOST_BLAS_VECTORS
+            and 0 < len(responses) + len(basis) <= MOST_BLAS_VECTORS
             and len(weights) <= 1
             and (weights == weights[:, :1]).all()
         ):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from screening.compiling import compiled
+from screening.compiling import compiled, fetched
 from screening.errors import InputError
 from screening.resources import Device
 from screening.sources.buffers import device_dtype
@@ -83,7 +83,7 @@ class ResidentSource(DenseSource):
             return parts.popitem()[1]
         values = np.empty((len(wanted[0]), len(i), len(wanted[1])), self.dtype)
         self._check_whole(sum(part.size for part in parts.values()) == values.size)
-        for (r0, j0), part in jax.device_get(parts).items():
+        for (r0, j0), part in fetched(parts).items():
             values[r0 - wanted[0].start :, :, j0 - wanted[1].start :][
                 : len(part), :, : part.shape[2]
             ] = part
@@ -92,18 +92,21 @@ class ResidentSource(DenseSource):
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> AnyArray:
         """On the device that holds them, or on the host if it takes several."""
         parts = []
-        for device, (r, j) in self.shards.items():
-            own = np.flatnonzero(r.owns(replicates) & j.owns(columns))
+        for device, held in self.shards.items():
+            own = np.flatnonzero(held.owns(replicates, columns))
             whole = len(own) == len(columns)
             if whole or len(own):
                 picks = own if whole else np.resize(own, padded(max(len(own), 64), 1))
-                places = replicates[picks] - r.start, columns[picks] - j.start
+                places = (
+                    replicates[picks] - held.replicates.start,
+                    columns[picks] - held.columns.start,
+                )
                 parts.append((own, compiled(_gather)(self.pieces[device], *places)))
             if whole:
                 return parts[0][1]
         values = np.empty((len(columns), self.shape[1]), self.dtype)
         self._check_whole(sum(len(own) for own, _ in parts) == len(columns))
-        for own, part in jax.device_get(parts):
+        for own, part in fetched(parts):
             values[own] = part[: len(own)]
         return values
 

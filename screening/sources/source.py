@@ -62,6 +62,9 @@ class Block(NamedTuple):
         r, j = self.replicates.local, self.columns.local
         return Place(np.array([self.columns.start, r.start, r.stop, j.start, j.stop]))
 
+    def owns(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return self.replicates.owns(replicates) & self.columns.owns(columns)
+
     def write(self, table: np.ndarray, values: AnyArray) -> np.ndarray:
         """Put what this block owns of `values` (replicates, ..., columns) in `table`, and return it."""
         owned = table[self.replicates.owned, :, self.columns.owned]

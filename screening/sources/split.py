@@ -33,9 +33,9 @@ class SplitSource(Source):
         own = np.flatnonzero((self.own.start <= columns) & (columns < self.own.stop))
 
         def sent() -> tuple[np.ndarray, Any]:
-            return own, np.asarray(self.part.gather(replicates[own], columns[own])) if len(
-                own
-            ) else 0
+            if not len(own):
+                return own, 0
+            return own, np.asarray(self.part.gather(replicates[own], columns[own]))
 
         parts = self.hosts.each(sent, about=columns)
         dtype = np.result_type(self.dtype, *(values for at, values in parts if len(at)))
@@ -63,6 +63,4 @@ class SplitSource(Source):
         return self.part.holding(columns) if self.hosts.apart else self.gather
 
     def filled(self, weights: np.ndarray, resources: Resources) -> Source:
-        found: list[Source] = []
-        self.hosts.each(lambda: found.append(self.part.filled(weights, resources)))
-        return SplitSource(found[0], self.hosts)
+        return SplitSource(self.hosts.own(lambda: self.part.filled(weights, resources)), self.hosts)
