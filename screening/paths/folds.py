@@ -1,5 +1,6 @@
 """Assigns rows to the folds of a cross-validation."""
 
+from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -48,9 +49,23 @@ def assign(problems: Problems, folds: Any, groups: Any, seed: int, stratify: boo
     return np.array(dealt)[which].reshape(y.shape)
 
 
+def is_splitter(folds: Any) -> bool:
+    """Whether `folds` makes its splits as scikit-learn's splitters do."""
+    return not isinstance(folds, str) and callable(getattr(folds, "split", None))
+
+
+def lists_splits(folds: Any) -> bool:
+    """Whether `folds` holds pairs of training rows and held-out rows, and not a label for each row."""
+    if isinstance(folds, Sequence):
+        return len(folds) > 0 and isinstance(folds[0], tuple | list)
+    return isinstance(folds, Iterator)
+
+
 def numbered_rows(problems: Problems, labels: Any, name: str) -> Any:
-    """Folds or groups as numbers in the order of the rows. A count or None stays as it is."""
+    """Folds or groups as numbers in the order of the rows. Other kinds of folds stay as they are."""
     if labels is None or isinstance(labels, Integral):
+        return labels
+    if name == "folds" and (is_splitter(labels) or lists_splits(labels)):
         return labels
     return _numbered(
         labels,
@@ -63,7 +78,7 @@ def numbered_rows(problems: Problems, labels: Any, name: str) -> Any:
 def _numbered(data: Any, name: str, rows: Rows, n: int) -> np.ndarray:
     values = rows.matched(Table(name, np.asarray(data), row_labels(data))).values
     if values.shape != (n,):
-        count = "a number of folds, or " * (name == "folds")
+        count = "a number of folds, a splitter, or " * (name == "folds")
         raise InputError(
             f"{name} has shape {values.shape}; pass {count}a label for each of the {n} rows"
         )

@@ -1,5 +1,6 @@
 """How well held-out rows are predicted."""
 
+import math
 from typing import Any
 
 import jax
@@ -7,26 +8,27 @@ import numpy as np
 import scipy
 
 from screening.compiling import compiled
+from screening.groups import divided
+from screening.sources.buffers import to_length
+from screening.sources.tiling import padded
 from screening_kernels.losses import LOSSES
-from screening_kernels.products import matmul
+from screening_kernels.products import dots, matmul
 
 
-def fold_losses(
+def mean_loss(
     family: str, measure: str, y: np.ndarray, eta: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each fold's loss (R, q, F, L) under its weights (R, q, F, n), and its share (R, q, F, 1) of them."""
-    totals = weights.sum(axis=3, keepdims=True)
-    shares = totals / np.maximum(totals.sum(axis=2, keepdims=True), np.finfo(float).tiny)
+) -> np.ndarray:
+    """The loss (R, q, L) of the predictors (R, q, L, n) of y (R, q, n), under weights like y."""
     if measure == "auc":
-        losses = np.zeros((*weights.shape[:3], eta.shape[2]))
-        for r, q, f in np.ndindex(weights.shape[:3]):
-            rows = weights[r, q, f] > 0
-            losses[r, q, f] = 1 - _auc(eta[r, q][:, rows], y[r, q, rows], weights[r, q, f, rows])
-        return losses, shares
+        losses = np.zeros(eta.shape[:3])
+        for at in np.ndindex(y.shape[:2]):
+            rows = weights[at] > 0
+            losses[at] = 1 - _auc(eta[at][:, rows], y[at][rows], weights[at][rows])
+        return losses
     y = y[:, :, None]
     each = ((eta > 0) != y) * 1.0 if measure == "error" else deviances(family, y, eta)
-    each = np.where(weights.any(axis=2, keepdims=True), each, 0)
-    return matmul(weights, each.mT) / np.where(totals > 0, totals, 1), shares
+    shares = divided(weights, weights.sum(axis=2))[:, :, None]
+    return dots(np.where(shares > 0, each, 0), shares)
 
 
 def _divergence(loss: Any, y: jax.Array, eta: jax.Array) -> jax.Array:
@@ -36,7 +38,12 @@ def _divergence(loss: Any, y: jax.Array, eta: jax.Array) -> jax.Array:
 def deviances(family: str, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
     if family == "gaussian":
         return (y - eta) ** 2
-    return 2 * np.asarray(compiled(_divergence)(LOSSES[family], y, eta))
+    # Folds differ in size, so they are padded to share compiled code.
+    flat = (a.ravel() for a in np.broadcast_arrays(y, eta))
+    shape = np.broadcast_shapes(y.shape, eta.shape)
+    size = math.prod(shape)
+    operands = (to_length(a, padded(max(size, 4096), 2)) for a in flat)
+    return 2 * np.asarray(compiled(_divergence)(LOSSES[family], *operands))[:size].reshape(shape)
 
 
 def _auc(scores: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -53,6 +53,7 @@ def through_gram(
         y=y[:, None] * root,
         weights=None,
         covariates=None,
+        own=None,
         replicates=range(count),
     )
     plain = settings._replace(scaling=Scaling(centre=False, scale=False))

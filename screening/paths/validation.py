@@ -1,7 +1,7 @@
-"""`lasso_cv`: each fold is the same response with its held-out rows as gaps, so all are one batch."""
+"""`lasso_cv`: chooses a path's penalty by its loss on rows that were held out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,17 +9,14 @@ import numpy as np
 
 from screening.errors import InputError, Status, warn_of
 from screening.inputs import Missing, Problems
-from screening.paths.coefficients import NewRows, Sparse
-from screening.paths.families import MEAN_OF
-from screening.paths.folds import assign
+from screening.paths.held_out import held_out_losses
 from screening.paths.lasso import solve
-from screening.paths.measures import fold_losses
 from screening.paths.request import Request, request_of
 from screening.paths.results import LinearFit, Path
+from screening.paths.splits import Splits, splits_of
 from screening.resources import Device, check_fits
 from screening.results import Batch
 from screening.tables import label
-from screening_kernels.products import matmul
 
 MEASURES = ("deviance", "auc", "error")
 DEEPER_RATIOS, DEEPER_TOL = np.geomspace(1, 1e-4, 100), 1e-8
@@ -37,8 +34,9 @@ class CrossValidation(Batch):
     loss_se: np.ndarray  # (…, L): its standard error across the folds
     best_index: Any  # (…): the penalty of least loss
     one_se_index: Any  # (…): the largest penalty within one standard error of that
-    folds: np.ndarray  # (…, n), from 0
-    predictions: np.ndarray  # (…, L, n): each row's mean response, from the fit that left it out
+    fold_loss: np.ndarray  # (…, L, F): the loss of each split, or NaN if it has no row to judge
+    folds: np.ndarray  # (…, n): the first split that holds each row out, from 0; -1 if none does
+    predictions: np.ndarray  # (…, L, n): each row's mean response, over the fits that held it out
 
     @cached_property
     def best(self) -> LinearFit:
@@ -62,7 +60,7 @@ class CrossValidation(Batch):
         return plot_losses(self, ax)
 
     def __repr__(self) -> str:
-        facts = f"{self.folds.max() + 1} folds"
+        facts = f"{self.fold_loss.shape[-1]} folds"
         if not self.batch_axes:
             facts += (
                 f", least loss {self.loss[self.best_index]:.4g} at alpha {self.best.alpha:.3g} "
@@ -101,7 +99,8 @@ def lasso_cv(
     """Choose the penalty of `lasso_path`, whose other arguments it shares, by cross-validation.
 
     Args:
-        folds: how many, drawn with `seed` and stratified for classes; or each row's fold, (n,).
+        folds: how many, drawn with `seed` and stratified for classes; each row's fold, (n,);
+            a scikit-learn splitter; or a list of pairs of training rows and held-out rows.
         groups: (n,) labels of rows that must stay in one fold.
         measure: "deviance", whose mean is the mean squared error of a Gaussian fit. For classes
             also "auc", for a loss of 1 − AUC within each fold, or "error", the share misclassified.
@@ -123,29 +122,31 @@ def lasso_cv(
     check_fits(
         32 * problems.y.size * length, "the held-out predictions", "pass fewer responses at a time"
     )
-    fold = assign(problems, folds, groups, seed, stratify=request.family == "binomial")
-    held = fold[:, :, None] == np.arange(fold.max() + 1)[:, None]
-    counted = ~np.isnan(problems.y) * (
-        1.0 if problems.weights is None else problems.weights[:, None]
+    splits = splits_of(problems, folds, groups, seed, stratify=request.family == "binomial")
+    check_fits(
+        32 * request.grid.size * len(splits), "the folds' losses", "use fewer folds or penalties"
     )
     if request.family == "binomial":
-        _check_classes(request, held, measure)
+        _check_classes(request, splits, measure)
 
-    weights = held * counted[:, :, None]
-    found = _validated(request, measure, held, weights)
+    path = solve(request)
+    found = held_out_losses(request, path, splits, measure)
     default = alphas is None and ratios is None and family == "gaussian"
-    if default and (short := _still_falling(found[2], problems)).any():
+    if default and (short := _still_falling(found.loss, problems)).any():
         deeper = np.where(short.reshape(-1, 1), DEEPER_RATIOS, request.grid)
         settings = request.settings._replace(tol=min(request.settings.tol, DEEPER_TOL))
-        found = _validated(request._replace(grid=deeper, settings=settings), measure, held, weights)
-    path, eta, loss, loss_se, trouble = found
+        request = request._replace(grid=deeper, settings=settings)
+        path = solve(request)
+        found = held_out_losses(request, path, splits, measure)
+    loss = found.loss.reshape(path.alphas.shape)
+    loss_se = found.loss_se.reshape(path.alphas.shape)
 
     def strongest(allowed: np.ndarray) -> np.ndarray:
         return np.asarray(np.where(allowed, path.alphas, -1).argmax(axis=-1))
 
     best = strongest(loss <= np.fmin.reduce(loss, axis=-1, keepdims=True))
     status = np.where(
-        path.status == Status.OK, trouble.reshape(problems.batch), path.status
+        path.status == Status.OK, found.status.reshape(problems.batch), path.status
     ).astype(np.int8)
     warn_of(status)
     return CrossValidation(
@@ -159,24 +160,10 @@ def lasso_cv(
         one_se_index=strongest(
             loss <= np.take_along_axis(loss + loss_se, best[..., None], axis=-1)
         ),
-        folds=fold.reshape(*problems.batch, -1),
-        predictions=MEAN_OF[request.family](eta).reshape(*path.alphas.shape, -1),
+        fold_loss=found.fold_loss.reshape(*path.alphas.shape, -1),
+        folds=found.folds.reshape(*problems.batch, -1),
+        predictions=found.predictions.reshape(*path.alphas.shape, -1),
     ).settled()
-
-
-def _validated(
-    request: Request, measure: str, held: np.ndarray, weights: np.ndarray
-) -> tuple[Path, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The path, the held-out linear predictors, the loss with its error, and the folds' worst status."""
-    path = solve(request)
-    eta, trouble = _held_out(request, path, held)
-    losses, shares = fold_losses(
-        request.family, measure, np.nan_to_num(request.problems.y), eta, weights
-    )
-    loss = (shares * losses).sum(axis=2)
-    spread = (shares * (losses - loss[:, :, None]) ** 2).sum(axis=2)
-    loss_se = np.sqrt(spread / np.maximum(np.count_nonzero(shares, axis=2) - 1, 1))
-    return path, eta, loss.reshape(path.alphas.shape), loss_se.reshape(path.alphas.shape), trouble
 
 
 def _still_falling(loss: np.ndarray, problems: Problems) -> np.ndarray:
@@ -187,49 +174,21 @@ def _still_falling(loss: np.ndarray, problems: Problems) -> np.ndarray:
     )
 
 
-def _check_classes(request: Request, held: np.ndarray, measure: str) -> None:
+def _check_classes(request: Request, splits: Splits, measure: str) -> None:
     """A response with only one class has a status of its own, and is not the folds' fault."""
-    problems, used = request.problems, request.problems.used
-    members = np.stack([(problems.y == value) & used for value in (0, 1)], axis=2)
-    inside = matmul(held.astype(float), members.mT.astype(float))
-    total = inside.sum(axis=2, keepdims=True)
-    empty = ((inside == total) | ((inside == 0) & (measure == "auc"))) & total.all(
-        axis=3, keepdims=True
-    )
-    if empty.any() and request.classes is not None:
-        r, q, f, c = np.argwhere(empty)[0]
-        side = "every row" if inside[r, q, f, c] else "no row"
-        which = f" of response {label(problems.response_names, q)}" * (empty.shape[1] > 1)
-        raise InputError(
-            f"fold {f} holds {side} of class {label(request.classes[q], c)}{which}, which has "
-            f"{total[r, q, 0, c]:.0f} in all; use fewer folds, or more rows of that class"
-        )
-
-
-def _held_out(request: Request, path: Path, held: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's linear predictor (R, q, L, n) from the fit without it, and the worst fit's status."""
-    problems, (replicates, responses, count, n) = request.problems, held.shape
-    y = np.where(held, np.nan, problems.y[:, :, None]).reshape(replicates, -1, n)
-    training = replace(problems, y=y, batch=y.shape[:2], response_names=None)
-    alphas = path.alphas.reshape(-1, path.alphas.shape[-1])
-    grid = np.where(alphas > 0, alphas, 1).repeat(count, axis=0)
-    fits = solve(request._replace(problems=training, grid=grid, relative=False, classes=None))
-
-    eta, replicate = (
-        np.zeros((*held.shape[:2], n, alphas.shape[1])),
-        np.arange(replicates).repeat(responses),
-    )
-    assert isinstance(fits._coefficients, Sparse)
-    for f in range(count):
-        rows = np.flatnonzero(held[:, :, f].any(axis=(0, 1)))
-        own = fits._coefficients.every(f, count).times(
-            NewRows(problems.design, None, rows), replicate
-        )
-        own = own.reshape(*eta.shape[:2], eta.shape[3], -1) + fits.intercept[:, f::count, :, None]
-        if problems.covariates is not None:
-            own += matmul(fits.covariate_coef[:, f::count], problems.covariates[:, None][..., rows])
-        r, q, i = cells = np.nonzero(held[:, :, f, rows])
-        eta[r, q, rows[i]] = own.mT[cells]
-    # A fold whose response is constant is fitted rightly by its mean.
-    status = np.where(fits.status == Status.CONSTANT_RESPONSE, Status.OK, fits.status)
-    return eta.mT, status.reshape(-1, count).max(axis=1)
+    problems = request.problems
+    members = np.stack([(problems.y == value) & problems.used for value in (0, 1)], axis=2)
+    total = members.sum(axis=3)
+    for number, split in enumerate(splits):
+        trained, judged = ((members & (side[:, :, None] > 0)).sum(axis=3) for side in split)
+        empty = (trained == 0) | ((judged == 0) & (measure == "auc"))
+        empty &= total.all(axis=2, keepdims=True)
+        if empty.any() and request.classes is not None:
+            _, q, c = at = tuple(np.argwhere(empty)[0])
+            fault = "holds every row" if judged[at] == total[at] else "trains on no row"
+            which = f" of response {label(problems.response_names, q)}" * (empty.shape[1] > 1)
+            raise InputError(
+                f"fold {number} {'holds no row' if trained[at] else fault} of class "
+                f"{label(request.classes[q], c)}{which}, which has {total[at]} in all; "
+                "use fewer folds, or more rows of that class"
+            )
