@@ -24,6 +24,9 @@ ALLOWANCE = 0.25
 INEXACT = 0.01
 # A far smaller penalty is approached in steps of this ratio, which keeps the support sparse.
 STEEPEST_FALL = 0.2
+# The null model may be so poor that `tol` of its objective exceeds the whole of a good fit's. So the
+# gap is also held to this share of the fit's own objective, or a violation to this share of α.
+OWN_SHARE = 0.01
 
 
 @pytree
@@ -57,6 +60,7 @@ class Solver:
     loss: Loss
     shape: Shape
     l1_ratio: AnyArray
+    l2_ratio: AnyArray  # 1 - l1_ratio, unless X or y was rescaled
     tol: AnyArray
     size: int = static()  # of the working set
     mix: Mix = static()
@@ -87,12 +91,21 @@ class Solver:
     def penalty(self, pool: Pool, fit: Fit, alpha: jax.Array) -> Penalty:
         factors = pool.factors[fit.slots]
         scaled = alpha * jnp.where(jnp.isfinite(factors), factors, 1)
-        return Penalty(self.shape, self.l1_ratio * scaled, (1 - self.l1_ratio) * scaled)
+        return Penalty(self.shape, self.l1_ratio * scaled, self.l2_ratio * scaled)
+
+    def objective(self, pool: Pool, response: Response, fit: Fit, alpha: jax.Array) -> jax.Array:
+        return response.loss(self.loss, fit.eta) + self.penalty(pool, fit, alpha).value(fit.coef)
+
+    def gap_unit(self, objective: jax.Array, null_unit: jax.Array) -> jax.Array:
+        """What the gap is divided by before it is compared with `tol`."""
+        own = objective if self.shape.convex else 1
+        return jnp.minimum(null_unit, OWN_SHARE / self.tol * own)
 
     def certify(
-        self, pool: Pool, response: Response, fit: Fit, alpha: jax.Array, unit: jax.Array
+        self, pool: Pool, response: Response, fit: Fit, alpha: jax.Array, null_unit: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        """The gap in `unit`s, which holds if no |pull| / factor off the pool exceeds the second value."""
+        """The relative gap, which holds if no |pull| / factor off the pool exceeds the second value."""
+        unit = self.gap_unit(self.objective(pool, response, fit, alpha), null_unit)
         penalty, l1 = self.penalty(pool, fit, alpha), alpha * self.l1_ratio
 
         def misfit(s: jax.Array) -> jax.Array:
@@ -112,7 +125,7 @@ class Solver:
         return jnp.where(jnp.isnan(gap), jnp.inf, jnp.maximum(gap, 0)), jnp.maximum(reach, 1) * l1
 
     def improve(
-        self, pool: Pool, response: Response, fit: Fit, alpha: jax.Array, unit: jax.Array
+        self, pool: Pool, response: Response, fit: Fit, alpha: jax.Array, null_unit: jax.Array
     ) -> Fit:
         """One proximal Newton step on the working set, with the basis eliminated; then select anew."""
         penalty, columns = self.penalty(pool, fit, alpha), pool.take(fit.slots)
@@ -127,6 +140,8 @@ class Solver:
         def gap(point: Point) -> jax.Array:
             return small.gap(*point, 0.0, lambda s: (1 - s) ** 2 * loss)
 
+        before = loss + penalty.value(fit.coef)
+        unit = self.gap_unit(before, null_unit)
         enough = jnp.maximum(self.tol * unit / 2, gap(start) * INEXACT)
         end = minimise(
             einsum("an,bn->ab", rooted, rooted), start, small, lambda p: gap(p) <= enough, self.mix
@@ -141,7 +156,7 @@ class Solver:
                 fit.coef + t * move
             )
 
-        t = backtrack(self.loss, objective, loss + penalty.value(fit.coef))
+        t = backtrack(self.loss, objective, before)
         return self.select(
             pool,
             response,
@@ -157,7 +172,7 @@ class Solver:
         response: Response,
         fit: Fit,
         alpha: jax.Array,
-        unit: jax.Array,
+        null_unit: jax.Array,
         go: jax.Array,
     ) -> tuple[Fit, jax.Array, jax.Array]:
         """Improve until certified, stuck, or out of room. Returns the fit and what `certify` says."""
@@ -169,14 +184,13 @@ class Solver:
             return go & short & patient & ~is_crowded(fit.coef, len(pool.factors))
 
         def objective(fit: Fit) -> jax.Array:
-            penalty = self.penalty(pool, fit, alpha)
-            return response.loss(self.loss, fit.eta) + penalty.value(fit.coef)
+            return self.objective(pool, response, fit, alpha)
 
         def round_(state: tuple) -> tuple:
             count, idle, level, fit, gap, _ = state
             level = jnp.maximum(alpha, STEEPEST_FALL * level)
-            new = self.improve(pool, response, fit, level, unit)
-            new_gap, reach = self.certify(pool, response, new, alpha, unit)
+            new = self.improve(pool, response, fit, level, null_unit)
+            new_gap, reach = self.certify(pool, response, new, alpha, null_unit)
             descent = objective(fit) * (1 - 100 * jnp.finfo(gap.dtype).eps) > objective(new)
             idle = jnp.where(descent | (new_gap < 0.9 * gap) | (level > alpha), 0, idle + 1)
             return count + 1, idle, level, new, new_gap, reach
@@ -186,7 +200,7 @@ class Solver:
             0,
             fit.outside / self.l1_ratio,
             fit,
-            *self.certify(pool, response, fit, alpha, unit),
+            *self.certify(pool, response, fit, alpha, null_unit),
         )
         return lax.while_loop(unfinished, round_, start)[3:]
 

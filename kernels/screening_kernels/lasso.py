@@ -1,5 +1,6 @@
 """Follows a penalised path down a list of penalties, on the columns at hand."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ from screening_kernels.losses import LOSSES
 from screening_kernels.penalties import Lasso
 from screening_kernels.products import AnyArray, matmul
 from screening_kernels.quadratic import Mix
-from screening_kernels.standardise import Scaling, standardise
+from screening_kernels.standardise import Scaling, binary_unit, rescaled, standardise
 
 
 class Start(NamedTuple):
@@ -29,6 +30,7 @@ class Grid(NamedTuple):
     values: AnyArray  # (L,)
     relative: AnyArray  # whether they are fractions of the largest useful penalty
     wanted: AnyArray  # how many of them to solve
+    l2_scale: AnyArray  # y's unit over X's, if they were divided by those; the ridge term keeps it
 
 
 class Stretch(NamedTuple):
@@ -62,6 +64,7 @@ def follow(
 
     Unless `persist`, the stretch ends with the first solution that cannot be certified.
     """
+    solver = replace(solver, l2_ratio=solver.l2_ratio * grid.l2_scale)
     standard = standardise(columns, response.weights, scaling, by_column)
     pool = Pool(standard.values, factors, by_column)
     eta = matmul(start.free, response.basis) + matmul(start.coef, pool.take(start.slots))
@@ -99,10 +102,10 @@ def follow(
 
 
 class LassoPath(NamedTuple):
-    coef: jax.Array  # (L, m), in X's units
+    coef: jax.Array  # (L, m), in X's units; NaN if beyond the range of its type
     intercept: jax.Array  # (L,)
-    gap: jax.Array  # (L,): the duality gap over the null model's objective
-    converged: jax.Array  # (L,): whether the gap is within `tol`
+    gap: jax.Array  # (L,): the relative duality gap, as in `screening.lasso_path`
+    converged: jax.Array  # (L,): whether the gap is within `tol`, and `coef` has no NaN
     full: jax.Array  # (L,): whether it is not because the support filled the working set
 
 
@@ -133,21 +136,29 @@ def lasso_path(
     (n, m), dtype, loss = X.shape, jnp.result_type(X, y, jnp.float32), LOSSES[family]
     size = min(working_set or n + n // 8 + 10, m)
     basis = jnp.full((1, n), fit_intercept, dtype)
-    response = Response(jnp.asarray(y, dtype), jnp.full(n, 1 / n, dtype), basis)
-    null, alphas = null_model(loss, response), jnp.asarray(alphas, dtype)
+    X = jnp.asarray(X, dtype)
+    y = jnp.asarray(y, dtype)
+    x_unit = binary_unit(X, 0 if standardize else None)
+    y_unit = binary_unit(y) if loss.quadratic else jnp.ones((), dtype)
+    penalised_unit = 1 if standardize else x_unit
+    response = Response(y / y_unit, jnp.full(n, 1 / n, dtype), basis)
+    null = null_model(loss, response)
+    # The barrier stops XLA from multiplying the two units first, which may overflow.
+    alphas = lax.optimization_barrier(jnp.asarray(alphas, dtype) / y_unit) / penalised_unit
+    l2_scale = jnp.where(l1_ratio < 1, y_unit / penalised_unit, 0)
     order = jnp.argsort(-alphas)
     start = Start(
         jnp.arange(size), jnp.zeros(size, dtype), null.free, null.loss, jnp.asarray(jnp.nan, dtype)
     )
 
     def on(cpu: bool) -> Stretch:
-        numbers = jnp.asarray([l1_ratio, tol], dtype)
-        solver = Solver(
-            loss, Lasso(), numbers[0], numbers[1], size, Mix.on(cpu, size), False, False
-        )
-        grid, scaling = Grid(alphas[order], False, len(alphas)), Scaling(fit_intercept, standardize)
+        l1, l2, bound = jnp.asarray([l1_ratio, 1 - l1_ratio, tol], dtype)
+        solver = Solver(loss, Lasso(), l1, l2, bound, size, Mix.on(cpu, size), False, False)
+        grid = Grid(alphas[order], False, len(alphas), l2_scale)
+        scaling = Scaling(fit_intercept, standardize)
+        factors = jnp.ones(m, dtype)
         return follow(
-            solver, X, jnp.ones(m, dtype), response, grid, start, scaling, False, persist=True
+            solver, X / x_unit, factors, response, grid, start, scaling, False, persist=True
         )
 
     found = lax.platform_dependent(cpu=lambda: on(True), default=lambda: on(False))
@@ -157,4 +168,6 @@ def lasso_path(
         jnp.zeros((len(alphas), m), dtype).at[jnp.arange(len(alphas))[:, None], slots].set(values)
     )
     intercept = (found.free[back, 0] - (values * found.mean[back]).sum(axis=1)) * fit_intercept
-    return LassoPath(coef, intercept, gap, gap <= tol, (gap > tol) & is_crowded(values, m))
+    coef = rescaled(coef, y_unit / x_unit)
+    converged = (gap <= tol) & ~jnp.isnan(coef).any(axis=1)
+    return LassoPath(coef, intercept * y_unit, gap, converged, (gap > tol) & is_crowded(values, m))

@@ -23,6 +23,22 @@ class Standard(NamedTuple):
     gain: jax.Array
 
 
+def binary_unit(x: jax.Array, axis: int | None = None) -> jax.Array:
+    """A power of two near the largest |x|. Dividing by it rounds nothing, and keeps squares in range."""
+    exponent = jnp.frexp(jax.lax.stop_gradient(jnp.abs(x).max(axis=axis)))[1]
+    most = jnp.finfo(x.dtype).maxexp - 3
+    return jnp.ldexp(jnp.ones((), x.dtype), exponent.clip(-most, most))
+
+
+def rescaled(coef: jax.Array, factor: jax.Array) -> jax.Array:
+    """Rows of coefficients times `factor`, with NaN for one that matters and leaves the type's range."""
+    product = coef * factor
+    limits = jnp.finfo(product.dtype)
+    matters = jnp.abs(coef) > 100 * limits.eps * jnp.abs(coef).max(axis=-1, keepdims=True)
+    lost = jnp.isinf(product) | (matters & (jnp.abs(product) < limits.tiny))
+    return jnp.where(lost, jnp.nan, jnp.where(coef == 0, 0, product))
+
+
 def standardise(x: jax.Array, weights: jax.Array, scaling: Scaling, by_column: bool) -> Standard:
     """x is (m, n) if `by_column`, or else (n, m); `weights` (n,) sum to 1 and set the precision."""
     rows = int(by_column)

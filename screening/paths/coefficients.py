@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from screening.new_rows import NewRows
+from screening.paths.units import narrowed
 from screening.resources import slices
 from screening.shortlist import spread
 
@@ -18,7 +19,7 @@ class Coefficients(Protocol):
     """For P problems at L penalties. Problems are numbered in the order of the batch."""
 
     def dense(self, dtype: np.dtype) -> np.ndarray:
-        """(P, L, m)."""
+        """(P, L, m), or a `FloatingPointError` if a coefficient is beyond the range of `dtype`."""
 
     def of_columns(self, columns: np.ndarray) -> np.ndarray:
         """(P, L, k)."""
@@ -67,7 +68,8 @@ class Sparse:
 
     def dense(self, dtype: np.dtype) -> np.ndarray:
         table = np.zeros(self.shape, dtype)
-        table.reshape(-1, self.shape[2])[self.entries.row, self.entries.column] = self.entries.coef
+        coef = narrowed(self.entries.coef, dtype)
+        table.reshape(-1, self.shape[2])[self.entries.row, self.entries.column] = coef
         return table
 
     def times(self, new: NewRows, replicate: np.ndarray) -> np.ndarray:

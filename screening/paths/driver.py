@@ -28,6 +28,8 @@ WHOLE_COLUMNS = 2048
 WHOLE_CELLS = 2**20
 # Slight paths of any length are solved in stretches of this many penalties.
 SLIGHT_STEPS = 50
+# A stretch holds a working set for each of its penalties, so a longer path takes several.
+MOST_STEPS = 256
 # After this many passes at one penalty its violators are judged exactly, and then its pool grows.
 STUCK_PASSES = 5
 CRAMPED_PASSES = 12
@@ -90,7 +92,7 @@ class Driver:
             (lanes.status == Status.OK) & self.null.diverging, Status.SEPARABLE, lanes.status
         )
         hopeless = (lanes.status != Status.OK) | (self.null.diverging & (self.null.loss < 1e-12))
-        self.steps = SLIGHT_STEPS if is_slight(lanes) else padded(length, 2)
+        self.steps = SLIGHT_STEPS if is_slight(lanes) else min(padded(length, 2), MOST_STEPS)
         self.steps = CHECKED if self.pools.partial or settings.enough else self.steps
 
         room = self.pools.height if is_slight(lanes) else rows
@@ -174,13 +176,15 @@ class Driver:
         length, first = self.grid.shape[1], self.next[lanes]
         steps = np.minimum(first[:, None] + np.arange(self.steps), length - 1)
         wanted = np.minimum(length - first, self.steps) * (np.arange(len(lanes)) < meant)
-        grid = Grid(self.grid[lanes[:, None], steps], np.full(len(lanes), self.relative), wanted)
+        relative = np.full(len(lanes), self.relative)
+        y_unit = np.broadcast_to(settings.y_unit, len(self.lanes))[lanes]
+        grid = Grid(self.grid[lanes[:, None], steps], relative, wanted, y_unit)
         own = (field[lanes] for field in (self.free, self.null.loss, self.largest))
         start = Start(offer.slots, self.coef[lanes, :size], *own)
         response = Response(*(pools.on_rows(a, lanes) for a in self.lanes.response(lanes)))
-        numbers = np.float64(settings.l1_ratio), np.float64(settings.tol)
+        l1, l2, tol = np.array([settings.l1_ratio, 1 - settings.l1_ratio, settings.tol])
         mix, rough = Mix.on(self.resources.on_cpu, size), bool(self.rough[lanes[0]])
-        solver = Solver(settings.loss, settings.shape, *numbers, size, mix, rough, pools.partial)
+        solver = Solver(settings.loss, settings.shape, l1, l2, tol, size, mix, rough, pools.partial)
         return (solver, offer.columns, offer.factors, response, grid, start), offer.numbers
 
     def _check(self, pools: PassPools, attempts: list[Attempt]) -> None:
@@ -242,9 +246,9 @@ class Driver:
         lane, penalty = lanes[i], self.next[lanes[i]] + step
         self.path_free[lane, penalty], self.gap[lane, penalty] = stretch.free[at], stretch.gap[at]
         if not (self.settings.shape.convex or self.settings.loss.quadratic):
-            self.status[lane[stretch.loss[at] < SEPARATED * self.null.loss[lane]]] = (
-                Status.SEPARABLE
-            )
+            # Large counts make the null deviance large, while a sound fit still leaves about 1.
+            perfect = stretch.loss[at] < SEPARATED * np.minimum(self.null.loss[lane], 1)
+            self.status[lane[perfect]] = Status.SEPARABLE
         solution, slot = np.nonzero(stretch.coef[at])
         cell, row = (i[solution], step[solution], slot), lane * self.grid.shape[1] + penalty
         size = stretch.coef[cell]

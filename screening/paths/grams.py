@@ -13,6 +13,7 @@ import numpy as np
 
 from screening.compiling import compiled, fetched
 from screening.groups import divided
+from screening.paths.units import check_squares
 from screening.tiles import Tile, Tiles, cut_like, of_tile
 from screening_kernels.products import AnyArray, dots, matmul
 from screening_kernels.standardise import Scaling, standardise
@@ -43,12 +44,20 @@ class Standardised(Tiles):
             tile.values, weights, first, *rest
         )
 
+    def columns(self, replicate: int, part: slice) -> np.ndarray:
+        """Some columns (k, n) of one of the replicates, as they were given, in float64."""
+        numbers = np.arange(part.start, part.stop)[None]
+        return self.design.padded_columns(np.array([self.first_replicate + replicate]), numbers)[0]
+
     def row_sums(self) -> RowSums:
         def terms(tile: Tile) -> RowSums:
             z, *sums = self.on_tile(_row_terms, tile)
             return RowSums(self.gram(z), *sums)
 
-        return self.summed(2, terms, "multiplying X")
+        sums = self.summed(2, terms, "multiplying X")
+        if not self.scaling.scale:  # the fingerprint is linear in X, so it outlasts the squares
+            check_squares(np.abs(sums.fingerprint[:, :-2]).max(axis=1), "X")
+        return sums
 
     def column_statistics(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the gain (R, m) of each column, merged from those of tiles of rows."""
@@ -70,6 +79,8 @@ class Standardised(Tiles):
         middle = dots(means - shift, share)
         spreads = np.hypot(deviations, means - shift - middle[..., None]) * np.sqrt(share)
         deviation = np.hypot.reduce(spreads, axis=2)
+        if not self.scaling.scale:
+            check_squares(deviation.max(axis=1), "X")
         gain = 1 / np.where(deviation > 0, deviation, np.inf)
         return shift[..., 0] + middle, gain if self.scaling.scale else np.ones_like(gain)
 

@@ -1,10 +1,12 @@
 """Checks a list of penalties."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from screening.errors import InputError
+from screening.resources import check_fits
 from screening.tables import numbers
 
 
@@ -23,4 +25,7 @@ def penalties(given: Any, name: str, batch: tuple[int, ...], zero_allowed: bool)
         raise InputError(
             f"{name} holds 0, where the lasso has no unique solution; use ridge_path for 0"
         )
+    check_fits(
+        128 * math.prod(batch) * values.shape[-1], "the paths", "pass fewer penalties or responses"
+    )
     return np.broadcast_to(values, (*batch, values.shape[-1])).reshape(-1, values.shape[-1])

@@ -14,6 +14,7 @@ from screening.paths.lanes import Lanes, lanes_of
 from screening.paths.request import Request, request_of
 from screening.paths.results import Path, common_fields
 from screening.paths.tall import is_tall, through_gram
+from screening.paths.units import check_coefficients, response_units
 from screening.resources import Device, check_fits
 from screening.sources.source import resolution_of
 from screening_kernels.products import dots
@@ -54,6 +55,7 @@ def lasso_path(
         penalty_factor: (m,) multipliers of each column's penalty: 0 for none, infinity to leave it out.
         tol: the bound on `gap`, the duality gap over all m columns divided by the null model's
             objective. For SCAD and MCP, the largest violation of stationarity over the largest useful α.
+            Whatever `tol` is, the gap must also be within 1% of the fit's own objective, or of α.
         standardize: penalise columns scaled to unit variance. Coefficients are in X's units anyway.
         covariates: columns that are never penalised.
 
@@ -84,7 +86,7 @@ def solve(request: Request) -> Path:
     each = 40 * rows * (2 + covariates + len(request.unpenalised)) + (
         0 if whole else columns // 8 + 2**18 + 400 * rows
     )
-    each += 32 * columns**2 * tall
+    each += 32 * columns**2 * tall + 64 * length
     check_fits(
         columns * (not whole), "a path's record of the columns", "screen X first, or use sis"
     )
@@ -93,10 +95,15 @@ def solve(request: Request) -> Path:
         request.resources.memory // 2 // each, count if whole else MOST_PATHS_PER_PASS
     ):
         panel = _with_columns_as_covariates(panel, request.unpenalised)
+        # In units of its own size, no response leaves the range of the solver's float32 steps.
+        unit = response_units(panel) if settings.loss.quadratic else np.ones(panel.y[..., 0].size)
+        panel = replace(panel, y=panel.y / unit.reshape(*panel.y.shape[:2], 1))
         lanes = lanes_of(panel, settings.scaling.centre, settings.loss.quadratic)
         own = slice(first, first + len(lanes))
         drive = through_gram if tall else directly
-        solved = drive(lanes, descending[own], request.relative, settings, request.resources)
+        grid = descending[own] / (1 if request.relative else unit[:, None])
+        rescaled = settings._replace(y_unit=unit)
+        solved = drive(lanes, grid, request.relative, rescaled, request.resources)
         free, entries = lanes.given(solved.free), solved.entries
         if settings.scaling.centre:
             offsets = np.bincount(entries.row, entries.coef * entries.mean, len(lanes) * length)
@@ -105,10 +112,17 @@ def solve(request: Request) -> Path:
             [entries, _unpenalised_entries(lanes, free[..., 1 + covariates :], request.unpenalised)]
         )
         lane, step = np.divmod(entries.row, length)
-        parts.append(entries._replace(row=(lane + first) * length + order[own][lane, step]))
+        with np.errstate(over="ignore"):
+            coef = entries.coef * unit[lane]
+        check_coefficients(np.abs(coef))
+        row = (lane + first) * length + order[own][lane, step]
+        parts.append(entries._replace(row=row, coef=coef))
         places = np.arange(own.start, own.stop)[:, None], order[own]
-        given[places], gap[places] = free[..., : 1 + covariates], solved.gap
-        largest[own], status[own], first = solved.largest, solved.status, own.stop
+        given[places] = free[..., : 1 + covariates] * unit[:, None, None]
+        gap[places] = solved.gap
+        largest[own] = solved.largest * unit
+        status[own] = solved.status
+        first = own.stop
     if (status == Status.TOO_FEW_ROWS).all():
         raise too_few_rows(problems, spare=1, unpenalised=len(request.unpenalised))
 

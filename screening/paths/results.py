@@ -13,12 +13,14 @@ from screening.inputs import Problems, Rows, covariates_of
 from screening.new_rows import Inputs, NewRows
 from screening.paths.coefficients import Coefficients, Sparse
 from screening.paths.families import MEAN_OF
+from screening.paths.units import narrowed
 from screening.resources import check_fits
 from screening.results import Batch, frozen
-from screening.tables import label
+from screening.tables import label, shown
 from screening_kernels.products import matmul
 
 Kind = Literal["mean", "link", "class"]
+SHOWN_CLASSES = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,10 +40,19 @@ class Linear(Batch):
         return {"_coefficients": self._coefficients.of(slice(first, first + count))}
 
     def dense(self) -> np.ndarray:
-        """All the coefficients in X's units: (…, m), or for a path (…, L, m)."""
+        """All the coefficients in X's units: (…, m), or for a path (…, L, m).
+
+        They have X's precision, or are float64 if some are beyond the range of float32.
+        """
         shape, precision = (*np.shape(self.intercept), self._inputs.columns), self._inputs.precision
         check_fits(math.prod(shape) * precision.itemsize, "the coefficients", "use at(i)")
-        return self._coefficients.dense(precision).reshape(shape)
+        try:
+            return self._coefficients.dense(precision).reshape(shape)
+        except FloatingPointError:
+            return self._coefficients.dense(np.dtype(float)).reshape(shape)
+
+    def summary(self, kind: str, facts: str) -> str:
+        return super().summary(kind + positive_class(self.classes), facts)
 
     def predict(self, X: Any, *, covariates: Any = None, kind: Kind = "mean") -> np.ndarray:
         """Predictions for the rows of X, on a last axis. Gaps in X take the training means.
@@ -122,7 +133,10 @@ class LinearFit(Linear):
     @cached_property
     def coef(self) -> np.ndarray:
         """(…, s), in X's units."""
-        return frozen(self._padded[1].astype(self._inputs.precision))
+        try:
+            return frozen(narrowed(self._padded[1], self._inputs.precision))
+        except FloatingPointError:
+            return frozen(self._padded[1])
 
     @property
     def names(self) -> np.ndarray | None:
@@ -209,6 +223,15 @@ class Path(Linear):
         if self.n_nonzero is not None and self.gap is not None:
             facts += f", up to {self.n_nonzero.max():,} nonzero, gap at most {self.gap.max():.1e}"
         return self.summary(f"{self.family} {self.penalty}", facts)
+
+
+def positive_class(classes: np.ndarray | None) -> str:
+    """The words by which a summary says which class a positive coefficient favours."""
+    if classes is None:
+        return ""
+    names = list(dict.fromkeys(map(shown, classes[..., 1].ravel())))
+    listed = ", ".join(names[:SHOWN_CLASSES] + ["..."] * (len(names) > SHOWN_CLASSES))
+    return f", positive class{'es' * (len(names) > 1)} {listed}"
 
 
 def least_loo_error(path: Path) -> LinearFit:

@@ -8,15 +8,16 @@ import numpy as np
 from screening.design import as_design
 from screening.errors import Status, warn_of
 from screening.inputs import Missing, problems_of, too_few_rows
-from screening.paths.decomposition import decomposed, loo_mse
+from screening.paths.decomposition import decomposed, with_loo_mse
 from screening.paths.families import in_range
 from screening.paths.grids import penalties
 from screening.paths.lanes import lanes_of
 from screening.paths.results import Path, common_fields
 from screening.paths.spectral import Factored, Spectral
+from screening.paths.units import check_squares, response_sizes
 from screening.resources import Device
 from screening.tiles import gram_bytes
-from screening_kernels.ridge import Spectrum
+from screening_kernels.ridge import PENALTIES_AT_ONCE, Spectrum
 from screening_kernels.standardise import Scaling
 
 PENALTIES = 100
@@ -59,6 +60,7 @@ def ridge_path(
     resources = design.resources(memory, devices, progress)
     problems = problems_of(design, y, covariates, weights, None, missing, resources)
     in_range(problems, "gaussian")
+    check_squares(response_sizes(problems), "y")
     given_alphas = np.ones(PENALTIES) if alphas is None else alphas
     grid = penalties(given_alphas, "alphas", problems.batch, zero_allowed=True).copy()
     (count, length), (_, responses, rows) = grid.shape, problems.y.shape
@@ -73,7 +75,7 @@ def ridge_path(
     parts, first = [], 0
     each = (
         40 * rows * (1 + fixed)
-        + 24 * length * (fixed + min(rows, problems.columns))
+        + 24 * (length * (2 + fixed) + min(length, PENALTIES_AT_ONCE) * min(rows, problems.columns))
         + gram_bytes(problems.design) // responses
     )
     # The responses of a replicate stay together, since they share its decomposition.
@@ -84,15 +86,13 @@ def ridge_path(
         status[own] = lanes.status
         for group in lanes.by_group(scaling, resources):
             found, at = decomposed(group), first + group.lanes
-            values, total = (
-                found.spectrum.values,
-                lanes.total_weight[lanes.group[group.lanes], None],
-            )
-            kept = found.spectrum.vectors.any(axis=2)
+            total = lanes.total_weight[lanes.group[group.lanes], None]
             if alphas is None:
                 grid[at] = _usual_penalties(found.spectrum)[:, None] * total
             scaled = grid[at] / np.where(total > 0, total, 1)
-            loo[at] = loo_mse(group, found, scaled)
+            found, loo[at] = with_loo_mse(group, found, scaled)
+            values = found.spectrum.values
+            kept = found.spectrum.vectors.any(axis=2)
             part = Factored(at, values, found.along, scaled, found.columns)
             ends = part.times(np.concatenate([found.explained, found.offset[..., None]], axis=2))
             free[group.lanes], offset[group.lanes] = (

@@ -19,6 +19,7 @@ class Settings(NamedTuple):
     factors: np.ndarray | None  # (m,), positive; infinite for a column that is left out
     # A path ends, and is empty from there on, once it has this many columns.
     enough: int | None = None
+    y_unit: np.ndarray | float = 1.0  # (P,): what each lane's y and penalties were divided by
 
 
 class Solved(NamedTuple):

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,16 +17,22 @@ from screening.errors import InputError
 from screening.new_rows import NewRows
 from screening.paths.coefficients import Entries, Sparse
 from screening.paths.grams import Standardised, from_duals
+from screening.paths.units import check_coefficients, narrowed
 from screening.resources import slices
 from screening.threads import serially
 from screening.tiles import Tile
 from screening_kernels.products import matmul
+from screening_kernels.ridge import PENALTIES_AT_ONCE
 
 MOST_PICKLED_BYTES = 2**30
 BLOCK_CELLS = 2**22
+SHRUNK_CELLS = 2**17
+PENALTIES_PER_PASS = 1024
 
 # Takes some problems (R, q) and columns, their coefficients (R, q, L, w) and the means and gains (R, w).
 Receiver = Callable[[np.ndarray, slice, np.ndarray, np.ndarray, np.ndarray], None]
+# The same after a run of the penalties, and without the gains.
+PathReceiver = Callable[[slice, np.ndarray, slice, np.ndarray, np.ndarray], None]
 
 
 class Primal(NamedTuple):
@@ -59,10 +66,12 @@ class Factored:
         """The coordinates of every fit, (R, q, L, k), times `vectors` (R, k, p)."""
         values, along, alphas = self.values, self.along, self.alphas
         product = np.empty((*alphas.shape, vectors.shape[2]))
-        for q in slices(alphas.shape[1], BLOCK_CELLS // (values.size * alphas.shape[2])):
-            shrunk = values[:, None, None] + alphas[:, q, :, None]
-            np.divide(along[:, q, None], shrunk, out=shrunk)
-            product[:, q] = matmul(shrunk, vectors[:, None])
+        at_once = max(SHRUNK_CELLS // values.size, PENALTIES_AT_ONCE)
+        for q in slices(alphas.shape[1], at_once // alphas.shape[2]):
+            for some in slices(alphas.shape[2], at_once):
+                shrunk = values[:, None, None] + alphas[:, q, some, None]
+                np.divide(along[:, q, None], shrunk, out=shrunk)
+                product[:, q, some] = matmul(shrunk, vectors[:, None])
         return product
 
     def deliver(self, receive: Receiver, *tables: np.ndarray) -> None:
@@ -125,17 +134,21 @@ class Spectral:
     parts: list[Factored]
     shape: tuple[int, int, int]  # P, L and m
 
-    def _deliver(self, receive: Receiver, *tables: np.ndarray) -> None:
+    def _deliver(self, receive: PathReceiver, *tables: np.ndarray) -> None:
+        """A very long path takes a pass over X for each run of its penalties."""
         for part in self.parts:
-            part.deliver(receive, *tables)
+            for some in slices(self.shape[1], PENALTIES_PER_PASS):
+                run = replace(part, alphas=part.alphas[..., some])
+                run.deliver(partial(_checked, receive, some, np.abs(part.along).max()), *tables)
 
     def _table(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
         table, means = np.zeros(self.shape, dtype), np.zeros(self.shape[::2])
 
         def write(
-            problems: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray, _: Any
+            run: slice, problems: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray
         ) -> None:
-            table[problems, :, j], means[problems, j] = coef, mean[:, None]
+            table[problems, run, j] = narrowed(coef, dtype)
+            means[problems, j] = mean[:, None]
 
         self._deliver(write, table, means)
         return table, means
@@ -147,10 +160,10 @@ class Spectral:
         table = np.zeros((*self.shape[:2], len(columns)))
 
         def write(
-            problems: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray, _: Any
+            run: slice, problems: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray
         ) -> None:
             for k in np.flatnonzero((j.start <= columns) & (columns < j.stop)):
-                table[problems, :, k] = coef[..., columns[k] - j.start]
+                table[problems, run, k] = coef[..., columns[k] - j.start]
 
         self._deliver(write, table)
         return table
@@ -158,7 +171,9 @@ class Spectral:
     def times(self, new: NewRows, replicate: np.ndarray) -> np.ndarray:
         total, lock = np.zeros((*self.shape[:2], new.design.shape[-2])), threading.Lock()
 
-        def add(problems: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray, _: Any) -> None:
+        def add(
+            run: slice, problems: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray
+        ) -> None:
             for some in slices(
                 j.stop - j.start, max(BLOCK_CELLS // (len(problems) * total.shape[2]), 16)
             ):
@@ -172,7 +187,7 @@ class Spectral:
                 )
                 term = matmul(coef[..., some], np.where(gaps, mean[:, some, None], values)[:, None])
                 with lock:
-                    total[problems] += term
+                    total[problems, run] += term
 
         with serially() if new.design.source.owned else nullcontext():  # hosts gather in one order
             self._deliver(add, total)
@@ -206,6 +221,22 @@ class Spectral:
                 "pickle the fits that you need, from path.at(i)"
             )
         return _as_sparse, self._table(np.dtype(float))
+
+
+def _checked(
+    receive: PathReceiver,
+    run: slice,
+    y_size: float,
+    problems: np.ndarray,
+    j: slice,
+    coef: np.ndarray,
+    mean: np.ndarray,
+    gain: np.ndarray,
+) -> None:
+    if y_size:
+        with np.errstate(over="ignore"):
+            check_coefficients(y_size * gain[gain > 0])
+    receive(run, problems, j, coef, mean)
 
 
 def _as_sparse(table: np.ndarray, means: np.ndarray) -> Sparse:

@@ -131,7 +131,10 @@ def _listed(pairs: Iterable[Any], group: np.ndarray | None, rows: int) -> Listed
     for number, pair in enumerate(pairs):
         check_split_count(number + 1, rows)
         split = _counted(pair, number, rows)
-        if group is not None and np.isin(group[split.training > 0], group[split.held_out > 0]).any():
+        if (
+            group is not None
+            and np.isin(group[split.training > 0], group[split.held_out > 0]).any()
+        ):
             raise InputError(
                 f"folds splits one of the groups, in split {number}; pass a number of folds or a "
                 "splitter for groups such as GroupKFold, or leave groups out"

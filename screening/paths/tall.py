@@ -9,6 +9,7 @@ from screening.errors import Status
 from screening.groups import divided
 from screening.hosts import Hosts
 from screening.paths.driver import directly
+from screening.paths.far_rows import DOUBTFUL, FAR, farness
 from screening.paths.lanes import Lanes, lanes_of
 from screening.paths.settings import Settings, Solved
 from screening.resources import Resources
@@ -16,6 +17,8 @@ from screening_kernels.products import dots, matmul
 from screening_kernels.standardise import Scaling
 
 LEAST_ROWS = 2048
+# Above this share of the largest useful penalty, no direction that a Gram matrix loses can enter.
+DEEP = 1e-5
 
 
 def is_tall(rows: int, columns: int) -> bool:
@@ -38,6 +41,12 @@ def through_gram(
         norms = np.sqrt(sums.gram.diagonal(0, 1, 2))
         scaled = divided(divided(sums.gram - matmul(slopes.mT, slopes), norms).mT, norms)
         values, vectors = np.linalg.eigh(scaled)
+        # A far row takes the other rows' digits from the Gram matrix, but not from their residuals.
+        sound = (values > DOUBTFUL * values[:, -1:]).sum(axis=1)
+        largest = 1 if relative else np.abs(cross).max(axis=2) / settings.l1_ratio
+        deep = (grid[group.lanes, -1] < DEEP * largest).any(axis=1)
+        if farness(group, deep & (sound < np.count_nonzero(norms, axis=1))) > FAR:
+            return directly(lanes, grid, relative, settings, resources)
         roots = np.sqrt(np.where(values > 10 * m * np.finfo(float).eps, values, 0))
         fitted = divided(matmul(vectors.mT, divided(cross.mT, norms)), roots).mT
         rest = np.sqrt(np.maximum(dots(group.y, group.y) - dots(fitted, fitted), 0))

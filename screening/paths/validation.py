@@ -12,8 +12,9 @@ from screening.inputs import Missing, Problems
 from screening.paths.held_out import held_out_losses
 from screening.paths.lasso import solve
 from screening.paths.request import Request, request_of
-from screening.paths.results import LinearFit, Path
+from screening.paths.results import LinearFit, Path, positive_class
 from screening.paths.splits import Splits, splits_of
+from screening.paths.units import check_squares, response_sizes
 from screening.resources import Device, check_fits
 from screening.results import Batch
 from screening.tables import label
@@ -66,9 +67,8 @@ class CrossValidation(Batch):
                 f", least loss {self.loss[self.best_index]:.4g} at alpha {self.best.alpha:.3g} "
                 f"with {len(self.best.indices):,} columns"
             )
-        return self.summary(
-            "squared error" if self.path.family == "gaussian" else self.measure, facts
-        )
+        measure = "squared error" if self.path.family == "gaussian" else self.measure
+        return self.summary(measure + positive_class(self.path.classes), facts)
 
 
 def lasso_cv(
@@ -122,6 +122,8 @@ def lasso_cv(
     check_fits(
         32 * problems.y.size * length, "the held-out predictions", "pass fewer responses at a time"
     )
+    if request.family == "gaussian":
+        check_squares(response_sizes(problems), "y")
     splits = splits_of(problems, folds, groups, seed, stratify=request.family == "binomial")
     check_fits(
         32 * request.grid.size * len(splits), "the folds' losses", "use fewer folds or penalties"

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.linear_model import ElasticNet
 
 import screening
 from screening_kernels import lasso_path, ridge_path
@@ -57,3 +58,26 @@ def test_ridge_inside_jit_and_vmap(rng, dtype, tolerance, m):
         found, (expected.dense(), expected.intercept, expected.loo_mse), strict=True
     ):
         assert_allclose(ours, theirs, atol=10 * tolerance)
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+def test_units_change_no_float32_fit(rng, standardize):
+    X = (rng.standard_normal((20, 30)) + 3).astype(np.float32)
+    y = response(rng, X, "gaussian").astype(np.float32)
+    lasso = partial(jax.jit(partial(lasso_path, standardize=standardize)), l1_ratio=1.0)
+    ridge = jax.jit(partial(ridge_path, standardize=standardize))
+    for x_unit, y_unit in [(1, 1e-25), (1, 1e25), (1e17, 1e-12), (1e-17, 1e12), (1e17, 1e20)]:
+        penalised = 1 if standardize else x_unit
+        for fit, unit in ((lasso, y_unit * penalised), (ridge, penalised**2)):
+            plain = fit(X, y, ALPHAS)
+            found = fit(X * x_unit, y * y_unit, ALPHAS * unit)
+            assert_allclose(found.coef * (x_unit / y_unit), plain.coef, atol=3e-3)
+            assert_allclose(found.intercept / y_unit, plain.intercept, atol=3e-2)
+    if not standardize:
+        found = lasso(50 * X, 300 * y, 1e4 * ALPHAS, l1_ratio=0.5)
+        net = ElasticNet(1e4 * ALPHAS[0], l1_ratio=0.5, tol=1e-6).fit(50 * X, 300 * y)
+        assert_allclose(found.coef[0], net.coef_, atol=2e-3 * np.abs(net.coef_).max())
+    else:  # these coefficients are near 10⁻⁴², which float32 cannot hold
+        found = lasso(X * 1e30, y * 1e-12, ALPHAS * 1e-12)
+        assert np.isnan(found.coef).any()
+        assert not found.converged.any()

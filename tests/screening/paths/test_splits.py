@@ -96,15 +96,15 @@ def test_too_many_folds_are_refused_at_once(rng, folds):
 
 
 def test_many_folds_stay_within_memory(rng):
-    X = rng.standard_normal((1000, 2))
-    y = X[:, 0] + rng.standard_normal(1000)
-    options = {"alphas": [1e-9], "memory": 2**22}
+    X = rng.standard_normal((300, 2))
+    y = X[:, 0] + rng.standard_normal(300)
+    options = {"alphas": [1e-9], "memory": 2**20}
     lasso_cv(X, y, folds=40, **options)  # compiling is not counted
     tracemalloc.start()
-    found = lasso_cv(X, y, folds=1000, **options)
+    found = lasso_cv(X, y, folds=300, **options)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 2**23
-    basis = np.linalg.qr(np.c_[X, np.ones(1000)])[0]
+    assert peak < 2**21
+    basis = np.linalg.qr(np.c_[X, np.ones(300)])[0]
     errors = (y - basis @ (basis.T @ y)) / (1 - (basis**2).sum(axis=1))
     assert_allclose(found.loss, np.mean(errors**2), rtol=1e-4)
