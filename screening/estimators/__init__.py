@@ -10,11 +10,11 @@ except ImportError as error:
 from screening.estimators.linear import (
     LassoClassifierCV,
     LassoCV,
-    RidgeCV,
     SISClassifier,
     SISRegressor,
 )
 from screening.estimators.reduction import MAVE, SPLS, MAVESiER, SiER
+from screening.estimators.ridge import RidgeCV
 from screening.estimators.screener import Screener
 
 __all__ = [

@@ -1,29 +1,52 @@
-"""What the estimators share: scikit-learn's checks of X and y, and its ways to give folds."""
+"""What the estimators share: scikit-learn's checks of X and y, and its rules on rows and weights."""
 
-from numbers import Integral
-from typing import Any
+import warnings
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.model_selection import check_cv
-from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
+from sklearn.utils import _safe_indexing
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from screening.design import Design
 from screening.errors import InputError
-from screening.tables import (
-    is_categorical,
-    is_categorical_type,
-    is_frame,
-    numbers,
-    order_of,
-    row_labels,
-)
+from screening.resources import check_fits
+from screening.tables import is_categorical, is_categorical_type, is_frame, numbers, row_labels
 
 SPARSE = ["csr", "csc"]
 
 
+class Training(NamedTuple):
+    """The checked arguments of `fit`."""
+
+    X: Any
+    y: np.ndarray
+    by_row: dict[str, Any]  # the function's other arguments that have a value for each row
+
+    def repeated(self) -> tuple[Self, np.ndarray | None]:
+        """With whole-number weights as copies of rows, and the row that each is a copy of.
+
+        That is what `sample_weight` means. It differs from `weights` only where rows are counted.
+        """
+        weights = self.by_row["weights"]
+        if not (np.isfinite(weights) & (weights >= 0) & (weights == weights.round())).all():
+            return self, None
+        check_fits(
+            int(16 * weights.sum() * self.X.size / len(self.y)),
+            "the rows that sample_weight repeats",
+            "if the weights are not counts of rows, pass them as weights=",
+        )
+        source = np.arange(len(self.y)).repeat(weights.astype(int))
+        by_row = {
+            name: _unlabelled(_safe_indexing(values, source))
+            for name, values in self.by_row.items()
+            if name != "weights"
+        }
+        return type(self)(self.X[source], self.y[source], by_row), source
+
+
 class Estimator(BaseEstimator):
-    """Its parameters are its function's, except that `cv` and `random_state` are `folds` and `seed`."""
+    """Its parameters are its function's, but a name that scikit-learn uses has scikit-learn's meaning."""
 
     missing: str
     _many_responses = False
@@ -32,13 +55,11 @@ class Estimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing == "allow"
         tags.input_tags.sparse = True
-        tags.target_tags.required, tags.target_tags.multi_output = True, self._many_responses
+        tags.target_tags.required = True
+        tags.target_tags.multi_output = self._many_responses
         return tags
 
-    def _training(
-        self, X: Any, y: Any, numeric: bool, **by_row: Any
-    ) -> tuple[Any, np.ndarray, dict[str, Any]]:
-        """X, y, and the function's other arguments."""
+    def _training(self, X: Any, y: Any, numeric: bool, **by_row: Any) -> Training:
         if isinstance(X, Design):
             raise InputError(
                 "scikit-learn cannot split or transform a Design; pass it to screening.screen or "
@@ -53,18 +74,13 @@ class Estimator(BaseEstimator):
                 "y holds text or categories; convert it if it is numbers, or for classes use "
                 "SISClassifier or LassoClassifierCV"
             )
-        given, y = y, _matched(X, y, "y")
-        if hasattr(self, "transform") and y is not given:
-            raise InputError(
-                "y's labels are in another order than X's, and the next step of a pipeline would match "
-                "them by position; pass y.loc[X.index]"
-            )
+        by_row = {name: values for name, values in by_row.items() if values is not None}
+        warn_of_labels(X, y=y, **by_row)
         gaps = (
             self.missing != "raise" and np.asarray(y).dtype.kind == "f" and np.isnan(np.asarray(y))
         )
         if np.any(gaps):  # scikit-learn refuses them
             y = np.where(gaps, 0, y)
-        by_row = {name: _matched(X, v, name) for name, v in by_row.items() if v is not None}
         # The function's own pass finds a NaN, so X is not read an extra time for that.
         X, y = validate_data(
             self,
@@ -77,13 +93,11 @@ class Estimator(BaseEstimator):
             y_numeric=numeric,
         )
         y = np.where(np.reshape(gaps, y.shape), np.nan, y) if np.any(gaps) else y
-        options = self.get_params() | by_row
-        if "cv" in options:
-            options["folds"] = _folds(options.pop("cv"), X, y, by_row.get("groups"))
-            options["seed"] = options.pop("random_state")
-            if not isinstance(options["seed"], Integral):
-                options["seed"] = int(check_random_state(options["seed"]).randint(2**31 - 1))
-        return X, y, options
+        if "sample_weight" in by_row:
+            if "weights" in by_row:
+                raise InputError("sample_weight and weights are both given; pass one of them")
+            by_row["weights"] = _sample_weight(by_row.pop("sample_weight"), len(y))
+        return Training(X, y, {name: _unlabelled(values) for name, values in by_row.items()})
 
     def _new(self, X: Any) -> Any:
         check_is_fitted(self)
@@ -96,27 +110,40 @@ class Estimator(BaseEstimator):
         )
 
 
-def _matched(X: Any, data: Any, name: str) -> Any:
-    rows, own = row_labels(X), row_labels(data)
-    if rows is None or own is None or own.equals(rows):
-        return data
-    return data.iloc[order_of(own, rows, name, "X")]
-
-
-class MatchedScore:
-    """scikit-learn's `score`, with labelled rows matched by label."""
+class WarningScore:
+    """scikit-learn's `score`, with the same warning as `fit` if the rows' labels disagree."""
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        weights = _matched(X, sample_weight, "sample_weight")
-        return super().score(X, _matched(X, y, "y"), sample_weight=weights)  # type: ignore[misc]
+        warn_of_labels(X, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight=sample_weight)  # type: ignore[misc]
 
 
-def _folds(cv: Any, X: Any, y: np.ndarray, groups: Any) -> Any:
-    if isinstance(cv, Integral):
-        return min(int(cv), len(y) if groups is None else len(np.unique(groups)))
-    held = [test for _, test in check_cv(cv).split(X, y, groups)]
-    if not np.array_equal(np.sort(np.concatenate(held)), np.arange(len(y))):
+def warn_of_labels(X: Any, **others: Any) -> None:
+    """Rows go by position, as everywhere in scikit-learn. Labels that disagree suggest a slip."""
+    labelled = {name: row_labels(data) for name, data in ({"X": X} | others).items()}
+    found = [(name, labels) for name, labels in labelled.items() if labels is not None]
+    for name, labels in found[1:]:
+        first, expected = found[0]
+        if not labels.equals(expected):
+            warnings.warn(
+                f"the row labels of {name} and {first} disagree, and rows are matched by position; "
+                f"to match them by label pass {name}.loc[{first}.index], or else {name}.to_numpy()",
+                UserWarning,
+                stacklevel=3,
+            )
+
+
+def _unlabelled(data: Any) -> Any:
+    """A data frame stays one, since its columns may be of different types."""
+    return data.reset_index(drop=True) if hasattr(data, "reset_index") else data
+
+
+def _sample_weight(given: Any, rows: int) -> np.ndarray:
+    weights = np.asarray(given, float)
+    if weights.shape not in ((), (rows,)):
         raise InputError(
-            "cv must hold each row out exactly once, as KFold does; or pass a number of folds"
+            f"sample_weight has shape {weights.shape}; pass a weight for each of the {rows} rows"
         )
-    return np.repeat(np.arange(len(held)), list(map(len, held)))[np.argsort(np.concatenate(held))]
+    if not weights.any():
+        raise InputError("sample_weight is all zero; give a positive weight to the rows to use")
+    return np.broadcast_to(weights, rows)

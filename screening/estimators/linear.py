@@ -1,63 +1,143 @@
 """Linear regressors and classifiers. `model_` is the chosen `LinearFit`."""
 
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from scipy import special
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils.multiclass import check_classification_targets
 
-from screening.arguments import one_of
+from screening.arguments import one_of, real, whole
 from screening.errors import InputError
-from screening.estimators.base import Estimator, MatchedScore
+from screening.estimators.base import Estimator, Training, WarningScore
+from screening.estimators.splitting import Splitting
 from screening.inputs import Missing
-from screening.paths.results import LinearFit, least_loo_error
-from screening.paths.ridge import ridge_path
+from screening.paths.results import LinearFit
+from screening.paths.splits import counts_of
 from screening.paths.validation import lasso_cv
 from screening.selection.sis import sis
+from screening.tables import numbers
+
+# scikit-learn's defaults for a grid that is asked for by its length or by its depth.
+PENALTIES = 100
+EPS = 1e-3
 
 
-class _Linear(Estimator):
-    def _model(self, X: Any, y: np.ndarray, **options: Any) -> LinearFit:
+class _Linear(Splitting, Estimator):
+    def _model(self, data: Training, folds: Any, **options: Any) -> LinearFit:
+        """`options` are the parameters, with `seed` for `random_state`."""
         raise NotImplementedError
 
-    def _keep(self, model: LinearFit) -> Self:
-        self.model_, self.alpha_ = model, model.alpha
-        self.coef_, self.intercept_ = model.dense(), model.intercept
+    def _fit(
+        self, X: Any, data: Training, counted: bool, metadata: dict[str, Any], **options: Any
+    ) -> Self:
+        """X is as it was given. If `counted`, the weights came as `sample_weight`."""
+        folds = self._folds_of(X, data, metadata)
+        if counted:
+            data, folds = self._counted(data, folds)
+        model = self._model(data, folds, **self._options(), **options)
+        self.model_ = model
+        self.alpha_ = model.alpha
+        self.coef_ = model.dense()
+        self.intercept_ = model.intercept
         return self
 
+    def _counted(self, data: Training, folds: Any) -> tuple[Training, Any]:
+        """Weights already act as repeated rows, unless the method counts rows."""
+        return data, folds
 
-class _Regressor(MatchedScore, RegressorMixin, _Linear):
+
+class LinearRegressor(WarningScore, RegressorMixin, _Linear):
     _many_responses = True
 
-    def fit(self, X: Any, y: Any, weights: Any = None, groups: Any = None) -> Self:
-        """`weights` are those of the functions, whose tests and folds count rows and not their weight."""
-        X, y, options = self._training(X, y, True, weights=weights, groups=groups)
-        return self._keep(self._model(X, y, **options))
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        weights: Any = None,
+        **metadata: Any,
+    ) -> Self:
+        """Fit a model to each response. Rows are matched by position.
+
+        Args:
+            X: (n, m): an array, a sparse matrix or a data frame.
+            y: (n,), or (n, q) for several responses.
+            sample_weight: (n,). Whole numbers act as repeated rows.
+            groups: (n,) labels of rows that must stay on one side of each split.
+            weights: (n,), in place of `sample_weight`, if they do not say how many rows there are.
+            metadata: whatever the splitter in `cv` requests, under metadata routing.
+
+        Returns:
+            The estimator.
+
+        >>> X = np.array([[1.0], [-1.0], [1.0], [-1.0]])
+        >>> LassoCV([1.0], cv=2).fit(X, 3 * X[:, 0], sample_weight=[3, 3, 1, 1]).coef_.round(2)
+        array([2.])
+        """
+        data = self._training(
+            X, y, True, sample_weight=sample_weight, weights=weights, groups=groups
+        )
+        if data.y.shape[1:] == (1,):
+            data = data._replace(y=data.y[:, 0])
+        return self._fit(X, data, sample_weight is not None, metadata)
 
     def predict(self, X: Any) -> np.ndarray:
         X = self._new(X)
         return self.model_.predict(X).T
 
 
-class _Classifier(MatchedScore, ClassifierMixin, _Linear):
+class _Classifier(WarningScore, ClassifierMixin, _Linear):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
 
-    def fit(self, X: Any, y: Any, weights: Any = None, groups: Any = None) -> Self:
-        X, y, options = self._training(X, y, False, weights=weights, groups=groups)
-        check_classification_targets(y)
-        self.classes_, codes = np.unique(y, return_inverse=True)
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        weights: Any = None,
+        **metadata: Any,
+    ) -> Self:
+        """Fit a logistic model for the second of `classes_`. Rows are matched by position.
+
+        Args:
+            X: (n, m): an array, a sparse matrix or a data frame.
+            y: (n,), of two classes.
+            sample_weight: (n,). Whole numbers act as repeated rows.
+            groups: (n,) labels of rows that must stay on one side of each split.
+            weights: (n,), in place of `sample_weight`, if they do not say how many rows there are.
+            metadata: whatever the splitter in `cv` requests, under metadata routing.
+
+        Returns:
+            The estimator.
+
+        >>> X = np.arange(20.0)[:, None]
+        >>> LassoClassifierCV([0.1], cv=2).fit(X, np.where(X[:, 0] < 9, "low", "top")).predict([[2]])
+        array(['low'], dtype='<U3')
+        """
+        data = self._training(
+            X, y, False, sample_weight=sample_weight, weights=weights, groups=groups
+        )
+        check_classification_targets(data.y)
+        self.classes_, codes = np.unique(data.y, return_inverse=True)
         if len(self.classes_) > 2:
             raise InputError(
                 "Only binary classification is supported. Wrap this in OneVsRestClassifier."
             )
-        if len(self.classes_) < 2:
-            raise InputError("y has only one class; pass rows of both")
-        self._keep(self._model(X, codes, **options, family="binomial"))
-        self.coef_, self.intercept_ = self.coef_[None], np.array([self.intercept_])
+        weighted = np.broadcast_to(data.by_row.get("weights", 1), codes.shape) != 0
+        if len(np.unique(codes[weighted])) < 2:
+            raise InputError("y has only one class; pass rows of both, with positive weight")
+        self._fit(X, data._replace(y=codes), sample_weight is not None, metadata, family="binomial")
+        self.coef_ = self.coef_[None]
+        self.intercept_ = np.array([self.intercept_])
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -83,7 +163,7 @@ class _SIS(_Linear):
         ebic_gamma: float = 1.0,
         method: Any = "pearson",
         permutations: int | None = None,
-        cv: Any = 10,
+        cv: Any = "auto",
         random_state: Any = 0,
         missing: Missing = "raise",
     ) -> None:
@@ -98,8 +178,25 @@ class _SIS(_Linear):
         self.random_state = random_state
         self.missing = missing
 
-    def _model(self, X: Any, y: np.ndarray, **options: Any) -> LinearFit:
-        self.result_ = sis(X, y, **options)
+    def _folds(self, X: Any, y: np.ndarray, groups: Any, metadata: dict[str, Any]) -> Any:
+        return super()._folds(X, y, groups, metadata) if self.tune == "cv" else self._usual_folds
+
+    def _counted(self, data: Training, folds: Any) -> tuple[Training, Any]:
+        """The budget and the criteria count rows. Copies of a row stay on one side of a split."""
+        rows = len(data.y)
+        data, source = data.repeated()
+        if source is None or self.tune != "cv":
+            return data, folds
+        if isinstance(folds, Integral):
+            return data._replace(by_row={"groups": source} | data.by_row), folds
+        if isinstance(folds, np.ndarray):
+            return data, folds[source]
+        copies = np.arange(len(source))
+        splits = (counts_of(pair, number, rows) for number, pair in enumerate(folds))
+        return data, [[copies.repeat(side[source]) for side in split] for split in splits]
+
+    def _model(self, data: Training, folds: Any, **options: Any) -> LinearFit:
+        self.result_ = sis(data.X, data.y, folds=folds, **data.by_row, **options)
         return self.result_
 
 
@@ -108,11 +205,12 @@ class _Lasso(_Linear):
         self,
         alphas: Any = None,
         *,
+        eps: float | None = None,
         l1_ratio: float = 1.0,
         penalty: str = "lasso",
         rule: str = "best",
         measure: str = "deviance",
-        cv: Any = 10,
+        cv: Any = "auto",
         random_state: Any = 0,
         tol: float = 1e-5,
         standardize: bool = True,
@@ -120,6 +218,7 @@ class _Lasso(_Linear):
         missing: Missing = "raise",
     ) -> None:
         self.alphas = alphas
+        self.eps = eps
         self.l1_ratio = l1_ratio
         self.penalty = penalty
         self.rule = rule
@@ -131,51 +230,55 @@ class _Lasso(_Linear):
         self.fit_intercept = fit_intercept
         self.missing = missing
 
-    def _model(self, X: Any, y: np.ndarray, **options: Any) -> LinearFit:
+    def _model(self, data: Training, folds: Any, **options: Any) -> LinearFit:
         rule = one_of(options.pop("rule"), "rule", ("best", "one_se"))
-        self.result_ = lasso_cv(X, y, **options)
-        self.alphas_ = self.result_.path.alphas
-        return getattr(self.result_, rule)
+        options |= _grid(options.pop("alphas"), options.pop("eps"))
+        self.result_ = found = lasso_cv(data.X, data.y, folds=folds, **data.by_row, **options)
+        self.alphas_ = found.path.alphas
+        if not is_classifier(self):
+            self.mse_path_ = found.fold_loss
+        if rule == "one_se":
+            return found.one_se
+        # In scikit-learn every split counts alike, whatever its size.
+        judged = ~np.isnan(found.fold_loss)
+        return found.path.at(found.fold_loss.sum(axis=-1, where=judged).argmin(axis=-1))
 
 
-class SISRegressor(_SIS, _Regressor):
-    """`sis`, for each response."""
+def _grid(alphas: Any, eps: float | None) -> dict[str, Any]:
+    """The `alphas` or `ratios` of `lasso_cv`, from the largest down."""
+    if alphas is None and eps is None:
+        return {}
+    if alphas is None or isinstance(alphas, Integral):
+        count = PENALTIES if alphas is None else whole(alphas, "alphas")
+        return {"ratios": np.geomspace(1, EPS if eps is None else real(eps, "eps", 0, 1), count)}
+    return {"alphas": np.sort(np.atleast_1d(numbers(alphas, "alphas").values))[..., ::-1]}
+
+
+class SISRegressor(_SIS, LinearRegressor):
+    """`sis`, for each response. `cv` and `random_state` give the splits of `tune="cv"`."""
 
 
 class SISClassifier(_SIS, _Classifier):
-    """`sis`, for two classes."""
+    """`sis`, for two classes. `cv` and `random_state` give the splits of `tune="cv"`."""
 
 
-class LassoCV(_Lasso, _Regressor):
-    """`lasso_cv`, for each response. `rule` is "best" or "one_se"."""
+class LassoCV(_Lasso, LinearRegressor):
+    """`lasso_cv`, for each response. With `standardize=False` it is scikit-learn's `LassoCV`.
+
+    Args:
+        alphas: the penalties, or how many of them; by default those of `lasso_cv`.
+        eps: the least penalty over the largest; 10⁻³ if `alphas` is a number of them.
+        rule: "best" for the least mean loss over the splits, or "one_se".
+        cv: "auto" for ten shuffled folds, or anything that scikit-learn takes as `cv`.
+        random_state: shuffles the folds of "auto".
+
+    The other parameters are those of `lasso_cv`.
+
+    >>> X = np.random.default_rng(0).standard_normal((60, 200))
+    >>> LassoCV(alphas=20, cv=3).fit(X, 5 * X[:, 7]).mse_path_.shape
+    (20, 3)
+    """
 
 
 class LassoClassifierCV(_Lasso, _Classifier):
-    """`lasso_cv`, for two classes. `rule` is "best" or "one_se"."""
-
-
-class RidgeCV(_Regressor):
-    """`ridge_path`, at each response's penalty of least leave-one-out error. It keeps no reference to X."""
-
-    def __init__(
-        self,
-        alphas: Any = None,
-        *,
-        standardize: bool = True,
-        fit_intercept: bool = True,
-        missing: Missing = "raise",
-    ) -> None:
-        self.alphas = alphas
-        self.standardize = standardize
-        self.fit_intercept = fit_intercept
-        self.missing = missing
-
-    def _model(self, X: Any, y: np.ndarray, **options: Any) -> LinearFit:
-        if "groups" in options:
-            raise InputError(
-                "RidgeCV leaves out single rows, so it cannot honour groups; leave them out"
-            )
-        path = ridge_path(X, y, **options)
-        self.alphas_, self.loo_mse_ = path.alphas, path.loo_mse
-        self.result_ = least_loo_error(path)
-        return self.result_
+    """`lasso_cv`, for two classes, with the parameters of `LassoCV`. Its folds are stratified."""

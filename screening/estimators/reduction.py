@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, RegressorMixin, TransformerMixin
 
-from screening.errors import InputError
-from screening.estimators.base import Estimator, MatchedScore
+from screening.estimators.base import Estimator, Training, WarningScore
+from screening.estimators.splitting import Splitting
 from screening.inputs import Missing
 from screening.reduction.mave import mave
 from screening.reduction.mave_sier import mave_sier
@@ -16,16 +16,15 @@ from screening.reduction.spls import spls
 
 
 class _Reducer(
-    ClassNamePrefixFeaturesOutMixin, TransformerMixin, MatchedScore, RegressorMixin, Estimator
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, WarningScore, RegressorMixin, Estimator
 ):
     """`components_` is (d, m). A linear model also has `coef_` (q, m) and `intercept_`."""
 
     _many_responses = True
     _function: Any
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        X, y, options = self._training(X, y, True, groups=groups)
-        self.result_ = found = self._function(X, y, **options)
+    def _fit(self, data: Training, **options: Any) -> Self:
+        self.result_ = found = self._function(data.X, data.y, **data.by_row, **options)
         if isinstance(found, Subspace):
             self.components_, self.dim_ = found.basis.T, found.dim
         else:
@@ -41,6 +40,28 @@ class _Reducer(
     def predict(self, X: Any) -> np.ndarray:
         X = self._new(X)
         return self.result_.predict(X)
+
+
+class _TunedReducer(Splitting, _Reducer):
+    def fit(self, X: Any, y: Any, groups: Any = None, **metadata: Any) -> Self:
+        """Find the indices, and a model of y on them. Rows are matched by position.
+
+        Args:
+            X: (n, m): an array, a sparse matrix or a data frame.
+            y: (n,) or (n, q).
+            groups: (n,) labels of rows that must stay on one side of each split.
+            metadata: whatever the splitter in `cv` requests, under metadata routing.
+
+        Returns:
+            The estimator.
+
+        >>> X = np.random.default_rng(0).standard_normal((30, 5))
+        >>> SPLS(1, eta=0.9).fit(X, X[:, 2]).support_
+        array([False, False,  True, False, False])
+        """
+        data = self._training(X, y, True, groups=groups)
+        folds = self._folds_of(X, data, metadata)
+        return self._fit(data, folds=folds, **self._options())
 
 
 class MAVE(_Reducer):
@@ -67,21 +88,34 @@ class MAVE(_Reducer):
         self.keep = keep
         self.missing = missing
 
+    def fit(self, X: Any, y: Any) -> Self:
+        """Find the directions, and a smoother of y on them. Rows are matched by position.
+
+        Args:
+            X: (n, m): an array, a sparse matrix or a data frame.
+            y: (n,) or (n, q).
+
+        Returns:
+            The estimator.
+
+        >>> X = np.random.default_rng(0).standard_normal((30, 5))
+        >>> MAVE(1).fit(X, X[:, 2]).components_.shape
+        (1, 5)
+        """
+        return self._fit(self._training(X, y, True), **self.get_params())
+
     @staticmethod
     def _function(X: Any, y: np.ndarray, **options: Any) -> Subspace:
-        if "groups" in options:
-            raise InputError(
-                "MAVE leaves out single rows, so it cannot honour groups; leave them out"
-            )
         found = mave(X, y, **options)
         options["dim"] = 1
         return found if found.dim or found.status else mave(X, y, **options)
 
 
-class SiER(_Reducer):
+class SiER(_TunedReducer):
     """`sier`."""
 
     _function = staticmethod(sier)
+    _usual_folds = 5
 
     def __init__(
         self,
@@ -90,7 +124,7 @@ class SiER(_Reducer):
         tau: float | None = None,
         lam: float | None = None,
         standardize: bool | None = None,
-        cv: Any = 5,
+        cv: Any = "auto",
         random_state: Any = 0,
         missing: Missing = "raise",
     ) -> None:
@@ -103,7 +137,7 @@ class SiER(_Reducer):
         self.missing = missing
 
 
-class SPLS(_Reducer):
+class SPLS(_TunedReducer):
     """`spls`."""
 
     _function = staticmethod(spls)
@@ -113,7 +147,7 @@ class SPLS(_Reducer):
         n_components: int | None = None,
         *,
         eta: float | None = None,
-        cv: Any = 10,
+        cv: Any = "auto",
         random_state: Any = 0,
         missing: Missing = "raise",
     ) -> None:
@@ -124,10 +158,11 @@ class SPLS(_Reducer):
         self.missing = missing
 
 
-class MAVESiER(_Reducer):
+class MAVESiER(_TunedReducer):
     """`mave_sier`."""
 
     _function = staticmethod(mave_sier)
+    _usual_folds = 5
 
     def __init__(
         self,
@@ -137,7 +172,7 @@ class MAVESiER(_Reducer):
         lam: float | None = None,
         bandwidth: float | None = None,
         standardize: bool | None = None,
-        cv: Any = 5,
+        cv: Any = "auto",
         random_state: Any = 0,
         missing: Missing = "raise",
     ) -> None:

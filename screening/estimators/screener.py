@@ -7,25 +7,33 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from screening.errors import InputError
-from screening.estimators.base import Estimator
+from screening.estimators.base import Estimator, Training
+from screening.estimators.evidence import OneTest, either, evidence_of, kept
 from screening.inputs import Missing
-from screening.marginal import screen
 from screening.tables import is_categorical
 
-# Whole numbers with more values than this are taken for a measurement.
-MOST_NUMBERED_CLASSES = 20
+# Whole numbers with more values than this are taken for a measurement alone.
+MOST_NUMBERED_CLASSES = 100
 
 
 class Screener(SelectorMixin, Estimator):
     """Keeps the columns that `screen` selects.
 
-    The method "auto" is "anova" if y is classes, and otherwise "pearson". Text, categories and
-    booleans are classes, and so are whole numbers with at most 20 values, each used twice on average.
+    Args:
+        k: keep at most this many columns, or "all".
+        method: "auto" is "anova" for text, categories and booleans, and "pearson" for measurements.
+            Whole numbers may be a scale or codes for classes, so they get both tests.
+
+    The other parameters are those of `screen`. `scores_` and `pvalues_` cover every column.
+
+    >>> X = np.random.default_rng(0).standard_normal((100, 500))
+    >>> Screener(2).fit(X, X[:, 7] - X[:, 42]).get_support(indices=True)
+    array([ 7, 42])
     """
 
     def __init__(
         self,
-        k: int | None = None,
+        k: int | str | None = None,
         *,
         p: float | None = None,
         fdr: float | None = None,
@@ -40,34 +48,83 @@ class Screener(SelectorMixin, Estimator):
         self.family = family
         self.missing = missing
 
-    def fit(self, X: Any, y: Any, weights: Any = None, covariates: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        covariates: Any = None,
+        *,
+        weights: Any = None,
+    ) -> Self:
+        """Score every column, and choose those to keep. Rows are matched by position.
+
+        Args:
+            X: (n, m): an array, a sparse matrix or a data frame.
+            y: (n,): a measurement or classes.
+            sample_weight: (n,). Whole numbers act as repeated rows, also in the tests.
+            covariates: (n, c), which the scores allow for.
+            weights: (n,), in place of `sample_weight`, if they do not say how many rows there are.
+
+        Returns:
+            The estimator.
+
+        >>> Screener(1).fit([[1, 5], [2, 1], [3, 4], [5, 2]], [0.1, 0.2, 0.3, 0.4]).scores_.round(1)
+        array([56.3,  0.4])
+        """
         declared = is_categorical(y)
-        X, y, options = self._training(X, y, False, weights=weights, covariates=covariates)
-        if y.dtype.kind == "O" and not any(isinstance(value, str) for value in y):
-            y = y.astype(float)
-        if self.method == "auto":
-            options["method"] = (
-                "anova"
-                if self.family == "gaussian" and (declared or _are_classes(y))
-                else "pearson"
-            )
-        elif declared and self.method != "anova" and len(np.unique(y)) > 2:
-            raise InputError(
-                f"y has over two classes, which method {self.method!r} cannot order; use 'anova'"
-            )
-        self.result_ = screen(X, y, **options)
-        self.scores_ = self.result_.dense()
+        data = self._training(
+            X, y, False, sample_weight=sample_weight, weights=weights, covariates=covariates
+        )
+        if data.y.dtype.kind == "O" and not any(isinstance(value, str) for value in data.y):
+            data = data._replace(y=data.y.astype(float))
+        if sample_weight is not None:
+            data, _ = data.repeated()
+        found = [self._evidence(data, method) for method in self._methods(data.y, declared)]
+        self._found = found[0] if len(found) == 1 else either(*found)
+        self.result_ = self._found.hits
+        self.scores_ = self._found.scores
+        indices = self.result_.indices
+        if len(found) > 1:
+            by_count = self.p is None and self.fdr is None
+            most = len(indices) if by_count else self._most()
+            indices = kept(self._found.neg_log10_p, most, self.p, self.fdr)
+        self._support = np.isin(np.arange(self.n_features_in_), indices[: self._most()])
         return self
+
+    @property
+    def pvalues_(self) -> np.ndarray | None:
+        """(m,), or None for a method that has no test."""
+        check_is_fitted(self)
+        tested = self.result_.neg_log10_p is not None
+        return 10.0 ** -self._found.neg_log10_p.clip(0) if tested else None
 
     def _get_support_mask(self) -> np.ndarray:
         check_is_fitted(self)
-        return np.isin(np.arange(self.n_features_in_), self.result_.indices)
+        return self._support
 
+    def _most(self) -> Any:
+        return self.n_features_in_ if self.k == "all" else self.k
 
-def _are_classes(y: np.ndarray) -> bool:
-    if y.dtype.kind not in "iuf":
-        return True
-    y = y[y == y]
-    return bool((y == y.round()).all()) and len(np.unique(y)) <= min(
-        MOST_NUMBERED_CLASSES, len(y) // 2
-    )
+    def _methods(self, y: np.ndarray, declared: bool) -> list[Any]:
+        if self.method != "auto":
+            if declared and self.method != "anova" and len(np.unique(y)) > 2:
+                raise InputError(
+                    f"y has over two classes, which method {self.method!r} cannot order; use 'anova'"
+                )
+            return [self.method]
+        if self.family != "gaussian":
+            return ["pearson"]
+        if declared or y.dtype.kind not in "iuf":
+            return ["anova"]
+        y = y[~np.isnan(y)]
+        count = len(np.unique(y))
+        if (y != y.round()).any() or count > min(MOST_NUMBERED_CLASSES, len(y) // 2):
+            return ["pearson"]
+        return ["anova"] if count <= 2 else ["anova", "pearson"]
+
+    def _evidence(self, data: Training, method: Any) -> OneTest:
+        # scikit-learn allows k = 0, which `screen` does not.
+        rule = {"k": 1 if self.k == 0 else self._most(), "p": self.p, "fdr": self.fdr}
+        options = {"method": method, "family": self.family, "missing": self.missing}
+        return evidence_of(data.X, data.y, rule, options | data.by_row)

@@ -36,6 +36,8 @@ CRAMPED_PASSES = 12
 MOST_PASSES_PER_PENALTY = 100
 # Float32 quadratic models are tried for a tolerance no tighter than this.
 LEAST_ROUGH_TOL = 1e-6
+# On so few columns they save no time, and in float64 the order of the rows changes no digit.
+TINY_COLUMNS = 64
 # A fit that leaves less than this share of the null deviance has separated the classes.
 SEPARATED = 1e-3
 
@@ -101,7 +103,9 @@ class Driver:
         if settings.enough:  # with a little room for those that enter at the last penalty
             size = min(size, padded(settings.enough * 5 // 4 + 8))
         self.size = np.full(count, self._capped(size))
-        self.rough = np.full(count, settings.tol >= LEAST_ROUGH_TOL and settings.shape.convex)
+        tiny = is_slight(lanes) and columns <= TINY_COLUMNS
+        rough = settings.tol >= LEAST_ROUGH_TOL and settings.shape.convex and not tiny
+        self.rough = np.full(count, rough)
         self.passes = np.zeros(count, int)
         self.support, self.coef = (
             np.full((count, self.size[0]), -1),

@@ -95,14 +95,14 @@ def splits_of(problems: Problems, folds: Any, groups: Any, seed: int, stratify: 
     group = None if groups is None else numbered_rows(problems, groups, "groups")
     if is_splitter(folds):
         folds = pairs_of(folds, _rows_alone(problems), _first_response(problems), group)
-    return _listed(folds, group, rows)
+    return listed_splits(folds, group, rows)
 
 
-def pairs_of(splitter: Any, X: Any, y: np.ndarray, groups: Any) -> Iterator[Any]:
+def pairs_of(splitter: Any, X: Any, y: np.ndarray, groups: Any, **metadata: Any) -> Iterator[Any]:
     """A splitter's (training, held-out) positions, once their number is known to be workable."""
     if hasattr(splitter, "get_n_splits"):
         check_split_count(splitter.get_n_splits(X, y, groups), len(y))
-    return iter(splitter.split(X, y, groups))
+    return iter(splitter.split(X, y, groups, **metadata))
 
 
 def check_split_count(count: int, rows: int) -> None:
@@ -125,12 +125,14 @@ def _first_response(problems: Problems) -> np.ndarray:
     return np.nan_to_num(problems.y[0, 0], nan=-1)
 
 
-def _listed(pairs: Iterable[Any], group: np.ndarray | None, rows: int) -> Listed:
+def listed_splits(pairs: Iterable[Any], groups: Any, rows: int) -> Listed:
+    """Checked pairs of training and held-out positions. `groups` is None, or a label for each row."""
+    group = None if groups is None else np.unique(groups, return_inverse=True)[1]
     training = []
     held_out = []
     for number, pair in enumerate(pairs):
         check_split_count(number + 1, rows)
-        split = _counted(pair, number, rows)
+        split = counts_of(pair, number, rows)
         if (
             group is not None
             and np.isin(group[split.training > 0], group[split.held_out > 0]).any()
@@ -146,7 +148,8 @@ def _listed(pairs: Iterable[Any], group: np.ndarray | None, rows: int) -> Listed
     return Listed(sparse.vstack(training, "csr"), sparse.vstack(held_out, "csr"))
 
 
-def _counted(pair: Any, number: int, rows: int) -> Split:
+def counts_of(pair: Any, number: int, rows: int) -> Split:
+    """One pair of positions as counts (n,)."""
     try:
         positions = [np.arange(rows)[side].ravel() for side in pair]
     except (IndexError, TypeError):

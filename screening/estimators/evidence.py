@@ -1,0 +1,84 @@
+"""A screen with a score and a p-value for every column, and the union of two such screens."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from screening.errors import collected_troubles
+from screening.hits import Screen
+from screening.marginal import scores, screen
+from screening.significance import FAR_TAIL, unexplained
+
+# However much better one test does overall, the other's p-values are at most e³ times as costly,
+# so that a column which only it can see is still found.
+MOST_LOG_ODDS = 3.0
+
+
+@dataclass(frozen=True)
+class OneTest:
+    hits: Screen
+    signed: np.ndarray  # (m,), as `scores` gives them
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        return self.statistic(self.signed)
+
+    @cached_property
+    def neg_log10_p(self) -> np.ndarray:
+        return self.hits._test.neg_log10_p(self.signed)
+
+    def statistic(self, signed: np.ndarray) -> np.ndarray:
+        """A correlation with a t test becomes its F, as in `f_regression`. Others lose their sign."""
+        size = np.abs(signed, dtype=float)
+        if self.hits.neg_log10_p is None or self.hits._test.kind != "t":
+            return size
+        return self.hits.df * size**2 / unexplained(size)
+
+
+@dataclass(frozen=True)
+class TwoTests:
+    hits: Screen  # of the test that does better overall
+    scores: np.ndarray
+    neg_log10_p: np.ndarray  # negative where twice the p-value is over 1
+
+
+def evidence_of(X: Any, y: np.ndarray, rule: dict[str, Any], options: dict[str, Any]) -> OneTest:
+    """`rule` is what `screen` takes beyond the `options` of `scores`."""
+    hits = screen(X, y, **rule, **options)
+    with collected_troubles():  # `screen` has warned of them
+        return OneTest(hits, scores(X, y, **options))
+
+
+def either(first: OneTest, second: OneTest) -> TwoTests:
+    """Each column's better p-value, after a handicap on the test that finds less in all of X.
+
+    It is doubled, since two tests were tried. Scores are on the scale of the favoured test.
+    """
+    log_odds = _findings(first) - _findings(second)
+    favoured, other = (first, second) if log_odds >= 0 else (second, first)
+    handicapped = other.neg_log10_p - min(abs(log_odds), MOST_LOG_ODDS) / np.log(10)
+    better = handicapped > favoured.neg_log10_p
+    equivalent = favoured.hits._test.critical(np.maximum(10 ** -handicapped[better], FAR_TAIL))
+    merged = favoured.scores.copy()
+    merged[better] = np.maximum(merged[better], favoured.statistic(equivalent))
+    best = np.maximum(favoured.neg_log10_p, handicapped)
+    return TwoTests(favoured.hits, merged, best - np.log10(2))
+
+
+def _findings(test: OneTest) -> float:
+    """The sum of log(1 + 1 / mp), to which only p-values beyond the reach of chance add much."""
+    logs = test.neg_log10_p * np.log(10)
+    return float(np.logaddexp(0, logs - np.log(len(logs))).sum())
+
+
+def kept(neg_log10_p: np.ndarray, k: int | None, p: float | None, fdr: float | None) -> np.ndarray:
+    """The columns that meet every condition given, best first, as `screen` chooses them."""
+    values = 10.0 ** -neg_log10_p.clip(0)
+    passed = values <= (p or 1)
+    if fdr is not None:
+        passed &= stats.false_discovery_control(values) <= fdr
+    order = np.argsort(-neg_log10_p, kind="stable")
+    return order[passed[order]][:k]
