@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,6 +11,15 @@ import numpy as np
 
 from screening.arguments import one_of, real, seed_of, whole
 from screening.directions.estimates import direction
+from screening.directions.evidence import (
+    Coded,
+    designs_by_centre,
+    effects_of,
+    gain_of,
+    noise_of,
+    p_of_gains,
+    p_of_slope,
+)
 from screening.directions.factors import Factors
 from screening.directions.least_squares import least_squares
 from screening.directions.stored import Round, State, read_state, write_state
@@ -23,13 +33,24 @@ MOST_DEFAULT_RUNS = 40
 MOST_RUNS = 4096
 # A path runs from this many times nearer than the last move to this many times farther.
 PATH_SPREAD = 3.0
+# The centre stays until a design or the latest paths show a slope at this level. It is strict
+# because every step tests again.
+SLOPE_LEVEL = 0.001
+LATEST_PATHS = 4
+# In standard errors: the gain that moves the centre on a surface that slopes, and a gain or a loss
+# that is clear enough to lengthen or shorten the next path.
+LEAST_RISE = 0.7
+CLEAR = 2.0
+# The search has stalled after this many steps without a move.
+PATIENCE = 3
 
 
 class BoxWilson:
     """Box and Wilson's steepest ascent. `ask` for runs, make them, and `tell` their responses.
 
     Rounds alternate. A two-level design around the centre gives a direction. A path along it, which
-    starts with the centre itself, gives the next centre: its best run.
+    starts with the centre itself, gives the next centre: its best run, if the gain stands out from the
+    noise. `effects` has the slopes with their standard errors, and `stalled` says when to stop.
 
     Args:
         start: the first centre: a dict from each factor's name to its value, or a list of values.
@@ -93,6 +114,45 @@ class BoxWilson:
     def runs_made(self) -> int:
         return sum(len(past.runs) for past in self._rounds[:-1])
 
+    @property
+    def stalled(self) -> bool:
+        """The signal to stop: three steps in a row have shown no gain above the noise.
+
+        The centre is then near a top, or the steps are too small to show the slope.
+
+        >>> search = BoxWilson([0.0], step=1)
+        >>> _ = search.optimize(lambda x: -abs(x[0] - 1e-9), steps=3)
+        >>> search.stalled
+        True
+        """
+        steps = 0
+        for past in reversed(self._rounds[:-1]):
+            if past.phase == "path" and (past.runs[0] != self._centre).any():
+                break
+            steps += past.phase == "design"
+        return steps - (self.phase == "path") >= PATIENCE
+
+    def effects(self) -> Any:
+        """The factors' effects in the latest design, with any before it at the same centre.
+
+        Returns:
+            A data frame with a row for each factor. `effect` is the change in the response for one
+            step up, `se` its standard error, and `p` its two-sided p-value, not adjusted for the
+            number of factors.
+
+        >>> search = BoxWilson({"heat": 150, "time": 30}, step={"heat": 5, "time": 2})
+        >>> search.tell(search.ask() @ [0.2, -1])
+        >>> search.effects()["effect"].round(6).to_dict()
+        {'heat': 1.0, 'time': -2.0}
+        """
+        told = self._rounds[:-1]
+        if not told:
+            raise InputError("no run has a response yet; tell those of the first design")
+        found = effects_of(Coded.of(designs_by_centre(told)[-1]), noise_of(told))
+        return optional("pandas", "a table of effects").DataFrame(
+            found._asdict(), self.factors.names
+        )
+
     def ask(self) -> np.ndarray:
         """The runs to make next, (k, m), in natural units. They stay the same until `tell`."""
         return self._rounds[-1].runs.copy()
@@ -108,9 +168,9 @@ class BoxWilson:
         With `missing="allow"`, NaN marks a run that failed. After an error nothing has changed.
         """
         current, y = self._rounds[-1], self._checked(responses, allows_gaps(missing))
-        gain = y if self._options["maximize"] else -y
-        (self._set_out if current.phase == "design" else self._recentre)(current, gain)
-        current.responses = y.tolist()
+        told = [*self._rounds[:-1], replace(current, responses=y.tolist())]
+        (self._set_out if current.phase == "design" else self._recentre)(told)
+        current.responses = told[-1].responses
 
     def optimize(self, objective: Callable[[Any], float], steps: int = 10) -> Any:
         """Make the runs of `steps` designs and paths with a function of one point, and return `center`.
@@ -173,17 +233,17 @@ class BoxWilson:
         signs = DESIGNS[options["design"]](options["runs"], len(self._centre), rng)
         self._rounds.append(Round("design", self.factors.around(self._centre, signs)))
 
-    def _set_out(self, design: Round, gain: np.ndarray) -> None:
-        made = ~np.isnan(gain)
-        signs = np.where(design.runs > design.runs.min(axis=0), 1.0, -1.0)[made]
-        varying = gain[made] - gain[made][0]
-        slope = METHODS[self._options["method"]](
-            signs - signs.mean(axis=0), varying - varying.mean()
-        )
+    @property
+    def _sign(self) -> int:
+        return 1 if self._options["maximize"] else -1
+
+    def _set_out(self, told: list[Round]) -> None:
+        coded = Coded.of(designs_by_centre(told)[-1])
+        slope = METHODS[self._options["method"]](coded.signs, self._sign * coded.y)
         slope = self.factors.free(
             self._centre, slope * (np.abs(slope) > 1e-12 * np.abs(slope).max())
         )
-        if not varying.any():
+        if not coded.y.any():
             message = "the responses are all equal, so a new design follows; larger steps may help"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         if not slope.any():
@@ -194,11 +254,24 @@ class BoxWilson:
         runs = self.factors.along(self._centre, slope / np.abs(slope).max(), distances)
         self._rounds.append(Round("path", runs, distances))
 
-    def _recentre(self, path: Round, gain: np.ndarray) -> None:
+    def _recentre(self, told: list[Round]) -> None:
+        path = told[-1]
         assert path.distances is not None
-        best = int(np.nanargmax(gain))
-        self._centre = path.runs[best].copy()
-        self._reach = max(float(path.distances[best] or path.distances[1]), 1e-3)
+        noise = noise_of(told)
+        latest = [past for past in told[-2 * LATEST_PATHS :] if past.phase == "path"]
+        gains = [gain_of(past, noise, self._sign) for past in latest]
+        gain = gains[-1]
+        chances = [
+            p_of_slope(Coded.of(designs_by_centre(told)[-1]), noise),
+            p_of_gains(gains, noise),
+            p_of_gains([gain], noise),
+        ]
+        distance = max(float(path.distances[gain.best] or path.distances[1]), 1e-3)
+        if min(chances) < SLOPE_LEVEL and gain.rise > LEAST_RISE:
+            self._centre = path.runs[gain.best].copy()
+            self._reach = distance if gain.rise > CLEAR else min(distance, self._reach)
+        elif gain.fall > CLEAR:
+            self._reach = min(distance, self._reach)
         self._propose_design()
 
     def _by_run(self, responses: Any) -> Any:

@@ -1,5 +1,7 @@
 """Some columns on the rows of one fold, decomposed once for every penalty and component."""
 
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -57,8 +59,27 @@ class Fold:
         """(r, n): the left singular vectors."""
         if self.wide:
             return self._to_left
-        standard = centred(self.joint.gather(self.columns), self.present)[0] * self.gain[:, None]
-        return matmul(self._to_left[:, : len(standard)], standard) / self.root
+        return matmul(self._to_left[:, : len(self.columns)], self.standardised()) / self.root
+
+    def standardised(self) -> np.ndarray:
+        """(s, n): the columns at unit variance."""
+        return centred(self.joint.gather(self.columns), self.present)[0] * self.gain[:, None]
+
+    def weighted(self, weights: np.ndarray) -> "Fold":
+        """With each response times its weight, and the same decomposition of X."""
+        fold = copy(self)
+        fold.joint = replace(self.joint, y=self.joint.y * weights[:, None])
+        fold.level = self.level * weights
+        fold.y, (gain,) = rescaled(self.y * weights[:, None], self.present, jointly=True)
+        fold.y_gain = self.y_gain * gain
+        fold.Y = self.Y * weights[:, None] * gain
+        return fold
+
+    @property
+    def least_tau(self) -> float:
+        """If the columns can interpolate the rows, a τ below this only slows the solver."""
+        interpolates = self.rank >= self.present.sum() - 1
+        return 1e-3 * self.X.values[-self.rank] if interpolates else 0.0
 
     def penalty(self, tau: np.ndarray, lam: np.ndarray) -> Sparsity:
         """SiER's, for lanes of τ on the scale of standardised columns."""
@@ -98,14 +119,14 @@ class Fold:
         return np.flatnonzero(self.joint.present > self.present)
 
     def linear_errors(self, alpha: np.ndarray) -> np.ndarray:
-        """(L,): the held-out sum of squares of least squares on the directions (L, d, p)."""
+        """(L, q): the held-out sums of squares of least squares on the directions (L, d, p)."""
         weights, rows = self.weights(alpha), self.held_out
         standard = weights / np.where(self.gain > 0, self.gain, 1)
         slopes = matmul(standard, matmul(self.Y, self.X.right)[:, : len(self.columns)].T)
         errors = (self.joint.y[:, rows] - self.level[:, None]) - matmul(
             slopes.mT, self.indices(weights, rows)
         ) / (self.y_gain or 1)
-        return ((errors * self.joint.y_gain) ** 2).sum(axis=(1, 2))
+        return ((errors * self.joint.y_gain) ** 2).sum(axis=2)
 
     def fitted(self, alpha: np.ndarray) -> tuple[Projection, Sample]:
         """The model on the directions (d, p), without those that are empty."""

@@ -25,6 +25,8 @@ from screening_kernels.standardise import Scaling, standardise
 
 T = TypeVar("T")
 LEAST_ROWS = 5
+# A column or a response is slight below this share of the largest deviation.
+SLIGHT = 0.2
 
 
 class UnfitError(InputError):
@@ -52,6 +54,17 @@ class Joint:
     def y_gain(self) -> float:
         """Brings the responses' total variance to 1."""
         return rescaled(centred(self.y, self.present)[0], self.present, jointly=True)[1][0]
+
+    def with_responses(self, standardize: bool) -> "Joint":
+        """With each response at unit variance if `standardize`, so that all count alike."""
+        if not standardize:
+            return self
+        return replace(self, y=rescaled(centred(self.y, self.present)[0], self.present)[0])
+
+    def has_slight_response(self) -> bool:
+        """Whether a response varies so much less than another that it would hardly count."""
+        gains = rescaled(centred(self.y, self.present)[0], self.present)[1]
+        return bool((gains[gains > 0] < SLIGHT * gains.max()).any())
 
     @property
     def rows(self) -> int:

@@ -9,12 +9,14 @@ from screening.groups import centred
 from screening.reduction.arrays import highest, level_and_spread, roughly, stacked
 from screening.reduction.descent import Descent
 from screening.reduction.fold import Fold
+from screening.reduction.hessian import hessian_index, residuals
 from screening.reduction.joint import Joint, gathered
 from screening.reduction.sier import POOL, TUNING_TOL
 from screening.reduction.smoother import spread_anchors
 from screening.reduction.whitening import whitened
 from screening.sources.buffers import grown
 from screening.sources.source import resolution_of
+from screening.threads import in_parallel
 from screening_kernels import relevance
 from screening_kernels.convex import Sparsity
 from screening_kernels.local import Anchors, Sample
@@ -22,7 +24,8 @@ from screening_kernels.localised import Directions, localise
 from screening_kernels.products import matmul
 from screening_kernels.sier import component
 
-MOST_DIM = 4
+# OPG proposes starts up to this dimension, or up to the one that was asked for.
+MOST_OPG_DIM = 4
 ANCHORS = 128
 TOLERANCE, ROUNDS = 2e-2, 10
 LEAST_SCREENED, MOST_SCREENED = 8, 24
@@ -51,63 +54,89 @@ class Ground:
     def anchors(self, most: int) -> Anchors:
         return spread_anchors(self.sample._replace(x=self.fold.y), most)
 
+    def scores(self, alpha: np.ndarray) -> np.ndarray:
+        """Orthonormal scores (d, r) with the nested spans of the directions (d, p)."""
+        return np.linalg.qr(matmul(self.fold.X.right, alpha.T))[0].T
+
+    def symmetric_start(self, earlier: np.ndarray) -> np.ndarray:
+        """The scores (r,) of an index whose square follows what the `earlier` scores (d, r) leave."""
+        left, y, present = self.sample
+        rest = residuals(y, matmul(earlier, left) * self.fold.root, present)
+        return matmul(left, hessian_index(self.fold.standardised(), rest, present))
+
 
 class Search:
-    """Each lane of penalties is tried from two starts.
+    """Each of L penalties is tried from S starts, since the loss has many local minima.
 
-    One adds SiER's next component to the lane's earlier directions. The other is OPG on the screened
-    columns, which sees the symmetric links that SiER cannot.
+    One start adds SiER's next component to the earlier directions, and one adds a principal Hessian
+    direction, for the symmetric links that SiER cannot see. The third is OPG on the screened columns.
     """
 
-    def __init__(self, grounds: list[Ground], penalties: list[Sparsity], dim: int | None) -> None:
-        self.grounds, self.penalties, self.joint = grounds, penalties, grounds[0].fold.joint
-        self.lanes = len(penalties[0].rho)
-        self.earlier = [np.zeros((self.lanes, 0, len(g.fold.X.values))) for g in grounds]
+    def __init__(self, grounds: list[Ground], dim: int | None) -> None:
+        self.grounds = grounds
+        self.joint = grounds[0].fold.joint
+        self.earlier = [np.zeros((0, len(g.fold.X.values))) for g in grounds]
         resolution = resolution_of(self.joint.problems.design.dtype)
         values = gathered([self.joint] * len(grounds), np.array([g.screened for g in grounds]))
         left, y, present = stacked([g.sample for g in grounds])
         data = whitened(values, y, present, resolution)
-        ends = Descent(self.joint, "opg").ends(data, 1, min(dim or MOST_DIM, values.shape[1]))
+        ends = Descent(self.joint, "opg").ends(data, 1, min(dim or MOST_OPG_DIM, values.shape[1]))
         z = matmul(data.mixing, centred(values, present)[0])
         self.by_opg = matmul(ends, matmul(z, left.mT)[:, None])
 
-    def starts(self) -> list[np.ndarray]:
-        """Each fold's scores (2L, d, r), with one more direction than `earlier` has."""
-        d, given = self.earlier[0].shape[1] + 1, []
-        for ground, penalty, earlier in zip(
-            self.grounds, self.penalties, self.earlier, strict=True
-        ):
-            fold = ground.fold
-            room = grown(earlier, (self.lanes, max(d - 1, 3), earlier.shape[2]))
-            given.append(
-                (fold.X, fold.Y, penalty._replace(l1=0 * penalty.l1), room, 10 * TUNING_TOL)
-            )
-        starts = []
-        for earlier, new, ends in zip(
-            self.earlier, self.joint.each(component, roughly(given)), self.by_opg, strict=True
-        ):
-            extended = np.concatenate([earlier, new.scores[:, None]], axis=1)
-            opg = np.broadcast_to(np.linalg.qr(ends[d, :d].T)[0].T, extended.shape)
-            starts.append(np.concatenate([extended, opg]))
-        return starts
+    @property
+    def dim(self) -> int:
+        """The number of directions that `next` finds."""
+        return len(self.earlier[0]) + 1
 
-    def next(self, bandwidth: float) -> list[Directions]:
+    def next(self, penalties: list[Sparsity], bandwidth: float) -> list[Directions]:
+        """Each fold's directions in S × L lanes, start by start, from each fold's L penalties."""
         given = [
             (
                 g.fold.X,
                 g.sample,
                 g.anchors(ANCHORS),
-                Sparsity(*(np.vstack([a, a]) for a in p)),
-                s,
+                Sparsity(*(np.tile(a, (len(starts), 1)) for a in penalty)),
+                np.concatenate(starts),
                 bandwidth,
                 TOLERANCE,
                 ROUNDS,
             )
-            for g, p, s in zip(self.grounds, self.penalties, self.starts(), strict=True)
+            for g, penalty, starts in zip(
+                self.grounds, penalties, self._starts(penalties), strict=True
+            )
         ]
         return self.joint.each(localise, roughly(given))
 
-    def go_on_from(self, found: list[Directions], losses: np.ndarray) -> None:
-        """Each lane keeps the better of its two results, by `losses` (2L,)."""
-        better = losses.reshape(2, -1).argmin(axis=0) * self.lanes + np.arange(self.lanes)
-        self.earlier = [np.asarray(own.scores)[better] for own in found]
+    def go_on_from(self, scores: list[np.ndarray]) -> None:
+        """Take each fold's best scores (d, r) as the earlier directions."""
+        self.earlier = scores
+
+    def _starts(self, penalties: list[Sparsity]) -> list[np.ndarray]:
+        """Each fold's scores (S, L, d, r)."""
+        d = self.dim
+        lanes = len(penalties[0].rho)
+        given = []
+        for ground, penalty, earlier in zip(self.grounds, penalties, self.earlier, strict=True):
+            room = np.tile(grown(earlier, (max(d - 1, 3), earlier.shape[1])), (lanes, 1, 1))
+            unthresholded = penalty._replace(l1=0 * penalty.l1)
+            given.append((ground.fold.X, ground.fold.Y, unthresholded, room, 10 * TUNING_TOL))
+        linear = self.joint.each(component, roughly(given))
+
+        def of_fold(f: int) -> np.ndarray:
+            earlier = self.earlier[f]
+            starts = np.empty((2 + (d < self.by_opg.shape[1]), lanes, d, earlier.shape[1]))
+            starts[:2, :, :-1] = earlier
+            starts[0, :, -1] = linear[f].scores
+            starts[1, :, -1] = self.grounds[f].symmetric_start(earlier)
+            if len(starts) > 2:
+                starts[2] = self.by_opg[f, d, :d]
+            starts[1:] = np.linalg.qr(starts[1:].mT)[0].mT
+            return starts
+
+        return in_parallel(of_fold, range(len(self.grounds)))
+
+
+def most_directions(fold: Fold) -> int:
+    """As many as the columns span, and as local planes have rows for."""
+    return min(fold.rank, (fold.joint.rows - 3) // 2)

@@ -32,6 +32,8 @@ from screening_kernels.basis_step import SOLVERS
 OPTIMISM = {"mean": 4.0, "central": 1.75}
 # The default keeps ⌈n / log n⌉ columns, but within these. A pass costs their square.
 LEAST_KEPT, MOST_KEPT = 10, 200
+# Without `max_dim`, this many dimensions are tried first, and twice as many while the last is best.
+FIRST_DIMS = 10
 CPU_REPLICATES = 8
 MOST_REPLICATES = 512
 
@@ -45,8 +47,9 @@ def mave(
     space: str = "mean",
     anchors: int | str | None = None,
     solver: str | None = None,
-    max_dim: int = 10,
+    max_dim: int | None = None,
     keep: int | None = None,
+    standardize_y: bool = True,
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
@@ -84,7 +87,8 @@ def mave(
     kept = min(
         usual_keep(first.problems.rows, dim) if keep is None else whole(keep, "keep"), columns
     )
-    most = min(dim or whole(max_dim, "max_dim"), kept)
+    limit = min(dim or (kept if max_dim is None else whole(max_dim, "max_dim")), kept)
+    first_most = limit if dim or max_dim else min(FIRST_DIMS, kept)
     each = 8 * len(first.present) * 12 * kept + 24 * kept**2 * 128
     check_fits(each, "the local fits", "pass a smaller keep")
 
@@ -93,12 +97,17 @@ def mave(
         ready = [i for i, outcome in enumerate(outcomes) if not isinstance(outcome, UnfitError)]
         if not ready:
             return outcomes
-        own, columns = [some[i] for i in ready], np.array([outcomes[i] for i in ready])
-        data = Columns.of(own, columns, central=space == "central")
+        own = [some[i].with_responses(standardize_y) for i in ready]
+        data = Columns.of(own, np.array([outcomes[i] for i in ready]), central=space == "central")
         descent, ranks = Descent(some[0], method, solver, anchors), data.white.rank
-        ends = descent.ends(data.white, dim or 1, most)
-        criteria = None if dim else descent.dimensions(data.white, ends, optimism)
-        dims = np.full(len(own), dim) if criteria is None else criteria.argmin(axis=1)
+        most = first_most
+        while True:
+            ends = descent.ends(data.white, dim or 1, most)
+            criteria = None if dim else descent.dimensions(data.white, ends, optimism)
+            dims = np.full(len(own), dim) if criteria is None else criteria.argmin(axis=1)
+            if most == limit or dims.max() < most:
+                break
+            most = min(2 * most, limit)
         for b in np.flatnonzero(short := ranks < (dim or 1)):
             outcomes[ready[b]] = low_rank(dim, ranks[b])
         for d in np.unique(dims[~short]):
@@ -121,7 +130,7 @@ def mave(
             fit, [joints[part] for part in slices(len(joints), lanes)], "fitting"
         )
     outcomes = [outcome for part in parts for outcome in part]
-    tried = None if dim else most + 1
+    tried = None if dim else first_most + 1
     return Subspace.of(joints, outcomes, f"{method}, {space}", dim, tried)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -10,39 +11,59 @@ import numpy as np
 
 from screening.arguments import real, whole
 from screening.errors import InputError, Status
+from screening.groups import centred
 from screening.inputs import Missing
 from screening.reduction import sier
 from screening.reduction.arrays import roughly
+from screening.reduction.fold import Fold
 from screening.reduction.joint import Joint, check_rank, fit_each, joints_of
-from screening.reduction.localising import MOST_DIM, Ground, Search
+from screening.reduction.localising import ANCHORS, Ground, Search, most_directions
 from screening.reduction.results import Subspace
 from screening.reduction.sier import Grid
-from screening.reduction.smoother import Smoother
+from screening.reduction.smoother import Smoother, over_widenings
+from screening.reduction.tuning import Ladder, Trial
+from screening.reduction.weighting import Scaling
 from screening.resources import Device
 from screening.sources.buffers import grown
 from screening.sources.tiling import padded
 from screening.threads import in_parallel
 from screening_kernels.local import Anchors, Sample, usual_bandwidth
-from screening_kernels.localised import localise
+from screening_kernels.localised import Directions, localise
+from screening_kernels.products import dots, matmul
 from screening_kernels.smoothing import lane_errors
 
 # Pairs of n τ and λ under local weights, where a working response is noisier than Y.
-LOCAL_GRID = np.array([[2, 8, 30, 150], [0.2, 0.3, 0.4, 0.6]])
+LOCAL_PENALTIES = Ladder(
+    np.array(
+        [
+            [1e-3, 0.03, 0.4, 2, 8, 30, 150, 800, 5e3, 1e5],
+            [0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.6, 0.75, 0.9, 0.99],
+        ]
+    ),
+    slice(3, 7),
+)
 # The smoother's bandwidths, as multiples of the usual one.
-WIDENINGS = np.array([np.inf, 3, 1.6, 0.9, 0.5])
+WIDENINGS = np.array([np.inf, 3, 1.6, 0.9, 0.5, 0.3, 0.16, 0.08, 0.03, 0.01])
+WIDENINGS_AT_ONCE = 5
 MOST_JUDGED_ROWS = 256
 FINAL_ANCHORS, FINAL_TOL, FINAL_ROUNDS = 1024, 2e-3, 200
 
 
 class Choice(NamedTuple):
-    dim: int
-    lane: int
+    """A penalty's directions, and how they predict."""
+
+    grid: Grid  # the penalty, in every lane
+    alphas: list[np.ndarray]  # (d, p) for each fold; under local weights, then for all the rows
     errors: np.ndarray  # (H, q, rows): held out, for each of the smoother's bandwidths
 
     @property
-    def widening(self) -> np.ndarray:
-        """(q,): the best for each response."""
-        return WIDENINGS[(self.errors**2).sum(axis=2).argmin(axis=0)]
+    def dim(self) -> int:
+        return len(self.alphas[0])
+
+    @property
+    def squares(self) -> np.ndarray:
+        """(q,): with each response at its best bandwidth."""
+        return dots(self.errors, self.errors).min(axis=0)
 
     @property
     def losses(self) -> np.ndarray:
@@ -65,6 +86,7 @@ def mave_sier(
     lam: float | None = None,
     bandwidth: float | None = None,
     standardize: bool | None = None,
+    standardize_y: bool | None = None,
     folds: Any = 5,
     groups: Any = None,
     seed: int = 0,
@@ -96,15 +118,16 @@ def mave_sier(
 
     def fit(joint: Joint) -> Smoother:
         joint.check(2 * (dim or 1) + 3)
-        rows, scaled = (
-            joint.folds(folds, groups, seed),
-            sier.is_standardised(joint, standardize, tau),
-        )
+        rows = joint.folds(folds, groups, seed)
         if width == math.inf:
-            flat = sier.tuned_fit(joint, dim, tau, lam, scaled, lambda: rows)
-            return replace(
-                flat, chosen=np.full(responses, np.inf), tuning=flat.tuning | {"bandwidth": width}
-            )
+            flat = sier.tuned_fit(joint, dim, tau, lam, standardize, standardize_y, lambda: rows)
+            return replace(flat, chosen=np.full(responses, np.inf)).noting(bandwidth=math.inf)
+        scaling = Scaling.of(joint, standardize_y, tuned=None in (dim, tau, lam, width))
+        found = tuned_fit(joint.with_responses(scaling.standardize), rows, scaling)
+        return found.noting(standardize_y=scaling.standardize)
+
+    def tuned_fit(joint: Joint, rows: list[np.ndarray], scaling: Scaling) -> Smoother:
+        scaled = sier.is_standardised(joint, standardize, tau)
         grounds = in_parallel(
             lambda own: Ground.of(joint, own, scaled, dim), [*rows, joint.present]
         )
@@ -112,9 +135,9 @@ def mave_sier(
         tuner = _Tuner(grounds, tau, lam, dim, width)
         local = tuner.local()
         if width is None and (dim or 1) <= responses:
-            flat_choice = tuner.flat()
-            if not local.clearly_beats(flat_choice):
-                return tuner.flat_fit(flat_choice)
+            flat, weights = scaling.tuned(tuner.folds, tuner.flat)
+            if not local.clearly_beats(flat._replace(errors=flat.errors / weights[:, None])):
+                return tuner.flat_fit(flat, weights)
         return tuner.local_fit(local)
 
     return Subspace.of(joints, fit_each(fit, joints), "mave_sier", dim)
@@ -131,73 +154,51 @@ class _Tuner:
         dim: int | None,
         width: float | None,
     ) -> None:
-        self.grounds, self.dim, self.width = grounds, dim, width
+        self.grounds = grounds
+        self.tau = tau
+        self.lam = lam
+        self.dim = dim
+        self.width = width
         *self.folds, self.whole = (ground.fold for ground in grounds)
         self.joint = self.whole.joint
-        self.grid, self.sparse = (Grid.of(self.whole, tau, lam, g) for g in (sier.GRID, LOCAL_GRID))
-        self.found: list[Any] = []
 
-    def _bandwidth(self, d: int) -> float:
-        return self.width or usual_bandwidth(self.joint.rows, d)
+    def flat(self, folds: list[Fold]) -> Choice:
+        def attempt(pairs: np.ndarray) -> Trial[Choice]:
+            grid = Grid.of(self.whole, self.tau, self.lam, pairs)
+            found = sier.directions(folds, self.whole, grid)
+            trials = (self._trial(folds, grid, alphas) for alphas in found)
+            return self._best(trials, min(len(self.whole.y), self.whole.rank))
 
-    def _errors(self, alphas: list[np.ndarray]) -> np.ndarray:
-        """(L, H, q, rows), from each fold's directions (L, d, p)."""
-        size = min(
-            padded(max(16, *(len(fold.held_out) for fold in self.folds)), 2), MOST_JUDGED_ROWS
-        )
-        bandwidths = WIDENINGS * usual_bandwidth(self.joint.rows, alphas[0].shape[1])
-        y, given = self.whole.y, []
-        for fold, alpha in zip(self.folds, alphas, strict=True):
-            held = fold.held_out[:: -(-len(fold.held_out) // size)]
-            anchors = Anchors(grown(held, (size,)), grown(np.ones(len(held)), (size,)))
-            given.append(
-                (Sample(fold.indices(fold.weights(alpha)), y, fold.present), anchors, bandwidths)
-            )
-        found = self.joint.each(lane_errors, roughly(given))
-        return np.concatenate(
-            [e[..., own[1].weight > 0] for e, own in zip(found, given, strict=True)], axis=3
-        )
-
-    def _best(self, errors: Iterator[np.ndarray], most: int) -> Choice:
-        """Directions are added while they clearly help, or up to the count that was asked for."""
-        best = None
-        for d, table in enumerate(islice(errors, self.dim or min(most, self.whole.rank)), 1):
-            lane = int(_total(table).argmin())
-            choice = Choice(d, lane, table[lane])
-            if best and not self.dim and not choice.clearly_beats(best):
-                break
-            best = choice
-        assert best
-        return best
-
-    def flat(self) -> Choice:
-        directions = sier.directions(self.folds, self.whole, self.grid)
-        return self._best(
-            map(self._errors, directions), min(len(self.whole.y), sier.MOST_COMPONENTS)
-        )
+        return sier.ladder_of(sier.PENALTIES, self.whole, self.tau, self.lam).search(attempt).best
 
     def local(self) -> Choice:
-        penalties = [self.sparse.on(ground.fold, self.whole) for ground in self.grounds]
-        search = Search(self.grounds, penalties, self.dim)
+        search = Search(self.grounds, self.dim)
+        ladder = sier.ladder_of(LOCAL_PENALTIES, self.whole, self.tau, self.lam)
 
-        def errors() -> Iterator[np.ndarray]:
+        def attempt(pairs: np.ndarray) -> Trial[Choice]:
+            grid = Grid.of(self.whole, self.tau, self.lam, pairs)
+            penalties = [grid.on(ground.fold, self.whole) for ground in self.grounds]
+            found = search.next(penalties, self._bandwidth(search.dim))
+            return self._trial(self.folds, grid, self._from_best_starts(found, len(grid.tau)))
+
+        def trials() -> Iterator[Trial[Choice]]:
             while True:
-                found = search.next(self._bandwidth(len(self.found) + 1))
-                self.found.append(found[-1])
-                table = self._errors([own.alpha for own in found[:-1]])
-                search.go_on_from(found, _total(table))
-                yield table
+                trial = ladder.search(attempt)
+                pairs = zip(self.grounds, trial.best.alphas, strict=True)
+                search.go_on_from([ground.scores(alpha) for ground, alpha in pairs])
+                yield trial
 
-        return self._best(errors(), MOST_DIM)
+        return self._best(trials(), most_directions(self.whole)).best
 
-    def flat_fit(self, choice: Choice) -> Smoother:
-        fit = sier.exact_fit(self.whole, self.grid.only(choice.lane), choice.dim)
+    def flat_fit(self, choice: Choice, weights: np.ndarray) -> Smoother:
+        fit = sier.exact_fit(self.whole.weighted(weights), choice.grid, choice.dim)
         return self._with_smoother(fit, choice, math.inf)
 
     def local_fit(self, choice: Choice) -> Smoother:
-        ground, lane = self.grounds[-1], choice.lane % len(self.sparse.tau)
-        grid, width = Grid(*(a[[lane]] for a in self.sparse)), self._bandwidth(choice.dim)
-        start = self.found[choice.dim - 1].scores[choice.lane][None].astype(float)
+        ground = self.grounds[-1]
+        grid = Grid(choice.grid.tau[:1], choice.grid.lam[:1])
+        width = self._bandwidth(choice.dim)
+        start = ground.scores(choice.alphas[-1])[None]
         given = (
             ground.fold.X,
             ground.sample,
@@ -209,9 +210,63 @@ class _Tuner:
         fit = Smoother(*self.whole.fitted(found.alpha[0]), status, tuning=grid.settings(self.whole))
         return self._with_smoother(fit, choice, width)
 
+    def _bandwidth(self, d: int) -> float:
+        return self.width or usual_bandwidth(self.joint.rows, d)
+
+    def _from_best_starts(self, found: list[Directions], lanes: int) -> list[np.ndarray]:
+        """Each fold's directions (L, d, p), from the start that fits its own rows best.
+
+        A start that succeeds in one fold may fail in another, so the folds cannot choose it together.
+        """
+        bandwidths = np.array([self._bandwidth(found[0].alpha.shape[1])])
+        given = []
+        for ground, own in zip(self.grounds, found, strict=True):
+            index = matmul(np.asarray(own.scores), ground.fold.left) * ground.fold.root
+            given.append((ground.sample._replace(x=index), ground.anchors(ANCHORS), bandwidths))
+        alphas = []
+        for own, errors in zip(found, self.joint.each(lane_errors, roughly(given)), strict=True):
+            start = _total(errors).reshape(-1, lanes).argmin(axis=0)
+            alphas.append(np.asarray(own.alpha)[start * lanes + np.arange(lanes)])
+        return alphas
+
+    def _errors(self, folds: list[Fold], alphas: list[np.ndarray], widenings: np.ndarray) -> np.ndarray:
+        """(L, H, q, rows): held out, from each fold's directions (L, d, p)."""
+        size = min(
+            padded(max(16, *(len(fold.held_out) for fold in folds)), 2), MOST_JUDGED_ROWS
+        )
+        bandwidths = widenings * usual_bandwidth(self.joint.rows, alphas[0].shape[1])
+        joint = folds[0].joint
+        y = centred(joint.y, joint.present)[0] * joint.y_gain
+        given = []
+        for fold, alpha in zip(folds, alphas, strict=False):
+            held = fold.held_out[:: -(-len(fold.held_out) // size)]
+            anchors = Anchors(grown(held, (size,)), grown(np.ones(len(held)), (size,)))
+            sample = Sample(fold.indices(fold.weights(alpha)), y, fold.present)
+            given.append((sample, anchors, bandwidths))
+        found = self.joint.each(lane_errors, roughly(given))
+        return np.concatenate(
+            [e[..., own[1].weight > 0] for e, own in zip(found, given, strict=True)], axis=3
+        )
+
+    def _trial(self, folds: list[Fold], grid: Grid, alphas: list[np.ndarray]) -> Trial[Choice]:
+        errors = over_widenings(partial(self._errors, folds, alphas), WIDENINGS, WIDENINGS_AT_ONCE)
+        losses = _total(errors)
+        lane = int(losses.argmin())
+        return Trial(losses, Choice(grid.only(lane), [a[lane] for a in alphas], errors[lane]))
+
+    def _best(self, trials: Iterator[Trial[Choice]], most: int) -> Trial[Choice]:
+        """Directions are added while they clearly help, or up to the count that was asked for."""
+        best = next(trials)
+        for trial in islice(trials, (self.dim or most) - 1):
+            if not self.dim and not trial.best.clearly_beats(best.best):
+                break
+            best = trial
+        return best
+
     def _with_smoother(self, fit: Smoother, choice: Choice, width: float) -> Smoother:
-        chosen = choice.widening * usual_bandwidth(self.joint.rows, choice.dim)
-        return replace(fit, chosen=chosen, tuning=fit.tuning | {"bandwidth": width})
+        widening = WIDENINGS[dots(choice.errors, choice.errors).argmin(axis=0)]
+        chosen = widening * usual_bandwidth(self.joint.rows, choice.dim)
+        return replace(fit, chosen=chosen).noting(bandwidth=width)
 
 
 def _total(errors: np.ndarray) -> np.ndarray:

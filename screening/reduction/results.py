@@ -1,7 +1,7 @@
 """Fitted reductions: a subspace with a smoother, and components with a linear model."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -40,7 +40,7 @@ class Reduction(Batch):
             isinstance(o, UnfitError) and o.status != Status.CONSTANT_RESPONSE for o in outcomes
         ):
             raise InputError(str(outcomes[0]))
-        fits = tuple(map(_or_the_mean, joints, outcomes))
+        fits = tuple(map(_in_units_of_y, joints, outcomes))
         batch = problems.batch[: problems.design.batched]
         support = np.zeros((len(fits), problems.columns), bool)
         for row, fit in zip(support, fits, strict=True):
@@ -107,7 +107,7 @@ class Subspace(Reduction):
 
     basis: np.ndarray  # (…, m, d): orthonormal, in X's units
     dim: Any
-    criteria: np.ndarray | None  # (…, max_dim + 1), if `mave` chose the dimension: its least
+    criteria: np.ndarray | None  # (…, dimensions from 0), if `mave` chose one: it has the least
 
     @classmethod
     def of(
@@ -130,8 +130,10 @@ class Subspace(Reduction):
                 bases[r] = own
         basis = _dense(common, bases, dim or dims.max())
         if tried:
-            tables = [np.full(tried, np.inf) if f.criteria is None else f.criteria for f in fits]
-            criteria = np.reshape(tables, (*batch, tried))
+            tables = [np.empty(0) if fit.criteria is None else fit.criteria for fit in fits]
+            criteria = np.full((*batch, max(tried, *map(len, tables))), np.inf)
+            for row, table in zip(criteria.reshape(len(fits), -1), tables, strict=True):
+                row[: len(table)] = table
         warn_of(common["status"])
         return cls(**common, basis=basis, dim=dims.reshape(batch), criteria=criteria).settled()
 
@@ -219,9 +221,10 @@ class Components(Reduction):
         return self._summary(self.n_components, "component")
 
 
-def _or_the_mean(joint: Joint, outcome: Smoother | UnfitError) -> Smoother:
+def _in_units_of_y(joint: Joint, outcome: Smoother | UnfitError) -> Smoother:
+    """The model that predicts the responses as they were given. Without directions it is their mean."""
     if isinstance(outcome, Smoother):
-        return outcome
+        return replace(outcome, training=outcome.training._replace(y=joint.y))
     nothing = Projection(np.empty(0, int), np.empty(0), np.empty((0, 0)))
     return Smoother(nothing, Sample(joint.y[:0], joint.y, joint.present), outcome.status)
 

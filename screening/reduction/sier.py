@@ -1,6 +1,7 @@
 """`sier`: sparse reduced-rank regression by signal extraction (Luo and Qi 2017)."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -13,27 +14,35 @@ from screening.groups import centred
 from screening.inputs import Missing
 from screening.reduction.arrays import highest, level_and_spread
 from screening.reduction.fold import Fold
-from screening.reduction.joint import Joint, check_rank, fit_each, joints_of
+from screening.reduction.joint import SLIGHT, Joint, check_rank, fit_each, joints_of
 from screening.reduction.results import Components
 from screening.reduction.smoother import Smoother
-from screening.reduction.tuning import best_of, linear_losses
+from screening.reduction.tuning import Ladder, LinearChoice, Trial, best_count, linear_trial
+from screening.reduction.weighting import Scaling
 from screening.resources import Device
 from screening.threads import in_parallel
 from screening_kernels import relevance
 from screening_kernels.products import matmul
 from screening_kernels.sier import Component, component
 
-# Luo and Qi's pairs of n τ, for standardised columns, and λ; with one more at the sparse end.
-GRID = np.array(
-    [
-        [0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.2, 0.5, 1, 5],
-        [0.005, 0.01, 0.05, 0.1, 0.15, 0.2, 0.22, 0.25, 0.3, 0.35],
-    ]
-) * [[14], [1]]
-MOST_COMPONENTS = 10
+# Pairs of n τ, for standardised columns, and λ. The usual ones are Luo and Qi's, with one more at the
+# sparse end. The ladder runs from least squares to a single column in each component.
+PENALTIES = Ladder(
+    np.hstack(
+        [
+            [np.geomspace(1e-9, 2e-3, 9), np.linspace(0, 0.004, 9)],
+            [
+                14 * np.array([0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.2, 0.5, 1, 5]),
+                [0.005, 0.01, 0.05, 0.1, 0.15, 0.2, 0.22, 0.25, 0.3, 0.35],
+            ],
+            [np.geomspace(150, 1e6, 9), np.linspace(0.4, 0.99, 9)],
+        ]
+    ),
+    slice(9, 19),
+)
+# Room for earlier components grows by this many, since each size is compiled.
+MORE_COMPONENTS = 10
 POOL = 2048
-# As a share of the largest column's deviation.
-SLIGHT = 0.2
 TUNING_TOL, FINAL_TOL = 3e-4, 1e-8
 
 
@@ -44,9 +53,8 @@ class Grid(NamedTuple):
     lam: np.ndarray
 
     @classmethod
-    def of(
-        cls, whole: Fold, tau: float | None, lam: float | None, pairs: np.ndarray = GRID
-    ) -> "Grid":
+    def of(cls, whole: Fold, tau: float | None, lam: float | None, pairs: np.ndarray) -> "Grid":
+        """From pairs (2, L) of n τ and λ, in which a given `tau` or `lam` takes the place of its row."""
         taus = pairs[0] / whole.root**2 if tau is None else tau / whole.variance
         return cls(
             *(
@@ -78,6 +86,7 @@ def sier(
     tau: float | None = None,
     lam: float | None = None,
     standardize: bool | None = None,
+    standardize_y: bool | None = None,
     folds: Any = 5,
     groups: Any = None,
     seed: int = 0,
@@ -113,8 +122,8 @@ def sier(
 
     def fit(joint: Joint) -> Smoother:
         joint.check((count or 1) + 2)
-        scaled = is_standardised(joint, standardize, tau)
-        return tuned_fit(joint, count, tau, lam, scaled, lambda: joint.folds(folds, groups, seed))
+        rows = partial(joint.folds, folds, groups, seed)
+        return tuned_fit(joint, count, tau, lam, standardize, standardize_y, rows)
 
     return Components.of(joints, fit_each(fit, joints), "sier", count)
 
@@ -124,18 +133,45 @@ def tuned_fit(
     count: int | None,
     tau: float | None,
     lam: float | None,
-    standardize: bool,
+    standardize: bool | None,
+    standardize_y: bool | None,
     folds: Callable[[], list[np.ndarray]],
 ) -> Smoother:
-    whole = pooled(joint, joint.present, standardize)
+    tuned = None in (count, tau, lam)
+    scaling = Scaling.of(joint, standardize_y, tuned)
+    joint = joint.with_responses(scaling.standardize)
+    scaled = is_standardised(joint, standardize, tau)
+    whole = pooled(joint, joint.present, scaled)
     check_rank(count, whole.rank)
-    grid = Grid.of(whole, tau, lam)
-    if count is None or len(grid.tau) > 1:
-        training = in_parallel(lambda rows: pooled(joint, rows, standardize), folds())
-        losses = linear_losses(training, directions(training, whole, grid))
-        count, (lane,) = best_of(losses, count, min(MOST_COMPONENTS, len(joint.y), whole.rank))
-        grid = grid.only(lane)
-    return exact_fit(whole, grid, count)
+    ladder = ladder_of(PENALTIES, whole, tau, lam)
+    choose = partial(best_count, count=count, most=min(len(joint.y), whole.rank))
+
+    def attempt(training: list[Fold], pairs: np.ndarray) -> Trial[LinearChoice]:
+        grid = Grid.of(whole, tau, lam, pairs)
+        return linear_trial(training, pairs, directions(training, whole, grid), choose)
+
+    pairs = ladder.settings
+    if tuned:
+        choice, weights = scaling.tuned(
+            in_parallel(lambda rows: pooled(joint, rows, scaled), folds()),
+            lambda training: ladder.search(partial(attempt, training)).best,
+        )
+        whole = whole.weighted(weights)
+        pairs = choice.settings
+        count = choice.components
+    assert count
+    found = exact_fit(whole, Grid.of(whole, tau, lam, pairs), count)
+    return found.noting(standardize_y=scaling.standardize)
+
+
+def ladder_of(penalties: Ladder, whole: Fold, tau: float | None, lam: float | None) -> Ladder:
+    """The pairs of n τ and λ to try."""
+    if tau is not None and lam is not None:
+        return Ladder.fixed(tau, lam)
+    pairs = penalties.settings.copy()
+    least = min(whole.least_tau * whole.root**2, pairs[0, penalties.usual.start])
+    pairs[0] = np.maximum(pairs[0], least)
+    return Ladder(pairs, penalties.usual)
 
 
 def is_standardised(joint: Joint, wish: bool | None, tau: float | None) -> bool:
@@ -176,7 +212,7 @@ def components(folds: list[Fold], whole: Fold, grid: Grid, tol: float) -> Iterat
         found = whole.joint.each(component, given)
         yield found
         if k == earlier[0].shape[1]:
-            earlier = [np.pad(e, ((0, 0), (0, MOST_COMPONENTS), (0, 0))) for e in earlier]
+            earlier = [np.pad(e, ((0, 0), (0, MORE_COMPONENTS), (0, 0))) for e in earlier]
         for table, own in zip(earlier, found, strict=True):
             table[:, k] = own.scores
         k += 1

@@ -1,6 +1,7 @@
 """One replicate's fitted directions, and the smoother that predicts from them."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,8 +18,9 @@ from screening_kernels.local import Anchors, Sample, usual_bandwidth
 from screening_kernels.products import dots, matmul
 from screening_kernels.smoothing import left_out_errors, smooth
 
-# As multiples of the usual bandwidth.
-WIDENINGS = np.array([np.inf, 4.5, 3, 2, 1.4, 1, 0.7, 0.45, 0.3])
+# As multiples of the usual bandwidth. At the last, every neighbourhood is the few nearest rows.
+WIDENINGS = np.array([np.inf, 4.5, 3, 2, 1.4, 1, 0.7, 0.45, 0.3, *np.geomspace(0.2, 0.005, 9)])
+WIDENINGS_AT_ONCE = 9
 MOST_JUDGED_ROWS = 1024
 MOST_POINTS = 1024
 
@@ -50,6 +52,10 @@ class Smoother:
     tuning: dict[str, float] = field(default_factory=dict)
     criteria: np.ndarray | None = None  # of each dimension, if they chose it
 
+    def noting(self, **settings: float) -> "Smoother":
+        """With these among the settings that `tuning` reports."""
+        return replace(self, tuning=self.tuning | settings)
+
     @cached_property
     def plane(self) -> tuple[np.ndarray, np.ndarray]:
         """The level (q,) and the slopes (q, d) of least squares, for centred, uncorrelated indices."""
@@ -60,23 +66,28 @@ class Smoother:
         return level, matmul(varying, index.T) / present.sum()
 
     @cached_property
-    def _standard(self) -> tuple[Sample, np.ndarray, float]:
+    def _standard(self) -> tuple[Sample, np.ndarray, np.ndarray]:
+        """The sample with standardised responses, and their levels and deviations (q, 1)."""
         index, y, present = self.training
         varying, level = centred(y, present)
-        scaled, (gain,) = rescaled(varying, present, jointly=True)
-        return Sample(index, scaled, present), level[:, None], 1 / gain if gain else 0.0
+        scaled, gain = rescaled(varying, present)
+        deviation = 1 / np.where(gain > 0, gain, np.inf)
+        return Sample(index, scaled, present), level[:, None], deviation[:, None]
 
     @cached_property
     def bandwidths(self) -> np.ndarray:
         """(q,): those of least leave-one-out error."""
         if self.chosen is not None:
             return self.chosen
-        sample, d = self._standard[0], len(self.training.x)
-        grid = WIDENINGS * usual_bandwidth(sample.present.sum(), d)
-        errors = compiled(left_out_errors, tuning="large")(
-            sample, spread_anchors(sample, MOST_JUDGED_ROWS), d, grid
+        sample = self._standard[0]
+        d = len(sample.x)
+        anchors = spread_anchors(sample, MOST_JUDGED_ROWS)
+        usual = usual_bandwidth(sample.present.sum(), d)
+        program = compiled(left_out_errors, tuning="large")
+        errors = over_widenings(
+            lambda some: program(sample, anchors, d, some * usual), WIDENINGS, WIDENINGS_AT_ONCE
         )
-        return grid[dots(np.asarray(errors), np.asarray(errors)).argmin(axis=0)]
+        return usual * WIDENINGS[dots(errors, errors).argmin(axis=0)]
 
     def predict(self, index: np.ndarray) -> np.ndarray:
         """(q, rows), from indices (d, rows)."""
@@ -96,6 +107,19 @@ class Smoother:
             return np.asarray(found)[which, np.arange(q), : part.stop - part.start]
 
         return level + unit * np.hstack(in_parallel(some, slices(rows, size)))
+
+
+def over_widenings(
+    errors_at: Callable[[np.ndarray], np.ndarray], widenings: np.ndarray, at_once: int
+) -> np.ndarray:
+    """The errors (…, H, q, rows) at the first widenings, and at more while the last is the best."""
+    tables = []
+    for some in widenings.reshape(-1, at_once):
+        tables.append(np.asarray(errors_at(some)))
+        errors = np.concatenate(tables, axis=-3)
+        if (dots(errors, errors).argmin(axis=-2) < errors.shape[-3] - 1).all():
+            break
+    return errors
 
 
 def spread_anchors(sample: Sample, most: int) -> Anchors:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +14,11 @@ from screening.reduction.arrays import highest
 from screening.reduction.descent import Columns, Descent
 from screening.reduction.fold import Fold
 from screening.reduction.joint import Joint, UnfitError, check_rank, fit_each, joints_of
-from screening.reduction.localising import MOST_DIM, Ground, Search
+from screening.reduction.localising import Ground, Search, most_directions
 from screening.reduction.mave import OPTIMISM, usual_keep
 from screening.reduction.results import Subspace
 from screening.reduction.smoother import MOST_JUDGED_ROWS, Smoother, spread_anchors
-from screening.reduction.tuning import best_of
+from screening.reduction.tuning import Ladder, Trial, best_count
 from screening.resources import Device
 from screening.significance import log_subsets
 from screening.sources.tiling import padded
@@ -26,8 +27,10 @@ from screening_kernels.local import usual_bandwidth
 from screening_kernels.mave import log_error
 from screening_kernels.products import matmul
 
-THRESHOLDS = np.array([1.0, 1.7, 2.4, 3.2, 4.5, 8])
-MOST_PRUNED = 8
+THRESHOLDS = Ladder(
+    np.array([0, 0.15, 0.3, 0.5, 0.7, 1.0, 1.7, 2.4, 3.2, 4.5, 8, 14, 25, 45, 80, 150]), slice(5, 11)
+)
+PRUNED_AT_ONCE = 8
 
 
 class Candidate(NamedTuple):
@@ -41,6 +44,7 @@ def sparse_mave(
     dim: int | None = None,
     *,
     threshold: float | None = None,
+    standardize_y: bool = True,
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
@@ -59,33 +63,27 @@ def sparse_mave(
     """
     joints = joints_of(X, y, missing, memory, devices, progress)
     dim = None if dim is None else whole(dim, "dim")
-    levels = (
-        THRESHOLDS if threshold is None else np.array([real(threshold, "threshold", 0, ends="[)")])
-    )
+    ladder = THRESHOLDS
+    if threshold is not None:
+        ladder = Ladder.fixed(real(threshold, "threshold", 0, ends="[)"))
 
     def fit(joint: Joint) -> Smoother:
         joint.check(2 * (dim or 1) + 3)
+        joint = joint.with_responses(standardize_y)
         ground = Ground.of(joint, joint.present, True, dim)
-        fold, best = ground.fold, list[Candidate]()
-        check_rank(dim, fold.rank)
-        zero = np.zeros((len(levels), 1))
-        search = Search([ground], [Sparsity(zero + 1e-3, zero, levels[:, None], zero + 0.5)], dim)
+        check_rank(dim, ground.fold.rank)
+        search = Search([ground], dim)
+        best: list[Candidate] = []
 
         def criteria() -> Iterator[np.ndarray]:
             while True:
-                (found,) = search.next(usual_bandwidth(joint.rows, len(best) + 1))
-                indices = matmul(np.asarray(found.scores), fold.left)
-                sizes = np.linalg.norm(found.alpha, axis=1)[:, : len(fold.columns)]
-                proposed = [_columns(fold, *lane) for lane in zip(sizes, indices, strict=True)]
-                candidates = _refitted(joint, proposed, list(indices))
-                search.go_on_from([found], np.array([c.criterion for c in candidates]))
-                winner = min(candidates, key=lambda c: c.criterion)
+                winner = ladder.search(partial(_attempt, search)).best
                 best.append(_pruned(joint, winner) if threshold is None else winner)
-                yield np.array(best[-1].criterion)
+                index = best[-1].fit.training.x
+                search.go_on_from([np.linalg.qr(matmul(ground.fold.left, index.T))[0].T])
+                yield np.array([[best[-1].criterion]])
 
-        chosen, _ = best_of(
-            criteria(), dim, min(MOST_DIM, fold.rank, (joint.rows - 3) // 2), patience=1
-        )
+        chosen, _ = best_count(criteria(), dim, most_directions(ground.fold), patience=1)
         if not np.isfinite(best[chosen - 1].criterion):
             raise UnfitError(
                 Status.LOW_RANK,
@@ -94,6 +92,21 @@ def sparse_mave(
         return best[chosen - 1].fit
 
     return Subspace.of(joints, fit_each(fit, joints), "sparse_mave", dim)
+
+
+def _attempt(search: Search, thresholds: np.ndarray) -> Trial[Candidate]:
+    """Refit the columns that each threshold selects from each start."""
+    fold = search.grounds[0].fold
+    zero = np.zeros((len(thresholds), 1))
+    penalty = Sparsity(zero + 1e-3, zero, thresholds[:, None], zero + 0.5)
+    (found,) = search.next([penalty], usual_bandwidth(fold.joint.rows, search.dim))
+    indices = matmul(np.asarray(found.scores), fold.left)
+    sizes = np.linalg.norm(found.alpha, axis=1)[:, : len(fold.columns)]
+    proposed = [_columns(fold, *lane) for lane in zip(sizes, indices, strict=True)]
+    candidates = _refitted(fold.joint, proposed, list(indices))
+    criteria = np.array([candidate.criterion for candidate in candidates])
+    losses = np.exp(criteria.reshape(-1, len(thresholds)).min(axis=0))
+    return Trial(losses, candidates[criteria.argmin()])
 
 
 def _columns(fold: Fold, sizes: np.ndarray, index: np.ndarray) -> np.ndarray:
@@ -131,11 +144,12 @@ def _refitted(
 
 
 def _pruned(joint: Joint, best: Candidate) -> Candidate:
-    """The best of this model and those without its weakest few columns."""
+    """The best of this model and those without its weakest columns, for as long as the fewest win."""
     projection, index = best.fit.projection, best.fit.training.x
     spread = joint.gather(projection.columns)[:, joint.present > 0].std(axis=1)
     sizes = np.linalg.norm(projection.weights, axis=0) * spread
-    counts = range(max(len(index), len(sizes) - MOST_PRUNED), len(sizes))
+    counts = range(max(len(index), len(sizes) - PRUNED_AT_ONCE), len(sizes))
     fewer = [projection.columns[highest(sizes, count)] for count in counts]
     rivals = _refitted(joint, fewer, [index] * len(fewer)) if fewer else []
-    return min([best, *rivals], key=lambda c: c.criterion)
+    winner = min([best, *rivals], key=lambda c: c.criterion)
+    return _pruned(joint, winner) if rivals and winner is rivals[0] else winner

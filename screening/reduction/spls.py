@@ -1,7 +1,8 @@
 """`spls`: sparse partial least squares (Chun and Keleş 2010)."""
 
+import itertools
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,17 @@ from screening.reduction.fold import Fold
 from screening.reduction.joint import Joint, check_rank, fit_each, joints_of
 from screening.reduction.results import Components
 from screening.reduction.smoother import Smoother
-from screening.reduction.tuning import best_of, linear_losses
+from screening.reduction.tuning import Ladder, LinearChoice, Trial, best_count, linear_trial
+from screening.reduction.weighting import Scaling
 from screening.resources import Device, check_fits
+from screening.sources.buffers import grown
 from screening.threads import in_parallel
 from screening_kernels.spls import Partial, extend
 
-ETAS = np.linspace(0.9, 0.1, 9)
-MOST_COMPONENTS = 10
+# From nearly one column for each component to plain SIMPLS.
+ETAS = Ladder(np.array([0.999, 0.98, 0.95, *np.linspace(0.9, 0.1, 9), 0.05, 0]), slice(3, 12))
+# Room for components starts at this and doubles, since each size is compiled.
+FIRST_COMPONENTS = 10
 
 
 def spls(
@@ -27,6 +32,7 @@ def spls(
     n_components: int | None = None,
     *,
     eta: float | None = None,
+    standardize_y: bool | None = None,
     folds: Any = None,
     groups: Any = None,
     seed: int = 0,
@@ -53,36 +59,63 @@ def spls(
     """
     joints = joints_of(X, Y, missing, memory, devices, progress)
     count = None if n_components is None else whole(n_components, "n_components")
-    etas = ETAS if eta is None else np.array([real(eta, "eta", 0, 1, "[)")])
-    columns, tuned = np.arange(joints[0].problems.columns), count is None or eta is None
-    held = len(joints[0].present) + len(etas) * (count or MOST_COMPONENTS)
+    ladder = ETAS if eta is None else Ladder.fixed(real(eta, "eta", 0, 1, "[)"))
+    columns = np.arange(joints[0].problems.columns)
+    tuned = count is None or eta is None
+    held = len(joints[0].present) + len(ladder.settings[ladder.usual]) * (count or FIRST_COMPONENTS)
     check_fits(8 * len(columns) * held * (15 if tuned else 5), "X and its folds", "screen X first")
 
     def fit(joint: Joint) -> Smoother:
         joint.check((count or 1) + 2)
+        scaling = Scaling.of(joint, standardize_y, tuned)
+        joint = joint.with_responses(scaling.standardize)
         everything = Fold(joint, joint.present, columns, True)
         check_rank(count, everything.rank)
-        chosen, lanes, most = count, etas, count or min(MOST_COMPONENTS, everything.rank)
+        etas = ladder.settings
+        chosen = count
         if tuned:
             rows = joint.folds(min(10, joint.rows) if folds is None else folds, groups, seed)
             training = in_parallel(lambda present: Fold(joint, present, columns, True), rows)
-            losses = linear_losses(training, _directions(training, etas, most))
-            chosen, (lane,) = best_of(losses, count, most, patience=3)
-            lanes = np.full_like(etas, etas[lane])
-        *_, (alpha,) = islice(_directions([everything], lanes, most), chosen)
-        return Smoother(*everything.fitted(alpha[0]), tuning={"eta": lanes[0]})
+            choice, weights = scaling.tuned(training, partial(_tune, ladder, count, everything.rank))
+            everything = everything.weighted(weights)
+            etas = choice.settings
+            chosen = choice.components
+        *_, (alpha,) = itertools.islice(_directions([everything], etas), chosen)
+        found = Smoother(*everything.fitted(alpha[0]))
+        return found.noting(eta=etas[0], standardize_y=scaling.standardize)
 
     return Components.of(joints, fit_each(fit, joints), "spls", count)
 
 
-def _directions(folds: list[Fold], etas: np.ndarray, most: int) -> Iterator[list[np.ndarray]]:
+def _tune(ladder: Ladder, count: int | None, rank: int, folds: list[Fold]) -> LinearChoice:
+    choose = partial(best_count, count=count, most=rank, patience=3)
+
+    def attempt(etas: np.ndarray) -> Trial[LinearChoice]:
+        return linear_trial(folds, etas, _directions(folds, etas), choose)
+
+    return ladder.search(attempt).best
+
+
+def _directions(folds: list[Fold], etas: np.ndarray) -> Iterator[list[np.ndarray]]:
     """Each fold's directions (L, k, p) in the fit with k components, for k from 1."""
-    fits = [
-        Partial.empty(len(etas), max(most, MOST_COMPONENTS), fold.X.right, fold.Y) for fold in folds
-    ]
-    for k in range(1, most + 1):
+    room = FIRST_COMPONENTS
+    fits = [Partial.empty(len(etas), room, fold.X.right, fold.Y) for fold in folds]
+    for k in itertools.count(1):
+        if k > room:
+            room *= 2
+            needed = 8 * sum(fit.weights.nbytes for fit in fits)
+            check_fits(needed, f"{room} components", "pass n_components, or screen X first")
+            fits = [_with_room(fit, room) for fit in fits]
         given = [
             (fold.X.right, fold.Y, etas, fit, k) for fold, fit in zip(folds, fits, strict=True)
         ]
         fits = folds[0].joint.each(extend, given)
         yield [np.asarray(fit.weights[:, :k]) for fit in fits]
+
+
+def _with_room(fit: Partial, room: int) -> Partial:
+    weights, loadings, scores = (
+        grown(np.asarray(table), (len(table), room, table.shape[2]))
+        for table in (fit.weights, fit.loadings, fit.scores)
+    )
+    return Partial(weights, loadings, scores, fit.active)
