@@ -21,28 +21,30 @@ def equicorrelated(key: jax.Array, n: int, m: int, rho: Any = 0.0) -> jax.Array:
     rho = _correlation(rho, -1 / max(m - 1, 1))
     noise = jax.random.normal(checked_key(key), shape)
     # The covariance has one eigenvalue along the mean of the columns, and another across it.
-    along, across = jnp.sqrt(jnp.maximum(1 + (m - 1) * rho, 0)), jnp.sqrt(1 - rho)
+    along = jnp.sqrt(jnp.maximum(1 + (m - 1) * rho, 0)).astype(noise.dtype)
+    across = jnp.sqrt(1 - rho).astype(noise.dtype)
     return across * noise + (along - across) * noise.mean(axis=1, keepdims=True)
 
 
 def ar1(key: jax.Array, n: int, m: int, rho: Any = 0.0) -> jax.Array:
     """Standard normal columns, of which j and k have correlation `rho` to the power |j − k|."""
-    shape, rho = (whole(n, "n"), whole(m, "m")), _correlation(rho, -1)
-    shocks = jax.random.normal(checked_key(key), shape) * jnp.where(
-        jnp.arange(m), jnp.sqrt(1 - rho**2), 1
-    )
-    return _accumulated(shocks, jnp.asarray(rho, shocks.dtype))
+    noise = jax.random.normal(checked_key(key), (whole(n, "n"), whole(m, "m")))
+    rho = _correlation(rho, -1)
+    later = jnp.asarray(jnp.sqrt(1.0 - rho**2), noise.dtype)
+    shocks = noise * jnp.where(jnp.arange(m) > 0, later, 1)[None]
+    return _accumulated(shocks, jnp.asarray(rho, noise.dtype))
 
 
 def _accumulated(shocks: jax.Array, rho: jax.Array) -> jax.Array:
     """x[j] = rho x[j − 1] + shocks[j] along each row. The ends of strides follow the same rule."""
-    (n, m), lags = shocks.shape, jnp.arange(STRIDE)
-    powers = jnp.cumprod(jnp.where(lags, rho, 1))
+    n, m = shocks.shape
+    lags = jnp.arange(STRIDE)
+    powers = jnp.cumprod(jnp.where(lags > 0, rho, 1))
     strides = jnp.pad(shocks, ((0, 0), (0, -m % STRIDE))).reshape(n, -1, STRIDE)
-    x = matmul(strides, jnp.triu(powers[jnp.abs(lags - lags[:, None])]))
+    x = matmul(strides, jnp.triu(powers[jnp.abs(lags[None] - lags[:, None])]))
     if m > STRIDE:
         ends = _accumulated(x[:, :-1, -1], rho * powers[-1])
-        x += jnp.pad(ends, ((0, 0), (1, 0)))[..., None] * rho * powers
+        x += jnp.pad(ends, ((0, 0), (1, 0)))[..., None] * rho * powers[None, None]
     return x.reshape(n, -1)[:, :m]
 
 
@@ -53,10 +55,11 @@ def random_balance(key: jax.Array, n: int, m: int) -> jax.Array:
     def deal(plus: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         chance, left = row
         dealt = (chance * left < plus) | (plus == left)
-        return plus - dealt, jnp.where(dealt, 1, -1).astype(chance.dtype)
+        return jnp.where(dealt, plus - 1, plus), jnp.where(dealt, 1, -1).astype(chance.dtype)
 
     cards = n + n % 2
-    return lax.scan(deal, jnp.full(m, cards // 2), (chances, cards - jnp.arange(n)))[1]
+    left = cards - jnp.arange(n, dtype=chances.dtype)
+    return lax.scan(deal, jnp.full(m, cards // 2, chances.dtype), (chances, left))[1]
 
 
 def checked_key(key: Any) -> Any:
@@ -68,5 +71,6 @@ def checked_key(key: Any) -> Any:
 def _correlation(rho: Any, least: float) -> Any:
     """A traced one cannot be checked; out of range it gives NaN, which fails the replicate."""
     if isinstance(rho, jax.core.Tracer):
+        rho = jnp.asarray(rho, float)
         return jnp.where(rho < least - 1e-6, jnp.nan, rho)
     return real(rho, "rho", least, 1, "[]")

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from screening.groups import centred
+from screening.paths.splits import Split
 from screening.reduction.arrays import largest_positive, rescaled
 from screening.reduction.joint import Joint
 from screening.reduction.smoother import Projection
@@ -23,9 +24,12 @@ LEADING_COLUMNS = 10
 
 class Fold:
     def __init__(
-        self, joint: Joint, present: np.ndarray, columns: np.ndarray, standardize: bool
+        self, joint: Joint, split: Split, columns: np.ndarray, standardize: bool
     ) -> None:
-        self.joint, self.present, self.columns = joint, present, columns
+        self.joint = joint
+        self.present = present = split.training
+        self.held_out = np.flatnonzero(split.held_out)
+        self.columns = columns
         self.standardize = standardize
         self.root = np.sqrt(present.sum())
         varying, self.mean = centred(joint.gather(columns), present)
@@ -113,10 +117,6 @@ class Fold:
             projection.of(self.joint.gather(projection.columns)[:, rows]) * self.joint.present[rows]
         )
         return found.reshape(*weights.shape[:-1], -1)
-
-    @property
-    def held_out(self) -> np.ndarray:
-        return np.flatnonzero(self.joint.present > self.present)
 
     def linear_errors(self, alpha: np.ndarray) -> np.ndarray:
         """(L, q): the held-out sums of squares of least squares on the directions (L, d, p)."""

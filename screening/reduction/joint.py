@@ -1,6 +1,6 @@
 """A call's data as joint problems: in each replicate, all the responses on their complete rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import cycle
@@ -14,7 +14,7 @@ from screening.design import as_design
 from screening.errors import InputError, Status
 from screening.groups import centred
 from screening.inputs import Missing, Problems, problems_of
-from screening.paths.folds import assign
+from screening.paths.splits import Split, splits_of
 from screening.reduction.arrays import grown_rows, highest, picked, rescaled, stacked
 from screening.resources import Device, Resources, check_fits
 from screening.sources.tiling import padded
@@ -25,6 +25,8 @@ from screening_kernels.standardise import Scaling, standardise
 
 T = TypeVar("T")
 LEAST_ROWS = 5
+# The penalised fits are tuned on at most this many columns.
+POOL = 2048
 # A column or a response is slight below this share of the largest deviation.
 SLIGHT = 0.2
 
@@ -60,11 +62,6 @@ class Joint:
         if not standardize:
             return self
         return replace(self, y=rescaled(centred(self.y, self.present)[0], self.present)[0])
-
-    def has_slight_response(self) -> bool:
-        """Whether a response varies so much less than another that it would hardly count."""
-        gains = rescaled(centred(self.y, self.present)[0], self.present)[1]
-        return bool((gains[gains > 0] < SLIGHT * gains.max()).any())
 
     @property
     def rows(self) -> int:
@@ -117,16 +114,30 @@ class Joint:
             return np.arange(self.problems.columns)
         return highest(self.scores(score, vectors, present, scale), count)
 
-    def folds(self, folds: Any, groups: Any, seed: int) -> list[np.ndarray]:
-        """The rows present in each fold's training set."""
-        y = np.where(self.present, 0.0, np.nan)[None, None, : self.problems.y.shape[2]]
-        number = grown_rows(assign(replace(self.problems, y=y), folds, groups, seed, False)[0, 0])
-        training = [self.present * (number != f) for f in np.unique(number[self.present > 0])]
-        if min(rows.sum() for rows in training) < 2:
+    @property
+    def all_rows(self) -> Split:
+        """The split of the final fit, which holds nothing out."""
+        return Split(self.present, np.zeros_like(self.present))
+
+    def splits(self, folds: Any, groups: Any, seed: int) -> list[Split]:
+        """Each split's complete rows, as 1 or 0 (n,). A row that is listed again counts once."""
+        given = self.problems.y[self.replicate, 0]
+        y = np.where(self.present[: len(given)], given, np.nan)[None, None]
+        found = splits_of(replace(self.problems, y=y), folds, groups, seed, False)
+        # All the folds are held at once, each with a few tables of its rows and columns.
+        rows = len(self.present)
+        columns = min(self.problems.columns, POOL)
+        needed = 8 * len(found) * (rows * (len(self.y) + 4) + 2 * columns * min(rows, columns))
+        check_fits(needed, f"{len(found):,} folds", "use fewer")
+        splits = [
+            Split(*(grown_rows(side[0, 0] > 0) * self.present for side in split)) for split in found
+        ]
+        splits = [split for split in splits if split.held_out.any()]
+        if not splits or min(split.training.sum() for split in splits) < 2:
             raise UnfitError(
                 Status.TOO_FEW_ROWS, "too few rows are left to fit a fold; use more folds"
             )
-        return training
+        return splits
 
     @property
     def _tuning(self) -> str | None:
@@ -177,6 +188,11 @@ def gathered(joints: list[Joint], columns: np.ndarray) -> np.ndarray:
     check_fits(40 * columns.size * len(joints[0].present), "these columns", "screen X first")
     replicates = np.array([joint.replicate for joint in joints])
     return grown_rows(joints[0].problems.design.padded_columns(replicates, columns))
+
+
+def reusable(folds: Any) -> Any:
+    """Every replicate reads the splits, and an iterator would serve only the first."""
+    return list(folds) if isinstance(folds, Iterator) else folds
 
 
 def check_rank(dim: int | None, rank: int) -> None:

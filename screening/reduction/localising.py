@@ -6,12 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from screening.groups import centred
+from screening.paths.splits import Split
 from screening.reduction.arrays import highest, level_and_spread, roughly, stacked
 from screening.reduction.descent import Descent
 from screening.reduction.fold import Fold
 from screening.reduction.hessian import hessian_index, residuals
-from screening.reduction.joint import Joint, gathered
-from screening.reduction.sier import POOL, TUNING_TOL
+from screening.reduction.joint import POOL, Joint, gathered
+from screening.reduction.sier import TUNING_TOL
 from screening.reduction.smoother import spread_anchors
 from screening.reduction.whitening import whitened
 from screening.sources.buffers import grown
@@ -39,11 +40,12 @@ class Ground:
     screened: np.ndarray
 
     @classmethod
-    def of(cls, joint: Joint, present: np.ndarray, standardize: bool, dim: int | None) -> "Ground":
+    def of(cls, joint: Joint, split: Split, standardize: bool, dim: int | None) -> "Ground":
+        present = split.training
         scores = joint.scores(relevance.curved, level_and_spread(joint.y, present), present)
         few = int(np.clip(joint.rows / (3 * np.log(joint.rows)), LEAST_SCREENED, MOST_SCREENED))
         return cls(
-            Fold(joint, present, highest(scores, POOL), standardize),
+            Fold(joint, split, highest(scores, POOL), standardize),
             highest(scores, max(few, dim or 0)),
         )
 

@@ -58,16 +58,24 @@ def mave(
     """Minimum average variance estimation of B in E(y | x) = g(Bᵀ x), where g is unknown.
 
     Args:
+        X: (n, m), or (R, n, m) for replicates.
         y: (n,), or (n, q) for several responses that share B.
-        dim: the number of directions. By default it is chosen, from 0 to `max_dim`, by leave-one-out error.
+        dim: the number of directions. By default it is chosen, from 0 up, by leave-one-out error.
         method: "mave", or "opg" for the outer product of gradients.
         space: "mean", or "central" for all of y's distribution, such as its variance.
         anchors: how many rows get a local fit, or "all". By default about 100 do while the dimension
             falls, and up to 1,024 at the end.
         solver: of MAVE's direction step: "normal" equations, or matrix-free "lbfgs"; by default the faster.
+        max_dim: a limit on the dimension that is chosen. By default there is none.
         keep: how many columns to screen X down to. The default is ⌈n / log n⌉, within 10 to 200.
+        standardize_y: scale each response to unit variance, so that all count alike whatever their units.
+        missing: "raise", or "allow" to use the rows that are complete in every response.
+        memory: the bytes that a pass over X may use.
+        devices: the JAX devices to work on.
+        progress: whether to show progress.
 
-    The other arguments are those of `scores`. With gaps, the rows complete in every response are used.
+    Returns:
+        The directions and a smoother on them.
 
     >>> X = np.random.default_rng(0).standard_normal((300, 6))
     >>> fit = mave(X, (0.6 * X[:, 0] + 0.8 * X[:, 1]) ** 2)

@@ -13,16 +13,17 @@ from screening.arguments import real, whole
 from screening.errors import InputError, Status
 from screening.groups import centred
 from screening.inputs import Missing
+from screening.paths.splits import Split
 from screening.reduction import sier
 from screening.reduction.arrays import roughly
 from screening.reduction.fold import Fold
-from screening.reduction.joint import Joint, check_rank, fit_each, joints_of
+from screening.reduction.joint import Joint, check_rank, fit_each, joints_of, reusable
 from screening.reduction.localising import ANCHORS, Ground, Search, most_directions
 from screening.reduction.results import Subspace
 from screening.reduction.sier import Grid
 from screening.reduction.smoother import Smoother, over_widenings
 from screening.reduction.tuning import Ladder, Trial
-from screening.reduction.weighting import Scaling
+from screening.reduction.weighting import Weighting
 from screening.resources import Device
 from screening.sources.buffers import grown
 from screening.sources.tiling import padded
@@ -101,14 +102,36 @@ def mave_sier(
     a cross-validation that finds the directions anew in each fold.
 
     Args:
-        dim: the number of directions. Under local weights at most 4 are tried.
+        X: (n, m), or (R, n, m) for replicates.
+        Y: (n,), or (n, q) for several responses that share the directions.
+        dim: the number of directions. It is chosen by cross-validation if left out.
+        tau: the size τ of the penalty. It is chosen by cross-validation if left out.
+        lam: the share λ of the penalty that is the squared ℓ₁ norm, from 0 to below 1; likewise.
+        standardize: penalise columns scaled to unit variance. As published they keep their units,
+            and so they do by default, unless `tau` is left out and that would hide one that matters.
+        standardize_y: True to scale each response to unit variance, or False to keep the units, as
+            published. By default cross-validation weighs them, so that each is predicted well.
         bandwidth: of the weights, on indices of unit variance. Infinity makes them flat, and the fit
             is then `sier`'s. By default that and 1.2 n^(−1 / (dim + 4)) are both tried.
+        folds: a number of folds, a label for each row, a splitter, or its pairs of row positions.
+        groups: labels of rows that must stay on one side of each split.
+        seed: draws the folds.
+        missing: "raise", or "allow" to use the rows that are complete in every response.
+        memory: the bytes that a pass over X may use.
+        devices: the JAX devices to work on.
+        progress: whether to show progress.
 
-    The other arguments are those of `sier`.
+    Returns:
+        The directions and a smoother on them.
+
+    >>> X = np.random.default_rng(0).standard_normal((200, 300))
+    >>> fit = mave_sier(X, (X[:, 3] + X[:, 8]) ** 2)
+    >>> fit.dim, np.flatnonzero(np.abs(fit.basis) > 0.1)
+    (1, array([3, 8]))
     """
     joints = joints_of(X, Y, missing, memory, devices, progress)
     tau, lam = sier.checked_penalty(tau, lam)
+    folds = reusable(folds)
     width = None if bandwidth is None else real(bandwidth, "bandwidth", 0, math.inf, "(]")
     dim, responses = None if dim is None else whole(dim, "dim"), len(joints[0].y)
     if width == math.inf and (dim or 1) > responses:
@@ -118,24 +141,24 @@ def mave_sier(
 
     def fit(joint: Joint) -> Smoother:
         joint.check(2 * (dim or 1) + 3)
-        rows = joint.folds(folds, groups, seed)
+        splits = joint.splits(folds, groups, seed)
         if width == math.inf:
-            flat = sier.tuned_fit(joint, dim, tau, lam, standardize, standardize_y, lambda: rows)
+            flat = sier.tuned_fit(joint, dim, tau, lam, standardize, standardize_y, lambda: splits)
             return replace(flat, chosen=np.full(responses, np.inf)).noting(bandwidth=math.inf)
-        scaling = Scaling.of(joint, standardize_y, tuned=None in (dim, tau, lam, width))
-        found = tuned_fit(joint.with_responses(scaling.standardize), rows, scaling)
-        return found.noting(standardize_y=scaling.standardize)
+        weighting = Weighting.of(joint, standardize_y, tuned=None in (dim, tau, lam, width))
+        found = tuned_fit(joint.with_responses(weighting.standardize), splits, weighting)
+        return found.noting(standardize_y=weighting.standardize)
 
-    def tuned_fit(joint: Joint, rows: list[np.ndarray], scaling: Scaling) -> Smoother:
+    def tuned_fit(joint: Joint, splits: list[Split], weighting: Weighting) -> Smoother:
         scaled = sier.is_standardised(joint, standardize, tau)
         grounds = in_parallel(
-            lambda own: Ground.of(joint, own, scaled, dim), [*rows, joint.present]
+            lambda own: Ground.of(joint, own, scaled, dim), [*splits, joint.all_rows]
         )
         check_rank(dim, grounds[-1].fold.rank)
         tuner = _Tuner(grounds, tau, lam, dim, width)
         local = tuner.local()
         if width is None and (dim or 1) <= responses:
-            flat, weights = scaling.tuned(tuner.folds, tuner.flat)
+            flat, weights = weighting.tuned(tuner.folds, tuner.flat)
             if not local.clearly_beats(flat._replace(errors=flat.errors / weights[:, None])):
                 return tuner.flat_fit(flat, weights)
         return tuner.local_fit(local)

@@ -12,13 +12,14 @@ from screening.arguments import real, whole
 from screening.errors import Status
 from screening.groups import centred
 from screening.inputs import Missing
+from screening.paths.splits import Split
 from screening.reduction.arrays import highest, level_and_spread
 from screening.reduction.fold import Fold
-from screening.reduction.joint import SLIGHT, Joint, check_rank, fit_each, joints_of
+from screening.reduction.joint import POOL, SLIGHT, Joint, check_rank, fit_each, joints_of, reusable
 from screening.reduction.results import Components
 from screening.reduction.smoother import Smoother
 from screening.reduction.tuning import Ladder, LinearChoice, Trial, best_count, linear_trial
-from screening.reduction.weighting import Scaling
+from screening.reduction.weighting import Weighting
 from screening.resources import Device
 from screening.threads import in_parallel
 from screening_kernels import relevance
@@ -42,7 +43,6 @@ PENALTIES = Ladder(
 )
 # Room for earlier components grows by this many, since each size is compiled.
 MORE_COMPONENTS = 10
-POOL = 2048
 TUNING_TOL, FINAL_TOL = 3e-4, 1e-8
 
 
@@ -101,12 +101,25 @@ def sier(
     ‖Gᵀα‖² / (αᵀSα + τ ((1 − λ) ‖α‖₂² + λ ‖α‖₁²)) among those uncorrelated with the earlier ones.
 
     Args:
-        n_components: at most q. It, `tau` and `lam` are each chosen by cross-validation if left out.
+        X: (n, m), or (R, n, m) for replicates.
+        Y: (n,), or (n, q) for several responses that share the directions.
+        n_components: at most q. It is chosen by cross-validation if left out.
+        tau: the size τ of the penalty. It is chosen by cross-validation if left out.
+        lam: the share λ of the penalty that is the squared ℓ₁ norm, from 0 to below 1; likewise.
         standardize: penalise columns scaled to unit variance. As published they keep their units,
             and so they do by default, unless `tau` is left out and that would hide one that matters.
-        folds, groups, seed: as in `lasso_cv`.
+        standardize_y: True to scale each response to unit variance, or False to keep the units, as
+            published. By default cross-validation weighs them, so that each is predicted well.
+        folds: a number of folds, a label for each row, a splitter, or its pairs of row positions.
+        groups: labels of rows that must stay on one side of each split.
+        seed: draws the folds.
+        missing: "raise", or "allow" to use the rows that are complete in every response.
+        memory: the bytes that a pass over X may use.
+        devices: the JAX devices to work on.
+        progress: whether to show progress.
 
-    The other arguments are those of `mave`.
+    Returns:
+        The components and the linear model on them.
 
     >>> rng = np.random.default_rng(0)
     >>> X = rng.standard_normal((60, 200))
@@ -118,12 +131,13 @@ def sier(
     joints = joints_of(X, Y, missing, memory, devices, progress)
     tau, lam = checked_penalty(tau, lam)
     responses = len(joints[0].y)
+    folds = reusable(folds)
     count = None if n_components is None else whole(n_components, "n_components", 1, responses)
 
     def fit(joint: Joint) -> Smoother:
         joint.check((count or 1) + 2)
-        rows = partial(joint.folds, folds, groups, seed)
-        return tuned_fit(joint, count, tau, lam, standardize, standardize_y, rows)
+        splits = partial(joint.splits, folds, groups, seed)
+        return tuned_fit(joint, count, tau, lam, standardize, standardize_y, splits)
 
     return Components.of(joints, fit_each(fit, joints), "sier", count)
 
@@ -135,13 +149,13 @@ def tuned_fit(
     lam: float | None,
     standardize: bool | None,
     standardize_y: bool | None,
-    folds: Callable[[], list[np.ndarray]],
+    splits: Callable[[], list[Split]],
 ) -> Smoother:
     tuned = None in (count, tau, lam)
-    scaling = Scaling.of(joint, standardize_y, tuned)
-    joint = joint.with_responses(scaling.standardize)
+    weighting = Weighting.of(joint, standardize_y, tuned)
+    joint = joint.with_responses(weighting.standardize)
     scaled = is_standardised(joint, standardize, tau)
-    whole = pooled(joint, joint.present, scaled)
+    whole = pooled(joint, joint.all_rows, scaled)
     check_rank(count, whole.rank)
     ladder = ladder_of(PENALTIES, whole, tau, lam)
     choose = partial(best_count, count=count, most=min(len(joint.y), whole.rank))
@@ -152,8 +166,8 @@ def tuned_fit(
 
     pairs = ladder.settings
     if tuned:
-        choice, weights = scaling.tuned(
-            in_parallel(lambda rows: pooled(joint, rows, scaled), folds()),
+        choice, weights = weighting.tuned(
+            in_parallel(lambda split: pooled(joint, split, scaled), splits()),
             lambda training: ladder.search(partial(attempt, training)).best,
         )
         whole = whole.weighted(weights)
@@ -161,7 +175,7 @@ def tuned_fit(
         count = choice.components
     assert count
     found = exact_fit(whole, Grid.of(whole, tau, lam, pairs), count)
-    return found.noting(standardize_y=scaling.standardize)
+    return found.noting(standardize_y=weighting.standardize)
 
 
 def ladder_of(penalties: Ladder, whole: Fold, tau: float | None, lam: float | None) -> Ladder:
@@ -194,12 +208,13 @@ def checked_penalty(tau: Any, lam: Any) -> tuple[float | None, float | None]:
     )
 
 
-def pooled(joint: Joint, present: np.ndarray, standardize: bool) -> Fold:
+def pooled(joint: Joint, split: Split, standardize: bool) -> Fold:
     """On the columns that follow the responses most on these rows, which are all of a narrow X."""
+    present = split.training
     columns = joint.best(
         POOL, relevance.linear, centred(joint.y, present)[0] * joint.y_gain, present, standardize
     )
-    return Fold(joint, present, columns, standardize)
+    return Fold(joint, split, columns, standardize)
 
 
 def components(folds: list[Fold], whole: Fold, grid: Grid, tol: float) -> Iterator[list[Component]]:
@@ -239,7 +254,7 @@ def exact_fit(whole: Fold, grid: Grid, count: int) -> Smoother:
         urgency[fold.columns] = np.inf
         if np.count_nonzero(urgency > 1 + 1e-6) == len(fold.columns):
             break
-        fold = Fold(joint, fold.present, highest(urgency, 2 * len(fold.columns)), standardize)
+        fold = Fold(joint, joint.all_rows, highest(urgency, 2 * len(fold.columns)), standardize)
     settled = all(split.moved[0] <= TUNING_TOL / 100 for split in splits)
     return Smoother(
         *fold.fitted(np.array([split.alpha[0] for split in splits])),

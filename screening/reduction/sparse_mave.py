@@ -56,10 +56,24 @@ def sparse_mave(
     set and the dimension are those of least extended BIC, from the leave-one-out error.
 
     Args:
-        dim: the number of directions; by default at most 4.
-        threshold: the lasso's penalty, in standard errors of a column's pull. By default 1 to 8 are tried.
+        X: (n, m), or (R, n, m) for replicates.
+        y: (n,), or (n, q) for several responses that share the directions.
+        dim: the number of directions. By default they are added while the criterion falls.
+        threshold: the lasso's penalty, in standard errors of a column's gradient. By default 1 to 8
+            are tried, and more beyond either end if that end is the best.
+        standardize_y: scale each response to unit variance, so that all count alike whatever their units.
+        missing: "raise", or "allow" to use the rows that are complete in every response.
+        memory: the bytes that a pass over X may use.
+        devices: the JAX devices to work on.
+        progress: whether to show progress.
 
-    The other arguments are those of `mave`.
+    Returns:
+        The directions and a smoother on them.
+
+    >>> X = np.random.default_rng(0).standard_normal((200, 300))
+    >>> fit = sparse_mave(X, (X[:, 3] + X[:, 8]) ** 2)
+    >>> fit.dim, np.flatnonzero(np.abs(fit.basis) > 0.1)
+    (1, array([3, 8]))
     """
     joints = joints_of(X, y, missing, memory, devices, progress)
     dim = None if dim is None else whole(dim, "dim")
@@ -70,7 +84,7 @@ def sparse_mave(
     def fit(joint: Joint) -> Smoother:
         joint.check(2 * (dim or 1) + 3)
         joint = joint.with_responses(standardize_y)
-        ground = Ground.of(joint, joint.present, True, dim)
+        ground = Ground.of(joint, joint.all_rows, True, dim)
         check_rank(dim, ground.fold.rank)
         search = Search([ground], dim)
         best: list[Candidate] = []

@@ -10,11 +10,11 @@ import numpy as np
 from screening.arguments import real, whole
 from screening.inputs import Missing
 from screening.reduction.fold import Fold
-from screening.reduction.joint import Joint, check_rank, fit_each, joints_of
+from screening.reduction.joint import Joint, check_rank, fit_each, joints_of, reusable
 from screening.reduction.results import Components
 from screening.reduction.smoother import Smoother
 from screening.reduction.tuning import Ladder, LinearChoice, Trial, best_count, linear_trial
-from screening.reduction.weighting import Scaling
+from screening.reduction.weighting import Weighting
 from screening.resources import Device, check_fits
 from screening.sources.buffers import grown
 from screening.threads import in_parallel
@@ -43,21 +43,34 @@ def spls(
 ) -> Components:
     """Partial least squares on columns that are chosen as each component is added.
 
-    Columns are standardised, and the responses only centred. X is held whole, once for each fold.
+    Columns are standardised. X is held whole, once for each fold.
 
     Args:
-        n_components: chosen by cross-validation if left out, up to 10.
+        X: (n, m), or (R, n, m) for replicates.
+        Y: (n,), or (n, q) for several responses that share the directions.
+        n_components: chosen by cross-validation if left out.
         eta: a column enters if its weight is over this share of the largest; 0 gives plain SIMPLS.
-            It is chosen from 0.1 to 0.9 if left out.
-        folds, groups, seed: as in `lasso_cv`; by default ten folds, or one for each row if fewer.
+            It is chosen by cross-validation if left out.
+        standardize_y: True to scale each response to unit variance, or False to keep the units, as
+            published. By default cross-validation weighs them, so that each is predicted well.
+        folds: a number of folds, a label for each row, a splitter, or its pairs of row positions.
+            The default is ten folds, or one for each row if fewer.
+        groups: labels of rows that must stay on one side of each split.
+        seed: draws the folds.
+        missing: "raise", or "allow" to use the rows that are complete in every response.
+        memory: the bytes that a pass over X may use.
+        devices: the JAX devices to work on.
+        progress: whether to show progress.
 
-    The other arguments are those of `mave`.
+    Returns:
+        The components and the linear model on them.
 
     >>> X = np.random.default_rng(0).standard_normal((60, 200))
     >>> np.flatnonzero(spls(X, X[:, 3] - X[:, 8], 2, eta=0.9).support)
     array([3, 8])
     """
     joints = joints_of(X, Y, missing, memory, devices, progress)
+    folds = reusable(folds)
     count = None if n_components is None else whole(n_components, "n_components")
     ladder = ETAS if eta is None else Ladder.fixed(real(eta, "eta", 0, 1, "[)"))
     columns = np.arange(joints[0].problems.columns)
@@ -67,22 +80,22 @@ def spls(
 
     def fit(joint: Joint) -> Smoother:
         joint.check((count or 1) + 2)
-        scaling = Scaling.of(joint, standardize_y, tuned)
-        joint = joint.with_responses(scaling.standardize)
-        everything = Fold(joint, joint.present, columns, True)
+        weighting = Weighting.of(joint, standardize_y, tuned)
+        joint = joint.with_responses(weighting.standardize)
+        everything = Fold(joint, joint.all_rows, columns, True)
         check_rank(count, everything.rank)
         etas = ladder.settings
         chosen = count
         if tuned:
-            rows = joint.folds(min(10, joint.rows) if folds is None else folds, groups, seed)
-            training = in_parallel(lambda present: Fold(joint, present, columns, True), rows)
-            choice, weights = scaling.tuned(training, partial(_tune, ladder, count, everything.rank))
+            splits = joint.splits(min(10, joint.rows) if folds is None else folds, groups, seed)
+            training = in_parallel(lambda split: Fold(joint, split, columns, True), splits)
+            choice, weights = weighting.tuned(training, partial(_tune, ladder, count, everything.rank))
             everything = everything.weighted(weights)
             etas = choice.settings
             chosen = choice.components
         *_, (alpha,) = itertools.islice(_directions([everything], etas), chosen)
         found = Smoother(*everything.fitted(alpha[0]))
-        return found.noting(eta=etas[0], standardize_y=scaling.standardize)
+        return found.noting(eta=etas[0], standardize_y=weighting.standardize)
 
     return Components.of(joints, fit_each(fit, joints), "spls", count)
 

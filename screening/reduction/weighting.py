@@ -5,16 +5,19 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from screening.groups import centred
+from screening.reduction.arrays import rescaled
 from screening.reduction.fold import Fold
-from screening.reduction.joint import Joint
+from screening.reduction.joint import SLIGHT, Joint
 
 # A response's weight is its held-out squared error to the power of minus this. One half would
 # equalise the noise, but the first fit overstates the noise of the responses that are easiest.
 POWER = 0.75
 # Errors count down to this share of the largest, so that no response takes all the weight.
 LEAST_ERROR = 0.01
-# Weights within this factor of each other are not worth a second cross-validation.
+# Weights are worth a cross-validation if the largest is between these multiples of the least.
 LEAST_SPREAD = 1.5
+MOST_SPREAD = 100
 
 
 class Tuned(Protocol):
@@ -28,36 +31,43 @@ class Tuned(Protocol):
 T = TypeVar("T", bound=Tuned)
 
 
-class Scaling(NamedTuple):
+class Weighting(NamedTuple):
     """What is done to the responses."""
 
     standardize: bool
     reweigh: bool
+    deviations: np.ndarray  # (q,): as the responses were given
 
     @classmethod
-    def of(cls, joint: Joint, wish: bool | None, tuned: bool) -> "Scaling":
+    def of(cls, joint: Joint, wish: bool | None, tuned: bool) -> "Weighting":
         """A call that fixes every setting gets the published fit, unless that would hide a response."""
+        gains = rescaled(centred(joint.y, joint.present)[0], joint.present)[1]
+        deviations = 1 / np.where(gains > 0, gains, np.inf)
         if wish is not None:
-            return cls(bool(wish), False)
-        return cls(tuned or joint.has_slight_response(), tuned)
+            return cls(bool(wish), False, deviations)
+        hidden = deviations[gains > 0].min() < SLIGHT * deviations.max()
+        return cls(bool(tuned or hidden), tuned, deviations)
 
     def tuned(self, folds: list[Fold], tune: Callable[[list[Fold]], T]) -> tuple[T, np.ndarray]:
-        """The better of `tune` as the responses are and with the predictable ones weighted up.
+        """The outcome of `tune` under the weights (q,) that predict best, and those weights.
 
         Responses of equal weight blend in each component, which makes all the components dense.
-        Unequal weights let them come one after another. The weights (q,) are returned too.
+        Unequal weights let them come one after another. So the given units are tried, and failing
+        those, more weight on the responses that are predicted best. Every response counts alike in
+        the comparison.
         """
         first = tune(folds)
-        varying = first.squares > 0
-        equal = np.ones(len(varying))
-        if not self.reweigh or not varying.any():
-            return first, equal
+        varying = self.deviations > 0
         floor = LEAST_ERROR * first.squares.max()
-        weights = np.maximum(first.squares, floor) ** -POWER
-        if weights[varying].max() < LEAST_SPREAD * weights[varying].min():
-            return first, equal
-        # The responses' total variance stays as it was, so that the two errors compare.
-        weights /= np.sqrt(np.mean(weights[varying] ** 2))
-        second = tune([fold.weighted(weights) for fold in folds])
-        ratios = (second.squares / weights**2 + floor) / (first.squares + floor)
-        return (second, weights) if np.log(ratios).sum() < 0 else (first, equal)
+        if self.reweigh and floor:
+            for sizes in (self.deviations, np.maximum(first.squares, floor) ** -POWER):
+                weights = np.where(varying, sizes / sizes[varying].max(), 1)
+                if not 1 / MOST_SPREAD < weights.min() < 1 / LEAST_SPREAD:
+                    continue
+                # The responses' total variance stays as it was, so that the errors compare.
+                weights /= np.sqrt(np.mean(weights[varying] ** 2))
+                other = tune([fold.weighted(weights) for fold in folds])
+                ratios = (other.squares / weights**2 + floor) / (first.squares + floor)
+                if np.log(ratios).sum() < 0:
+                    return other, weights
+        return first, np.ones(len(varying))
