@@ -75,8 +75,9 @@ class MAVE(_Reducer):
         space: str = "mean",
         anchors: int | str | None = None,
         solver: str | None = None,
-        max_dim: int = 10,
+        max_dim: int | None = None,
         keep: int | None = None,
+        standardize_y: bool = True,
         missing: Missing = "raise",
     ) -> None:
         self.dim = dim
@@ -86,6 +87,7 @@ class MAVE(_Reducer):
         self.solver = solver
         self.max_dim = max_dim
         self.keep = keep
+        self.standardize_y = standardize_y
         self.missing = missing
 
     def fit(self, X: Any, y: Any) -> Self:
@@ -124,6 +126,7 @@ class SiER(_TunedReducer):
         tau: float | None = None,
         lam: float | None = None,
         standardize: bool | None = None,
+        standardize_y: bool | None = None,
         cv: Any = "auto",
         random_state: Any = 0,
         missing: Missing = "raise",
@@ -132,6 +135,7 @@ class SiER(_TunedReducer):
         self.tau = tau
         self.lam = lam
         self.standardize = standardize
+        self.standardize_y = standardize_y
         self.cv = cv
         self.random_state = random_state
         self.missing = missing
@@ -147,12 +151,14 @@ class SPLS(_TunedReducer):
         n_components: int | None = None,
         *,
         eta: float | None = None,
+        standardize_y: bool | None = None,
         cv: Any = "auto",
         random_state: Any = 0,
         missing: Missing = "raise",
     ) -> None:
         self.n_components = n_components
         self.eta = eta
+        self.standardize_y = standardize_y
         self.cv = cv
         self.random_state = random_state
         self.missing = missing
@@ -172,6 +178,7 @@ class MAVESiER(_TunedReducer):
         lam: float | None = None,
         bandwidth: float | None = None,
         standardize: bool | None = None,
+        standardize_y: bool | None = None,
         cv: Any = "auto",
         random_state: Any = 0,
         missing: Missing = "raise",
@@ -181,6 +188,7 @@ class MAVESiER(_TunedReducer):
         self.lam = lam
         self.bandwidth = bandwidth
         self.standardize = standardize
+        self.standardize_y = standardize_y
         self.cv = cv
         self.random_state = random_state
         self.missing = missing

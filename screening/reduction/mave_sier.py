@@ -252,11 +252,11 @@ class _Tuner:
             alphas.append(np.asarray(own.alpha)[start * lanes + np.arange(lanes)])
         return alphas
 
-    def _errors(self, folds: list[Fold], alphas: list[np.ndarray], widenings: np.ndarray) -> np.ndarray:
+    def _errors(
+        self, folds: list[Fold], alphas: list[np.ndarray], widenings: np.ndarray
+    ) -> np.ndarray:
         """(L, H, q, rows): held out, from each fold's directions (L, d, p)."""
-        size = min(
-            padded(max(16, *(len(fold.held_out) for fold in folds)), 2), MOST_JUDGED_ROWS
-        )
+        size = min(padded(max(16, *(len(fold.held_out) for fold in folds)), 2), MOST_JUDGED_ROWS)
         bandwidths = widenings * usual_bandwidth(self.joint.rows, alphas[0].shape[1])
         joint = folds[0].joint
         y = centred(joint.y, joint.present)[0] * joint.y_gain
