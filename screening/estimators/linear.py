@@ -271,8 +271,13 @@ class LassoCV(_Lasso, LinearRegressor):
         rule: "best" for the least mean loss over the splits, or "one_se".
         cv: "auto" for ten shuffled folds, or anything that scikit-learn takes as `cv`.
         random_state: shuffles the folds of "auto".
-
-    The other parameters are those of `lasso_cv`.
+        l1_ratio: the lasso's share of an elastic net.
+        penalty: "lasso", "scad" or "mcp".
+        measure: the loss on held-out rows, as in `lasso_cv`.
+        tol: the bound on each fit's relative duality gap.
+        standardize: whether to penalise columns scaled to unit variance.
+        fit_intercept: whether to fit an unpenalised intercept.
+        missing: "raise", "allow" or "rows", as in `scores`.
 
     >>> X = np.random.default_rng(0).standard_normal((60, 200))
     >>> LassoCV(alphas=20, cv=3).fit(X, 5 * X[:, 7]).mse_path_.shape

@@ -23,8 +23,11 @@ class RidgeCV(LinearRegressor):
         alphas: one or more penalties; by default those of `ridge_path`.
         cv: None for the least leave-one-out error, or else splits on which to take the best mean R².
         alpha_per_target: whether each response has a penalty of its own.
+        standardize: whether to penalise columns scaled to unit variance.
+        fit_intercept: whether to fit an unpenalised intercept.
+        missing: "raise", "allow" or "rows", as in `scores`.
 
-    The other parameters are those of `ridge_path`. The fit keeps no reference to X.
+    The fit keeps no reference to X.
 
     >>> X = np.random.default_rng(0).standard_normal((20, 3))
     >>> RidgeCV([0.01, 100], cv=4).fit(X, X[:, 0]).alpha_

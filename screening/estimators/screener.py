@@ -23,8 +23,12 @@ class Screener(SelectorMixin, Estimator):
         k: keep at most this many columns, or "all".
         method: "auto" is "anova" for text, categories and booleans, and "pearson" for measurements.
             Whole numbers may be a scale or codes for classes, so they get both tests.
+        p: keep the columns whose p-value is at most this.
+        fdr: keep the Benjamini-Hochberg discoveries at this rate.
+        family: "binomial" or "poisson" for that model's score test.
+        missing: "raise", "allow" or "rows", as in `scores`.
 
-    The other parameters are those of `screen`. `scores_` and `pvalues_` cover every column.
+    `scores_` and `pvalues_` cover every column.
 
     >>> X = np.random.default_rng(0).standard_normal((100, 500))
     >>> Screener(2).fit(X, X[:, 7] - X[:, 42]).get_support(indices=True)

@@ -47,10 +47,14 @@ def lasso_path(
     """The minimisers of ‖y − Xw‖² / 2n + α r ‖w‖₁ + α (1 − r) ‖w‖² / 2, with r = `l1_ratio`.
 
     Args:
+        X: (n, m), or (R, n, m) for replicates, of any kind that `scores` takes.
+        y: (n,) or (n, q); with replicates (R, n) or (R, n, q).
         alphas: the penalties, (L,) or (…, L), in any order.
         ratios: or else those as fractions of each problem's largest useful α. The default is 100
             of them, from 1 down to 0.01.
-        penalty: "lasso", or "scad" or "mcp" in place of the ‖w‖₁ term, with `gamma` 3.7 or 3.
+        l1_ratio: r, above 0 and at most 1.
+        penalty: "lasso", or "scad" or "mcp" in place of the ‖w‖₁ term.
+        gamma: the concavity of SCAD or MCP, by default 3.7 or 3.
         family: "gaussian"; or "binomial" (any two classes) or "poisson", for half the mean deviance.
         penalty_factor: (m,) multipliers of each column's penalty: 0 for none, infinity to leave it out.
         tol: the bound on `gap`, the duality gap over all m columns divided by the null model's
@@ -58,8 +62,15 @@ def lasso_path(
             Whatever `tol` is, the gap must also be within 1% of the fit's own objective, or of α.
         standardize: penalise columns scaled to unit variance. Coefficients are in X's units anyway.
         covariates: columns that are never penalised.
+        fit_intercept: whether to fit an unpenalised intercept.
+        weights: (n,) or (R, n), not negative. Whole numbers act like repeated rows.
+        missing: "raise", "allow" or "rows", as in `scores`.
+        memory: bytes of working memory.
+        devices: the JAX devices to use.
+        progress: whether to show a bar on standard error.
 
-    The other arguments are those of `scores`.
+    Returns:
+        A model for each problem and penalty, with its `gap`.
 
     >>> rng = np.random.default_rng(0)
     >>> X = rng.standard_normal((50, 200))

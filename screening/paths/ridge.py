@@ -42,13 +42,24 @@ def ridge_path(
     """The minimisers of ‖y − Xw‖² + α‖w‖², with their exact leave-one-out errors in `loo_mse`.
 
     Args:
+        X: (n, m), or (R, n, m) for replicates, of any kind that `scores` takes.
+        y: (n,) or (n, q); with replicates (R, n) or (R, n, q).
         alphas: the penalties, (L,) or (…, L), in any order; at 0 the fit is the least-squares one of
             least norm. The default is 100 of them, from 100 down to 10⁻⁶ times the largest
             eigenvalue of the Gram matrix, or to a hundredth of its least if that is lower.
         standardize: penalise columns scaled to unit variance. Coefficients are in X's units anyway.
         covariates: columns that are never penalised.
+        fit_intercept: whether to fit an unpenalised intercept.
+        weights: (n,) or (R, n), not negative. Whole numbers act like repeated rows.
+        missing: "raise", "allow" or "rows", as in `scores`.
+        memory: bytes of working memory.
+        devices: the JAX devices to use.
+        progress: whether to show a bar on standard error.
 
-    The other arguments are those of `scores`. Leaving a row out keeps the scaling of all the rows.
+    Returns:
+        A model for each problem and penalty.
+
+    Leaving a row out keeps the scaling of all the rows.
     If X is wide, the result refers to it to compute coefficients, and refuses if X has changed.
 
     >>> path = ridge_path([[1.0], [-1.0], [1.0], [-1.0]], [3, -3, 3, -3], [0, 4])

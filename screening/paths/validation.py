@@ -99,11 +99,33 @@ def lasso_cv(
     """Choose the penalty of `lasso_path`, whose other arguments it shares, by cross-validation.
 
     Args:
+        X: (n, m), or (R, n, m) for replicates, of any kind that `scores` takes.
+        y: (n,) or (n, q); with replicates (R, n) or (R, n, q).
+        alphas: the penalties, as in `lasso_path`.
         folds: how many, drawn with `seed` and stratified for classes; each row's fold, (n,);
             a scikit-learn splitter; or a list of pairs of training rows and held-out rows.
-        groups: (n,) labels of rows that must stay in one fold.
+        groups: (n,) labels of rows that must stay on one side of each split.
+        seed: draws the folds, if `folds` is a number.
         measure: "deviance", whose mean is the mean squared error of a Gaussian fit. For classes
             also "auc", for a loss of 1 − AUC within each fold, or "error", the share misclassified.
+        ratios: the penalties as fractions of the largest useful one, in place of `alphas`.
+        l1_ratio: the lasso's share of an elastic net.
+        penalty: "lasso", "scad" or "mcp".
+        gamma: the concavity of SCAD or MCP.
+        family: "gaussian", "binomial" or "poisson".
+        penalty_factor: (m,) multipliers of each column's penalty.
+        tol: the bound on each fit's relative duality gap.
+        standardize: whether to penalise columns scaled to unit variance.
+        covariates: columns that are never penalised.
+        fit_intercept: whether to fit an unpenalised intercept.
+        weights: (n,) or (R, n), not negative. Whole numbers act like repeated rows.
+        missing: "raise", "allow" or "rows", as in `scores`.
+        memory: bytes of working memory.
+        devices: the JAX devices to use.
+        progress: whether to show a bar on standard error.
+
+    Returns:
+        The path on all the rows, each penalty's loss, and the fits `best` and `one_se`.
 
     Every fold is standardised on its own training rows, and fitted at the penalties of the whole.
     If a squared error still falls steeply at the last default penalty, the ratios go to 10⁻⁴ instead.

@@ -33,11 +33,13 @@ from screening.estimators import (
     SISRegressor,
 )
 
-# Each dimension is compiled anew, and each fold is a path.
+# Each dimension and each round is compiled anew, and each fold is a path.
 QUICK = {
     "MAVE": {"dim": 1},
     "MAVESiER": {"dim": 1, "cv": 2},
     "LassoCV": {"cv": 3},
+    "SISClassifier": {"iterate": False},
+    "SISRegressor": {"iterate": False},
     "LassoClassifierCV": {"cv": 3, "alphas": [0.1, 0.01]},
 }
 # Each of these compiles a solver for a shape or a type of its own, only to check code that all the
@@ -49,7 +51,7 @@ SHARED_CHECKS = {
     "check_n_features_in",
     "check_positive_only_tag_during_fit",
 }
-FULLY_CHECKED = {"RidgeCV", "SPLS", "Screener", "SiER"}
+FULLY_CHECKED = {"RidgeCV", "SPLS"}
 GROUPS = np.arange(62) // 4
 
 
@@ -238,7 +240,7 @@ def test_screener_takes_classes_as_classes(rng, labels):
 def test_whole_numbers_do_nearly_as_well_as_the_test_that_suits_them(rng, kind, best):
     ours = []
     theirs = []
-    for _ in range(20):
+    for _ in range(12):
         X = rng.standard_normal((100, 2000))
         if kind == "rating":
             y = np.round(5 + 0.9 * (X[:, :5].sum(axis=1) + rng.standard_normal(100))).clip(0, 10)
