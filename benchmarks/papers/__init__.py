@@ -9,5 +9,7 @@ from benchmarks.papers import directions, multivariate, table_one
 
 def cases(machine: Machine, quick: bool) -> Iterator[Case | Report]:
     yield Report("gillard-zhigljavsky", directions.sections)
+    yield Report("steepest-ascent", directions.ascent_sections)
     yield from table_one.cases(quick)
+    yield Report("sparser-models", multivariate.sparse_sections)
     yield Report("ahmed-mohammad", multivariate.sections)

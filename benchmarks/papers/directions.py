@@ -30,7 +30,10 @@ def sections(folder: Path, quick: bool, replicates: int | None) -> Iterator[str]
             figure, max(replicates // (1 if number % 2 else 5), 2)
         )
         figure.savefig(folder / f"figure-{number}.png", dpi=110)
-    yield _ascent(3 if quick else 100)
+
+
+def ascent_sections(folder: Path, quick: bool, replicates: int | None) -> Iterator[str]:
+    yield _ascent(replicates or (3 if quick else 100))
 
 
 def _table_one(replicates: int) -> str:

@@ -1,6 +1,6 @@
 """Ahmed and Mohammad's two tables, and the same methods on sparse models with nonlinear links."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -52,15 +52,17 @@ LINKS = {
 }
 
 
-def sections(folder: Path, quick: bool, replicates: int | None) -> Iterator[str]:
-    simulate = partial(
-        screening.simulate, measure=prediction_errors, replicates=replicates or (2 if quick else 50)
-    )
+def sparse_sections(folder: Path, quick: bool, replicates: int | None) -> Iterator[str]:
+    simulate = _simulator(quick, replicates)
     rows = [
-        [name, *_cells(simulate(partial(_nonlinear, name), seed=100 + i))]
+        [name, *_cells(simulate(partial(sparse_model, name), seed=100 + i))]
         for i, name in enumerate(list(LINKS)[: 1 if quick else None])
     ]
     yield f"### Nonlinear sparse models\n\n{table(['link', *METHODS], rows)}"
+
+
+def sections(folder: Path, quick: bool, replicates: int | None) -> Iterator[str]:
+    simulate = _simulator(quick, replicates)
     for case, printed in PRINTED.items():
         rows = []
         for i, (n, rho, r) in enumerate(SETTINGS[: 1 if quick else None]):
@@ -72,11 +74,18 @@ def sections(folder: Path, quick: bool, replicates: int | None) -> Iterator[str]
         yield f"### Table {case}\n\n{table(['n', 'ρ', 'r', *METHODS], rows)}"
 
 
+def _simulator(quick: bool, replicates: int | None) -> Callable[..., Any]:
+    return partial(
+        screening.simulate, measure=prediction_errors, replicates=replicates or (2 if quick else 50)
+    )
+
+
 def _cells(study: Any) -> list[str]:
     return [estimate(study.mean[name], study.se[name]) for name in METHODS]
 
 
-def _nonlinear(link: str, key: Any) -> tuple[Any, ...]:
+def sparse_model(link: str, key: Any) -> tuple[Any, ...]:
+    """Draws (X, Y, X_test, Y_test) for one of `LINKS`, with 200 and 500 rows of 300 columns."""
     import jax
 
     design, noise = jax.random.split(key)

@@ -27,7 +27,9 @@ def most_curved(z: jax.Array, vectors: jax.Array, present: jax.Array) -> jax.Arr
 
 
 def length(z: jax.Array, vectors: jax.Array, present: jax.Array) -> jax.Array:
-    return jnp.linalg.norm(z, axis=0)
+    """Each column's norm, without squares that could leave the range."""
+    largest = jnp.abs(z).max(axis=0, keepdims=True)
+    return largest[0] * jnp.linalg.norm(z / jnp.where(largest > 0, largest, 1), axis=0)
 
 
 def linear(z: jax.Array, vectors: jax.Array, present: jax.Array) -> jax.Array:

@@ -50,13 +50,13 @@ class Descent:
             )
         return ends[:, : most + 1, :most]
 
-    def dimensions(self, data: Whitened, ends: np.ndarray, optimism: float) -> np.ndarray:
+    def dimensions(self, data: Whitened, ends: np.ndarray, optimism: np.ndarray) -> np.ndarray:
         """Each problem's criteria (B, most + 1). Wider kernels cost more, so a narrow one is tried first."""
         most, todo = ends.shape[2], np.arange(len(ends))
         anchors = spread_anchors(data.sample, self.anchors or MOST_JUDGED_ROWS)
         criteria = np.full((len(ends), most + 1), np.inf)
         for width in sorted({min(MOST_MAVE_DIM, most), most}):
-            limits = np.minimum(width, data.rank), np.full(len(ends), optimism)
+            limits = np.minimum(width, data.rank), optimism
             given = data.sample, anchors, ends[:, : width + 1, :width], *limits
             criteria[todo, : width + 1] = self.joint.batch(
                 mave.dimension_criteria, picked(given, todo)

@@ -52,9 +52,9 @@ class Fold:
             :LEADING_COLUMNS
         ]
         gains = self.gain[leading][self.gain[leading] > 0]
-        # A τ for these columns' units is `variance` times one for standardised columns.
-        self.variance = 1.0 if standardize or not len(gains) else float(np.median(gains)) ** -2
-        cost = np.where((self.gain > 0) & (not standardize), self.gain * self.variance**0.5, 1)
+        # A τ for these columns' units is `deviation` squared times one for standardised columns.
+        self.deviation = 1.0 if standardize or not len(gains) else 1 / float(np.median(gains))
+        cost = np.where((self.gain > 0) & (not standardize), self.gain * self.deviation, 1)
         right = matmul(vectors, z.T) if self.wide else vectors * lengths
         self.X = Rotated(right, values, np.concatenate([cost, np.ones(len(z) - len(cost))]))
 

@@ -26,6 +26,7 @@ from screening.resources import Device, check_fits, slices
 from screening.threads import cores, one_blas_thread
 from screening_kernels import relevance
 from screening_kernels.basis_step import SOLVERS
+from screening_kernels.products import matmul
 
 # What `dimension_criteria` charges for a parameter. Noise that is spread over many indicators is
 # harder to fit by chance.
@@ -83,7 +84,7 @@ def mave(
     (1, array([0.6, 0.8]))
     """
     one_of(method, "method", ("mave", "opg"))
-    optimism = OPTIMISM[one_of(space, "space", OPTIMISM)]
+    one_of(space, "space", OPTIMISM)
     if solver is not None and one_of(solver, "solver", SOLVERS) and method == "opg":
         raise InputError('method "opg" has no direction step, so it takes no solver; leave it out')
     joints = joints_of(X, y, missing, memory, devices, progress)
@@ -108,6 +109,7 @@ def mave(
         own = [some[i].with_responses(standardize_y) for i in ready]
         data = Columns.of(own, np.array([outcomes[i] for i in ready]), central=space == "central")
         descent, ranks = Descent(some[0], method, solver, anchors), data.white.rank
+        optimism = _optimism(data.white.sample.y, space)
         most = first_most
         while True:
             ends = descent.ends(data.white, dim or 1, most)
@@ -147,6 +149,16 @@ def usual_keep(rows: int, dim: int | None) -> int:
         max(math.ceil(rows / math.log(max(rows, 3))), min(LEAST_KEPT, rows // 2), 1), MOST_KEPT
     )
     return max(usual, dim or 0)
+
+
+def _optimism(y: np.ndarray, space: str) -> np.ndarray:
+    """(B,), for centred responses (B, q, n). A parameter fits less of many unrelated ones by chance."""
+    if space == "central":
+        return np.full(len(y), OPTIMISM[space])
+    gram = matmul(y, y.mT) if y.shape[1] <= y.shape[2] else matmul(y.mT, y)
+    # This is one over the square root of the effective number of responses.
+    share = np.linalg.norm(gram, axis=(1, 2)) / np.trace(gram, axis1=1, axis2=2)
+    return OPTIMISM[space] * share
 
 
 def _screened(joint: Joint, dim: int | None, kept: int) -> np.ndarray:

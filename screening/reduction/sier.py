@@ -55,7 +55,7 @@ class Grid(NamedTuple):
     @classmethod
     def of(cls, whole: Fold, tau: float | None, lam: float | None, pairs: np.ndarray) -> "Grid":
         """From pairs (2, L) of n τ and λ, in which a given `tau` or `lam` takes the place of its row."""
-        taus = pairs[0] / whole.root**2 if tau is None else tau / whole.variance
+        taus = pairs[0] / whole.root**2 if tau is None else tau / whole.deviation / whole.deviation
         return cls(
             *(
                 np.array(a, float, ndmin=1)
@@ -68,11 +68,11 @@ class Grid(NamedTuple):
         return Grid(*(np.full_like(a, a[lane]) for a in self))
 
     def on(self, fold: Fold, whole: Fold) -> Any:
-        return fold.penalty(self.tau * whole.variance / fold.variance, self.lam)
+        return fold.penalty(self.tau * (whole.deviation / fold.deviation) ** 2, self.lam)
 
     def settings(self, whole: Fold) -> dict[str, float]:
         return {
-            "tau": self.tau[0] * whole.variance,
+            "tau": float(self.tau[0]) * whole.deviation * whole.deviation,
             "lam": self.lam[0],
             "standardize": whole.standardize,
         }
@@ -249,7 +249,7 @@ def exact_fit(whole: Fold, grid: Grid, count: int) -> Smoother:
         if len(fold.columns) == joint.problems.columns:
             break
         duals = np.array([s.dual[0] / max(float(s.limit[0, 0]), 1e-100) for s in splits])
-        vectors = matmul(duals, fold.left) / (fold.root * fold.variance**0.5)
+        vectors = matmul(duals, fold.left) / (fold.root * fold.deviation)
         urgency = joint.scores(relevance.linear, vectors, fold.present, standardize)
         urgency[fold.columns] = np.inf
         if np.count_nonzero(urgency > 1 + 1e-6) == len(fold.columns):

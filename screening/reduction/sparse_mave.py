@@ -9,8 +9,9 @@ import numpy as np
 
 from screening.arguments import real, whole
 from screening.errors import Status
+from screening.groups import centred
 from screening.inputs import Missing
-from screening.reduction.arrays import highest
+from screening.reduction.arrays import highest, rescaled
 from screening.reduction.descent import Columns, Descent
 from screening.reduction.fold import Fold
 from screening.reduction.joint import Joint, UnfitError, check_rank, fit_each, joints_of
@@ -160,8 +161,8 @@ def _refitted(
 def _pruned(joint: Joint, best: Candidate) -> Candidate:
     """The best of this model and those without its weakest columns, for as long as the fewest win."""
     projection, index = best.fit.projection, best.fit.training.x
-    spread = joint.gather(projection.columns)[:, joint.present > 0].std(axis=1)
-    sizes = np.linalg.norm(projection.weights, axis=0) * spread
+    gain = rescaled(centred(joint.gather(projection.columns), joint.present)[0], joint.present)[1]
+    sizes = np.linalg.norm(projection.weights / gain, axis=0)
     counts = range(max(len(index), len(sizes) - PRUNED_AT_ONCE), len(sizes))
     fewer = [projection.columns[highest(sizes, count)] for count in counts]
     rivals = _refitted(joint, fewer, [index] * len(fewer)) if fewer else []

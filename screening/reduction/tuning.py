@@ -11,8 +11,10 @@ from screening.reduction.fold import Fold
 T = TypeVar("T")
 # A gain in loss within rounding is none.
 ROUNDING = 1e-12
-# Settings beyond the usual ones must cut the loss by this share, or the loss has levelled off.
-LEAST_GAIN = 0.003
+# Shares of the loss. An edge that gains less than the first on its neighbours has levelled off.
+# Settings beyond it must gain the second, since more candidates give chance more room.
+EDGE_GAIN = 0.003
+LEAST_GAIN = 0.02
 
 
 class Trial(NamedTuple, Generic[T]):
@@ -46,7 +48,7 @@ class Ladder(NamedTuple):
             if moved == first:
                 break
             trial = attempt(self.settings[..., moved : moved + lanes])
-            if not _gains(trial.losses.min(), best.losses.min()):
+            if not _gains(trial.losses.min(), best.losses.min(), LEAST_GAIN):
                 break
             first = moved
             best = trial
@@ -57,11 +59,13 @@ def _best_edge(losses: np.ndarray) -> int:
     """−1 if the first loss is below all the others, 1 if the last is, and otherwise 0."""
     if len(losses) == 1:
         return 0
-    return _gains(losses[-1], losses[:-1].min()) - _gains(losses[0], losses[1:].min())
+    first = _gains(losses[0], losses[1:].min(), EDGE_GAIN)
+    last = _gains(losses[-1], losses[:-1].min(), EDGE_GAIN)
+    return last - first
 
 
-def _gains(loss: float, rival: float) -> bool:
-    return bool(loss < (1 - LEAST_GAIN) * rival - ROUNDING)
+def _gains(loss: float, rival: float, share: float) -> bool:
+    return bool(loss < (1 - share) * rival - ROUNDING)
 
 
 def best_count(
