@@ -68,7 +68,9 @@ def exchanged(design: np.ndarray, sweeps: int) -> np.ndarray:
         for column in columns:
             gram -= np.outer(column, column)
             taken.remove(_pattern(column))
-            column[:] = next((c for c in _improved(column, gram) if _pattern(c) not in taken), column)
+            column[:] = next(
+                (c for c in _improved(column, gram) if _pattern(c) not in taken), column
+            )
             taken.add(_pattern(column))
             gram += np.outer(column, column)
         if (gram**2).sum() == before:

@@ -23,9 +23,7 @@ LEADING_COLUMNS = 10
 
 
 class Fold:
-    def __init__(
-        self, joint: Joint, split: Split, columns: np.ndarray, standardize: bool
-    ) -> None:
+    def __init__(self, joint: Joint, split: Split, columns: np.ndarray, standardize: bool) -> None:
         self.joint = joint
         self.present = present = split.training
         self.held_out = np.flatnonzero(split.held_out)

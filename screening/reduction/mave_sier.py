@@ -248,15 +248,15 @@ class _Tuner:
             given.append((ground.sample._replace(x=index), ground.anchors(ANCHORS), bandwidths))
         alphas = []
         for own, errors in zip(found, self.joint.each(lane_errors, roughly(given)), strict=True):
-            start = _total(errors).reshape(-1, lanes).argmin(axis=0)
+            start = _total(np.asarray(errors)).reshape(-1, lanes).argmin(axis=0)
             alphas.append(np.asarray(own.alpha)[start * lanes + np.arange(lanes)])
         return alphas
 
-    def _errors(self, folds: list[Fold], alphas: list[np.ndarray], widenings: np.ndarray) -> np.ndarray:
+    def _errors(
+        self, folds: list[Fold], alphas: list[np.ndarray], widenings: np.ndarray
+    ) -> np.ndarray:
         """(L, H, q, rows): held out, from each fold's directions (L, d, p)."""
-        size = min(
-            padded(max(16, *(len(fold.held_out) for fold in folds)), 2), MOST_JUDGED_ROWS
-        )
+        size = min(padded(max(16, *(len(fold.held_out) for fold in folds)), 2), MOST_JUDGED_ROWS)
         bandwidths = widenings * usual_bandwidth(self.joint.rows, alphas[0].shape[1])
         joint = folds[0].joint
         y = centred(joint.y, joint.present)[0] * joint.y_gain

@@ -117,7 +117,9 @@ def over_widenings(
     for some in widenings.reshape(-1, at_once):
         tables.append(np.asarray(errors_at(some)))
         errors = np.concatenate(tables, axis=-3)
-        if (dots(errors, errors).argmin(axis=-2) < errors.shape[-3] - 1).all():
+        squares = dots(errors, errors).reshape(-1, *errors.shape[-3:-1])
+        best_lane = squares[squares.min(axis=1).sum(axis=1).argmin()]
+        if (best_lane.argmin(axis=0) < len(best_lane) - 1).all():
             break
     return errors
 

@@ -29,7 +29,8 @@ from screening_kernels.mave import log_error
 from screening_kernels.products import matmul
 
 THRESHOLDS = Ladder(
-    np.array([0, 0.15, 0.3, 0.5, 0.7, 1.0, 1.7, 2.4, 3.2, 4.5, 8, 14, 25, 45, 80, 150]), slice(5, 11)
+    np.array([0, 0.15, 0.3, 0.5, 0.7, 1.0, 1.7, 2.4, 3.2, 4.5, 8, 14, 25, 45, 80, 150]),
+    slice(5, 11),
 )
 PRUNED_AT_ONCE = 8
 

@@ -89,7 +89,9 @@ def spls(
         if tuned:
             splits = joint.splits(min(10, joint.rows) if folds is None else folds, groups, seed)
             training = in_parallel(lambda split: Fold(joint, split, columns, True), splits)
-            choice, weights = weighting.tuned(training, partial(_tune, ladder, count, everything.rank))
+            choice, weights = weighting.tuned(
+                training, partial(_tune, ladder, count, everything.rank)
+            )
             everything = everything.weighted(weights)
             etas = choice.settings
             chosen = choice.components

@@ -23,15 +23,31 @@ def yields(runs):
     return -(((np.asarray(runs) - [180, 20, 0.6]) / [5, 2, 0.1]) ** 2).sum(axis=-1)
 
 
-@pytest.mark.parametrize("runs", [4, 8, 12, 16, 20, 24, 40, 44, 88])
+@pytest.mark.parametrize("runs", [4, 8, 12, 16, 20, 24, 28, 36, 40, 44, 88])
 def test_designs_are_balanced_and_as_orthogonal_as_they_can_be(rng, runs):
     Z = two_level.orthogonal(runs, runs - 1, rng).astype(int)
     assert not Z.sum(axis=0).any()
     np.testing.assert_array_equal(Z.T @ Z, runs * np.eye(runs - 1))
-    Z = two_level.orthogonal(runs, 3 * (runs - 1), rng).astype(int)
-    np.testing.assert_array_equal(Z @ Z.T, 3 * (runs * np.eye(runs) - 1))
-    if runs >= 12:
-        assert np.abs(np.triu(Z.T @ Z, 1)).max() < runs
+
+
+@pytest.mark.parametrize("design", two_level.DESIGNS)
+@pytest.mark.parametrize(
+    ("runs", "factors"),
+    [(8, 16), (8, 35), (6, 10), (7, 20), (10, 18), (12, 22), (16, 60), (40, 200)],
+)
+def test_no_two_factors_share_a_column_and_their_products_are_near_the_bound(design, runs, factors):
+    for seed in range(5):
+        Z = BoxWilson(np.zeros(factors), 1, runs=runs, design=design, seed=seed).ask()
+        products = (Z.T @ Z)[np.triu_indices(factors, 1)]
+        assert np.abs(products).max() < runs and (np.abs(Z.sum(axis=0)) == runs % 2).all()
+        bound = runs**2 * (factors - runs + 1) / ((factors - 1) * (runs - 1))
+        assert design == "random" or np.mean(products**2) <= 1.1 * bound
+
+
+@pytest.mark.parametrize(("runs", "factors", "patterns"), [(4, 7, 7), (8, 100, 100), (4, 20, 7)])
+def test_columns_repeat_only_once_every_pattern_is_taken(runs, factors, patterns):
+    Z = BoxWilson(np.zeros(factors), 1, runs=runs).ask()
+    assert np.unique(Z * Z[0], axis=1).shape[1] == patterns
 
 
 @pytest.mark.parametrize("design", two_level.DESIGNS)
@@ -56,7 +72,7 @@ def test_the_path_follows_the_stated_direction_in_coded_units(rng, method):
     np.testing.assert_allclose(
         path[-1] / step / np.abs(path[-1] / step).max(), slope / np.abs(slope).max(), atol=1e-9
     )
-    search.tell([5, 4, 1, 2, 3, 9])
+    search.tell(np.linalg.norm(path - path[2], axis=1) ** 2)
     np.testing.assert_array_equal(search.center, path[2])
 
 
@@ -94,8 +110,10 @@ def test_a_saved_search_goes_on_as_if_it_had_never_stopped(tmp_path):
 def test_version_1_of_the_file_opens():
     search = BoxWilson.load(Path(__file__).with_name("search-v1.json"))
     assert (search.phase, search.runs_made, search.center["heat"]) == ("path", 4, 150)
+    assert search.history()["response"].tolist() == [61.5, 64.0, 58.25, 70.0]
+    assert search.effects()["effect"].tolist() == pytest.approx([2.3125, 0.6875, 3.5625])
     last = search.ask()[-1]
-    search.tell(np.arange(6))
+    search.tell(search.ask()[:, 0])
     assert [*search.center.values()] == last.tolist()
 
 

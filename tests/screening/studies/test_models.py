@@ -32,6 +32,22 @@ def test_random_balance_takes_every_balanced_order_equally_often():
     assert set(np.asarray(models.random_balance(KEY, 5, 99)).sum(axis=0)) == {-1, 1}
 
 
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda key, rho: models.ar1(key, 3, 70, rho),
+        lambda key, rho: models.equicorrelated(key, 3, 70, rho),
+        lambda key, rho: models.random_balance(key, 5, 99),
+        lambda key, rho: models.gillard_zhigljavsky()(key)[1],
+        lambda key, rho: models.ahmed_mohammad(2, 3, 150, test_rows=0)(key)[1],
+    ],
+)
+def test_strict_promotion_changes_no_draw(draw):
+    expected = jax.jit(draw)(KEY, 0.5)
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        np.testing.assert_array_equal(jax.jit(draw)(KEY, 0.5), expected)
+
+
 def test_the_papers_models():
     model = models.gillard_zhigljavsky(n=50_000, m=5, rho=0.4, beta=2, sigma=0.5)
     X, y = screening.redraw(model, 0)
