@@ -37,6 +37,8 @@ PATH_SPREAD = 3.0
 # because every step tests again.
 SLOPE_LEVEL = 0.001
 LATEST_PATHS = 4
+# While the centre stays, up to this many designs add to its direction.
+POOLED_DESIGNS = 5
 # In standard errors: the gain that moves the centre on a surface that slopes, and a gain or a loss
 # that is clear enough to lengthen or shorten the next path.
 LEAST_RISE = 0.7
@@ -238,12 +240,14 @@ class BoxWilson:
         return 1 if self._options["maximize"] else -1
 
     def _set_out(self, told: list[Round]) -> None:
-        coded = Coded.of(designs_by_centre(told)[-1])
-        slope = METHODS[self._options["method"]](coded.signs, self._sign * coded.y)
+        # Each design gives its own estimate, since least squares on about as many runs as factors is wild.
+        designs = [Coded.of([past]) for past in designs_by_centre(told)[-1][-POOLED_DESIGNS:]]
+        estimate = METHODS[self._options["method"]]
+        slope = self._sign * np.sum([estimate(coded.signs, coded.y) for coded in designs], axis=0)
         slope = self.factors.free(
             self._centre, slope * (np.abs(slope) > 1e-12 * np.abs(slope).max())
         )
-        if not coded.y.any():
+        if not designs[-1].y.any():
             message = "the responses are all equal, so a new design follows; larger steps may help"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         if not slope.any():
