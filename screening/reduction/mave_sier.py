@@ -248,7 +248,7 @@ class _Tuner:
             given.append((ground.sample._replace(x=index), ground.anchors(ANCHORS), bandwidths))
         alphas = []
         for own, errors in zip(found, self.joint.each(lane_errors, roughly(given)), strict=True):
-            start = _total(errors).reshape(-1, lanes).argmin(axis=0)
+            start = _total(np.asarray(errors)).reshape(-1, lanes).argmin(axis=0)
             alphas.append(np.asarray(own.alpha)[start * lanes + np.arange(lanes)])
         return alphas
 
