@@ -12,6 +12,7 @@ from .directions.signs import ridge_sign_probability as ridge_sign_probability
 from .directions.signs import sign_probability as sign_probability
 from .errors import InputError as InputError
 from .errors import Status as Status
+from .files.joining import join as join
 from .files.opening import open_design as open_design
 from .hits import Screen as Screen
 from .marginal import scores as scores

@@ -1,21 +1,35 @@
 """The `screening` command. It imports JAX only once there is work to do."""
 
 import argparse
+import logging
 import os
 import re
+import shlex
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any, NoReturn
 
 import screening
-from screening.commands.wording import as_options
+from screening import notes
+from screening.commands.streams import Forgiving, hold_closed_descriptors, require_standard_output
 from screening.errors import InputError
-from screening.output import PLOTS, TABLES, check_destination
+from screening.output import PLOTS, TABLES, check_destination, visible
 
 UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 FAMILIES = ["gaussian", "binomial", "poisson"]
+IN_THE_COMMAND = {
+    'missing="allow"': "--missing allow",
+    **{f'family="{family}"': f"--family {family}" for family in FAMILIES},
+    "dataset=": "--dataset",
+    "layer=": "--layer",
+    "features_as_rows": "--features-as-rows",
+    "alphas": "--alpha",
+    "l1_ratio": "--l1-ratio",
+    "ridge_path": "--model ridge",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -36,7 +50,7 @@ def _command(commands: Any, name: str, about: str, adjusts: bool = True) -> Any:
     options: list[str] = []
     parser.set_defaults(options=options)
     add = parser.add_argument_group("data").add_argument
-    add("X", type=Path, help=".npy, .npz, .csv, .tsv, .parquet, .bed, .h5ad, .h5 or .zarr")
+    add("X", type=Path, help="a table, or a matrix such as .npy, .bed, .h5ad or .zarr")
     add("y", nargs="?", help="a table or a .npy file, or columns of X's table, as in A,B")
     add(
         "--response",
@@ -54,11 +68,21 @@ def _command(commands: Any, name: str, about: str, adjusts: bool = True) -> Any:
             help="files, or columns of any of the tables",
         )
         add("--weights", metavar="ITEM", help="a file, or a column")
+    add(
+        "--classes",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="columns of any table that hold classes, even if those are numbered",
+    )
+    add("--text-as-classes", action="store_true", help="so do all of X's columns of text")
     add("--interactions", action="store_true", help="use the squares and products of X's columns")
     add("--missing", choices=["raise", "allow"], default="raise", help="what to do about gaps")
 
     add = parser.add_argument_group("files; needed only where they are ambiguous").add_argument
-    add("--dataset", metavar="NAME", help="which array of an HDF5 or Zarr group")
+    add("--dataset", metavar="NAME", help="which array of an HDF5 or Zarr group, or X's sheet")
+    add("--layer", metavar="NAME", help="a layer of an AnnData, or raw")
+    add("--sample-columns", metavar="PATTERN", help="X's samples, as in 'LFQ intensity *'")
     add("--features-as-rows", action="store_true", help="X's columns are the samples")
     add("--id-column", metavar="NAME", help="the column of sample IDs")
     add(
@@ -154,6 +178,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(arguments: argparse.Namespace) -> None:
+    given = vars(arguments)
+    if not given.get("output"):
+        require_standard_output()
     if arguments.command == "demo":
         from screening.demo import demo
 
@@ -163,8 +190,8 @@ def _run(arguments: argparse.Namespace) -> None:
             check_destination(arguments.output, {".json": "json"}, [])
         from screening.benchmark.scaling import benchmark
 
-        return benchmark(arguments.jobs, arguments.quick, arguments.output)
-    given = vars(arguments)
+        with redirect_stdout(Forgiving(sys.stdout) if arguments.output else sys.stdout):
+            return benchmark(arguments.jobs, arguments.quick, arguments.output)
     items = [arguments.y, given.get("weights"), *(given.get("covariates") or ())]
     inputs = [arguments.X, *(part for item in items if item for part in (item, *item.split(",")))]
     for path, kinds in ((arguments.output, TABLES), (arguments.plot, PLOTS)):
@@ -172,21 +199,24 @@ def _run(arguments: argparse.Namespace) -> None:
             check_destination(path, kinds, [Path(item) for item in inputs])
     from screening.commands.running import run
 
-    return run(arguments, _say)
+    return run(arguments)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command. The status is 2 for bad input, 1 for a failed write, 130 after Ctrl-C."""
+    with _speaking_as_the_command():
+        return _status(argv)
+
+
+def _status(argv: Sequence[str] | None) -> int:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("default", RuntimeWarning)
-            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
-            _run(_parser().parse_args(argv))
-        sys.stdout.flush()
+        _run(_parser().parse_args(argv))
+        if sys.stdout is not None:
+            sys.stdout.flush()
     except (InputError, ImportError) as error:
-        _say(as_options(str(error)))
+        _say(f"{error}{_glossary(str(error))}")
         return 2
-    except BrokenPipeError:  # a reader such as `head` has all that it wants
+    except BrokenPipeError:  # A reader such as `head` has all that it wants, and files are written.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         _say(f"cannot write {error.filename or 'the output'}: {error.strerror}")
@@ -204,12 +234,51 @@ def program() -> NoReturn:
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", user_cache_dir("screening"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     warnings.filterwarnings("ignore", ".*persistent compilation cache")  # the run needs no cache
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    hold_closed_descriptors()
+    if sys.stdout is not None:
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = main()
-    sys.stderr.flush()
     # All is written. This waits neither for threads that Ctrl-C left computing, nor for JAX to unload.
     os._exit(status)
 
 
 def _say(message: str) -> None:
-    print("screening:", " ".join(message.split()), file=sys.stderr)
+    print("screening:", visible(" ".join(message.split())), file=sys.stderr)
+
+
+class _NoteHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _say(record.getMessage())
+
+
+@contextmanager
+def _speaking_as_the_command() -> Iterator[None]:
+    """Notes and warnings are lines on standard error, and messages name options."""
+    handler = _NoteHandler()
+    notes.logger.addHandler(handler)
+    token = notes.spelling.set(_as_option)
+    try:
+        with warnings.catch_warnings(), redirect_stderr(Forgiving(sys.stderr)):
+            warnings.simplefilter("default", RuntimeWarning)
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            yield
+    finally:
+        notes.spelling.reset(token)
+        notes.logger.removeHandler(handler)
+
+
+def _as_option(name: str, value: object) -> str:
+    flag = f"--{name.replace('_', '-')}"
+    if value is False:
+        return "--no-ids" if name == "id_column" else f"--no-{name}"
+    if value is None or value is True:
+        return flag
+    word = shlex.quote(",".join(value) if isinstance(value, list) else str(value))
+    return f"{flag}={word}" if word.startswith("-") else f"{flag} {word}"
+
+
+def _glossary(message: str) -> str:
+    """The options for what a message from one of the functions calls by its name in Python."""
+    known = {name: option for name, option in IN_THE_COMMAND.items() if name in message}
+    terms = "; ".join(f"{name} is {option}" for name, option in known.items())
+    return f" (in the command, {terms})" if known else ""

@@ -9,26 +9,15 @@ FAMILY_COLUMNS = ("FID", "SID", "PAT", "MAT")
 _WORDS = (
     "sample|subject|patient|participant|individual|person|animal|mouse|cell|row|obs|record|run|case"
 )
-_ID = re.compile(
-    rf"({_WORDS}|observation)s?[ _.-]?(id|name|names|no|nr|num|number|index)?|#?[fie]?id|.*[ _.-]id"
-    r"|index|idx|no\.?|nr\.?|#|name|barcode|unnamed: ?\d+|__index_level_\d+__|level_0",
-    re.IGNORECASE,
+# Both Python and Arrow read this pattern.
+ID_HEADING = (
+    rf"^((?i:({_WORDS}|observation)s?[ _.-]?(id|name|names|no|nr|num|number|index)?|#?[fie]?id|.*[ _.-]id"
+    r"|index|idx|no\.?|nr\.?|#|name|barcode|unnamed: ?\d+|__index_level_\d+__|level_0)|.*[a-z]I[dD])$"
 )
 
 
 def names_an_id(name: object) -> bool:
-    return isinstance(name, str) and (
-        bool(_ID.fullmatch(name)) or bool(re.fullmatch(r".*[a-z]I[dD]", name))
-    )
-
-
-def possible_ids(names: list[str], id_column: object) -> list[int]:
-    """The columns whose spelling must be kept, in case they turn out to be the IDs."""
-    return [j for j, name in enumerate(names) if j == 0 or names_an_id(name) or name == id_column]
-
-
-def is_numbering(column: np.ndarray) -> bool:
-    return column[0] in (0, 1) and bool((np.diff(column) == 1).all())
+    return isinstance(name, str) and bool(re.match(ID_HEADING, name))
 
 
 def is_status(name: str, column: np.ndarray) -> bool:

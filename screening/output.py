@@ -2,6 +2,8 @@
 
 import csv
 import os
+import re
+import stat
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,8 +19,16 @@ DELIMITERS = {".csv": ",", ".tsv": "\t"}
 # Each kind of file, with the module that writes it.
 TABLES = {".parquet": "pyarrow", ".csv": "csv", ".tsv": "csv"}
 PLOTS = dict.fromkeys((".png", ".svg", ".pdf"), "matplotlib")
+WRITE_BITS = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 # A spreadsheet would run a cell that starts with one of these.
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+# A terminal would obey these characters, and XML cannot hold most of them.
+CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
+
+
+def visible(text: object) -> str:
+    """With each control character as its escape, for a terminal or a plot."""
+    return CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
 
 
 def check_destination(path: Path, kinds: Mapping[str, str], inputs: Sequence[Path]) -> None:
@@ -30,6 +40,11 @@ def check_destination(path: Path, kinds: Mapping[str, str], inputs: Sequence[Pat
         raise InputError(f"cannot write {path}: its folder is missing or read-only; choose another")
     if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
         raise InputError(f"{path} is one of the inputs, and would be lost; choose another name")
+    if path.exists() and not path.is_file():
+        raise InputError(f"cannot write {path}: it is not an ordinary file; choose another name")
+    # A rename would replace it whatever its mode, and so would the superuser's write.
+    if path.exists() and not (os.access(path, os.W_OK) and path.stat().st_mode & WRITE_BITS):
+        raise InputError(f"cannot write {path}: it is read-only; choose another name, or allow writing")
     optional(kinds[path.suffix.lower()], f"writing {path}")
 
 
@@ -65,9 +80,9 @@ def print_table(table: Mapping[str, np.ndarray]) -> None:
         return
     columns = [
         [
-            name,
+            visible(name),
             *(
-                f"{v:.5g}" if values.dtype.kind == "f" else str(v if v is not None else "")
+                f"{v:.5g}" if values.dtype.kind == "f" else visible(v if v is not None else "")
                 for v in values
             ),
         ]
@@ -78,13 +93,23 @@ def print_table(table: Mapping[str, np.ndarray]) -> None:
         print(*map(str.rjust, row, widths), sep="  ")
 
 
+class _PlainLineEnds:
+    """The csv module quotes a carriage return only if its lines end with one, so that is undone here."""
+
+    def __init__(self, file: TextIO) -> None:
+        self.file = file
+
+    def write(self, line: str) -> int:
+        return self.file.write(line.removesuffix("\r\n") + "\n")
+
+
 def _write_rows(table: Mapping[str, np.ndarray], file: TextIO, delimiter: str) -> None:
-    writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
+    writer = csv.writer(_PlainLineEnds(file), delimiter=delimiter, lineterminator="\r\n")
     writer.writerow(map(_cell, table))
     writer.writerows(zip(*(map(_cell, values) for values in table.values()), strict=True))
 
 
 def _cell(value: Any) -> str:
-    if isinstance(value, str) and value.startswith(FORMULA_STARTS) and len(value) > 1:
+    if isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS) and len(value) > 1:
         return f"'{value}"
     return "" if value is None else str(value)

@@ -9,7 +9,7 @@ import numpy as np
 from screening.design import Design
 from screening.errors import optional
 from screening.hits import Screen
-from screening.output import replacing
+from screening.output import replacing, visible
 from screening.paths.validation import CrossValidation
 from screening.reduction.plots import MOST_PANELS, index_panels, plot_indices
 
@@ -36,7 +36,7 @@ def _panels(figure: Any, result: Any, columns: int = 1) -> list[tuple[Any, Any]]
     axes = figure.subplots(len(places), columns, squeeze=False)
     for place, row in zip(places, axes, strict=True):
         if result.response_names:
-            row[0].set_title(str(result.response_names[place]), loc="left")
+            row[0].set_title(visible(result.response_names[place]), loc="left")
     return list(zip(places, axes, strict=True))
 
 
@@ -46,7 +46,8 @@ def manhattan(
     """Along the genome if the columns have positions, or else in their order. The hits are marked."""
     table = every_score() if np.size(hits.status) * hits.columns <= MOST_SCORES else None
     about = design.annotations or {}
-    if "position" in about:
+    is_genomic = "chromosome" in about and "position" in about and about["position"].dtype.kind in "iu"
+    if is_genomic:
         names, first, number = np.unique(
             about["chromosome"].astype(str), return_index=True, return_inverse=True
         )
@@ -65,10 +66,10 @@ def manhattan(
             columns = np.argsort(np.abs(table[place]))[-MOST_POINTS:]
             scores = table[place][columns]
         for which, values, marked in ((columns, scores, False), (own.indices, own._exact, True)):
-            shade = np.array(["0.45", "0.7"])[number[which] % 2] if "position" in about else "0.55"
+            shade = np.array(["0.45", "0.7"])[number[which] % 2] if is_genomic else "0.55"
             height = own._test.neg_log10_p(values) if tested else np.abs(values)
             ax.scatter(
-                along[which] if "position" in about else which,
+                along[which] if is_genomic else which,
                 height,
                 9 if marked else 4,
                 "tab:red" if marked else shade,
@@ -77,10 +78,10 @@ def manhattan(
             )
         ax.set(
             ylabel="−log₁₀ p" if tested else "|score|",
-            xlabel="chromosome" if "position" in about else "column",
+            xlabel="chromosome" if is_genomic else "column",
         )
-        if "position" in about:
-            ax.set_xticks(lengths.cumsum() - lengths / 2, names, fontsize="small")
+        if is_genomic:
+            ax.set_xticks(lengths.cumsum() - lengths / 2, list(map(visible, names)), fontsize="small")
 
 
 def coefficients(fit: Any, result: Any, figure: Any) -> None:
@@ -90,7 +91,7 @@ def coefficients(fit: Any, result: Any, figure: Any) -> None:
         own = fit[place]
         order = np.argsort(np.abs(own.coef))[-MOST_BARS:]
         names = own.indices[order] if own.names is None else own.names[order]
-        axes[0].barh(range(len(order)), own.coef[order], tick_label=list(map(str, names)) or None)
+        axes[0].barh(range(len(order)), own.coef[order], tick_label=list(map(visible, names)) or None)
         axes[0].tick_params(axis="y", labelsize="x-small")
         axes[0].set_xlabel("coefficient")
         if validated:

@@ -4,6 +4,7 @@ import argparse
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,12 +12,13 @@ import numpy as np
 
 import screening
 from screening.commands.data import load
-from screening.commands.matching import LISTED
 from screening.commands.plots import Drawing, coefficients, indices, manhattan, save
 from screening.errors import InputError
 from screening.files.npy import map_npy
+from screening.notes import LISTED, listing, note
 from screening.output import print_table, write_table
 from screening.paths.results import least_loo_error
+from screening.results import Batch
 
 Table = dict[str, np.ndarray]
 REDUCERS = {
@@ -30,22 +32,22 @@ REDUCERS = {
 FITTERS = {"lasso": "lasso_cv", "ridge": "ridge_path", "sis": "sis"}
 
 
-def run(arguments: argparse.Namespace, say: Callable[[str], None]) -> None:
-    design, data = load(arguments, say)
-    if arguments.plot and design.batched:
+def run(arguments: argparse.Namespace) -> None:
+    data = load(arguments)
+    if arguments.plot and data["X"].batched:
         raise InputError("a plot shows one matrix, and X has replicates; leave --plot out")
     data |= {
-        "X": design,
         "memory": arguments.memory,
         "progress": arguments.progress or sys.stderr.isatty(),
     }
     table, drawing = {"screen": _screen, "fit": _fit, "reduce": _reduce}[arguments.command](
-        arguments, data, say
+        arguments, data
     )
     if arguments.output:
         write_table(table, arguments.output)
     else:
-        print_table(table)
+        with suppress(BrokenPipeError):  # The plot is still wanted once the table's reader has gone.
+            print_table(table)
     if arguments.plot:
         save(drawing, arguments.plot)
 
@@ -65,16 +67,17 @@ def _options(
 
 
 def _screen(
-    arguments: argparse.Namespace, data: dict[str, Any], say: Callable[[str], None]
+    arguments: argparse.Namespace, data: dict[str, Any]
 ) -> tuple[Table, Drawing]:
     options = _options(arguments, screening.screen, "screen")
     if arguments.noise_cov:
         data["noise_cov"] = map_npy(arguments.noise_cov)
     hits = screening.screen(**data, **options)
     if not hits.indices.size and not np.all(hits.status):
-        say("no column passed; loosen -p or --fdr, or use -k alone to see the best")
+        note("no column passed; loosen -p or --fdr, or use -k alone to see the best")
+    _announce_classes(hits)
     if hits.inflation is not None and "chromosome" in (data["X"].annotations or {}):
-        say(f"the genomic λ is {_inflations(hits)}")
+        note(f"the genomic λ is {_inflations(hits)}")
 
     def every_score() -> np.ndarray:
         return screening.scores(
@@ -82,6 +85,15 @@ def _screen(
         )
 
     return hits.to_dict(), partial(manhattan, hits, every_score, data["X"])
+
+
+def _announce_classes(result: Batch) -> None:
+    """A response that is coded 0 and 1 needs no word."""
+    classes = np.reshape(result.positive_class, (-1, *np.shape(result.positive_class)[-1:]))[0]
+    names = result.response_names or ["the response"] * np.size(classes)
+    pairs = zip(np.ravel(classes), names, strict=True)
+    if said := [f"{one} for {name}" for one, name in pairs if one not in (None, 1)]:
+        note(f"the positive class is {listing(said)}")
 
 
 def _inflations(hits: screening.Screen) -> str:
@@ -93,7 +105,7 @@ def _inflations(hits: screening.Screen) -> str:
 
 
 def _fit(
-    arguments: argparse.Namespace, data: dict[str, Any], say: Callable[[str], None]
+    arguments: argparse.Namespace, data: dict[str, Any]
 ) -> tuple[Table, Drawing]:
     model, fixed = arguments.model, arguments.alpha is not None
     function = (
@@ -108,10 +120,7 @@ def _fit(
     else:
         fit = result
     one = fit[0] if np.shape(fit.status) == (1,) else fit
-    say(
-        f"{one}"
-        + (f"; the positive class is {np.ravel(one.classes)[1]}" if one.classes is not None else "")
-    )
+    note(str(one))
     return _with_unpenalised(fit), partial(coefficients, fit, result)
 
 
@@ -134,7 +143,7 @@ def _with_unpenalised(fit: Any) -> Table:
 
 
 def _reduce(
-    arguments: argparse.Namespace, data: dict[str, Any], say: Callable[[str], None]
+    arguments: argparse.Namespace, data: dict[str, Any]
 ) -> tuple[Table, Drawing]:
     function, y = getattr(screening, REDUCERS[arguments.model]), data.pop("y")
     renamed = {"dim": "n_components"} if arguments.model in ("sier", "spls") else {}
@@ -142,11 +151,11 @@ def _reduce(
     if arguments.model == "opg":
         options["method"] = "opg"
     result = function(data.pop("X"), y, **data, **options)
-    say(str(result))
+    note(str(result))
     table = result.to_dict()
     if isinstance(result, screening.Components):
         responses = getattr(y, "columns", range(np.size(result.intercept)))
         names = {f"coef_{k}": f"coef_{name}" for k, name in enumerate(responses)}
         table = {names.get(column, column): values for column, values in table.items()}
-        say(f"the intercepts are {np.ravel(result.intercept).tolist()}")
+        note(f"the intercepts are {np.ravel(result.intercept).tolist()}")
     return table, partial(indices, result)

@@ -1,118 +1,174 @@
-"""Turns the cells of a text table into numbers, and keeps the text of those that are not."""
+"""A rectangle of cells held by Arrow, which converts to numbers only the cells that are asked for."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
-from pathlib import Path
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from screening.files.sheet import Dialect, Sheet
-from screening.identifiers import possible_ids
+from screening.files.libraries import pa, pc
 
-GAPS = frozenset(
-    ["", "na", "n/a", "#n/a", "<na>", "n.a.", "nan", "null", "none", "missing", ".", "-", "?"]
-)
-TRUTHS = {"true": 1.0, "false": 0.0}
-# What makes a cell one that Python's float reads rightly, or not at all: it would take 1_0 for 10.
-PLAIN, SWAPPED = str.maketrans("_", "!"), str.maketrans("_,.", "!.!")
+GAPS = ("", "na", "n/a", "#n/a", "<na>", "n.a.", "nan", "null", "none", "missing", ".", "-", "?")
+DECIMAL = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+# Shorter strips convert faster than a thread takes to start on them.
+LEAST_THREADED = 2**14
+
+Positions = Sequence[int] | np.ndarray
 
 
+class Numbers(NamedTuple):
+    values: np.ndarray  # NaN for a missing value and for text
+    is_text: np.ndarray
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a table spells numbers and missing values."""
+
+    decimal: str = "."
+    na: Sequence[str] = ()
+
+    @cached_property
+    def gaps(self) -> pa.Array:
+        spellings = [*GAPS, *(str(mark).lower() for mark in self.na)]
+        return texts([*spellings, *(mark.upper() for mark in spellings)])
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        """The numbers that mean "missing". They go by value, so that -9 also covers -9.0."""
+        marks = [str(mark).replace(self.decimal, ".") for mark in self.na]
+        values = Notation().read(texts(marks)).values if marks else np.empty(0)
+        return values[~np.isnan(values)]
+
+    def read(self, strip: pa.Array) -> Numbers:
+        """The numbers of a row or a column of any type."""
+        if not is_numeric(strip):
+            strip = as_text(strip)
+        # Most strips hold only plain numbers, or those and plain missing values.
+        if self.decimal == "." or is_numeric(strip):
+            with suppress(pa.ArrowInvalid):
+                return _all_numbers(strip)
+            with suppress(pa.ArrowInvalid):
+                return _all_numbers(pc.if_else(pc.is_in(strip, self.gaps), None, strip))
+        words = pc.utf8_lower(trimmed(strip))
+        is_gap = flags(pc.is_in(words, self.gaps))
+        swaps = [(".", "!"), (",", ".")] if self.decimal == "," else []
+        for old, new in [*swaps, ("−", "-")]:
+            words = pc.replace_substring(words, old, new)
+        is_number = pc.match_substring_regex(words, DECIMAL)
+        values = _all_numbers(pc.if_else(is_number, words, None)).values.copy()
+        values[flags(pc.equal(words, "true"))] = 1
+        values[flags(pc.equal(words, "false"))] = 0
+        values[is_gap] = np.nan
+        return Numbers(values, np.isnan(values) & ~is_gap)
+
+
+def _all_numbers(strip: pa.Array) -> Numbers:
+    values = np.asarray(strip.cast(pa.float64(), safe=False))
+    return Numbers(values, np.zeros(len(values), bool))
+
+
+def is_numeric(strip: pa.Array) -> bool:
+    kind = strip.type
+    return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+
+
+def texts(items: Sequence[str] | np.ndarray) -> pa.Array:
+    return pa.array(items, pa.large_string())
+
+
+def as_text(strip: pa.Array) -> pa.Array:
+    """With an empty text for each null."""
+    try:
+        return pc.fill_null(strip.cast(pa.large_string()), "")
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # These are lists, records or bytes.
+        return texts(["" if cell is None else str(cell) for cell in strip.to_pylist()])
+
+
+def trimmed(strip: pa.Array) -> pa.Array:
+    return pc.utf8_trim_whitespace(as_text(strip))
+
+
+def flags(strip: pa.Array) -> np.ndarray:
+    return np.asarray(strip, bool)
+
+
+def chained(strips: Sequence[pa.Array]) -> pa.ChunkedArray:
+    """The text of some strips, end to end."""
+    chunks = [chunk for strip in map(as_text, strips) for chunk in getattr(strip, "chunks", [strip])]
+    return pa.chunked_array(chunks, pa.large_string())
+
+
+@dataclass(frozen=True)
 class Cells:
-    """Plain lines convert a block at a time, and others a row at a time. Only new text goes by cell."""
+    """The strips are the columns of a tall table or the rows of a wide one, so that they are few."""
 
-    def __init__(self, names: list[str], decimal_comma: bool, dialect: Dialect) -> None:
-        self.names, self.dialect = names, dialect
-        self.marks = SWAPPED if decimal_comma else PLAIN
-        self.gaps = GAPS | {mark.lower() for mark in dialect.na}
-        self.rows: list[np.ndarray] = []
-        self.line_numbers: list[int] = []
-        self.spelled: dict[int, list[str]] = {j: [] for j in possible_ids(names, dialect.id_column)}
-        self.texts: dict[int, dict[int, str]] = {}
-        self.nones: list[tuple[int, int, str]] = []
-        self.as_nan: dict[str, str] = {}  # the spellings of a gap that have been met
+    strips: list[pa.Array]
+    length: int
+    by_column: bool = True
 
-    def add_row(self, line_number: int, cells: list[str]) -> None:
-        apart = {j: cells[j] for j in self._apart()}
-        for j in apart:
-            cells[j] = "0"
-        filled = map(self.as_nan.get, cells, cells) if self.as_nan else cells
-        try:
-            row = np.array("\0".join(filled).translate(self.marks).split("\0"), float)
-        except ValueError:
-            row = np.array([self._value(j, cell) for j, cell in enumerate(cells)])
-        self._append(line_number, row, apart)
+    @property
+    def shape(self) -> tuple[int, int]:
+        count = len(self.strips)
+        return (self.length, count) if self.by_column else (count, self.length)
 
-    def add_block(self, first_number: int, lines: list[str], delimiter: str) -> bool:
-        """Whether the lines were plain enough to add: one full row each, with no new text and no gap."""
-        apart = self._apart()
-        if self.marks is SWAPPED or len(apart) == len(self.names) or not all(map(str.strip, lines)):
-            return False
-        if lines[-1].count('"') % 2:  # a quoted cell runs on
-            return False
-        kept: dict[int, list[str]] = {j: [] for j in apart}
+    def transposed(self) -> Cells:
+        return Cells(self.strips, self.length, not self.by_column)
 
-        def keep(j: int, cell: str) -> float:
-            if (
-                '"' in cell
-            ):  # the csv module would have taken a quote after a space for an opening one
-                raise ValueError(cell)
-            kept[j].append(cell)
-            return 0.0
+    def part(self, rows: Positions | None = None, columns: Positions | None = None) -> Cells:
+        """None stands for all."""
+        which = columns if self.by_column else rows
+        within = rows if self.by_column else columns
+        strips = self.strips if which is None else [self.strips[k] for k in which]
+        if within is None:
+            return Cells(strips, self.length, self.by_column)
+        within = np.asarray(within, int)
+        if len(within) and (np.diff(within) == 1).all():
+            strips = [strip.slice(within[0], len(within)) for strip in strips]
+        else:
+            indices = pa.array(within)
+            strips = [strip.take(indices) for strip in strips]
+        return Cells(strips, len(within), self.by_column)
 
-        try:
-            block = np.loadtxt(
-                lines,
-                delimiter=delimiter.strip(" ") or None,
-                converters={j: partial(keep, j) for j in apart},
-                comments=None,
-                quotechar='"',
-                ndmin=2,
-            )
-        except ValueError:
-            return False
-        if block.shape != (len(lines), len(self.names)):
-            return False
-        for i, row in enumerate(block):
-            self._append(first_number + i, row, {j: kept[j][i] for j in apart})
-        return True
+    def columns(self) -> list[pa.Array]:
+        if self.by_column:
+            return self.strips
+        flat = chained(self.strips).combine_chunks()
+        return [flat.take(np.arange(j, len(flat), self.length)) for j in range(self.length)]
 
-    def sheet(self, path: Path) -> Sheet:
-        for j, row, cell in self.nones:  # among words, such as treatments, this is one of them
-            if j in self.texts:
-                self.texts[j][row] = cell
-        values = np.array(self.rows)
-        for mark in self.dialect.na:  # by value, so that -9 also covers -9.0
-            with suppress(ValueError):
-                values[values == self._number(mark)] = np.nan
-        place = "column" if self.dialect.features_as_rows else "line"
-        return Sheet(path, self.names, values, self.texts, self.spelled, place, self.line_numbers)
+    def below(self, row: np.ndarray) -> Cells:
+        """These cells, under one more row of text."""
+        if not self.by_column:
+            return Cells([texts(row), *self.strips], self.length, False)
+        pairs = zip(row, self.strips, strict=True)
+        return Cells([chained([texts([cell]), strip]) for cell, strip in pairs], self.length + 1)
 
-    def _apart(self) -> set[int]:
-        """The columns that may hold IDs or text."""
-        return {*self.spelled, *self.texts}
+    def numbers(self, notation: Notation) -> Numbers:
+        values = np.empty((len(self.strips), self.length), self._precision())
+        is_text = np.zeros(values.shape, bool)
+        codes = notation.codes.astype(values.dtype)
 
-    def _append(self, line_number: int, row: np.ndarray, apart: dict[int, str]) -> None:
-        for j, cell in apart.items():
-            row[j] = self._value(j, cell)
-        for j, ids in self.spelled.items():
-            ids.append(apart[j].strip())
-        self.rows.append(row)
-        self.line_numbers.append(line_number)
+        def convert(k: int) -> None:
+            numbers = notation.read(self.strips[k])
+            values[k] = numbers.values
+            if numbers.is_text.any():
+                is_text[k] = numbers.is_text
+            for code in codes:
+                values[k, values[k] == code] = np.nan
 
-    def _number(self, word: str) -> float:
-        return float(word.replace("−", "-").translate(self.marks))
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            each = pool.map if self.length >= LEAST_THREADED else map
+            list(each(convert, range(len(self.strips))))
+        return Numbers(values.T, is_text.T) if self.by_column else Numbers(values, is_text)
 
-    def _value(self, j: int, cell: str) -> float:
-        """Of a cell in the next row."""
-        word = cell.strip().lower()
-        if word == "none":
-            self.nones.append((j, len(self.rows), cell.strip()))
-            return np.nan
-        try:
-            return self._number(word)
-        except ValueError:
-            if word in self.gaps:
-                self.as_nan[cell] = "nan"
-            elif word not in TRUTHS:
-                self.texts.setdefault(j, {})[len(self.rows)] = cell.strip()
-        return np.nan if word in self.gaps else TRUTHS.get(word, np.nan)
+    def _precision(self) -> type[np.floating]:
+        """Single, if the table has such floats and nothing that needs more."""
+        kinds = {strip.type for strip in self.strips}
+        single = {pa.float16(), pa.float32()}
+        small = {pa.bool_(), pa.int8(), pa.uint8(), pa.int16(), pa.uint16()}
+        return np.float32 if kinds & single and kinds <= single | small else np.float64

@@ -1,31 +1,31 @@
-"""`open_design`: chooses a reader by the file's name."""
+"""`open_design`: chooses a reader by the kind of file."""
 
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from scipy import sparse
-
-from screening.design import Design, as_design
-from screening.errors import InputError, optional, reading, require
+from screening.design import Design
+from screening.errors import InputError, require
+from screening.files import layouts, plink_tables
 from screening.files.delimited import kind_of, read_delimited
-from screening.files.npy import map_npy
-from screening.files.plink_tables import PLINK_TABLES
-from screening.files.sheet import Dialect, Sheet, labels_of
-from screening.sources.plink import read_plink
+from screening.files.dialect import UTF8, Dialect
+from screening.files.keys import columns_called
+from screening.files.matrices import is_matrix, open_matrix
+from screening.files.own_ids import with_own_ids
+from screening.files.sheet import Sheet, find_column
+from screening.files.typed_tables import read_parquet, read_spreadsheet
+from screening.files.variables import sample_frame, to_design
+from screening.notes import setting
 
-TEXT = (".csv", ".tsv", ".tab", ".txt", *PLINK_TABLES)
+TEXT = (".csv", ".tsv", ".tab", ".txt", ".gct", ".raw", ".traw", ".bed", *plink_tables.PLINK_TABLES)
 PARQUET = (".parquet", ".pq")
-CONTAINERS = (".h5", ".hdf5", ".zarr")
-MATRICES = (".npy", ".npz", ".h5ad", ".bed", *CONTAINERS)
-BED_READERS = ("bed_reader", "pandas")
+SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+TABLES = TEXT + PARQUET + SPREADSHEETS
+MATRIX_OPTIONS = ("dataset", "layer", "features_as_rows", "na")
 # What to do with the files that people most often try and that have no reader.
 CONVERSIONS = {
-    **dict.fromkeys((".xlsx", ".xls", ".ods"), "save the sheet as .csv"),
-    **dict.fromkeys(
-        (".vcf", ".bcf", ".bgen", ".pgen", ".ped"), "convert it with plink2 --make-bed"
-    ),
+    **dict.fromkeys((".vcf", ".bcf", ".bgen", ".pgen", ".ped"), "convert it with plink2 --make-bed"),
     ".bim": "name the .bed file beside it",
 }
 
@@ -34,38 +34,76 @@ def open_design(
     path: str | os.PathLike[str],
     *,
     dataset: str | None = None,
+    layer: str | None = None,
     id_column: str | bool | None = None,
     features_as_rows: bool = False,
+    sample_columns: str | None = None,
+    classes: Sequence[str] = (),
+    text_as_classes: bool = False,
     header: bool | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
     na: Sequence[str] = (),
-    encoding: str = "utf-8-sig",
+    encoding: str = UTF8,
 ) -> Design:
     """Open a file as X. It must not change while the design is in use.
 
-    .npy, .zarr, .h5, .h5ad and PLINK's .bed stay on disk, and may exceed memory. SciPy's sparse .npz
-    and tables (.csv, .tsv and .txt, plain or as .gz, .bz2 or .xz, and .parquet) are read into memory.
+    .npy, Zarr, HDF5, AnnData and PLINK's .bed stay on disk, and may exceed memory. Tables are read
+    into memory. To open X together with files of responses and covariates, use `join`.
 
     Args:
-        dataset: which array of an HDF5 or Zarr group, if it has several.
+        path: a matrix or a table. A file of no known kind is read as a text table.
+        dataset: which array of an HDF5 or Zarr group, or which sheet of a spreadsheet.
+        layer: a layer of an AnnData, or "raw", in place of its X.
         id_column: a table's column of sample IDs, or False for none. By default it is found.
-        features_as_rows: for a table or a .npy file whose columns are the samples.
-        header, delimiter, decimal: found from a text table itself, unless that is ambiguous.
-        na: more spellings of a gap, such as ["-9"].
+        features_as_rows: whether the samples are the columns. Formats such as GCT need not say so.
+        sample_columns: the heading of each sample's column with a * for its ID, such as
+            "LFQ intensity *". The other columns describe the features.
+        classes: columns of a table that hold classes. Each class becomes a feature of 0 and 1.
+        text_as_classes: whether every column of text does.
+        header: whether the first line is names. By default it is found.
+        delimiter: the character between cells. By default it is found.
+        decimal: "." or ",". By default it is found.
+        na: more spellings of a missing value, such as ["-9"].
+        encoding: of a text table.
+
+    Returns:
+        The design, with the names, sample IDs and annotations that the file has.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = Path(folder, "X.csv").write_text("id,dose,diet\\na,1.5,rich\\nb,2,poor\\nc,4,poor\\n")
+    ...     open_design(f"{folder}/X.csv", text_as_classes=True).names.tolist()
+    ['dose', 'diet=rich']
     """
-    dialect = Dialect(id_column, features_as_rows, header, delimiter, decimal, na, encoding)
+    dialect = Dialect(
+        dataset=dataset,
+        layer=layer,
+        id_column=id_column,
+        features_as_rows=features_as_rows,
+        sample_columns=sample_columns,
+        classes=classes,
+        text_as_classes=text_as_classes,
+        header=header,
+        delimiter=delimiter,
+        decimal=decimal,
+        na=na,
+        encoding=encoding,
+    )
     path = Path(path)
-    if is_table(path) and dataset is None:
-        return open_sheet(path, dialect).design()
-    usual = vars(Dialect(features_as_rows=features_as_rows))
-    if unused := [name for name, value in vars(dialect).items() if value != usual[name]]:
-        raise _unhonoured(path, unused[0])
-    return open_matrix(path, dataset, features_as_rows)
+    if is_matrix(path):
+        refuse_options(path, dialect, [name for name in vars(dialect) if name not in MATRIX_OPTIONS])
+        return read_matrix(path, dialect)
+    sheet = identified(read_features(path, dialect), dialect, classes)
+    for name in classes:
+        find_column(name, [sheet])
+    return replace(to_design(sheet, dialect), samples=sample_frame(sheet))
 
 
-def _unhonoured(path: Path, option: str) -> InputError:
-    return InputError(f"{path} is a kind of file that cannot honour {option}; leave it out")
+def refuse_options(path: object, dialect: Dialect, options: Collection[str]) -> None:
+    for name in options:
+        if getattr(dialect, name) not in (getattr(Dialect, name), []):
+            raise InputError(f"{path} is a kind of file that cannot honour {setting(name)}; leave it out")
 
 
 def refuse_foreign(path: Path) -> None:
@@ -73,83 +111,43 @@ def refuse_foreign(path: Path) -> None:
         raise InputError(f"cannot read {path}; {advice}")
 
 
-def is_table(path: Path) -> bool:
-    return kind_of(path) in TEXT + PARQUET
+def read_matrix(path: Path, dialect: Dialect) -> Design:
+    return open_matrix(path, **{name: getattr(dialect, name) for name in MATRIX_OPTIONS})
 
 
-def open_sheet(
-    path: Path, dialect: Dialect, wanted: Collection[str] = (), beside_x: bool = False
-) -> Sheet:
-    """A table `beside_x` need not have the ID column that the dialect names."""
-    sheet = read_delimited(path, dialect) if kind_of(path) in TEXT else _read_parquet(path, dialect)
-    named = dialect.id_column
-    unknown = (
-        isinstance(named, str)
-        and named not in sheet.names
-        and (beside_x or dialect.features_as_rows)
-    )
-    return sheet.identify(None if unknown else named, wanted)
-
-
-def _read_parquet(path: Path, dialect: Dialect) -> Sheet:
-    require("a Parquet file", "pandas", "pyarrow")
-    pandas = optional("pandas", "a Parquet file")
-    with reading(path, "its columns"):
-        sheet = Sheet.of_frame(path, pandas.read_parquet(path.resolve()), dialect.id_column)
-    if not dialect.features_as_rows:
-        return sheet
-    return Sheet.of_frame(
-        path, sheet.identify(dialect.id_column).frame(sheet.data_columns()).T, None
-    )
-
-
-def open_matrix(path: Path, dataset: str | None = None, turned: bool = False) -> Design:
-    kind, name = path.suffix.lower(), os.fspath(path)
-    if dataset and kind not in CONTAINERS:
-        raise _unhonoured(path, "dataset")
+def read_table(path: Path, dialect: Dialect) -> Sheet:
+    """With what its own format says of its samples."""
     refuse_foreign(path)
-    if kind not in MATRICES:
-        raise InputError(
-            f"cannot tell what {path} holds; its name must end in "
-            f"{', '.join(MATRICES + TEXT[:4] + PARQUET[:1])}"
-        )
-    if turned and kind != ".npy":
-        raise _unhonoured(path, "features_as_rows")
-    if kind == ".npy":
-        array = map_npy(path)
-        return as_design(array.swapaxes(-1, -2) if turned and array.ndim > 1 else array, name)
-    with reading(path, "its start"):
-        path = path.resolve(strict=True)  # so that no reader takes it for a URL
-        if kind == ".bed":
-            require("a .bed file", *BED_READERS)
-            source, ids, variants = read_plink(Path(name))
-            return Design(source, False, variants.pop("name"), labels_of(ids), variants)
-        if kind == ".npz":
-            matrix = sparse.load_npz(path)
-            if matrix.format in ("csr", "csc"):
-                matrix.check_format()
-        elif kind == ".h5ad":
-            matrix = optional("anndata", "a .h5ad file").read_h5ad(path, backed="r")
-        elif kind == ".zarr":
-            matrix = _array_in(optional("zarr", "a Zarr store").open(path, mode="r"), dataset, name)
-        else:
-            matrix = _array_in(optional("h5py", "an HDF5 file").File(path, "r"), dataset, name)
-        return as_design(matrix, name)
+    kind = kind_of(path)
+    if kind in PARQUET:
+        sheet = read_parquet(path, dialect)
+    elif kind in SPREADSHEETS:
+        sheet = read_spreadsheet(path, dialect)
+    else:
+        require("a text table", "pandas", "pyarrow")
+        sheet = read_delimited(path, dialect)
+    if dialect.id_column is not False:
+        sheet = plink_tables.recognised(sheet)
+    return sheet if dialect.sample_columns else layouts.recognised(sheet)
 
 
-def _array_in(store: Any, dataset: str | None, name: str) -> Any:
-    def matrices(group: Any, prefix: str) -> dict[str, Any]:
-        if hasattr(group, "shape"):
-            return {prefix: group} if len(group.shape or ()) >= 2 else {}
-        return {
-            k: v
-            for key in list(group.keys())
-            for k, v in matrices(group[key], f"{prefix}/{key}".lstrip("/")).items()
-        }
+def read_features(path: Path, dialect: Dialect) -> Sheet:
+    """The table that is to be X."""
+    refuse_options(path, dialect, ["layer"] if kind_of(path) in SPREADSHEETS else ["layer", "dataset"])
+    return read_table(path, dialect)
 
-    found = matrices(store, "")
-    if dataset is None and len(found) == 1:
-        return next(iter(found.values()))
-    if dataset is None or dataset.strip("/") not in found:
-        raise InputError(f"{name} holds the matrices {sorted(found)}; name one of them in dataset=")
-    return found[dataset.strip("/")]
+
+def identified(sheet: Sheet, dialect: Dialect, wanted: Collection[str]) -> Sheet:
+    """X's table with a row for each sample, going by the options and by the table alone."""
+    if sheet.is_transposed:
+        pass
+    elif dialect.sample_columns:
+        sheet = layouts.with_sample_pattern(sheet.headed(), dialect.sample_columns)
+    elif dialect.features_as_rows:
+        sheet = layouts.with_samples_as_columns(sheet.settled())
+    else:
+        sheet = sheet.settled()
+        if isinstance(dialect.id_column, str):
+            find_column(dialect.id_column, [sheet])
+        return with_own_ids(sheet, dialect.id_column, columns_called(sheet, wanted))
+    return replace(sheet, samples=None) if dialect.id_column is False else sheet
