@@ -11,6 +11,7 @@ import numpy as np
 
 from screening.compiling import compiled
 from screening.errors import InputError, NotFiniteError
+from screening.frames import is_tabular
 from screening.identifiers import id_among
 from screening.resources import Device, Resources, is_host
 from screening.sources.chunked import ChunkedSource, mapped
@@ -20,7 +21,7 @@ from screening.sources.shards import even_spans
 from screening.sources.source import Source
 from screening.sources.sparse import SparseSource
 from screening.sources.split import SplitSource
-from screening.tables import NUMERIC_KINDS, is_frame, label, numbers, unwrapped
+from screening.tables import NUMERIC_KINDS, label, numbers
 from screening.threads import own_settings
 from screening_kernels.products import AnyArray
 from screening_kernels.windows import precision_of
@@ -38,17 +39,17 @@ class Design:
     """A design matrix, or a stack of them, that any function takes as X.
 
     `open_design`, `prepare` and `interactions` make one. `names` and `row_labels` are those of
-    its columns and rows, if it has any.
+    its columns and rows, if it has any. `annotations` has an array for each fact about the columns,
+    which result tables list beside their names, and `samples` is a data frame about the rows.
     """
 
     source: Source
     batched: bool
     names: np.ndarray | None = None
     row_labels: Any = None
-    annotations: dict[str, np.ndarray] | None = (
-        None  # (m,) each: what results say beside a column's name
-    )
-    samples: Any = None  # a data frame about the rows, if the file has one
+    annotations: dict[str, np.ndarray] | None = None
+    samples: Any = None
+    omits_zero_columns: bool = False  # as LIBSVM does, whose files do not state their width
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -171,8 +172,7 @@ def as_design(X: Any, name: str = "X") -> Design:
         )
     if isinstance(X, jax.Array) and not jnp.iscomplexobj(X) and (source := _resident(X, name)):
         return Design(source, X.ndim == 3)
-    X = unwrapped(X)
-    has = set() if is_frame(X) else {name for name in _TELLING if hasattr(X, name)}
+    has = set() if is_tabular(X) else {name for name in _TELLING if hasattr(X, name)}
     if "var_names" in has:
         return _of_anndata(X, name)
     if has > {"shape"}:
@@ -188,12 +188,31 @@ def as_design(X: Any, name: str = "X") -> Design:
 
 
 def _of_anndata(data: Any, name: str) -> Design:
-    if data.X is None:
-        raise InputError(f"{name} has no matrix X; pass one of its layers")
-    names = data.var_names.to_numpy(object, copy=True)
-    return replace(
-        as_design(data.X, name), names=names, row_labels=data.obs_names, samples=data.obs
-    )
+    """An AnnData, or its `raw`, which has no `obs`."""
+    try:
+        matrix = data.X
+    except KeyError:  # It is backed by a file that has no X.
+        matrix = None
+    if matrix is None:
+        raise InputError(
+            f"{name} has no matrix X; set it to one of its layers {list(data.layers)}, "
+            "or open its file with layer="
+        )
+    design = with_features(as_design(matrix, name), data.var)
+    return replace(design, row_labels=data.obs_names, samples=getattr(data, "obs", None))
+
+
+def with_features(design: Design, features: Any) -> Design:
+    """With names and annotations from a pandas frame that has a row for each column."""
+    annotations = {str(heading): _annotation(column) for heading, column in features.items()}
+    names = features.index.to_numpy(object, copy=True)
+    return replace(design, names=names, annotations=annotations or None)
+
+
+def _annotation(column: Any) -> np.ndarray:
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in NUMERIC_KINDS:
+        return column.to_numpy(copy=True)
+    return np.where(column.isna(), np.array(None), column.to_numpy(object))
 
 
 def _of_store(X: Any, name: str) -> Design:

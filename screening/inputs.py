@@ -8,13 +8,14 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from screening.arguments import one_of
-from screening.coding import coded, numbered
+from screening.coding import coded, numbered, positive_classes
 from screening.covariance import covariance
 from screening.design import Design, not_finite
 from screening.errors import InputError, TooFewRowsError
+from screening.frames import row_labels
 from screening.resources import Resources, slices
 from screening.sources.source import resolution_of
-from screening.tables import Table, label, numbers, row_labels
+from screening.tables import Table, label, numbers, order_of
 
 Missing = Literal["raise", "allow", "rows"]
 
@@ -45,6 +46,7 @@ class Problems:
     covariate_table: Table | None
     own: Own | None = None
     link_unit: np.ndarray | None = None  # (R, q): if y's noise has variance 1, its unit on the link
+    positive_class: np.ndarray | None = None  # (q,), or () for a y with no axis of responses
 
     @property
     def precision(self) -> np.dtype:
@@ -147,6 +149,7 @@ def problems_of(
     rows = Rows(design, X=design.row_labels, y=y, covariates=covariates, weights=weights)
     replicates, n, _ = design.source.shape
 
+    y = rows.selected(y, "y")
     table = rows.matched(numbered(y, "y") if classes else coded(y, "y", most_classes=2))
     lead = design.shape[:-1]
     if (
@@ -157,10 +160,11 @@ def problems_of(
         raise _wrong_shape(table, design, f"{lead} or ({', '.join(map(str, lead))}, q)")
     batch = lead[:-1] + table.values.shape[len(lead) :]
     responses = rows.finite(table, table.values.reshape(replicates, n, -1), gaps_allowed)
+    positive = None if classes else positive_classes(table, responses)
 
     known, resolution, covariate_table = None, 0.0, None
     if covariates is not None:
-        covariate_table = coded(covariates, "covariates")
+        covariate_table = coded(rows.selected(covariates, "covariates"), "covariates")
         known = covariates_of(covariate_table, rows, gaps_allowed)
         resolution = resolution_of(covariate_table.values.dtype)
         gaps = np.isnan(known).any(axis=1, keepdims=True)
@@ -187,6 +191,7 @@ def problems_of(
         slice(0, responses.shape[1]),
         table,
         covariate_table,
+        positive_class=None if positive is None else positive.reshape(batch[len(lead) - 1 :]),
     )
 
 
@@ -199,6 +204,13 @@ class Rows:
         found = [(name, rows) for name, rows in labelled.items() if rows is not None]
         self.labels: Any
         self.owner, self.labels = found[0] if found and not design.batched else ("X", None)
+
+    def selected(self, data: Any, name: str) -> Any:
+        """A pandas object cut to these rows, so that its other rows add no class and no error."""
+        if self.labels is None or not hasattr(data, "iloc"):
+            return data
+        order = order_of(data.index, self.labels, name, self.owner)
+        return data if isinstance(order, slice) else data.iloc[order]
 
     def matched(self, table: Table) -> Table:
         return table.matched(self.labels, self.owner)

@@ -1,19 +1,25 @@
 """Rows to predict for, checked against what a model was fitted on."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from screening.column_matching import ZEROS, ByAllele, ByName, Columns
 from screening.design import Design, as_design
 from screening.errors import InputError
+from screening.frames import column_names, is_frame, row_labels, unwrapped
 from screening.inputs import Problems
-from screening.tables import Table, positions
+from screening.sources.frame import FrameSource
+from screening.tables import Table
 from screening.threads import own_settings
+
+PLOIDY = 2
 
 
 class NewRows(NamedTuple):
     design: Design
-    order: np.ndarray | None  # where each of the fit's columns is, if not in the same place
+    matching: ByName | None  # finds the fit's columns, unless they go by position
     only: np.ndarray | None = None  # the rows that are wanted, if not all
 
     @property
@@ -21,17 +27,26 @@ class NewRows(NamedTuple):
         return self.design.shape[-2] if self.only is None else len(self.only)
 
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The (k, rows) values in float64 with 0 in each gap, and where the gaps are."""
+        """The fit's k columns as (k, rows) in float64 with 0 for a missing value, and where those are."""
         replicates = replicates * self.design.batched
-        columns = columns if self.order is None else self.order[columns]
-        with own_settings():
-            values = np.array(
-                self.design.finite_columns(replicates, columns, gaps_allowed=True), float
-            )
+        if self.matching is None:
+            values = self._read(replicates, columns)
+        else:
+            positions, swapped = self.matching.locate(columns)
+            stored = positions != ZEROS
+            values = np.zeros((len(columns), self.design.shape[-2]))
+            values[stored] = self._read(replicates[stored], positions[stored])
+            values[swapped] = PLOIDY - values[swapped]
         values = values if self.only is None else values[:, self.only]
         gaps = np.isnan(values)
         values[gaps] = 0
         return values, gaps
+
+    def _read(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        with own_settings():
+            return np.array(
+                self.design.finite_columns(replicates, columns, gaps_allowed=True), float
+            )
 
 
 class Inputs(NamedTuple):
@@ -45,28 +60,47 @@ class Inputs(NamedTuple):
 
     @classmethod
     def of(cls, problems: Problems, covariates: Table | None = None) -> Self:
-        names, annotations = problems.design.names, problems.design.annotations
-        return cls(problems.columns, names, problems.precision, covariates, annotations)
+        design = problems.design
+        return cls(
+            problems.columns, design.names, problems.precision, covariates, design.annotations
+        )
 
     def new_rows(self, X: Any, replicates: tuple[int, ...]) -> NewRows:
         """`replicates` is the fit's (R,), or ()."""
-        design, order = as_design(X), None
+        design = self._design(X)
         if design.source.owned:
             design = design.split(design.resources(None, None, False))
-        factors = [getattr(names, "factors", None) for names in (design.names, self.names)]
-        if any(own is not None for own in factors):
-            if not np.array_equal(np.asarray(factors[0]), np.asarray(factors[1])):
-                raise InputError(
-                    "X and the fit are not interactions of the same columns; pass interactions(X) to both"
-                )
-        elif design.names is not None and self.names is not None:
-            order = positions(design.names, self.names, "X")
-        elif design.shape[-1] != self.columns:
-            raise InputError(
-                f"X has {design.shape[-1]} columns, but the fit had {self.columns}; pass the same"
-            )
+        matching = self._matching(design)
         if design.batched and design.shape[:1] != replicates:
             raise InputError(
                 f"X has {design.shape[0]} replicates, and the fit has not; pass (rows, m)"
             )
-        return NewRows(design, order)
+        return NewRows(design, matching)
+
+    def _design(self, X: Any) -> Design:
+        values = unwrapped(X)
+        if self.names is not None and is_frame(values) and len(values):
+            return Design(FrameSource(values), False, column_names(values), row_labels(X))
+        design = as_design(X)
+        # A missing call must take the training mean, not that of whoever shares the new file.
+        return replace(design, source=getattr(design.source, "unfilled", design.source))
+
+    def _matching(self, design: Design) -> ByName | None:
+        factors = [getattr(names, "factors", None) for names in (design.names, self.names)]
+        if any(given is not None for given in factors):
+            if not np.array_equal(np.asarray(factors[0]), np.asarray(factors[1])):
+                raise InputError(
+                    "X and the fit are not interactions of the same columns; pass interactions(X) to both"
+                )
+            return None
+        if design.names is None or self.names is None:
+            if design.shape[-1] != self.columns:
+                raise InputError(
+                    f"X has {design.shape[-1]} columns, but the fit had {self.columns}; pass the same"
+                )
+            return None
+        fitted = Columns(self.names, self.annotations or {})
+        new = Columns(design.names, design.annotations or {})
+        if fitted.are_variants and new.are_variants:
+            return ByAllele(fitted, new)
+        return ByName(fitted, new, design.omits_zero_columns and self.names.dtype.kind == "i")

@@ -1,21 +1,35 @@
 """What every result shares: a batch of problems, each with its status."""
 
-from dataclasses import dataclass, fields, replace
+import re
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
 
 from screening.errors import Status, optional
 from screening.inputs import Problems
+from screening.tables import shown
+
+# The headings that result tables use themselves, and that an annotation must not take.
+_HEADINGS = re.compile(
+    r"replicate|response|rank|index|name|score|beta|se|neg_log10_p|n|p|q|frequency|coef"
+    r"|(coef|direction)_\d+"
+)
+SHOWN_CLASSES = 3
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Results for a batch of problems. Each array field leads with the batch's axes."""
+    """Results for a batch of problems. Each array field leads with the batch's axes.
+
+    If a response has two values, `positive_class` is the one that a positive score or coefficient
+    points to. Otherwise it is None.
+    """
 
     status: Any  # a Status, or in a batch an array of them
     response_names: tuple[Any, ...] | None
     batch_axes: tuple[str, ...]  # of "replicate" and "response"
+    positive_class: Any = field(default=None, kw_only=True)  # in a batch, an array of them
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
@@ -65,7 +79,11 @@ class Batch:
     @staticmethod
     def fields_of(problems: Problems) -> dict[str, Any]:
         axes, names = ("replicate",) * problems.design.batched, problems.response_names
+        positive = problems.positive_class
+        if positive is not None:
+            positive = np.broadcast_to(positive, problems.batch)
         return {
+            "positive_class": positive,
             "response_names": None if names is None else tuple(names),
             "batch_axes": axes + ("response",) * (len(problems.batch) - len(axes)),
         }
@@ -78,9 +96,17 @@ class Batch:
     def about(
         indices: np.ndarray, annotations: dict[str, np.ndarray] | None
     ) -> dict[str, np.ndarray]:
-        return {name: values[indices] for name, values in (annotations or {}).items()}
+        """The annotations of some columns. One with a heading of the result's own gets a prefix."""
+        annotations = annotations or {}
+        table = {}
+        for name, values in annotations.items():
+            heading = name
+            while _HEADINGS.fullmatch(heading) or (heading != name and heading in annotations):
+                heading = f"feature_{heading}"
+            table[heading] = values[indices]
+        return table
 
-    def listed(self, keep: np.ndarray, **columns: Any) -> dict[str, np.ndarray]:
+    def listed(self, keep: np.ndarray, /, **columns: Any) -> dict[str, np.ndarray]:
         """A table with a row for each problem's `keep` (…, k). A column that is None is left out."""
         cells = np.nonzero(keep)
         table = dict(zip(self.batch_axes, cells[:-1], strict=True))
@@ -102,7 +128,16 @@ class Batch:
         trouble = ""
         if failed := np.count_nonzero(self.status):
             trouble = f"{failed} not OK" if batch else f"{self.status.name}: {self.status.advice}"
-        return f"{type(self).__name__}({kind}: {'; '.join(filter(None, (batch, facts, trouble)))})"
+        parts = batch, facts, self._about_classes(), trouble
+        return f"{type(self).__name__}({kind}: {'; '.join(filter(None, parts))})"
+
+    def _about_classes(self) -> str:
+        """Nothing need be said of a response that is coded 0 and 1."""
+        classes = [one for one in dict.fromkeys(np.ravel(self.positive_class)) if one is not None]
+        if classes in ([], [1]):
+            return ""
+        listed = [*map(shown, classes[:SHOWN_CLASSES]), *["..."] * (len(classes) > SHOWN_CLASSES)]
+        return f"positive class{'es' * (len(classes) > 1)} {', '.join(listed)}"
 
 
 def frozen(array: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Takes the values and the labels out of arrays, series and data frames, and matches rows by label."""
 
-from collections.abc import Sequence
+from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import chain
 from numbers import Number
@@ -9,6 +9,11 @@ from typing import Any, Self
 import numpy as np
 
 from screening.errors import InputError
+from screening.frames import as_numpy, column_names, columns_of, unwrapped
+from screening.frames import is_categorical as is_categorical
+from screening.frames import is_categorical_type as is_categorical_type
+from screening.frames import is_frame as is_frame
+from screening.frames import row_labels as row_labels
 
 NUMERIC_KINDS = "biuf"
 
@@ -78,34 +83,16 @@ def shown(value: Any) -> str:
     return repr(value.item() if isinstance(value, np.generic) else value)
 
 
-def unwrapped(data: Any) -> Any:
-    """Arrow's tables and xarray's arrays go through pandas."""
-    if hasattr(data, "dims") and hasattr(data, "to_pandas"):
-        return data.to_pandas() if data.ndim < 3 else data.to_numpy()
-    return (
-        data.to_pandas() if hasattr(data, "column_names") and hasattr(data, "to_pandas") else data
-    )
-
-
-def is_frame(data: Any) -> bool:
-    return hasattr(data, "columns") and hasattr(data, "dtypes")
-
-
-def row_labels(data: Any) -> Any:
-    index = getattr(unwrapped(data) if hasattr(data, "dims") else data, "index", None)
-    return index if hasattr(index, "get_indexer") else None
-
-
 def numbers(data: Any, name: str) -> Table:
     """A table that must be all numbers. Its values are not copied if they are one NumPy array."""
-    data = unwrapped(data)
     rows = row_labels(data)
+    data = unwrapped(data)
     if not is_frame(data):
         values = as_array(data, name)
         if is_categorical(data) or values.dtype.kind not in NUMERIC_KINDS:
             raise InputError(f"{name} holds {_described(data, values)}; convert it to real numbers")
         return Table(name, values, rows)
-    names = np.fromiter(data.columns, object) if rows is None else data.columns.to_numpy(copy=True)
+    names = column_names(data)
     if all(map(_is_plain_number, set(data.dtypes))):
         return Table(name, data.to_numpy(), rows, names)
     series = columns_of(data)
@@ -120,7 +107,8 @@ def positions(names: np.ndarray, wanted: np.ndarray, name: str) -> np.ndarray:
     if len(names) == len(wanted) and (names == wanted).all():
         return np.arange(len(names))
     place = {column: j for j, column in enumerate(names)}
-    if len(place) < len(names) or len(set(wanted)) < len(wanted):
+    counts = Counter(names)
+    if len(set(wanted)) < len(wanted) or any(counts[column] > 1 for column in wanted):
         raise InputError(f"{name} repeats a column name; order its columns as in the fit")
     if absent := [column for column in wanted if column not in place]:
         raise InputError(f"{name} lacks the column {shown(absent[0])}, which the fit had; add it")
@@ -132,7 +120,7 @@ def as_array(data: Any, name: str) -> np.ndarray:
     if hasattr(data, "tocsr"):
         raise InputError(f"{name} is a sparse matrix; pass {name}.toarray()")
     try:
-        values = np.asarray(data)
+        values = as_numpy(data)
     except ValueError as error:
         raise InputError(f"{name} is not a rectangular array; give every row one length") from error
     if np.ma.is_masked(data):
@@ -157,18 +145,6 @@ def gaps_in(values: np.ndarray) -> np.ndarray:
 
 def _is_true(answer: Any) -> bool:
     return answer is True or answer is np.True_
-
-
-def columns_of(frame: Any) -> Sequence[Any]:
-    return frame.get_columns() if row_labels(frame) is None else [s for _, s in frame.items()]
-
-
-def is_categorical(data: Any) -> bool:
-    return is_categorical_type(getattr(data, "dtype", ""))
-
-
-def is_categorical_type(dtype: Any) -> bool:
-    return str(dtype).lower().startswith(("categor", "enum"))
 
 
 def _is_plain_number(dtype: Any) -> bool:

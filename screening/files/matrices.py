@@ -1,26 +1,32 @@
 """Opens the files that hold a matrix, as opposed to a table."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from zipfile import ZipFile
 
+import numpy as np
 from scipy import sparse
 
-from screening.design import Design, as_design
-from screening.errors import InputError, optional, reading, require
+from screening.design import Design
+from screening.errors import InputError, reading, require
+from screening.files.libsvm import is_libsvm, read_libsvm
+from screening.files.matrix_market import is_matrix_market, read_matrix_market
+from screening.files.matrix_options import MatrixOptions
 from screening.files.npy import map_npy
 from screening.files.sheet import labels_of
+from screening.files.stores import is_zarr, read_hdf5, read_zarr
 from screening.sources.plink import read_plink
 
-CONTAINERS = (".h5", ".hdf5", ".zarr")
-MATRICES = (".npy", ".npz", ".h5ad", ".bed", *CONTAINERS)
+HDF5 = (".h5", ".hdf5", ".h5ad", ".h5mu")
+MATRICES = (".npy", ".npz", ".h5ad", ".bed", ".h5", ".hdf5", ".zarr", ".mtx", ".libsvm")
 BED_READERS = ("bed_reader", "pandas")
+Reader = Callable[[Path, MatrixOptions], Design]
 
 
 def is_matrix(path: str | os.PathLike[str]) -> bool:
-    """Whether `open_matrix` reads this file or folder. A .bed.gz is a table."""
-    return Path(path).suffix.lower() in MATRICES
+    """Whether `open_matrix` reads this file or folder. A .bed of text is a table."""
+    return _reader_of(Path(path)) is not None
 
 
 def open_matrix(
@@ -31,58 +37,91 @@ def open_matrix(
     features_as_rows: bool = False,
     na: Sequence[str] = (),
 ) -> Design:
-    """Open a matrix as X. An option that the file cannot honour is refused."""
-    name = os.fspath(path)
+    """Open a matrix as X. An option that the file cannot honour is refused.
+
+    Args:
+        path: a file, a Zarr store or a 10x folder.
+        dataset: the path of the matrix inside it, if it holds several.
+        layer: a layer of an AnnData, or "raw", in place of its X.
+        features_as_rows: whether the samples are the stored columns. 10x files need not say so.
+        na: numbers that stand for a missing value, such as ["-9"].
+
+    Returns:
+        The design, with whatever labels and annotations the file has.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     sparse.save_npz(f"{folder}/X.npz", sparse.eye_array(3, 5, format="csr"))
+    ...     open_matrix(f"{folder}/X.npz", features_as_rows=True)
+    Design(5 x 3, float64)
+    """
+    options = MatrixOptions(os.fspath(path), dataset, layer, features_as_rows, na)
     path = Path(path)
-    kind = path.suffix.lower()
-    if not is_matrix(path):
-        raise InputError(
-            f"cannot tell what {path} holds; its name must end in {', '.join(MATRICES)}"
-        )
-    unused = {
-        "dataset": dataset and kind not in CONTAINERS,
-        "layer": layer,
-        "features_as_rows": features_as_rows and kind != ".npy",
-        "na": na,
-    }
-    for option in filter(unused.get, unused):
-        raise InputError(f"{path} is a kind of file that cannot honour {option}; leave it out")
-    if kind == ".npy":
-        array = map_npy(path)
-        turned = features_as_rows and array.ndim > 1
-        return as_design(array.swapaxes(-1, -2) if turned else array, name)
     with reading(path, "its start"):
-        path = path.resolve(strict=True)  # so that no reader takes it for a URL
-        if kind == ".bed":
-            require("a .bed file", *BED_READERS)
-            source, ids, variants = read_plink(Path(name))
-            return Design(source, False, variants.pop("name"), labels_of(ids), variants)
-        if kind == ".npz":
-            matrix = sparse.load_npz(path)
-            if matrix.format in ("csr", "csc"):
-                matrix.check_format()
-        elif kind == ".h5ad":
-            matrix = optional("anndata", "a .h5ad file").read_h5ad(path, backed="r")
-        elif kind == ".zarr":
-            matrix = _array_in(optional("zarr", "a Zarr store").open(path, mode="r"), dataset, name)
-        else:
-            matrix = _array_in(optional("h5py", "an HDF5 file").File(path, "r"), dataset, name)
-        return as_design(matrix, name)
+        if (reader := _reader_of(path)) is not None:
+            return reader(path, options)
+        path.stat()
+    raise InputError(f"cannot tell what {path} holds; its name must end in {', '.join(MATRICES)}")
 
 
-def _array_in(store: Any, dataset: str | None, name: str) -> Any:
-    def matrices(group: Any, prefix: str) -> dict[str, Any]:
-        if hasattr(group, "shape"):
-            return {prefix: group} if len(group.shape or ()) >= 2 else {}
-        return {
-            k: v
-            for key in list(group.keys())
-            for k, v in matrices(group[key], f"{prefix}/{key}".lstrip("/")).items()
+def _reader_of(path: Path) -> Reader | None:
+    suffix = path.suffix.lower()
+    if suffix == ".bed":
+        return None if _is_text(path) else _read_bed
+    if suffix in HDF5:
+        return read_hdf5
+    if suffix in (".npy", ".npz"):
+        return _read_npy if suffix == ".npy" else _read_npz
+    if is_zarr(path):
+        return read_zarr
+    if is_matrix_market(path):
+        return read_matrix_market
+    return read_libsvm if is_libsvm(path) else None
+
+
+def _is_text(bed: Path) -> bool:
+    """QTL tools keep phenotypes in a table that is also called .bed, and whose header starts with #."""
+    try:
+        with bed.open("rb") as file:
+            return file.read(1) == b"#"
+    except OSError:
+        return False
+
+
+def _read_npy(path: Path, options: MatrixOptions) -> Design:
+    options.refuse("dataset", "layer")
+    return options.dense(map_npy(path))
+
+
+def _read_npz(path: Path, options: MatrixOptions) -> Design:
+    """SciPy's sparse matrix, or NumPy's archive of arrays."""
+    options.refuse("layer")
+    with ZipFile(path) as archive:
+        shapes = {
+            name.removesuffix(".npy"): _shape_of(archive, name) for name in archive.namelist()
         }
+    if not {"format", "shape", "data"} <= shapes.keys():
+        name = options.chosen({name: name for name, shape in shapes.items() if len(shape) > 1})
+        with np.load(path) as arrays:
+            return options.dense(arrays[name])
+    options.refuse("dataset")
+    matrix = sparse.load_npz(path)
+    if matrix.format in ("csr", "csc"):
+        matrix.check_format()
+    return options.sparse(matrix)
 
-    found = matrices(store, "")
-    if dataset is None and len(found) == 1:
-        return next(iter(found.values()))
-    if dataset is None or dataset.strip("/") not in found:
-        raise InputError(f"{name} holds the matrices {sorted(found)}; name one of them in dataset=")
-    return found[dataset.strip("/")]
+
+def _shape_of(archive: ZipFile, name: str) -> tuple[int, ...]:
+    """From the header alone, so that no unused array is loaded."""
+    with archive.open(name) as file:
+        if np.lib.format.read_magic(file) == (1, 0):
+            return np.lib.format.read_array_header_1_0(file)[0]
+        return np.lib.format.read_array_header_2_0(file)[0]
+
+
+def _read_bed(path: Path, options: MatrixOptions) -> Design:
+    options.refuse("dataset", "layer", "features_as_rows")
+    path.stat()
+    require("a .bed file", *BED_READERS)
+    source, ids, variants = read_plink(path)
+    return Design(source, False, variants.pop("name"), labels_of(ids), variants)

@@ -1,7 +1,9 @@
 """X in a store that is read a chunk at a time: a Zarr array or an HDF5 dataset."""
 
 import math
+import os
 import threading
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -129,5 +131,15 @@ def mapped(dataset: Any) -> np.ndarray | None:
     offset = dataset.id.get_offset()
     if offset is None or dataset.id.get_storage_size() != dataset.nbytes:
         return None
+    if not _is_at_its_name(file):
+        return None
     with reading(file.filename, dataset.name):
         return np.asarray(np.memmap(file.filename, dataset.dtype, "r", offset, dataset.shape))
+
+
+def _is_at_its_name(file: Any) -> bool:
+    """After a change of folder or a rename, an open HDF5 file's name may lead to another file."""
+    try:
+        return os.path.samestat(os.fstat(file.id.get_vfd_handle()), Path(file.filename).stat())
+    except OSError:
+        return False

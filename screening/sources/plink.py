@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ BIM = ["chromosome", "name", "centimorgans", "position", "counted_allele", "othe
 
 class BedSource(ChunkedSource):
     by_column = True
+    fills = True  # whether a missing call takes its variant's mean, or is NaN
 
     def __init__(self, path: Path, samples: int, variants: int) -> None:
         self.name, self.shape, self.dtype = (
@@ -48,6 +50,13 @@ class BedSource(ChunkedSource):
         with reading(self.name, "its first bytes"):
             self.bed = open_bed(path.resolve(), samples, variants, num_threads=1)
 
+    @property
+    def unfilled(self) -> "BedSource":
+        """For gathering columns with NaN for each missing call."""
+        source = copy(self)
+        source.fills = False
+        return source
+
     def load(self, box: Box) -> np.ndarray:
         return self._variants(box[2]).T[None, box[1]]
 
@@ -67,7 +76,8 @@ class BedSource(ChunkedSource):
     def _variants(self, which: Any) -> np.ndarray:
         with reading(self.name, "its genotypes"):
             values = self.bed.read(np.s_[:, which], "float32").T
-        _fill(values)
+        if self.fills:
+            _fill(values)
         return values
 
     def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:

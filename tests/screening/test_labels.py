@@ -1,9 +1,14 @@
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
-from screening import InputError, direction, prepare, scores, screen
+from screening import InputError, direction, lasso_path, prepare, scores, screen
 from tests.reference import ar1, correlations, problem
 
 
@@ -104,7 +109,6 @@ def test_of_two_classes_the_second_in_order_is_one(rng):
 
 
 def test_mixed_nullable_and_masked_columns(rng):
-    pl = pytest.importorskip("polars")
     X, y = problem(rng, m=4)
     X[:, 1], X[:, 2] = rng.integers(0, 9, 40), X[:, 2] > 0
     X[5, 1] = np.nan
@@ -115,3 +119,140 @@ def test_mixed_nullable_and_masked_columns(rng):
     assert_array_equal(
         screen(pl.DataFrame(X, list("abcd")), X[:, 3], 1, missing="allow").names, ["d"]
     )
+
+
+def arrow_table(X):
+    return pa.table({f"gene{j}": column for j, column in enumerate(X.T)})
+
+
+@pytest.mark.parametrize(
+    "unlabelled",
+    [
+        arrow_table,
+        lambda X: arrow_table(X).to_batches()[0],
+        lambda X: pa.Table.from_pandas(pd.DataFrame(X[::-1])).take(np.arange(40)[::-1]),
+        lambda X: pl.from_arrow(arrow_table(X)).lazy(),
+        xr.DataArray,
+        lambda X: xr.DataArray(X, {"gene": np.arange(300)}, ("mouse", "gene")),
+        lambda X: xr.Dataset({f"gene{j}": ("mouse", x) for j, x in enumerate(X.T)}),
+    ],
+)
+def test_data_without_labels_goes_by_position(rng, unlabelled):
+    X, y = problem(rng)
+    index = rng.permutation(40)
+    expected = correlations(X, y)
+    assert_allclose(scores(unlabelled(X), pd.Series(y, index)), expected, atol=1e-12)
+    responses = unlabelled(np.tile(y[:, None], 300))
+    assert_allclose(scores(pd.DataFrame(X, index), responses)[0], expected, atol=1e-12)
+
+
+def test_an_array_without_coordinates_names_no_columns(rng):
+    X, y = problem(rng)
+    assert screen(xr.DataArray(X), xr.DataArray(y), 1).names is None
+
+
+@pytest.mark.parametrize("convert", [pa.Table.from_pandas, xr.DataArray])
+def test_labels_that_came_through_arrow_or_xarray_are_kept(labelled, convert):
+    X, y = labelled
+    expected = correlations(X, y)
+    assert_allclose(scores(convert(X), shuffled(y)), expected, atol=1e-12)
+    assert_allclose(scores(X, convert(shuffled(y).to_frame("y")))[0], expected, atol=1e-12)
+    numbered = pd.RangeIndex(1001, 1041)
+    found = scores(convert(X.set_axis(numbered)), shuffled(y.set_axis(numbered)))
+    assert_allclose(found, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("nulls", ["mask", "encode"])
+@pytest.mark.parametrize("classes", [["north", "south", "west"], [30, 10, 20]])
+def test_nulls_of_an_arrow_dictionary_are_missing(rng, nulls, classes):
+    X, y = problem(rng)
+    codes = np.arange(40) % 4
+    site = pa.array([[*classes, None][code] for code in codes]).dictionary_encode(nulls)
+    expected = correlations(
+        X, y, covariates=np.where(codes[:, None] == 3, np.nan, np.eye(4)[codes, 1:3])
+    )
+    chunks = pa.chunked_array([site[:10], site[10:]])
+    for given in (
+        site,
+        chunks,
+        pa.table({"site": site}),
+        pd.Series(site, dtype=pd.ArrowDtype(site.type)),
+    ):
+        assert_allclose(scores(X, y, covariates=given, missing="allow"), expected, atol=1e-12)
+        with pytest.raises(InputError, match="covariates has NaN at row 3"):
+            scores(X, y, covariates=given)
+
+
+def test_nullable_booleans_and_decimals_are_numbers(rng):
+    X, y = problem(rng, m=4)
+    X = np.column_stack([X[:, 0] > 0, X[:, 1:].round(2)])
+    columns = {"flag": [None, *map(bool, X[1:, 0])]}
+    columns |= {f"price{j}": [None, *(Decimal(f"{x:.2f}") for x in X[1:, j])] for j in (1, 2, 3)}
+    X[0] = X[1:].mean(axis=0)
+    table = pa.table(columns)
+    for frame in (
+        table,
+        table.to_pandas(types_mapper=pd.ArrowDtype),
+        pd.DataFrame(columns).astype({"flag": "boolean"}),
+        pl.DataFrame(columns),
+        pl.LazyFrame(columns),
+    ):
+        assert_allclose(scores(frame, y, missing="allow"), correlations(X, y), atol=1e-12)
+
+
+def test_a_categorical_of_digits_is_classes(rng):
+    X, y = problem(rng)
+    cluster = np.arange(40) % 3
+    text = cluster.astype(str)
+    for given in (
+        pd.DataFrame({"leiden": pd.Categorical(text)}),
+        pa.table({"leiden": pa.array(text).dictionary_encode()}),
+        pl.Series(text, dtype=pl.Categorical),
+    ):
+        expected = correlations(X, y, covariates=np.eye(3)[cluster])
+        assert_allclose(scores(X, y, covariates=given), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "categorical",
+    [
+        pd.Categorical,
+        lambda values, order: pd.Series(pd.Categorical(values, order, ordered=True)),
+        lambda values, order: pa.array(pd.Categorical(values, order)),
+        lambda values, order: pl.Series(values, dtype=pl.Enum(order)),
+    ],
+)
+def test_a_categorical_keeps_its_own_order(rng, categorical):
+    X, y = problem(rng)
+    status = categorical(np.where(y > 0, "case", "control"), ["control", "unused", "case"])
+    assert_allclose(scores(X, status), correlations(X, y > 0), atol=1e-12)
+    assert screen(X, status, 2).positive_class == "case"
+
+
+def test_results_name_the_positive_class(rng):
+    X, y = problem(rng)
+    status = np.where(y > 0, "case", "control")
+    path = lasso_path(X, status, family="binomial", ratios=[0.5])
+    for result in (screen(X, status, 2), path, path.at(0)):
+        assert result.positive_class == "control" and "positive class 'control'" in repr(result)
+    hits = screen(X, pd.DataFrame({"status": status, "plink": 1 + (y > 0), "weight": y}), 2)
+    assert hits.positive_class.tolist() == ["control", 2, None]
+    assert hits["plink"].positive_class == 2 and "positive classes 'control', 2" in repr(hits)
+    assert screen(X, y, 2).positive_class is None and "class" not in repr(screen(X, y > 0, 2))
+
+
+def test_two_spellings_of_a_class_are_pointed_out(rng):
+    X, y = problem(rng)
+    site = np.array(["NORTH", *["north", "south"] * 19, "south"])
+    with pytest.warns(UserWarning, match="covariates has the classes 'NORTH' and 'north'"):
+        scores(X, y, covariates=site)
+    with pytest.warns(UserWarning, match="'south' and 'south '"):
+        scores(X, np.array(["south ", *site[1:]]), method="anova")
+    with pytest.raises(InputError, match="y has 3 classes, among them 'NORTH' and 'north'"):
+        scores(X, site)
+
+
+def test_rows_that_x_lacks_add_no_class(labelled):
+    X, y = labelled
+    status = pd.concat([(y > 0).map({True: "yes", False: "no"}), pd.Series({"another": "maybe"})])
+    assert_allclose(scores(X, status), correlations(X, y > 0), atol=1e-12)
