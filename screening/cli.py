@@ -22,7 +22,11 @@ UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 FAMILIES = ["gaussian", "binomial", "poisson"]
 IN_THE_COMMAND = {
     'missing="allow"': "--missing allow",
-    **{f'family="{family}"': f"--family {family}" for family in FAMILIES},
+    **{
+        f"family={quote}{family}{quote}": f"--family {family}"
+        for family in FAMILIES
+        for quote in "\"'"
+    },
     "dataset=": "--dataset",
     "layer=": "--layer",
     "features_as_rows": "--features-as-rows",
@@ -279,6 +283,5 @@ def _as_option(name: str, value: object) -> str:
 
 def _glossary(message: str) -> str:
     """The options for what a message from one of the functions calls by its name in Python."""
-    known = {name: option for name, option in IN_THE_COMMAND.items() if name in message}
-    terms = "; ".join(f"{name} is {option}" for name, option in known.items())
-    return f" (in the command, {terms})" if known else ""
+    options = [option for name, option in IN_THE_COMMAND.items() if name in message]
+    return f" (in the command: {', '.join(options)})" if options else ""

@@ -36,6 +36,7 @@ def write_cohort(rng, n=150, m=300):
     people.join(pd.DataFrame(pcs)).to_csv("pcs.eigenvec", sep=" ", index=False, header=False)
     calls[rng.random((n, m)) < 0.01] = np.nan
     about = {
+        "fid": people["FID"],
         "iid": people["IID"],
         "sid": [f"rs{j}" for j in range(m)],
         "chromosome": 1 + np.arange(m) // 100,
@@ -50,22 +51,15 @@ def test_a_geneticist_gets_the_same_hits_and_lasso_from_the_command_and_from_pyt
     assert main(f"screen {data} -p 5e-8 -o hits.tsv --plot hits.png".split()) == 0
     assert main(f"fit {data} --response height --folds 3 -o lasso.tsv".split()) == 0
 
-    genotypes = screening.open_design("cohort.bed")
-    traits = pd.read_table("traits.tsv", index_col="IID")
-    with pytest.raises(screening.InputError, match=r"reindex.*row_labels"):
-        screening.screen(genotypes, traits["height"])
-    traits = traits.reindex(genotypes.row_labels)
-    pcs = pd.read_table(
-        "pcs.eigenvec", sep=" ", names=["FID", "IID", "PC1", "PC2"], index_col="IID"
-    )
-    options = {"covariates": traits[["sex"]].join(pcs[["PC1", "PC2"]]), "missing": "allow"}
-
-    hits = screening.screen(genotypes, traits[["height", "ldl"]], p=5e-8, **options)
+    files = "cohort.bed", "traits.tsv"
+    covariates = ["sex", "pcs.eigenvec"]
+    hits = screening.screen(**screening.join(*files, covariates=covariates), p=5e-8)
     assert {*hits["height"].names} == {"rs10", "rs200"} and [*hits["ldl"].names] == ["rs120"]
     columns = ["index", "position", "beta", "se", "neg_log10_p", "n"]
     assert_allclose(pd.read_table("hits.tsv")[columns], hits.to_frame()[columns], rtol=1e-6)
 
-    fit = screening.lasso_cv(genotypes, traits["height"], folds=3, **options).best
+    height = screening.join(*files, response="height", covariates=covariates)
+    fit = screening.lasso_cv(**height, folds=3).best
     written = pd.read_table("lasso.tsv", index_col="name")["coef"]
     assert_allclose(written[fit.names], fit.coef, atol=1e-3)
     assert_allclose(written[["rs10", "rs200", "sex=M"]], [4, -4, 12], atol=0.7)

@@ -89,9 +89,8 @@ def _screen(
 
 def _announce_classes(result: Batch) -> None:
     """A response that is coded 0 and 1 needs no word."""
-    classes = np.reshape(result.positive_class, (-1, *np.shape(result.positive_class)[-1:]))[0]
-    names = result.response_names or ["the response"] * np.size(classes)
-    pairs = zip(np.ravel(classes), names, strict=True)
+    names = np.array(result.response_names or ["the response"], object)
+    pairs = dict.fromkeys(np.broadcast(result.positive_class, names))
     if said := [f"{one} for {name}" for one, name in pairs if one not in (None, 1)]:
         note(f"the positive class is {listing(said)}")
 

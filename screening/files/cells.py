@@ -154,10 +154,11 @@ class Cells:
         codes = notation.codes.astype(values.dtype)
 
         def convert(k: int) -> None:
-            numbers = notation.read(self.strips[k])
-            values[k] = numbers.values
-            if numbers.is_text.any():
-                is_text[k] = numbers.is_text
+            strip = self.strips[k]
+            if strip.type == pa.float64():  # Its chunks are copied just once.
+                np.concatenate([np.empty(0), *getattr(strip, "chunks", [strip])], out=values[k])
+            else:
+                values[k], is_text[k] = notation.read(strip)
             for code in codes:
                 values[k, values[k] == code] = np.nan
 

@@ -18,7 +18,7 @@ from screening.errors import InputError, reading
 from screening.files.cells import Cells, Notation
 from screening.files.dialect import UTF8, Dialect
 from screening.files.headers import Header, find_header, heads_numbers, is_number, sampled, usual_width
-from screening.files.lines import COMMENT_MARKS, LINE_END, SPACES, UNUSED, Lines, split_lines, split_rows
+from screening.files.lines import COMMENT_MARKS, LINE_END, MOST_COLUMNS, SPACES, UNUSED, Lines, plain_rows, split_lines
 from screening.files.sheet import Sheet
 from screening.identifiers import names_an_id
 from screening.notes import note, setting
@@ -31,6 +31,8 @@ OPENERS: dict[str, Callable[..., IO[bytes] | gzip.GzipFile]] = {
 }
 DELIMITERS = ("\t", ";", ",", "|", SPACES)
 SAMPLED_LINES = 40
+# An ID with a leading zero or very many digits would not survive as a float.
+PLAIN_NUMBER = re.compile(r"(-?(0|[1-9]\d{0,8})(\.\d+)?([eE][-+]?\d+)?|NA)?")
 GCT_MARKS = ("#1.2", "#1.3")
 
 
@@ -60,10 +62,17 @@ def read_delimited(path: Path, dialect: Dialect) -> Sheet:
     if lines.unclosed and not len(body):
         skipped = lines.unclosed - len(comments) - 1
     start += sum(map(len, head[:skipped]))
-    with reading(path, "its lines"):
-        first_number = len(comments) + skipped + 1
-        cells, numbers = split_rows(text, start, delimiter, width, first_number, str(path))
+    first_number = len(comments) + skipped + 1
     decimal = dialect.decimal or _decimal_mark(body, header, delimiter, dialect, path)
+    is_numeric = _numeric_columns(body, header, width) if decimal == "." else [False] * width
+    if plain := plain_rows(text, start, delimiter, is_numeric):
+        cells = plain[0]
+        numbers = first_number + plain[1]
+    else:
+        with reading(path, "its lines"):
+            lines = split_lines(text[start:], delimiter, first_number).without_comments(width)
+        cells = lines.rectangle(width, str(path))
+        numbers = lines.numbers
     sheet = headed_sheet(path, header, cells, numbers, replace(dialect, decimal=decimal))
     return replace(sheet, comments=comments, delimiter=delimiter)
 
@@ -158,6 +167,17 @@ def _mixes_spaces(lines: list[bytes], widths: Counter[int]) -> bool:
         return True
     # Names may hold spaces, but a header would not then have as many words as every row.
     return len(words[0]) > max(widths) and is_number(words[0][-1].decode())
+
+
+def _numeric_columns(body: Lines, header: Header, width: int) -> list[bool]:
+    """Those that can be read straight as numbers, because their spelling will not be needed."""
+    rows = [body.line(i).to_pylist() for i in range(len(body) if width <= MOST_COLUMNS else 0)]
+    if not rows or any(len(row) != len(header.names) for row in rows):
+        return [False] * width
+    return [
+        j > 0 and not names_an_id(name) and all(PLAIN_NUMBER.fullmatch(row[j]) for row in rows)
+        for j, name in enumerate(header.names)
+    ]
 
 
 def _decimal_mark(body: Lines, header: Header, delimiter: str, dialect: Dialect, path: Path) -> str:

@@ -28,19 +28,21 @@ class Dialect:
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
-            raise InputError(f'cannot use {setting("decimal", self.decimal)}; pass "." or ","')
+            raise InputError(_refusal("decimal", self.decimal, '"." or ","'))
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
             raise InputError(
-                f"cannot use {setting('delimiter', self.delimiter)}; pass one character that is "
-                "not a quote, or leave it out to have it found"
+                _refusal("delimiter", self.delimiter, "one character but a quote, or leave it out")
             )
         try:
             "".encode(self.encoding)
         except LookupError:
             raise InputError(
-                f"cannot use {setting('encoding', self.encoding)}; pass one such as 'utf-8', "
-                "'cp1252' or 'utf-16'"
+                _refusal("encoding", self.encoding, "one such as 'utf-8', 'cp1252' or 'utf-16'")
             ) from None
         for name, given in (("na", self.na), ("classes", self.classes)):
             if isinstance(given, str):
                 raise InputError(f"{name} is one string; pass a list, as in {name}=[{given!r}]")
+
+
+def _refusal(name: str, value: object, wanted: str) -> str:
+    return f"{setting(name).rstrip('=')} is {value!r}; pass {wanted}"

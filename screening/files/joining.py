@@ -159,6 +159,8 @@ def _picked(requests: dict[str, Request], tables: dict[Sheet, Matched], dialect:
         for table in (tables[sheet] for sheet in request.sheets):
             sheet = table.sheet
             named = [places[name][1] for name in names if places[name][0] is sheet]
+            if role == "y" and plink_tables.has_pedigree(sheet):
+                named += columns_called(sheet, ["SEX"])
             columns = sheet.data_columns([*named, *unnamed_leftovers(sheet)]).tolist()
             if not columns and not (named and request.names):
                 raise InputError(f"{sheet.path} has no columns left for {role} beside its IDs; check its delimiter")

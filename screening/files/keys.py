@@ -10,6 +10,7 @@ import numpy as np
 
 from screening.errors import InputError
 from screening.files.headers import is_counting
+from screening.files.layouts import header_samples
 from screening.files.own_ids import family_columns, is_varied, may_hold_ids, named_like_ids, samples_in
 from screening.files.plink_tables import with_plink_names
 from screening.files.samples import Match, Samples, match_ids
@@ -144,7 +145,7 @@ def _seldom_repeats(key: Key) -> bool:
 def _header_key(sheet: Sheet, ours: Samples) -> Key | None:
     if sheet.is_plink:
         return None
-    key = _key(sheet.headed(), (), Samples.of(sheet.names, "header"), ours)
+    key = _key(sheet.headed(), (), header_samples(sheet), ours)
     if not ours.are_numbers:
         return key if key.match.count > 1 else None
     is_named = sheet.header and not is_counting(sheet.names[int(not sheet.names[0]) :])

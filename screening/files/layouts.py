@@ -9,7 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from screening.errors import InputError
-from screening.files.cells import texts
+from screening.files.cells import flags, texts
+from screening.files.libraries import pc
 from screening.files.delimited import GCT_MARKS
 from screening.files.lines import split_lines
 from screening.files.samples import Samples
@@ -17,11 +18,11 @@ from screening.files.sheet import Sheet
 from screening.identifiers import names_an_id
 from screening.notes import listing, note, setting
 
-ANNOTATION = re.compile(
-    r"(gene|transcript|probe)?[ _.]?(description|length|chr|chrom|chromosome|start|end|stop|pos|position|bp|"
-    r"strand|symbol|entrez|entrez[ _.]?gene[ _.]?id)",
-    re.IGNORECASE,
+ANNOTATION = (
+    r"(?i)^((gene|transcript|probe)?[ _.]?(description|length|chr|chrom|chromosome|start|end|stop|pos|position|bp|"
+    r"strand|symbol|entrez|entrez[ _.]?gene[ _.]?id))?$"
 )
+FEATURE_HEADING = re.compile(r"(gene|probe|feature|snp|variant|protein)s?([ _.-]?(id|name)s?)?$|id_ref$", re.IGNORECASE)
 # Each format's first headings, with what results call them. The features' names are under "name".
 FEATURE_COUNTS = {"Geneid": "name"} | {name: name for name in ("Chr", "Start", "End", "Strand", "Length")}
 TRAW = {
@@ -89,14 +90,27 @@ def _annotation(sheet: Sheet, j: int, title: str) -> np.ndarray:
     return np.asarray(sheet.text(j), object)
 
 
+def header_samples(sheet: Sheet) -> Samples:
+    """The header as IDs, blank above the features' names and the usual annotations."""
+    return Samples(texts(np.where(_describes_features(sheet), "", sheet.names)), heading="header")
+
+
+def _describes_features(sheet: Sheet) -> np.ndarray:
+    """Whether each column is no sample, whatever another file says."""
+    describes = flags(pc.match_substring_regex(texts(sheet.names), ANNOTATION)).copy()
+    describes[list(sheet.index)] = True
+    first = sheet.names[0]
+    has_labels = len(sheet.names) > 1 and sheet.probe.is_text[:, 0].sum() > sheet.probe.is_text[:, 1].sum()
+    describes[0] |= has_labels or names_an_id(first) or bool(FEATURE_HEADING.match(first))
+    return describes
+
+
 def with_samples_as_columns(sheet: Sheet, known: np.ndarray | None = None) -> Sheet:
     """Transposed, with its annotations told from its samples. `known` are columns of samples."""
     values, is_text = sheet.probe
     names = sheet.names
     describes = is_text.sum(axis=0) > (~np.isnan(values)).sum(axis=0)
-    describes |= np.array([not name or bool(ANNOTATION.fullmatch(name)) for name in names])
-    describes[list(sheet.index)] = True
-    describes[0] |= names_an_id(names[0]) or bool(re.match(r"gene|probe|feature|snp", names[0], re.I))
+    describes |= _describes_features(sheet)
     if known is not None:
         has_digit = np.array([any(map(str.isdigit, name)) for name in names])
         if has_digit[known].all():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -18,7 +19,7 @@ LINE_END = "\x1e"
 UNUSED = "\x1f"
 # pyarrow's cost for each column outweighs its cost for each cell beyond about this width.
 MOST_COLUMNS = 2000
-BLOCK_BYTES = 2**22
+BLOCK_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -91,8 +92,9 @@ def split_lines(text: bytes, delimiter: str, first_number: int) -> Lines:
         text = text.replace(f'{delimiter} "'.encode(), f'{delimiter}"'.encode())
     text = text.replace(delimiter.encode(), b"\n")
     # A quoted cell has to fit in a block, and one that is never closed runs to the end.
-    block = min(len(text) + 1, 2**30) if has_quotes else BLOCK_BYTES
-    cells = _columns(text, 1, UNUSED, has_quotes, spaced, block)[0].combine_chunks()
+    block = min(len(text) + 1, 2**30) if has_quotes else 16 * BLOCK_BYTES
+    parsing = arrow_csv.ParseOptions(delimiter=UNUSED, newlines_in_values=has_quotes, ignore_empty_lines=spaced)
+    cells = _columns(text, [False], parsing, block)[0].combine_chunks()
     ends = np.flatnonzero(flags(pc.equal(cells, LINE_END)))
     starts = np.concatenate([[0], ends + 1])
     numbers = first_number + np.arange(len(starts))
@@ -105,32 +107,35 @@ def split_lines(text: bytes, delimiter: str, first_number: int) -> Lines:
     return replace(lines, unclosed=int(numbers[-1])) if starts[-1] < len(cells) else lines
 
 
-def split_rows(
-    text: bytes, start: int, delimiter: str, width: int, first_number: int, path: str
-) -> tuple[Cells, np.ndarray]:
-    """The cells of the table that begins at byte `start`, and each row's line."""
-    if 1 < width <= MOST_COLUMNS and delimiter != SPACES and delimiter.isascii():
-        with suppress(pa.ArrowInvalid):  # Lines of other widths are sorted out below.
-            if plain := _plain_rows(text, start, delimiter, width):
-                return plain[0], first_number + plain[1]
-    lines = split_lines(text[start:], delimiter, first_number).without_comments(width)
-    return lines.rectangle(width, path), lines.numbers
+def plain_rows(text: bytes, start: int, delimiter: str, is_numeric: list[bool]) -> tuple[Cells, np.ndarray] | None:
+    """The table from byte `start`, and each row's line from 0, if every line is just one full row.
 
-
-def _plain_rows(text: bytes, start: int, delimiter: str, width: int) -> tuple[Cells, np.ndarray] | None:
-    """The usual table, in which each line is one row, as pyarrow reads it fastest."""
+    This is the usual table, read as pyarrow reads it fastest.
+    """
     has_quotes = text.find(b'"', start) >= 0
+    if not 1 < len(is_numeric) <= MOST_COLUMNS or delimiter == SPACES or not delimiter.isascii():
+        return None
     if has_quotes and text.find(f'{delimiter} "'.encode(), start) >= 0:
         return None
-    columns = _columns(memoryview(text)[start:], width, delimiter, has_quotes, False, BLOCK_BYTES)
+    parsing = arrow_csv.ParseOptions(delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=False)
+    for kinds in dict.fromkeys([tuple(is_numeric), (False,) * len(is_numeric)]):
+        with suppress(pa.ArrowInvalid):  # A column of numbers has text further down, or a line is uneven.
+            columns = _columns(memoryview(text)[start:], kinds, parsing, BLOCK_BYTES)
+            break
+    else:
+        return None
     cells = Cells(columns, len(columns[0]))
     if has_quotes and (
         cells.length != text.count(b"\n", start) + (not text.endswith(b"\n"))
-        or "\n" in columns[-1][-1].as_py()
+        or "\n" in str(columns[-1][-1].as_py())
     ):
         return None
-    blank = np.flatnonzero(flags(pc.less_equal(pc.binary_length(columns[-1]), 1)))
-    for column in columns:
+    return _without_blank_rows(cells)
+
+
+def _without_blank_rows(cells: Cells) -> tuple[Cells, np.ndarray]:
+    blank = np.flatnonzero(flags(pc.equal(trimmed(cells.strips[0]), "")))
+    for column in cells.strips[1:]:
         if len(blank):
             blank = blank[flags(pc.equal(trimmed(column.take(blank)), ""))]
     rows = np.delete(np.arange(cells.length), blank)
@@ -138,14 +143,12 @@ def _plain_rows(text: bytes, start: int, delimiter: str, width: int) -> tuple[Ce
 
 
 def _columns(
-    text: bytes | memoryview, width: int, delimiter: str, has_quotes: bool, skips_empty: bool, block: int
+    text: bytes | memoryview, is_numeric: Sequence[bool], parsing: arrow_csv.ParseOptions, block: int
 ) -> list[pa.ChunkedArray]:
-    names = [str(j) for j in range(width)]
+    kinds = {str(j): pa.float64() if numeric else pa.large_string() for j, numeric in enumerate(is_numeric)}
     return arrow_csv.read_csv(
         pa.py_buffer(text),
-        arrow_csv.ReadOptions(column_names=names, block_size=block),
-        arrow_csv.ParseOptions(
-            delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=skips_empty
-        ),
-        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
+        arrow_csv.ReadOptions(column_names=list(kinds), block_size=block),
+        parsing,
+        arrow_csv.ConvertOptions(column_types=kinds, null_values=["", "NA"], check_utf8=False),
     ).columns

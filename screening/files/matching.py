@@ -100,6 +100,12 @@ class Matcher:
                 f"{sheet.path} has {sheet.rows:,} rows and {self.name} has {self.rows:,}, and {unnamed} has no "
                 f"sample IDs to match them by; give both the same IDs{self._turning_advice()}"
             )
+        if (ids := ours or theirs) and sheet.place == "row" and ids.are_shuffled_row_numbers:
+            raise InputError(
+                f"the rows of {sheet.path} may match those of {self.name} by position, or by the row numbers that "
+                f"one of them has out of order; give both the same IDs, or set {setting('id_column', False)} "
+                "for position"
+            )
         note(f"{unnamed} has no sample IDs, so the rows of {sheet.path} are matched by position")
         if theirs:
             check_ids(sheet)

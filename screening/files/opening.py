@@ -103,7 +103,7 @@ def open_design(
 def refuse_options(path: object, dialect: Dialect, options: Collection[str]) -> None:
     for name in options:
         if getattr(dialect, name) not in (getattr(Dialect, name), []):
-            raise InputError(f"{path} is a kind of file that cannot honour {setting(name)}; leave it out")
+            raise InputError(f"{path} is a kind of file that cannot honour {setting(name).rstrip('=')}; leave it out")
 
 
 def refuse_foreign(path: Path) -> None:

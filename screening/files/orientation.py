@@ -9,7 +9,7 @@ from screening.files.cells import Notation
 from screening.files.dialect import Dialect
 from screening.files.headers import is_counting
 from screening.files.keys import PAIRED_COLUMNS, Key, columns_called, find_key
-from screening.files.layouts import with_samples_as_columns
+from screening.files.layouts import header_samples, with_samples_as_columns
 from screening.files.opening import identified
 from screening.files.own_ids import id_columns, keyed, may_hold_ids, samples_in
 from screening.files.samples import Samples
@@ -35,7 +35,7 @@ def oriented(sheet: Sheet, others: Sequence[Sheet], dialect: Dialect, wanted: Co
 
 def _by_other(sheet: Sheet, other: Sheet, dialect: Dialect, wanted: Collection[str]) -> Sheet | None:
     id_column = dialect.id_column if isinstance(dialect.id_column, str) else None
-    header = Samples.of(sheet.names, "header")
+    header = header_samples(sheet)
     if dialect.features_as_rows:
         if dialect.header is False or not (key := find_key(other, header, wanted, id_column)):
             return None

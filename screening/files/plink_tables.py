@@ -23,16 +23,14 @@ def recognised(sheet: Sheet) -> Sheet:
     start = [name.lstrip("#").upper() for name in sheet.names[:6]]
     is_marked = kind in PLINK_TABLES or any(line.startswith("#IID") for line in sheet.comments)
     if start[:2] == ["FID", "IID"] or (start[:1] == ["IID"] and is_marked):
-        sheet = replace(sheet.headed(), is_plink=True, holds_genotypes=start == [*PEDIGREE, "PHENOTYPE"])
-        if sheet.holds_genotypes and len(sheet.names) > len(start):  # This is a .raw file.
-            return sheet.setting_aside(range(6))
-        sheet = replace(sheet, holds_genotypes=False)
-        return sheet.setting_aside(np.flatnonzero(sheet.names == "SEX")) if kind in PEDIGREES else sheet
+        sheet = replace(sheet.headed(), is_plink=True)
+        is_raw = start == [*PEDIGREE, "PHENOTYPE"] and len(sheet.names) > len(start)
+        return replace(sheet, holds_genotypes=True).setting_aside(range(6)) if is_raw else sheet
     if kind in PEDIGREES and len(sheet.names) >= len(PEDIGREE) and not (sheet.header and sheet.comments):
         # GEMMA adds further traits to a .fam.
         traits = ["PHENO", *(f"PHENO{k}" for k in range(2, len(sheet.names)))]
         names = np.array([*PEDIGREE, *traits][: len(sheet.names)], object)
-        return replace(sheet.headless(), names=names, is_plink=True).setting_aside([4])
+        return replace(sheet.headless(), names=names, is_plink=True)
     if kind in STEMS and not sheet.header and _starts_with_two_ids(sheet.headless()):
         return with_plink_names(sheet.headless())
     return sheet
@@ -57,15 +55,19 @@ def with_plink_names(sheet: Sheet) -> Sheet:
     return replace(sheet, names=np.array(names, object), is_plink=True)
 
 
+def has_pedigree(sheet: Sheet) -> bool:
+    """Whether it is a .fam, a .psam or a .raw, whose SEX is no trait."""
+    return sheet.is_plink and (sheet.holds_genotypes or kind_of(Path(sheet.path)) in PEDIGREES)
+
+
 def without_codes(values: np.ndarray, sheet: Sheet, j: int, is_response: bool) -> np.ndarray:
     """A whole column with NaN for -9, and for the 0 of an unknown sex or case/control status."""
     name = sheet.names[j].upper()
     is_coded = values == MISSING
     present = set(np.unique(values[~is_coded & ~np.isnan(values)]))
-    has_pedigree = sheet.holds_genotypes or kind_of(Path(sheet.path)) in PEDIGREES
-    may_be_status = is_response or name == "SEX" or (has_pedigree and name.startswith("PHENO"))
+    may_be_status = is_response or name == "SEX" or (has_pedigree(sheet) and name.startswith("PHENO"))
     # A trait of only 0 and 1 is in the coding of GEMMA and of PLINK's --1.
-    if (has_pedigree and name == "SEX") or (may_be_status and 2 in present and present <= {0, 1, 2}):
+    if (has_pedigree(sheet) and name == "SEX") or (may_be_status and 2 in present and present <= {0, 1, 2}):
         is_coded |= values == 0
     if is_coded.any():
         codes = " and ".join(f"{code:g}" for code in np.unique(values[is_coded]))

@@ -66,6 +66,11 @@ class Samples:
     def are_row_numbers(self) -> bool:
         return not self.heading and is_counting(np.asarray(self.ids))
 
+    @property
+    def are_shuffled_row_numbers(self) -> bool:
+        """As pandas leaves the index of a frame that was sorted or sampled."""
+        return not self.heading and self.labels.sort_values().equals(pd.RangeIndex(len(self)))
+
     @cached_property
     def spellings(self) -> list[pa.Array]:
         """The ways in which another file may write these IDs."""

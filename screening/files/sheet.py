@@ -51,7 +51,11 @@ class Sheet:
     @cached_property
     def probe(self) -> Numbers:
         """The first rows, which show cheaply what a column cannot be."""
-        return self.cells.part(range(min(self.rows, PROBED_ROWS))).numbers(self.notation)
+        start = self.cells.part(range(min(self.rows, PROBED_ROWS)))
+        # The first column is apart, because its IDs would slow the conversion of each row.
+        parts = np.split(np.arange(len(self.names)), [1])
+        first, rest = (start.part(columns=part).numbers(self.notation) for part in parts)
+        return Numbers(np.hstack([first.values, rest.values]), np.hstack([first.is_text, rest.is_text]))
 
     def text(self, j: int) -> pa.Array:
         return trimmed(self.cells.part(columns=[j]).columns()[0])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -79,8 +80,10 @@ def to_design(sheet: Sheet, dialect: Dialect, without: Collection[int] = ()) -> 
     columns = sheet.data_columns([*without, *unnamed_leftovers(sheet)])
     if not len(columns) or not sheet.rows:
         raise InputError(f"{sheet.path} has no features; check its delimiter, and which way round it is")
-    check_ids(sheet)
-    values, is_text = sheet.numbers(columns)
+    with ThreadPoolExecutor(1) as pool:  # The numbers convert while Python looks through the IDs.
+        numbers = pool.submit(sheet.numbers, columns)
+        check_ids(sheet)
+    values, is_text = numbers.result()
     names = sheet.names[columns]
     holds_classes = np.isin(columns, [j for name in dialect.classes if (j := sheet.find(name)) is not None])
     has_text = is_text.any(axis=0)

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import anndata
 import bed_reader
@@ -66,7 +67,7 @@ def test_it_writes_a_file_with_all_the_options(files):
     [
         ("X2.npy absent.npy", "cannot open absent.npy"),
         ("y1.npy X2.npy", "y1.npy has shape"),
-        ("X2.npy gap.npy -o hits.csv", "NaN at row 0; fill the gap, or set --missing allow"),
+        ("X2.npy gap.npy -o hits.csv", "(in the command: --missing allow)"),
         ("X2.npy y1.npy -k many", "invalid int value"),
         ("X2.npy y1.npy -o X2.npy", ".csv or .tsv"),
         ("X2.npy y1.npy -o absent/hits.csv", "folder is missing"),
@@ -95,6 +96,45 @@ def test_a_failed_write_keeps_the_old_file(files, tmp_path, capsys, monkeypatch)
     assert "cannot write hits.csv: No space left" in capsys.readouterr().err
     assert (tmp_path / "hits.csv").read_text() == "old"
     assert set(tmp_path.iterdir()) == before
+
+
+class BrokenPipe(io.StringIO):
+    def write(self, text):
+        raise BrokenPipeError
+
+
+@pytest.mark.parametrize("stream", [None, BrokenPipe()])
+def test_files_are_written_whatever_has_become_of_the_streams(files, monkeypatch, stream):
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr(sys, "stdout", stream)
+    pd.Series(files["y"], name="y").to_csv("y.csv", index=False)
+    command = ["screen", "X2.npy", "y.csv", "-k", "7", "--progress"]
+    assert main([*command, "-o", "hits.tsv"]) == 0
+    assert len(pd.read_table("hits.tsv")) == 7
+    assert main([*command, "--plot", "hits.svg"]) == (1 if stream is None else 0)
+    assert Path("hits.svg").exists() == (stream is not None)
+
+
+def test_a_read_only_file_is_not_replaced(files, capsys):
+    Path("hits.csv").write_text("old")
+    Path("hits.csv").chmod(0o444)
+    assert main(["screen", "X2.npy", "y1.npy", "-o", "hits.csv"]) == 2
+    assert "read-only" in capsys.readouterr().err and Path("hits.csv").read_text() == "old"
+
+
+def test_text_stays_text(files, capsys, monkeypatch):
+    name = "a\r=1+1\x01\x1b[2J"
+    table = pd.DataFrame(files["X"]).add_prefix("v").rename(columns={"v0": name})
+    table.assign(**{"y\x02": files["X"][:, 0] + 0.1 * files["y"]}).to_parquet("x.parquet")
+    command = ["screen", "x.parquet", "y\x02", "-k", "7"]
+    assert main([*command, "-o", "hits.csv", "--plot", "hits.svg"]) == 0
+    with Path("hits.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert len(rows) == 7 and rows[0]["name"] == name
+    assert ElementTree.parse("hits.svg").getroot().tag.endswith("svg")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert main(command) == 0
+    assert r"a\r=1+1\x01\x1b[2J" in capsys.readouterr().out
 
 
 def test_the_demo_finds_what_it_plants(capsys):
@@ -220,14 +260,14 @@ def test_reduce_and_the_columns_of_anndata(study, capsys):
         ("fit g.bed traits.tsv --response height --model ridge -k 3", "cannot honour -k"),
         ("fit g.bed traits.tsv --response sex", "--family binomial"),
         ("screen g.bed traits.tsv --covariates zzz", "choose from 'IID', 'sex', 'other', 'height'"),
-        ("screen g.bed traits.xlsx", "save the sheet as .csv"),
+        ("screen g.bed traits.xlsx", "cannot open .*traits.xlsx"),
         ("screen g.vcf.gz traits.tsv", "plink2 --make-bed"),
         ("screen g.bed traits.tsv --encoding latin-99", "--encoding is 'latin-99'; pass"),
         ("screen g.bed traits.tsv --delimiter tab", "--delimiter is 'tab'; pass one character"),
         ("screen g.bed traits.tsv --memory lots", "such as 500M"),
-        ("screen g.bed traits.tsv --response height -k 0", "-k is 0"),
+        ("screen g.bed traits.tsv --response height -k 0", "k is 0"),
         ("screen g.bed all.csv --covariates sex,traits.tsv -o traits.tsv", "one of the inputs"),
-        ("fit g.bed traits.tsv --response height --alpha 0", "--alpha holds 0.*--model ridge"),
+        ("fit g.bed traits.tsv --response height --alpha 0", "holds 0.*--alpha, --model ridge"),
     ],
 )
 def test_more_bad_input(study, capsys, command, message):

@@ -4,10 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from screening import InputError, open_design, screen
-from screening.files import delimited
-from screening.files.opening import open_sheet
-from screening.files.sheet import Dialect
+from screening import InputError, join, open_design, screen
 
 VALUES = np.array([[1.5, 2, -3], [0.25, 5, 6], [7, np.nan, 9], [1, 1, 1e-3]])
 CLEAN = "id,a,b,c\ns1,1.5,2,-3\ns2,0.25,5,6\ns3,7,,9\ns4,1,1,1e-3\n"
@@ -21,6 +18,10 @@ FORMS = {
     "titles and blanks": "Study 7, March\nSaved by me,,,\n\n"
     + CLEAN.replace("\ns3", "\n,,,\n\ns3")
     + ",,,\n",
+    "comments": "# made today\n!note\n" + CLEAN.replace("\ns3", "\n# a pause\ns3"),
+    "a commented header": "# made today\n# " + CLEAN,
+    "units": CLEAN.replace("\ns1", "\n,kg,m,s\ns1"),
+    "spaces before quotes": CLEAN.replace(",2,", ', "2",').replace("\n", "\r"),
     "row numbers too": "".join(
         f"{i - 1 if i else ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())
     ),
@@ -94,6 +95,8 @@ def test_numeric_ids_are_never_features(tmp_path, rng):
         (CLEAN + "Total,9.75,8,12\n", "looks like a summary"),
         ("subject,a\n" + "".join(f"{i // 3},0.{i}\n" for i in range(9)), "but repeats them"),
         ("", "empty"),
+        (CLEAN.replace("s3", '"s3'), "quote on line 4 that is never closed"),
+        (CLEAN.replace("\ns3,7", "\n\ns3,seven"), "'seven' at line 5, in column 'a'"),
     ],
 )
 def test_what_is_wrong_or_ambiguous_is_named(tmp_path, text, message):
@@ -104,20 +107,19 @@ def test_what_is_wrong_or_ambiguous_is_named(tmp_path, text, message):
 
 def test_none_is_a_class_among_words_and_a_gap_among_numbers(tmp_path):
     (tmp_path / "t.csv").write_text("id,drug,dose\na,none,None\nb,low,1\nc,low,2\n")
-    frame = open_sheet(tmp_path / "t.csv", Dialect()).frame([1, 2])
+    X = pd.DataFrame({"x": [1, 2, 3]}, list("abc"))
+    frame = join(X, tmp_path / "t.csv", missing="allow")["y"]
     assert frame["drug"].tolist() == ["none", "low", "low"] and np.isnan(frame["dose"]["a"])
 
 
-def test_a_line_longer_than_the_csv_modules_field_limit(tmp_path, rng):
+def test_a_wide_table_keeps_every_digit(tmp_path, rng):
     values = rng.standard_normal((3, 10_000))
     np.testing.assert_array_equal(
         opened(tmp_path, pd.DataFrame(values).to_csv()).source.array[0], values
     )
 
 
-@pytest.mark.parametrize("block", [1, 50, 10_000])
-def test_a_tall_table_is_the_same_in_blocks_of_any_size(tmp_path, rng, monkeypatch, block):
-    monkeypatch.setattr(delimited, "BLOCK_CELLS", block)
+def test_lines_are_counted_through_quoted_line_breaks_and_blanks(tmp_path, rng):
     frame = pd.DataFrame(rng.standard_normal((200, 3)), columns=list("abc")).add_prefix("s, ", 0)
     frame = frame.rename({"s, 70": "two\nlines"})
     frame.iloc[[90, 150], 1] = np.nan
