@@ -1,41 +1,31 @@
 """The text format of LIBSVM and SVMlight: on each line a label, and then pairs of index:value."""
 
-import bz2
-import gzip
-import lzma
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
 
 import numpy as np
 
 from screening.design import Design
 from screening.errors import optional, require
+from screening.files.compression import opened, plain_suffix
 from screening.files.matrix_options import MatrixOptions
 from screening.resources import check_fits
 from screening.sources.recoded import without_codes
 
 SUFFIXES = (".libsvm", ".svm", ".svmlight")
-OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 INSPECTED_BYTES = 2**16
 _LINE = re.compile(rb"[-+.\deE]+(\s+qid:\d+)?(\s+\d+:[^\s:,]+)*")
 
 
-def _opened(path: Path) -> IO[bytes]:
-    return OPENERS.get(path.suffix.lower(), open)(path, "rb")
-
-
 def is_libsvm(path: Path) -> bool:
     """By its suffix, or by its first lines, since published files have all sorts of names."""
-    plain = path.with_suffix("") if path.suffix.lower() in OPENERS else path
-    if plain.suffix.lower() in SUFFIXES:
+    if plain_suffix(path) in SUFFIXES:
         return True
     if not path.is_file():
         return False
     try:
-        with _opened(path) as file:
+        with opened(path) as file:
             start = file.read(INSPECTED_BYTES)
     except Exception:  # The reader that its name calls for will say what is wrong with it.
         return False
@@ -50,7 +40,7 @@ def read_libsvm(path: Path, options: MatrixOptions) -> Design:
     options.refuse("dataset", "layer", "features_as_rows")
     require("a LIBSVM file", "pandas")
     load = optional("sklearn.datasets", "a LIBSVM file").load_svmlight_file
-    with _opened(path) as file:
+    with opened(path) as file:
         matrix, labels, queries = load(file, zero_based=True, query_id=True)
     check_fits(32 * matrix.shape[1], f"the columns of {options.name}", "renumber them from 1")
     # The format counts from 1, but scikit-learn writes it from 0.

@@ -381,10 +381,11 @@ def test_a_damaged_npy_header_is_refused_or_harmless(X, rng, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["mtx", "libsvm"])
-def test_a_damaged_text_matrix_is_named(X, tmp_path, kind):
+@pytest.mark.parametrize("end", [b" x:y\nz\n", bytes(50), b" x"])
+def test_a_damaged_text_matrix_is_named(X, tmp_path, kind, end):
     file = saved(X, tmp_path, kind)
     if kind == "libsvm":
         dump_svmlight_file(X, X[:, 0], str(file))
-    file.write_bytes(file.read_bytes()[:2000] + b" x:y\nz\n")
+    file.write_bytes(file.read_bytes()[:2000] + end)
     with pytest.raises(InputError, match=rf"x\.{kind} is truncated, corrupt"):
         open_matrix(file)
