@@ -2,13 +2,15 @@
 
 import re
 from dataclasses import replace
+from gzip import GzipFile
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
 from screening.design import Design
 from screening.errors import optional, require
-from screening.files.compression import opened, plain_suffix
+from screening.files.delimited import OPENERS, kind_of
 from screening.files.matrix_options import MatrixOptions
 from screening.resources import check_fits
 from screening.sources.recoded import without_codes
@@ -18,9 +20,13 @@ INSPECTED_BYTES = 2**16
 _LINE = re.compile(rb"[-+.\deE]+(\s+qid:\d+)?(\s+\d+:[^\s:,]+)*")
 
 
+def opened(path: Path) -> IO[bytes] | GzipFile:
+    return OPENERS.get(path.suffix.lower(), open)(path, "rb")
+
+
 def is_libsvm(path: Path) -> bool:
     """By its suffix, or by its first lines, since published files have all sorts of names."""
-    if plain_suffix(path) in SUFFIXES:
+    if kind_of(path) in SUFFIXES:
         return True
     if not path.is_file():
         return False

@@ -9,18 +9,17 @@ import numpy as np
 from scipy import sparse
 
 from screening.design import Design
-from screening.errors import InputError, reading, require
+from screening.errors import InputError, reading
+from screening.files.bed import BED_READERS as BED_READERS
+from screening.files.bed import is_text, read_bed
 from screening.files.libsvm import is_libsvm, read_libsvm
 from screening.files.matrix_market import is_matrix_market, read_matrix_market
 from screening.files.matrix_options import MatrixOptions
 from screening.files.npy import map_npy
-from screening.files.sheet import labels_of
 from screening.files.stores import is_zarr, read_hdf5, read_zarr
-from screening.sources.plink import read_plink
 
 HDF5 = (".h5", ".hdf5", ".h5ad", ".h5mu")
 MATRICES = (".npy", ".npz", ".h5ad", ".bed", ".h5", ".hdf5", ".zarr", ".mtx", ".libsvm")
-BED_READERS = ("bed_reader", "pandas")
 Reader = Callable[[Path, MatrixOptions], Design]
 
 
@@ -67,7 +66,7 @@ def open_matrix(
 def _reader_of(path: Path) -> Reader | None:
     suffix = path.suffix.lower()
     if suffix == ".bed":
-        return None if _is_text(path) else _read_bed
+        return None if is_text(path) else read_bed
     if suffix in HDF5:
         return read_hdf5
     if suffix in (".npy", ".npz"):
@@ -77,15 +76,6 @@ def _reader_of(path: Path) -> Reader | None:
     if is_matrix_market(path):
         return read_matrix_market
     return read_libsvm if is_libsvm(path) else None
-
-
-def _is_text(bed: Path) -> bool:
-    """QTL tools keep phenotypes in a table that is also called .bed, and whose header starts with #."""
-    try:
-        with bed.open("rb") as file:
-            return file.read(1) == b"#"
-    except OSError:
-        return False
 
 
 def _read_npy(path: Path, options: MatrixOptions) -> Design:
@@ -117,11 +107,3 @@ def _shape_of(archive: ZipFile, name: str) -> tuple[int, ...]:
         if np.lib.format.read_magic(file) == (1, 0):
             return np.lib.format.read_array_header_1_0(file)[0]
         return np.lib.format.read_array_header_2_0(file)[0]
-
-
-def _read_bed(path: Path, options: MatrixOptions) -> Design:
-    options.refuse("dataset", "layer", "features_as_rows")
-    path.stat()
-    require("a .bed file", *BED_READERS)
-    source, ids, variants = read_plink(path)
-    return Design(source, False, variants.pop("name"), labels_of(ids), variants)

@@ -9,7 +9,7 @@ from scipy import io, sparse
 
 from screening.design import Design
 from screening.files import tenx
-from screening.files.compression import opened, plain_suffix
+from screening.files.delimited import OPENERS, kind_of
 from screening.files.matrix_options import MatrixOptions
 from screening.resources import check_fits
 
@@ -18,13 +18,13 @@ BYTES_PER_ENTRY = 32
 
 
 def is_matrix_market(path: Path) -> bool:
-    return plain_suffix(path) == ".mtx" or bool(_matrices_in(path))
+    return kind_of(path) == ".mtx" or bool(_matrices_in(path))
 
 
 def _matrices_in(folder: Path) -> dict[str, Path]:
     """Cell Ranger 2 puts the matrix one level down, in a folder for each genome."""
     for pattern in ("*", "*/*") if folder.is_dir() else ():
-        paths = [path for path in folder.glob(pattern) if plain_suffix(path) == ".mtx"]
+        paths = [path for path in folder.glob(pattern) if kind_of(path) == ".mtx"]
         if paths:
             return {path.relative_to(folder).as_posix(): path for path in paths}
     return {}
@@ -47,7 +47,7 @@ def read_matrix_market(path: Path, options: MatrixOptions) -> Design:
 
 def _parsed(path: Path) -> sparse.coo_matrix | np.ndarray:
     """SciPy's parser ends the process at a zero byte or at a last line that has no end."""
-    with opened(path) as file:
+    with OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
         text = file.read()
     if (zero := text.find(b"\0")) >= 0:
         raise ValueError(f"byte {zero:,} is zero, which text never has")

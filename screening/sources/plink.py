@@ -21,7 +21,6 @@ from screening_kernels.products import dots, matmul
 _CALLS = np.array([2, np.nan, 1, 0], np.float32)[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3]
 UNPACKED = _CALLS.view(np.complex128).ravel()
 CACHED_CALLS = 2**20
-BIM = ["chromosome", "name", "centimorgans", "position", "counted_allele", "other_allele"]
 
 
 class BedSource(ChunkedSource):
@@ -121,34 +120,3 @@ def _fill(calls: np.ndarray) -> np.ndarray:
         means = matmul(calls, ones) / np.maximum(called, 1).astype(np.float32)
         calls[cells] = means[cells[0]]
     return means
-
-
-def read_plink(path: Path) -> tuple[BedSource, Any, dict[str, np.ndarray]]:
-    """The genotypes, the samples' IDs, and the variants' descriptions."""
-    pandas = optional("pandas", "a .bed file")
-
-    def companion(suffix: str, **types: Any) -> Any:
-        with reading(file := path.with_suffix(suffix), "its lines"):
-            table = pandas.read_csv(
-                file, sep=r"\s+", header=None, dtype=str, keep_default_na=False, quoting=3
-            )
-            if table.shape[1] != 6 or (short := table[5] == "").any():
-                line = short.argmax() + 1 if table.shape[1] == 6 else 1
-                raise InputError(
-                    f"{file} does not have six fields on line {line}; it is truncated or not PLINK's"
-                )
-            return table.set_axis(BIM, axis=1).astype(types) if types else table
-
-    fam, bim = companion(".fam"), companion(".bim", position=int)
-    ids = fam[1] if fam[1].is_unique else fam[0] + "_" + fam[1]
-    if (repeats := ids.duplicated()).any():
-        raise InputError(
-            f"{path.with_suffix('.fam')} repeats the sample {fam[1][repeats.argmax()]!r} on line "
-            f"{repeats.argmax() + 1}; give each sample its own ID"
-        )
-    variants = {
-        name: bim[name].to_numpy(int if name == "position" else object)
-        for name in BIM
-        if name != "centimorgans"
-    }
-    return BedSource(path, len(fam), len(bim)), ids.to_numpy(object), variants

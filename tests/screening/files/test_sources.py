@@ -157,6 +157,39 @@ def test_plink_results_carry_the_variants_and_match_samples_by_id(rng, tmp_path)
 
 
 @pytest.mark.parametrize(
+    ("line", "labels"),
+    [
+        ("f{0} s{0} 0 0 1 -9", ["s0", "s1", "s2"]),
+        ("f{0}\t1 0 0 0 0.5 NA 1.5", ["f0_1", "f1_1", "f2_1"]),
+        ("0 -1{0} 0 0 2 case", [-10, -11, -12]),
+        ("NA NA{0} 0 0 1 NA", ["NA0", "NA1", "NA2"]),
+    ],
+)
+def test_a_fam_labels_the_samples_by_plinks_rules(tmp_path, line, labels):
+    bed_reader.to_bed(tmp_path / "g.bed", np.eye(3))
+    (tmp_path / "g.fam").write_text("".join(line.format(i) + "\n" for i in range(3)))
+    design = open_design(tmp_path / "g.bed")
+    assert design.row_labels.tolist() == labels
+    np.testing.assert_array_equal(design.columns(range(3)), np.eye(3))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "text", "cause"),
+    [
+        (".fam", "a 1 0 0 1 1\nb 1 0 0 1 1\na 1 0 0 1 1\n", "repeats the ID '1' of family 'a'"),
+        (".fam", "a 1\nb 2\nc 3\n", "lacks the fields FID IID"),
+        (".fam", "a 1 0 0 1 1\nb 2 0 0 1 1\nc 3", "line 3"),
+        (".bim", "1 a 0 1 A G\n1 b 0 2 A G\n1 c 0", "six fields on line 3"),
+    ],
+)
+def test_a_damaged_companion_of_a_bed_is_named(tmp_path, suffix, text, cause):
+    bed_reader.to_bed(tmp_path / "g.bed", np.eye(3))
+    (tmp_path / f"g{suffix}").write_text(text)
+    with pytest.raises(InputError, match=f"g{suffix}.*{cause}"):
+        open_design(tmp_path / "g.bed")
+
+
+@pytest.mark.parametrize(
     "kind", ["npz", "h5", "h5 4 640", "h5ad csr", "bed", "parquet", "zarr 20 300"]
 )
 def test_a_truncated_file_is_named(rng, tmp_path, kind):
