@@ -47,7 +47,9 @@ def _write(rows: int, columns: int) -> Table:
     table = Table(tempfile.TemporaryDirectory(), values[:, -1].copy(), columns)
     with table.path.open("w") as file:
         print("id", *(f"g{j}" for j in range(columns)), sep=",", file=file)
-        file.writelines(f"s{i},{','.join(map(str, row.tolist()))}\n" for i, row in enumerate(values))
+        file.writelines(
+            f"s{i},{','.join(map(str, row.tolist()))}\n" for i, row in enumerate(values)
+        )
     return table
 
 
@@ -74,4 +76,6 @@ def _pandas(table: Table) -> Call:
 
 
 def _check(table: Table, column: np.ndarray) -> str | None:
-    return None if np.allclose(column, table.last_column, rtol=1e-12, atol=0) else "the values differ"
+    return (
+        None if np.allclose(column, table.last_column, rtol=1e-12, atol=0) else "the values differ"
+    )

@@ -44,7 +44,9 @@ def check_destination(path: Path, kinds: Mapping[str, str], inputs: Sequence[Pat
         raise InputError(f"cannot write {path}: it is not an ordinary file; choose another name")
     # A rename would replace it whatever its mode, and so would the superuser's write.
     if path.exists() and not (os.access(path, os.W_OK) and path.stat().st_mode & WRITE_BITS):
-        raise InputError(f"cannot write {path}: it is read-only; choose another name, or allow writing")
+        raise InputError(
+            f"cannot write {path}: it is read-only; choose another name, or allow writing"
+        )
     optional(kinds[path.suffix.lower()], f"writing {path}")
 
 

@@ -46,7 +46,9 @@ def manhattan(
     """Along the genome if the columns have positions, or else in their order. The hits are marked."""
     table = every_score() if np.size(hits.status) * hits.columns <= MOST_SCORES else None
     about = design.annotations or {}
-    is_genomic = "chromosome" in about and "position" in about and about["position"].dtype.kind in "iu"
+    is_genomic = (
+        "chromosome" in about and "position" in about and about["position"].dtype.kind in "iu"
+    )
     if is_genomic:
         names, first, number = np.unique(
             about["chromosome"].astype(str), return_index=True, return_inverse=True
@@ -81,7 +83,9 @@ def manhattan(
             xlabel="chromosome" if is_genomic else "column",
         )
         if is_genomic:
-            ax.set_xticks(lengths.cumsum() - lengths / 2, list(map(visible, names)), fontsize="small")
+            ax.set_xticks(
+                lengths.cumsum() - lengths / 2, list(map(visible, names)), fontsize="small"
+            )
 
 
 def coefficients(fit: Any, result: Any, figure: Any) -> None:
@@ -91,7 +95,9 @@ def coefficients(fit: Any, result: Any, figure: Any) -> None:
         own = fit[place]
         order = np.argsort(np.abs(own.coef))[-MOST_BARS:]
         names = own.indices[order] if own.names is None else own.names[order]
-        axes[0].barh(range(len(order)), own.coef[order], tick_label=list(map(visible, names)) or None)
+        axes[0].barh(
+            range(len(order)), own.coef[order], tick_label=list(map(visible, names)) or None
+        )
         axes[0].tick_params(axis="y", labelsize="x-small")
         axes[0].set_xlabel("coefficient")
         if validated:

@@ -46,7 +46,9 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.output:
         write_table(table, arguments.output)
     else:
-        with suppress(BrokenPipeError):  # The plot is still wanted once the table's reader has gone.
+        with suppress(
+            BrokenPipeError
+        ):  # The plot is still wanted once the table's reader has gone.
             print_table(table)
     if arguments.plot:
         save(drawing, arguments.plot)
@@ -66,9 +68,7 @@ def _options(
     return options
 
 
-def _screen(
-    arguments: argparse.Namespace, data: dict[str, Any]
-) -> tuple[Table, Drawing]:
+def _screen(arguments: argparse.Namespace, data: dict[str, Any]) -> tuple[Table, Drawing]:
     options = _options(arguments, screening.screen, "screen")
     if arguments.noise_cov:
         data["noise_cov"] = map_npy(arguments.noise_cov)
@@ -103,9 +103,7 @@ def _inflations(hits: screening.Screen) -> str:
     return ", ".join(f"{value:.3f} for {name}" for name, value in zip(names, values, strict=True))
 
 
-def _fit(
-    arguments: argparse.Namespace, data: dict[str, Any]
-) -> tuple[Table, Drawing]:
+def _fit(arguments: argparse.Namespace, data: dict[str, Any]) -> tuple[Table, Drawing]:
     model, fixed = arguments.model, arguments.alpha is not None
     function = (
         screening.lasso_path if model == "lasso" and fixed else getattr(screening, FITTERS[model])
@@ -141,9 +139,7 @@ def _with_unpenalised(fit: Any) -> Table:
     }
 
 
-def _reduce(
-    arguments: argparse.Namespace, data: dict[str, Any]
-) -> tuple[Table, Drawing]:
+def _reduce(arguments: argparse.Namespace, data: dict[str, Any]) -> tuple[Table, Drawing]:
     function, y = getattr(screening, REDUCERS[arguments.model]), data.pop("y")
     renamed = {"dim": "n_components"} if arguments.model in ("sier", "spls") else {}
     options = _options(arguments, function, f"--method {arguments.model}", **renamed)

@@ -100,7 +100,9 @@ def flags(strip: pa.Array) -> np.ndarray:
 
 def chained(strips: Sequence[pa.Array]) -> pa.ChunkedArray:
     """The text of some strips, end to end."""
-    chunks = [chunk for strip in map(as_text, strips) for chunk in getattr(strip, "chunks", [strip])]
+    chunks = [
+        chunk for strip in map(as_text, strips) for chunk in getattr(strip, "chunks", [strip])
+    ]
     return pa.chunked_array(chunks, pa.large_string())
 
 

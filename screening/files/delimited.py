@@ -15,10 +15,20 @@ from typing import IO
 import numpy as np
 
 from screening.errors import InputError, reading
-from screening.files.cells import Cells, Notation
+from screening.files.cells import Cells, Notation, flags, trimmed
 from screening.files.dialect import UTF8, Dialect
-from screening.files.headers import Header, find_header, heads_numbers, is_number, sampled, usual_width
-from screening.files.lines import COMMENT_MARKS, LINE_END, MOST_COLUMNS, SPACES, UNUSED, Lines, plain_rows, split_lines
+from screening.files.headers import Header, find_header, is_names, is_number, sampled, usual_width
+from screening.files.libraries import pc
+from screening.files.lines import (
+    COMMENT_MARKS,
+    LINE_END,
+    MOST_COLUMNS,
+    SPACES,
+    UNUSED,
+    Lines,
+    plain_rows,
+    split_lines,
+)
 from screening.files.sheet import Sheet
 from screening.identifiers import names_an_id
 from screening.notes import note, setting
@@ -77,23 +87,32 @@ def read_delimited(path: Path, dialect: Dialect) -> Sheet:
     return replace(sheet, comments=comments, delimiter=delimiter)
 
 
-def headed_sheet(path: Path, header: Header, cells: Cells, numbers: np.ndarray, dialect: Dialect) -> Sheet:
+def headed_sheet(
+    path: Path, header: Header, cells: Cells, numbers: np.ndarray, dialect: Dialect
+) -> Sheet:
     if len(header.names) != cells.shape[1]:
         raise InputError(
             f"{path} has {len(header.names)} cells on line {header.number}, and {cells.shape[1]} on "
             "the others; give each column one name, or delete that line if it is a note"
         )
+    names = header.names
+    while len(names) > 1 and not names[-1] and _is_empty(cells.part(columns=[len(names) - 1])):
+        names = names[:-1]  # The lines end with a delimiter.
     if header.types:
         note(f"skipped line {header.types} of {path}, which gives types or units")
     return Sheet(
         str(path),
-        header.names,
-        cells,
+        names,
+        cells.part(columns=range(len(names))),
         Notation(dialect.decimal or ".", dialect.na),
         numbers,
         header=header.verdict if dialect.header is None else dialect.header,
         header_line=header.number,
     )
+
+
+def _is_empty(column: Cells) -> bool:
+    return bool(flags(pc.equal(trimmed(column.columns()[0]), "")).all())
 
 
 def _utf8(path: Path, encoding: str) -> bytes:
@@ -108,7 +127,9 @@ def _utf8(path: Path, encoding: str) -> bytes:
         try:
             text = text.decode(encoding).removeprefix("\ufeff").encode()
         except UnicodeError as error:
-            raise InputError(f"{path} is not {encoding.removesuffix('-sig')} text; {advice}") from error
+            raise InputError(
+                f"{path} is not {encoding.removesuffix('-sig')} text; {advice}"
+            ) from error
     if any(mark.encode() in text for mark in ("\0", LINE_END, UNUSED)):
         raise InputError(f"{path} holds control characters, so it is not a text table; {advice}")
     return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
@@ -128,7 +149,9 @@ def _comments(file: io.BytesIO) -> list[str]:
     return comments
 
 
-def _commented_header(comments: list[str], lines: Lines, width: int, delimiter: str) -> Header | None:
+def _commented_header(
+    comments: list[str], lines: Lines, width: int, delimiter: str
+) -> Header | None:
     """PLINK 2, QTL tools and NumPy write the header as the last comment, before any line of types."""
     marked = [k for k, text in enumerate(comments) if text.startswith("#")]
     marked = [k for k in marked if not comments[k].startswith(("#q2:", "##", *GCT_MARKS))]
@@ -136,7 +159,7 @@ def _commented_header(comments: list[str], lines: Lines, width: int, delimiter: 
         return None
     last = split_lines(comments[marked[-1]][1:].encode(), delimiter, marked[-1] + 1)
     rows = sampled(lines)
-    if len(last) != 1 or last.lengths[0] != width or heads_numbers(rows[0], rows[1:]):
+    if len(last) != 1 or last.lengths[0] != width or is_names(rows[0], rows[1:]):
         return None
     if names_an_id(rows[0][0]):
         return None
@@ -149,7 +172,9 @@ def _delimiter(head: list[bytes]) -> str:
     bare = [line for line in bare if not line.startswith((b"#", b"!"))] or bare
     for delimiter in DELIMITERS:
         spaced = delimiter == SPACES
-        widths = Counter(len(line.split()) if spaced else line.count(delimiter.encode()) + 1 for line in bare)
+        widths = Counter(
+            len(line.split()) if spaced else line.count(delimiter.encode()) + 1 for line in bare
+        )
         for width, count in widths.most_common(1):
             if width > 1 and 2 * count >= len(bare):
                 return SPACES if delimiter == "\t" and _mixes_spaces(bare, widths) else delimiter

@@ -71,19 +71,28 @@ def heads_numbers(row: list[str], rest: list[list[str]]) -> bool:
     return False
 
 
+def is_names(row: list[str], rest: list[list[str]]) -> bool:
+    """Whether it is surely a header, and not a row with a word in place of a number."""
+    return not any(map(is_number, row)) and heads_numbers(row, rest)
+
+
 def _is_title(i: int, rows: list[list[str]], lines: Lines, width: int) -> bool:
     if i + 1 == len(rows):
         return False
     filled = lines.filled[i]
+    if not rows[i][0] and lines.lengths[i] == width == filled + 1:  # The row names have no heading.
+        return False
     if filled < lines.filled[i + 1] or lines.lengths[i] != lines.lengths[i + 1]:
         following = rows[i + 1]
         rest = rows[i + 2 :]
-        is_header = names_an_id(following[0]) or heads_numbers(following, rest)
+        is_header = names_an_id(following[0]) or is_names(following, rest)
         is_whole = lines.lengths[i] == width and filled >= width - 1 > 1
         if rest and is_header and not (is_whole and _is_types(following, rest)):
             return True
     most = np.median(lines.filled[i + 1 :])
-    return filled <= most / 2 and filled < most - 1 and not _is_row(rows[i], lines.lengths[i], width)
+    return (
+        filled <= most / 2 and filled < most - 1 and not _is_row(rows[i], lines.lengths[i], width)
+    )
 
 
 def _is_row(row: list[str], length: int, width: int) -> bool:
@@ -115,6 +124,8 @@ def _is_header(names: list[str], rest: list[list[str]]) -> bool | None:
         return True
     if not names[0]:
         return True if words or is_counting(names[1:]) else None
-    if words and not any(map(is_number, names)) and not names[-1]:  # The line ends with a delimiter.
+    if (
+        words and not any(map(is_number, names)) and not names[-1]
+    ):  # The line ends with a delimiter.
         return True if all(not line[-1] for line in rest) else None
     return None if words else False

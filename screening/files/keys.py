@@ -11,7 +11,14 @@ import numpy as np
 from screening.errors import InputError
 from screening.files.headers import is_counting
 from screening.files.layouts import header_samples
-from screening.files.own_ids import family_columns, is_varied, may_hold_ids, named_like_ids, samples_in
+from screening.files.own_ids import (
+    family_columns,
+    has_own_ids,
+    is_varied,
+    may_hold_ids,
+    named_like_ids,
+    samples_in,
+)
 from screening.files.plink_tables import with_plink_names
 from screening.files.samples import Match, Samples, match_ids
 from screening.files.sheet import Sheet
@@ -34,10 +41,12 @@ class Key(NamedTuple):
 
 
 def columns_called(sheet: Sheet, names: Collection[str]) -> set[int]:
-    return {j for name in names if (j := sheet.find(name)) is not None}
+    return {j for name in names for j in sheet.called(name)}
 
 
-def find_key(sheet: Sheet, ours: Samples, wanted: Collection[str] = (), id_column: str | None = None) -> Key | None:
+def find_key(
+    sheet: Sheet, ours: Samples, wanted: Collection[str] = (), id_column: str | None = None
+) -> Key | None:
     """Where the sheet has our IDs, if anywhere. Two readings that pair the rows differently are refused.
 
     The `wanted` columns are data, and so are no key.
@@ -48,9 +57,16 @@ def find_key(sheet: Sheet, ours: Samples, wanted: Collection[str] = (), id_colum
         reading = sheet.headless() if sheet.header is False else sheet.headed()
         if (j := reading.find(id_column)) is not None:
             return _if_matched(_key(reading, (j,), samples_in(reading, j), ours))
-    keys = _column_keys(_read_by(sheet, ours, wanted), ours, wanted)
+    keys = _column_keys(read_beside(sheet, ours, wanted), ours, wanted)
     if sheet.header and keys and _heads_a_sample(sheet, keys[0], ours):
         keys = _column_keys(_read_as_rows(sheet, ours), ours, wanted)
+    # Row numbers are no key beside IDs, unless ours are row numbers too.
+    if (
+        any(key.samples.are_row_numbers for key in keys)
+        and not ours.are_row_numbers
+        and has_own_ids(keys[0].sheet)
+    ):
+        keys = [key for key in keys if not key.samples.are_row_numbers]
     if header := _header_key(sheet, ours):
         keys.append(header)
     return _only(keys, ours)
@@ -64,8 +80,11 @@ def _if_matched(key: Key) -> Key | None:
     return key if key.match.count else None
 
 
-def _read_by(sheet: Sheet, ours: Samples, wanted: Collection[str]) -> Sheet:
-    """A first line in doubt is names if it has a wanted one, or starts unlike any ID."""
+def read_beside(sheet: Sheet, ours: Samples, wanted: Collection[str]) -> Sheet:
+    """The sheet with its first line taken for names or for a row, given our IDs.
+
+    A line in doubt is names if it has a wanted one, or starts unlike any ID.
+    """
     if sheet.header is None:
         is_unlike = not any(map(str.isdigit, sheet.names[0])) and not _heads_any(sheet, ours)
         ids_have_digits = all(any(map(str.isdigit, own)) for own in ours.ids[:32].to_pylist())
@@ -95,10 +114,16 @@ def _read_as_rows(sheet: Sheet, ours: Samples) -> Sheet:
     first = match_ids(ours.ids, sheet.text(0))
     second = match_ids(ours.ids, sheet.text(1))
     most = min(len(ours.ids.unique()), sheet.rows)
-    is_own_id = not second.repeat or ours.match(Samples(sheet.text(1), sheet.text(0))).repeat is None
+    is_own_id = (
+        not second.repeat or ours.match(Samples(sheet.text(1), sheet.text(0))).repeat is None
+    )
     if is_own_id and second.count >= first.count and 2 * second.count > most:
         # Two columns that each hold our IDs, and differ, are two readings unless they are our pairs.
-        if ours.families is not None or first.count < second.count or sheet.text(0).equals(sheet.text(1)):
+        if (
+            ours.families is not None
+            or first.count < second.count
+            or sheet.text(0).equals(sheet.text(1))
+        ):
             return with_plink_names(sheet)
     return sheet
 
@@ -117,7 +142,7 @@ def _column_keys(sheet: Sheet, ours: Samples, wanted: Collection[str]) -> list[K
         if j in named or has_text or (ours.are_numbers and is_varied(sheet, j)):
             key = _key(sheet, (j,), samples_in(sheet, j), ours)
             is_meant = j in named or not ours.are_numbers or sheet.names[j] == ours.heading
-            if key.match.count and (is_meant or (_is_most(key, ours) and _seldom_repeats(key))):
+            if key.match.count and (is_meant or (_is_most(key, ours) and not _often_repeats(key))):
                 keys.append(key)
     return keys
 
@@ -137,9 +162,10 @@ def _is_most(key: Key, ours: Samples) -> bool:
     return 2 * key.match.count > min(len(ours), len(key.samples))
 
 
-def _seldom_repeats(key: Key) -> bool:
+def _often_repeats(key: Key) -> bool:
     """A slip repeats an ID or two, whereas measurements in whole numbers repeat all the time."""
-    return len(key.samples.ids.unique()) >= 0.9 * len(key.samples)
+    distinct = len(key.samples.spellings[-1].unique())
+    return bool(key.match.repeat) and distinct < 0.9 * len(key.samples) - 1
 
 
 def _header_key(sheet: Sheet, ours: Samples) -> Key | None:
@@ -162,13 +188,18 @@ def _only(keys: list[Key], ours: Samples) -> Key | None:
     is_meant = [
         key
         for key in keys
-        if key.samples.heading and (names_an_id(key.samples.heading) or key.samples.heading == ours.heading)
+        if key.samples.heading
+        and (names_an_id(key.samples.heading) or key.samples.heading == ours.heading)
     ]
     # Row numbers, and a column such as a parent's ID, yield to a column that is meant as the key.
     if is_meant:
-        keys = [key for key in keys if any(key is meant for meant in is_meant) or not _is_incidental(key)]
+        keys = [
+            key
+            for key in keys
+            if any(key is meant for meant in is_meant) or not _is_incidental(key)
+        ]
     else:
-        keys = [key for key in keys if not key.match.repeat] or keys
+        keys = [key for key in keys if not _often_repeats(key)] or keys
     if not keys:
         return None
     best = max(keys, key=lambda key: key.match.count)
@@ -184,7 +215,7 @@ def _only(keys: list[Key], ours: Samples) -> Key | None:
 
 def _is_incidental(key: Key) -> bool:
     is_unnamed = not key.samples.heading or not key.columns
-    return bool(key.match.repeat) or (key.samples.are_numbers and is_unnamed)
+    return _often_repeats(key) or (key.samples.are_numbers and is_unnamed)
 
 
 def _agree(one: Match, other: Match) -> bool:

@@ -10,8 +10,8 @@ import numpy as np
 
 from screening.errors import InputError
 from screening.files.cells import flags, texts
-from screening.files.libraries import pc
 from screening.files.delimited import GCT_MARKS
+from screening.files.libraries import pc
 from screening.files.lines import split_lines
 from screening.files.samples import Samples
 from screening.files.sheet import Sheet
@@ -22,9 +22,13 @@ ANNOTATION = (
     r"(?i)^((gene|transcript|probe)?[ _.]?(description|length|chr|chrom|chromosome|start|end|stop|pos|position|bp|"
     r"strand|symbol|entrez|entrez[ _.]?gene[ _.]?id))?$"
 )
-FEATURE_HEADING = re.compile(r"(gene|probe|feature|snp|variant|protein)s?([ _.-]?(id|name)s?)?$|id_ref$", re.IGNORECASE)
+FEATURE_HEADING = re.compile(
+    r"(gene|probe|feature|snp|variant|protein)s?([ _.-]?(id|name)s?)?$|id_ref$", re.IGNORECASE
+)
 # Each format's first headings, with what results call them. The features' names are under "name".
-FEATURE_COUNTS = {"Geneid": "name"} | {name: name for name in ("Chr", "Start", "End", "Strand", "Length")}
+FEATURE_COUNTS = {"Geneid": "name"} | {
+    name: name for name in ("Chr", "Start", "End", "Strand", "Length")
+}
 TRAW = {
     "CHR": "chromosome",
     "SNP": "name",
@@ -62,10 +66,14 @@ def recognised(sheet: Sheet) -> Sheet:
 def _after(sheet: Sheet, titles: Sequence[str | None]) -> Sheet:
     """The samples follow the columns that have these titles. A column without one is dropped."""
     described = {title: j for j, title in enumerate(titles) if title}
-    return _transposed(sheet, np.arange(len(titles), len(sheet.names)), described.pop("name"), described)
+    return _transposed(
+        sheet, np.arange(len(titles), len(sheet.names)), described.pop("name"), described
+    )
 
 
-def _transposed(sheet: Sheet, columns: np.ndarray, named_by: int | None, described: Mapping[str, int]) -> Sheet:
+def _transposed(
+    sheet: Sheet, columns: np.ndarray, named_by: int | None, described: Mapping[str, int]
+) -> Sheet:
     if not len(columns) or not sheet.rows:
         raise InputError(f"{sheet.path} has no columns of samples, or no rows; check its delimiter")
     names = sheet.lines.astype(str) if named_by is None else sheet.text(named_by)
@@ -82,7 +90,10 @@ def _transposed(sheet: Sheet, columns: np.ndarray, named_by: int | None, describ
 
 
 def _annotation(sheet: Sheet, j: int, title: str) -> np.ndarray:
-    if title not in ("chromosome", "counted_allele", "other_allele") and not sheet.probe.is_text[:, j].any():
+    if (
+        title not in ("chromosome", "counted_allele", "other_allele")
+        and not sheet.probe.is_text[:, j].any()
+    ):
         values, is_text = sheet.numbers([j])
         if not is_text.any() and not np.isnan(values).all():
             is_whole = (np.abs(values) < 2**53).all() and (values == values.round()).all()
@@ -100,7 +111,9 @@ def _describes_features(sheet: Sheet) -> np.ndarray:
     describes = flags(pc.match_substring_regex(texts(sheet.names), ANNOTATION)).copy()
     describes[list(sheet.index)] = True
     first = sheet.names[0]
-    has_labels = len(sheet.names) > 1 and sheet.probe.is_text[:, 0].sum() > sheet.probe.is_text[:, 1].sum()
+    has_labels = (
+        len(sheet.names) > 1 and sheet.probe.is_text[:, 0].sum() > sheet.probe.is_text[:, 1].sum()
+    )
     describes[0] |= has_labels or names_an_id(first) or bool(FEATURE_HEADING.match(first))
     return describes
 
@@ -123,7 +136,9 @@ def with_sample_pattern(sheet: Sheet, pattern: str) -> Sheet:
     """The samples are the columns that fit the pattern, and the * stands for each one's ID."""
     before, _, after = pattern.partition("*")
     fit = re.compile(f"{re.escape(before)}(.+){re.escape(after)}", re.IGNORECASE)
-    found = {j: match[1].strip() for j, name in enumerate(sheet.names) if (match := fit.fullmatch(name))}
+    found = {
+        j: match[1].strip() for j, name in enumerate(sheet.names) if (match := fit.fullmatch(name))
+    }
     if not found:
         raise InputError(
             f"no column of {sheet.path} fits {setting('sample_columns', pattern)}; write a heading with "
@@ -131,14 +146,18 @@ def with_sample_pattern(sheet: Sheet, pattern: str) -> Sheet:
         )
     # Other measures of the same samples describe no feature as a whole.
     of_a_sample = re.compile(rf"[ ._]({'|'.join(map(re.escape, found.values()))})($|[ ._])")
-    others = [j for j, name in enumerate(sheet.names) if j not in found and not of_a_sample.search(name)]
+    others = [
+        j for j, name in enumerate(sheet.names) if j not in found and not of_a_sample.search(name)
+    ]
     sheet = _with_annotations(sheet, np.array(list(found)), np.array(others, int))
     return replace(sheet, samples=Samples.of(np.array(list(found.values())), "header"))
 
 
 def _with_annotations(sheet: Sheet, columns: np.ndarray, others: np.ndarray) -> Sheet:
     """The first of the other columns that tells the rows apart names the features."""
-    named = [j for j in others if sheet.names[j] or sheet.probe.is_text[:, j].any()] or list(others[:1])
+    named = [j for j in others if sheet.names[j] or sheet.probe.is_text[:, j].any()] or list(
+        others[:1]
+    )
     labelling = (j for j in named if j == 0 or sheet.probe.is_text[:, j].any())
     distinct = (j for j in labelling if 2 * len(sheet.text(j).unique()) > sheet.rows)
     named_by = next(distinct, named[0] if named else None)
@@ -151,13 +170,17 @@ def _with_annotations(sheet: Sheet, columns: np.ndarray, others: np.ndarray) -> 
 def _gct(sheet: Sheet) -> Sheet:
     """Its second line counts the features and the samples, and in version 1.3 the annotations of each."""
     sizes = [int(size) for size in re.findall(r"\d+", "".join(sheet.comments[1:2]))]
-    features, samples, of_features, of_samples = [*sizes, 1, 0] if len(sizes) == 2 else [*sizes, 0, 0, 0, 0][:4]
+    features, samples, of_features, of_samples = (
+        [*sizes, 1, 0] if len(sizes) == 2 else [*sizes, 0, 0, 0, 0][:4]
+    )
     if sheet.cells.shape != (features + of_samples, 1 + of_features + samples):
         raise InputError(
             f"line 2 of {sheet.path} promises {features:,} features and {samples:,} samples, but the table "
             f"has {sheet.rows:,} rows and {len(sheet.names):,} columns; it is truncated, or that line is wrong"
         )
-    return _after(sheet, ["name", *sheet.names[1 : 1 + of_features]]).setting_aside(range(of_samples))
+    return _after(sheet, ["name", *sheet.names[1 : 1 + of_features]]).setting_aside(
+        range(of_samples)
+    )
 
 
 def _series_matrix(sheet: Sheet) -> Sheet:

@@ -34,7 +34,9 @@ class Lines:
     unclosed: int | None = None  # the line of a quote that runs to the end of the text
 
     @classmethod
-    def of(cls, cells: pa.Array, starts: np.ndarray, lengths: np.ndarray, numbers: np.ndarray) -> Lines:
+    def of(
+        cls, cells: pa.Array, starts: np.ndarray, lengths: np.ndarray, numbers: np.ndarray
+    ) -> Lines:
         counts = np.concatenate([[0], flags(pc.not_equal(cells, "")).cumsum()])
         lines = cls(cells, starts, lengths, counts[starts + lengths] - counts[starts], numbers)
         return lines.part(np.flatnonzero(lines.filled))
@@ -64,7 +66,9 @@ class Lines:
     def rectangle(self, width: int, path: str) -> Cells:
         """Empty cells may follow the last column, as when lines end with a delimiter."""
         if self.unclosed is not None:
-            raise InputError(f"{path} has a quote on line {self.unclosed} that is never closed; delete it")
+            raise InputError(
+                f"{path} has a quote on line {self.unclosed} that is never closed; delete it"
+            )
         for i in np.flatnonzero(self.lengths != width):
             if self.lengths[i] < width or any(self.line(i)[width:].to_pylist()):
                 raise InputError(
@@ -93,7 +97,9 @@ def split_lines(text: bytes, delimiter: str, first_number: int) -> Lines:
     text = text.replace(delimiter.encode(), b"\n")
     # A quoted cell has to fit in a block, and one that is never closed runs to the end.
     block = min(len(text) + 1, 2**30) if has_quotes else 16 * BLOCK_BYTES
-    parsing = arrow_csv.ParseOptions(delimiter=UNUSED, newlines_in_values=has_quotes, ignore_empty_lines=spaced)
+    parsing = arrow_csv.ParseOptions(
+        delimiter=UNUSED, newlines_in_values=has_quotes, ignore_empty_lines=spaced
+    )
     cells = _columns(text, [False], parsing, block)[0].combine_chunks()
     ends = np.flatnonzero(flags(pc.equal(cells, LINE_END)))
     starts = np.concatenate([[0], ends + 1])
@@ -107,7 +113,9 @@ def split_lines(text: bytes, delimiter: str, first_number: int) -> Lines:
     return replace(lines, unclosed=int(numbers[-1])) if starts[-1] < len(cells) else lines
 
 
-def plain_rows(text: bytes, start: int, delimiter: str, is_numeric: list[bool]) -> tuple[Cells, np.ndarray] | None:
+def plain_rows(
+    text: bytes, start: int, delimiter: str, is_numeric: list[bool]
+) -> tuple[Cells, np.ndarray] | None:
     """The table from byte `start`, and each row's line from 0, if every line is just one full row.
 
     This is the usual table, read as pyarrow reads it fastest.
@@ -117,9 +125,13 @@ def plain_rows(text: bytes, start: int, delimiter: str, is_numeric: list[bool]) 
         return None
     if has_quotes and text.find(f'{delimiter} "'.encode(), start) >= 0:
         return None
-    parsing = arrow_csv.ParseOptions(delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=False)
+    parsing = arrow_csv.ParseOptions(
+        delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=False
+    )
     for kinds in dict.fromkeys([tuple(is_numeric), (False,) * len(is_numeric)]):
-        with suppress(pa.ArrowInvalid):  # A column of numbers has text further down, or a line is uneven.
+        with suppress(
+            pa.ArrowInvalid
+        ):  # A column of numbers has text further down, or a line is uneven.
             columns = _columns(memoryview(text)[start:], kinds, parsing, BLOCK_BYTES)
             break
     else:
@@ -143,9 +155,15 @@ def _without_blank_rows(cells: Cells) -> tuple[Cells, np.ndarray]:
 
 
 def _columns(
-    text: bytes | memoryview, is_numeric: Sequence[bool], parsing: arrow_csv.ParseOptions, block: int
+    text: bytes | memoryview,
+    is_numeric: Sequence[bool],
+    parsing: arrow_csv.ParseOptions,
+    block: int,
 ) -> list[pa.ChunkedArray]:
-    kinds = {str(j): pa.float64() if numeric else pa.large_string() for j, numeric in enumerate(is_numeric)}
+    kinds = {
+        str(j): pa.float64() if numeric else pa.large_string()
+        for j, numeric in enumerate(is_numeric)
+    }
     return arrow_csv.read_csv(
         pa.py_buffer(text),
         arrow_csv.ReadOptions(column_names=list(kinds), block_size=block),

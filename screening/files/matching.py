@@ -8,7 +8,7 @@ import numpy as np
 
 from screening.errors import InputError
 from screening.files.dialect import Dialect
-from screening.files.keys import columns_called, find_key
+from screening.files.keys import columns_called, find_key, read_beside
 from screening.files.layouts import with_samples_as_columns
 from screening.files.own_ids import check_ids, keyed, repeated_id, with_own_ids
 from screening.files.samples import Match, Samples, match_ids
@@ -24,7 +24,14 @@ class Matched(NamedTuple):
 class Matcher:
     """If X has no IDs, it takes those of the first table that has, so that the tables match each other."""
 
-    def __init__(self, name: str, rows: int, samples: Samples | None, dialect: Dialect, wanted: Collection[str]) -> None:
+    def __init__(
+        self,
+        name: str,
+        rows: int,
+        samples: Samples | None,
+        dialect: Dialect,
+        wanted: Collection[str],
+    ) -> None:
         self.name = name
         self.rows = rows
         self.samples = samples
@@ -35,9 +42,15 @@ class Matcher:
         id_column = self.dialect.id_column
         if self.samples is None or id_column is False:
             return self._by_position(sheet)
-        key = find_key(sheet, self.samples, self.wanted, id_column if isinstance(id_column, str) else None)
+        key = find_key(
+            sheet, self.samples, self.wanted, id_column if isinstance(id_column, str) else None
+        )
         if key is None:
-            return self._by_position(sheet)
+            # A table of PLINK's has IDs even if its FIDs keep them from matching.
+            reading = (
+                sheet if sheet.is_transposed else read_beside(sheet, self.samples, self.wanted)
+            )
+            return self._by_position(reading if reading.is_plink else sheet)
         sheet = key.sheet
         match = key.match
         if key.columns:
@@ -48,7 +61,9 @@ class Matcher:
         theirs = sheet.samples or key.samples
         self._check(sheet, self.samples, theirs, match)
         self._report(self.samples, np.flatnonzero(match.order < 0), self.name, sheet.path)
-        self._report(theirs, np.setdiff1d(np.arange(sheet.rows), match.order), sheet.path, self.name)
+        self._report(
+            theirs, np.setdiff1d(np.arange(sheet.rows), match.order), sheet.path, self.name
+        )
         return Matched(sheet, match.order)
 
     def _check(self, sheet: Sheet, ours: Samples, theirs: Samples, match: Match) -> None:
@@ -62,7 +77,9 @@ class Matcher:
                     f"{self.name} has both {ours.shown(again[0])} and {ours.shown(again[1])}, which "
                     f"{sheet.path} cannot tell apart; give it a column FID before its IID"
                 )
-            raise InputError(f"{self.name} repeats the ID {ours.shown(again[0])}; give each sample its own")
+            raise InputError(
+                f"{self.name} repeats the ID {ours.shown(again[0])}; give each sample its own"
+            )
         if len(ours) == len(theirs) == match.count + 1:
             unmatched = {*ours.ids.to_pylist()} ^ {*theirs.ids.to_pylist()}
             if unmatched == {"0", str(len(ours))}:
@@ -75,19 +92,25 @@ class Matcher:
     def _report(samples: Samples, rows: np.ndarray, here: str, there: str) -> None:
         if len(rows):
             first = samples.labels[rows[: LISTED + 1]]
-            note(f"left out {len(rows):,} samples of {here} that are not in {there}: {listing(first)}")
+            note(
+                f"left out {len(rows):,} samples of {here} that are not in {there}: {listing(first)}"
+            )
 
     def _by_position(self, sheet: Sheet) -> Matched:
         """Only a table that has no IDs, or an X that has none, and only if their counts agree."""
         if not sheet.is_transposed:
             if sheet.header is None and self.rows in (sheet.rows, sheet.rows + 1):
                 sheet = replace(sheet, header=sheet.rows == self.rows)
-            is_turned = self.dialect.features_as_rows and sheet.rows + (not sheet.header) != self.rows
+            is_turned = (
+                self.dialect.features_as_rows and sheet.rows + (not sheet.header) != self.rows
+            )
             if is_turned and len(sheet.names) - self.rows in (0, 1):
                 sheet = with_samples_as_columns(sheet.settled())
             else:
                 sheet = sheet.settled()
-                sheet = with_own_ids(sheet, self.dialect.id_column, columns_called(sheet, self.wanted))
+                sheet = with_own_ids(
+                    sheet, self.dialect.id_column, columns_called(sheet, self.wanted)
+                )
         ours = None if self.samples is None or self.samples.are_row_numbers else self.samples
         theirs = None if sheet.samples is None or sheet.samples.are_row_numbers else sheet.samples
         if self.dialect.id_column is False:
@@ -114,7 +137,9 @@ class Matcher:
         return Matched(sheet, np.arange(self.rows))
 
     def _mismatch(self, sheet: Sheet, ours: Samples, theirs: Samples) -> InputError:
-        start = f"the IDs of {self.name}, such as {ours.shown(0)}, do not match those of {sheet.path}"
+        start = (
+            f"the IDs of {self.name}, such as {ours.shown(0)}, do not match those of {sheet.path}"
+        )
         own = match_ids(ours.ids, theirs.ids).order
         if (own >= 0).any():
             row = int((own >= 0).argmax())
@@ -122,7 +147,9 @@ class Matcher:
                 f"{self.name} has {ours.shown(row)} where {sheet.path} has {theirs.shown(own[row])}, and "
                 "PLINK's FID is part of a sample's ID; give both the same FIDs, or drop that column"
             )
-        return InputError(f"{start}, such as {theirs.shown(0)}; give both the same sample IDs{self._turning_advice()}")
+        return InputError(
+            f"{start}, such as {theirs.shown(0)}; give both the same sample IDs{self._turning_advice()}"
+        )
 
     def _turning_advice(self) -> str:
         if self.dialect.features_as_rows or self.dialect.sample_columns:

@@ -25,7 +25,9 @@ TABLES = TEXT + PARQUET + SPREADSHEETS
 MATRIX_OPTIONS = ("dataset", "layer", "features_as_rows", "na")
 # What to do with the files that people most often try and that have no reader.
 CONVERSIONS = {
-    **dict.fromkeys((".vcf", ".bcf", ".bgen", ".pgen", ".ped"), "convert it with plink2 --make-bed"),
+    **dict.fromkeys(
+        (".vcf", ".bcf", ".bgen", ".pgen", ".ped"), "convert it with plink2 --make-bed"
+    ),
     ".bim": "name the .bed file beside it",
 }
 
@@ -92,18 +94,21 @@ def open_design(
     )
     path = Path(path)
     if is_matrix(path):
-        refuse_options(path, dialect, [name for name in vars(dialect) if name not in MATRIX_OPTIONS])
+        refuse_options(
+            path, dialect, [name for name in vars(dialect) if name not in MATRIX_OPTIONS]
+        )
         return read_matrix(path, dialect)
     sheet = identified(read_features(path, dialect), dialect, classes)
-    for name in classes:
-        find_column(name, [sheet])
-    return replace(to_design(sheet, dialect), samples=sample_frame(sheet))
+    design = to_design(sheet, [find_column(name, [sheet])[1] for name in classes], text_as_classes)
+    return replace(design, samples=sample_frame(sheet))
 
 
 def refuse_options(path: object, dialect: Dialect, options: Collection[str]) -> None:
     for name in options:
         if getattr(dialect, name) not in (getattr(Dialect, name), []):
-            raise InputError(f"{path} is a kind of file that cannot honour {setting(name).rstrip('=')}; leave it out")
+            raise InputError(
+                f"{path} is a kind of file that cannot honour {setting(name).rstrip('=')}; leave it out"
+            )
 
 
 def refuse_foreign(path: Path) -> None:
@@ -133,7 +138,9 @@ def read_table(path: Path, dialect: Dialect) -> Sheet:
 
 def read_features(path: Path, dialect: Dialect) -> Sheet:
     """The table that is to be X."""
-    refuse_options(path, dialect, ["layer"] if kind_of(path) in SPREADSHEETS else ["layer", "dataset"])
+    refuse_options(
+        path, dialect, ["layer"] if kind_of(path) in SPREADSHEETS else ["layer", "dataset"]
+    )
     return read_table(path, dialect)
 
 

@@ -11,7 +11,14 @@ from screening.files.headers import is_counting
 from screening.files.keys import PAIRED_COLUMNS, Key, columns_called, find_key
 from screening.files.layouts import header_samples, with_samples_as_columns
 from screening.files.opening import identified
-from screening.files.own_ids import id_columns, keyed, may_hold_ids, samples_in
+from screening.files.own_ids import (
+    has_own_ids,
+    id_columns,
+    is_leftover,
+    keyed,
+    may_hold_ids,
+    samples_in,
+)
 from screening.files.samples import Samples
 from screening.files.sheet import Sheet
 from screening.notes import note, setting
@@ -20,7 +27,9 @@ from screening.notes import note, setting
 TRIED_COLUMNS = 4 * PAIRED_COLUMNS
 
 
-def oriented(sheet: Sheet, others: Sequence[Sheet], dialect: Dialect, wanted: Collection[str]) -> Sheet:
+def oriented(
+    sheet: Sheet, others: Sequence[Sheet], dialect: Dialect, wanted: Collection[str]
+) -> Sheet:
     """X's table with a row for each sample. The first of the `others` that shares its IDs decides."""
     if sheet.is_transposed or dialect.sample_columns or dialect.id_column is False:
         return identified(sheet, dialect, wanted)
@@ -33,7 +42,9 @@ def oriented(sheet: Sheet, others: Sequence[Sheet], dialect: Dialect, wanted: Co
     return identified(sheet, dialect, wanted)
 
 
-def _by_other(sheet: Sheet, other: Sheet, dialect: Dialect, wanted: Collection[str]) -> Sheet | None:
+def _by_other(
+    sheet: Sheet, other: Sheet, dialect: Dialect, wanted: Collection[str]
+) -> Sheet | None:
     id_column = dialect.id_column if isinstance(dialect.id_column, str) else None
     header = header_samples(sheet)
     if dialect.features_as_rows:
@@ -41,7 +52,11 @@ def _by_other(sheet: Sheet, other: Sheet, dialect: Dialect, wanted: Collection[s
             return None
         return with_samples_as_columns(sheet.headed(), np.flatnonzero(key.match.order >= 0))
     by_rows = _by_rows(sheet, other, wanted, id_column)
-    key = None if sheet.is_plink or dialect.header is False else _header_key(sheet, other, header, by_rows, wanted)
+    key = (
+        None
+        if sheet.is_plink or dialect.header is False
+        else _header_key(sheet, other, header, by_rows, wanted)
+    )
     if key is None:
         return by_rows
     if by_rows is not None:
@@ -57,9 +72,11 @@ def _header_key(
     sheet: Sheet, other: Sheet, header: Samples, by_rows: Sheet | None, wanted: Collection[str]
 ) -> Key | None:
     """The other table's key to X's header, unless chance or shared column names explain it."""
-    if sheet.header is False or (by_rows is not None and header.are_numbers):
+    if sheet.header is False or (by_rows is not None and sheet.header and header.are_numbers):
         return None
-    is_numbered = header.are_numbers and is_counting(sheet.names[1:] if sheet.names[0] != "0" else sheet.names)
+    is_numbered = header.are_numbers and is_counting(
+        sheet.names[1:] if sheet.names[0] != "0" else sheet.names
+    )
     if is_numbered and not sheet.probe.is_text[:, 0].any():
         return None
     key = find_key(other, header, wanted)
@@ -71,26 +88,40 @@ def _header_key(
         return key
     if is_column:
         return key if 2 * key.match.count > min(sizes) else None
-    return key if by_rows is None and 2 * key.match.count > max(sizes) else None
+    # Two headers may just name the same variables, as they surely do if one of those is wanted.
+    return key if 2 * key.match.count > max(sizes) and not columns_called(other, wanted) else None
 
 
-def _by_rows(sheet: Sheet, other: Sheet, wanted: Collection[str], id_column: str | None) -> Sheet | None:
+def _by_rows(
+    sheet: Sheet, other: Sheet, wanted: Collection[str], id_column: str | None
+) -> Sheet | None:
     """With the column of IDs that the other table has too."""
     is_doubtful = sheet.header is None
     sheet = sheet.headed() if sheet.header else sheet.headless()
     taken = columns_called(sheet, wanted)
     found: list[tuple[int, Samples, Key]] = []
+    doubted: list[int] = []
     for j, is_likely in _candidates(sheet, taken):
-        if found and not is_likely and sheet.names[j] == "":
+        if is_leftover(sheet, j) and (found or (has_own_ids(sheet) and has_own_ids(other))):
             break
         samples = samples_in(sheet, j)
         key = find_key(other, samples, wanted, id_column)
-        if key is None or (is_doubtful and key.match.order[0] < 0):
+        if key is None or (is_doubtful and (key.match.order[0] < 0 or key.match.count < 3)):
             continue
         if is_likely:
             return keyed(sheet, samples, [j], taken)
-        if 2 * key.match.count > min(len(samples), len(key.samples)) and _is_plausible(samples, key, j):
+        if 2 * key.match.count <= min(len(samples), len(key.samples)):
+            continue
+        if _is_plausible(samples, key, j):
             found.append((j, samples, key))
+        elif not key.samples.are_row_numbers:
+            doubted.append(j)
+    if doubted and (not found or not sheet.names[found[0][0]]):
+        raise InputError(
+            f"the column {sheet.names[doubted[0]]!r} of {sheet.path} may hold the IDs of {other.path}, or may be "
+            f"a feature; set {setting('id_column', sheet.names[doubted[0]])}, or {setting('id_column', False)} "
+            "to match the rows by position"
+        )
     for j, _, key in found[1:]:
         if not np.array_equal(key.match.order, found[0][2].match.order):
             raise InputError(
@@ -104,9 +135,8 @@ def _is_plausible(samples: Samples, key: Key, j: int) -> bool:
     """Whole numbers that are data may be a table's row numbers too, so they need more in their favour."""
     if not samples.are_numbers:
         return True
-    is_complete = key.match.count == min(len(samples), len(key.samples))
     is_dense = np.ptp(Notation().read(samples.ids).values) < 2 * len(samples)
-    return j == 0 or samples.heading == key.samples.heading or (is_complete and not is_dense)
+    return j == 0 or samples.heading == key.samples.heading or not is_dense
 
 
 def _candidates(sheet: Sheet, taken: set[int]) -> Iterator[tuple[int, bool]]:
@@ -115,7 +145,7 @@ def _candidates(sheet: Sheet, taken: set[int]) -> Iterator[tuple[int, bool]]:
         return
     likely = id_columns(sheet, taken)
     # Row numbers come last, because they would match another table's whatever its order.
-    leftovers = [j for j in likely if not sheet.names[j] and not sheet.probe.is_text[:, j].any()]
+    leftovers = [j for j in likely if is_leftover(sheet, j)]
     yield from ((j, True) for j in likely if j not in leftovers)
     values = np.sort(sheet.probe.values, axis=0)
     is_distinct = ~(values[1:] == values[:-1]).any(axis=0)

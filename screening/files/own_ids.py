@@ -59,10 +59,18 @@ def id_columns(sheet: Sheet, wanted: set[int]) -> list[int]:
 
     def rank(j: int) -> tuple[bool, ...]:
         counts = values[0, j] in (0, 1) and bool((np.diff(values[:, j]) == 1).all())
-        is_leftover = not sheet.names[j] and not is_text[:, j].any()
-        return sheet.names[j].upper() != "IID", is_leftover, counts, not sheet.names[j]
+        return sheet.names[j].upper() != "IID", is_leftover(sheet, j), counts, not sheet.names[j]
 
     return sorted(found, key=rank)
+
+
+def is_leftover(sheet: Sheet, j: int) -> bool:
+    """Whether a column is numbers with no name, like the row numbers that pandas and R save."""
+    return not sheet.names[j] and not sheet.probe.is_text[:, j].any()
+
+
+def has_own_ids(sheet: Sheet) -> bool:
+    return any(not is_leftover(sheet, j) for j in id_columns(sheet, set()))
 
 
 def with_own_ids(sheet: Sheet, id_column: str | bool | None, wanted: set[int]) -> Sheet:
@@ -82,7 +90,9 @@ def keyed(sheet: Sheet, samples: Samples, columns: list[int], wanted: set[int]) 
     """With these samples. No column of IDs is data, whether or not it is the key."""
     known = {*columns, *id_columns(sheet, wanted), *family_columns(sheet).values()}
     if others := [j for j in _repeating_ids(sheet, wanted | sheet.set_aside) if j not in known]:
-        note(f"took {listing(sheet.names[others])} in {sheet.path} for IDs, which are used only if named")
+        note(
+            f"took {listing(sheet.names[others])} in {sheet.path} for IDs, which are used only if named"
+        )
     return replace(sheet, samples=samples).setting_aside([*known, *others])
 
 
@@ -118,7 +128,9 @@ def check_ids(sheet: Sheet) -> None:
             "and not a sample; delete it"
         )
     for row in np.flatnonzero(flags(pc.equal(samples.ids, "")))[:1]:
-        raise InputError(f"{sheet.path} has no ID at {sheet.row_at(row)}; give each sample an ID of its own")
+        raise InputError(
+            f"{sheet.path} has no ID at {sheet.row_at(row)}; give each sample an ID of its own"
+        )
     if not samples.labels.is_unique:
         again = samples.labels.duplicated().argmax()
         raise repeated_id(sheet, samples, (samples.labels == samples.labels[again]).argmax(), again)

@@ -26,7 +26,11 @@ def recognised(sheet: Sheet) -> Sheet:
         sheet = replace(sheet.headed(), is_plink=True)
         is_raw = start == [*PEDIGREE, "PHENOTYPE"] and len(sheet.names) > len(start)
         return replace(sheet, holds_genotypes=True).setting_aside(range(6)) if is_raw else sheet
-    if kind in PEDIGREES and len(sheet.names) >= len(PEDIGREE) and not (sheet.header and sheet.comments):
+    if (
+        kind in PEDIGREES
+        and len(sheet.names) >= len(PEDIGREE)
+        and not (sheet.header and sheet.comments)
+    ):
         # GEMMA adds further traits to a .fam.
         traits = ["PHENO", *(f"PHENO{k}" for k in range(2, len(sheet.names)))]
         names = np.array([*PEDIGREE, *traits][: len(sheet.names)], object)
@@ -44,7 +48,9 @@ def _starts_with_two_ids(sheet: Sheet) -> bool:
     if not (is_text | (values == values.round())).all():
         return False
     pairs = set(zip(sheet.text(0).to_pylist(), sheet.text(1).to_pylist(), strict=True))
-    is_lone_id = is_text[:, 0].all() and len(np.unique(values[:, 1])) < sheet.rows == len(set(sheet.text(0)))
+    is_lone_id = is_text[:, 0].all() and len(np.unique(values[:, 1])) < sheet.rows == len(
+        set(sheet.text(0))
+    )
     return len(pairs) == sheet.rows and not (is_lone_id and not is_text[:, 1].any())
 
 
@@ -65,9 +71,13 @@ def without_codes(values: np.ndarray, sheet: Sheet, j: int, is_response: bool) -
     name = sheet.names[j].upper()
     is_coded = values == MISSING
     present = set(np.unique(values[~is_coded & ~np.isnan(values)]))
-    may_be_status = is_response or name == "SEX" or (has_pedigree(sheet) and name.startswith("PHENO"))
+    may_be_status = (
+        is_response or name == "SEX" or (has_pedigree(sheet) and name.startswith("PHENO"))
+    )
     # A trait of only 0 and 1 is in the coding of GEMMA and of PLINK's --1.
-    if (has_pedigree(sheet) and name == "SEX") or (may_be_status and 2 in present and present <= {0, 1, 2}):
+    if (has_pedigree(sheet) and name == "SEX") or (
+        may_be_status and 2 in present and present <= {0, 1, 2}
+    ):
         is_coded |= values == 0
     if is_coded.any():
         codes = " and ".join(f"{code:g}" for code in np.unique(values[is_coded]))

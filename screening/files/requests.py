@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -17,7 +17,7 @@ from screening.files.delimited import kind_of
 from screening.files.dialect import Dialect
 from screening.files.npy import map_npy
 from screening.files.opening import TABLES, read_table, refuse_foreign
-from screening.files.sheet import Sheet
+from screening.files.sheet import Sheet, find_column
 from screening.files.typed_tables import frame_sheet
 
 if TYPE_CHECKING:
@@ -51,16 +51,32 @@ def as_list(items: Items) -> list[Item]:
 class Reader:
     """Reads each file once, however often it is named."""
 
-    def __init__(self, dialect: Dialect) -> None:
+    def __init__(self, dialect: Dialect, own: Sheet | None) -> None:
         self.dialect = dialect
+        self.own = [] if own is None else [own]  # X's table, or its table of samples
         self.files: dict[Path, Sheet] = {}
         self.sheets: list[Sheet] = []
 
-    def request(self, role: str, items: Items, holders: Iterable[Sheet]) -> Request:
+    def requests(
+        self, y: Items, response: str | Sequence[str] | None, covariates: Items, weights: Items
+    ) -> dict[str, Request]:
+        """For each role."""
+        given = {"y": y, "covariates": covariates, "weights": weights}
+        requests = {role: self._request(role, items) for role, items in given.items()}
+        if response is not None:
+            requests["y"] = Request(names=[*requests["y"].names, *map(str, as_list(response))])
+        if not any(vars(requests["y"]).values()):
+            raise InputError("no response is given; name a file, or a column of X's table, after X")
+        id_column = self.dialect.id_column
+        if isinstance(id_column, str) and self.sheets and not self.dialect.features_as_rows:
+            find_column(id_column, [*self.sheets, *self.own])
+        return requests
+
+    def _request(self, role: str, items: Items) -> Request:
         """A word that is a column of a table is that column, even if a file has the same name."""
         request = Request()
         for item in as_list(items):
-            if isinstance(item, str) and self._is_column(item, holders):
+            if isinstance(item, str) and self._is_column(item):
                 refuse_foreign(Path(item))
                 request.names.append(item)
             elif isinstance(item, np.ndarray):
@@ -73,10 +89,10 @@ class Reader:
                 request.sheets.append(self._table(Path(item)))
         return request
 
-    def _is_column(self, item: str, holders: Iterable[Sheet]) -> bool:
+    def _is_column(self, item: str) -> bool:
         if not is_file(item):
             return True
-        return any(sheet.find(item, any_case=False) is not None for sheet in (*holders, *self.sheets))
+        return any(sheet.called(item, any_case=False) for sheet in (*self.own, *self.sheets))
 
     def _table(self, path: Path) -> Sheet:
         if path not in self.files:
@@ -86,7 +102,9 @@ class Reader:
 
     def _frame(self, role: str, data: pd.DataFrame | pd.Series) -> Sheet:
         if not hasattr(data, "iloc"):
-            raise InputError(f"{role} is a {type(data).__name__}; pass a path, a column's name or pandas data")
+            raise InputError(
+                f"{role} is a {type(data).__name__}; pass a path, a column's name or pandas data"
+            )
         frame = data if data.ndim == 2 else data.to_frame(role if data.name is None else data.name)
         self.sheets.append(plink_tables.recognised(frame_sheet(role, frame, self.dialect)))
         return self.sheets[-1]
@@ -95,4 +113,6 @@ class Reader:
         if not self.dialect.na or array.dtype.kind not in "iuf":
             return array
         codes = Notation(na=self.dialect.na).codes
-        return np.where(np.isin(array, codes.astype(np.result_type(array, np.float32))), np.nan, array)
+        return np.where(
+            np.isin(array, codes.astype(np.result_type(array, np.float32))), np.nan, array
+        )

@@ -49,7 +49,9 @@ class Samples:
 
     @cached_property
     def joined(self) -> pa.Array:
-        return pc.binary_join_element_wise(self.families, self.ids, pa.scalar("_", pa.large_string()))
+        return pc.binary_join_element_wise(
+            self.families, self.ids, pa.scalar("_", pa.large_string())
+        )
 
     @cached_property
     def labels(self) -> pd.Index:

@@ -55,7 +55,9 @@ class Sheet:
         # The first column is apart, because its IDs would slow the conversion of each row.
         parts = np.split(np.arange(len(self.names)), [1])
         first, rest = (start.part(columns=part).numbers(self.notation) for part in parts)
-        return Numbers(np.hstack([first.values, rest.values]), np.hstack([first.is_text, rest.is_text]))
+        return Numbers(
+            np.hstack([first.values, rest.values]), np.hstack([first.is_text, rest.is_text])
+        )
 
     def text(self, j: int) -> pa.Array:
         return trimmed(self.cells.part(columns=[j]).columns()[0])
@@ -73,12 +75,16 @@ class Sheet:
             return f"{self.place} {self.lines[j]}, in column {self.headings[row]!r}"
         return f"{self.row_at(row)}, in column {self.names[j]!r}"
 
-    def find(self, name: str, any_case: bool = True) -> int | None:
-        """The column with that name, or else the only one that differs from it just in case."""
+    def called(self, name: str, any_case: bool = True) -> list[int]:
+        """The columns with that name, or else those that differ from it just in case."""
         found = np.flatnonzero(self.names == name).tolist()
         if not found and any_case:
             folded = name.lstrip("#").casefold()
             found = [j for j, own in enumerate(self.names) if own.lstrip("#").casefold() == folded]
+        return found
+
+    def find(self, name: str, any_case: bool = True) -> int | None:
+        found = self.called(name, any_case)
         if len(found) > 1:
             raise InputError(
                 f"{self.path} has several columns called {name!r}: "
@@ -139,5 +145,11 @@ def find_column(name: str, sheets: Sequence[Sheet]) -> tuple[Sheet, int]:
     names = [own for sheet in sheets for own in sheet.names if own]
     folded = {own.lower(): own for own in names}
     near = [folded[own] for own in get_close_matches(name.lower(), folded, 1)]
-    advice = f"did you mean {near[0]!r}?" if near else f"choose from {listing(map(repr, names), LISTED_COLUMNS)}"
-    raise InputError(f"there is no column {name!r} in {' or '.join(sheet.path for sheet in sheets)}; {advice}")
+    advice = (
+        f"did you mean {near[0]!r}?"
+        if near
+        else f"choose from {listing(map(repr, names), LISTED_COLUMNS)}"
+    )
+    raise InputError(
+        f"there is no column {name!r} in {' or '.join(sheet.path for sheet in sheets)}; {advice}"
+    )

@@ -55,7 +55,9 @@ def read_spreadsheet(path: Path, dialect: Dialect) -> Sheet:
     with reading(path, "its cells"), pd.ExcelFile(path.resolve(), engine="calamine") as book:
         names = book.sheet_names
         if dialect.dataset not in (None, *names):
-            raise InputError(f"{path} has no sheet {dialect.dataset!r}; choose from {listing(names)}")
+            raise InputError(
+                f"{path} has no sheet {dialect.dataset!r}; choose from {listing(names)}"
+            )
         name = dialect.dataset or names[0]
         grid = book.parse(name, header=None, dtype=str, na_filter=False).fillna("").to_numpy()
     if len(names) > 1 and not dialect.dataset:
@@ -63,9 +65,13 @@ def read_spreadsheet(path: Path, dialect: Dialect) -> Sheet:
     grid = grid[:, (grid != "").any(axis=0)]
     rows = np.arange(len(grid))
     width = grid.shape[1]
-    lines = Lines.of(trimmed(texts(grid.ravel())), width * rows, np.full(len(rows), width), rows + 1)
+    lines = Lines.of(
+        trimmed(texts(grid.ravel())), width * rows, np.full(len(rows), width), rows + 1
+    )
     if not len(lines):
-        raise InputError(f"the sheet {name!r} of {path} is empty; name another in {setting('dataset')}")
+        raise InputError(
+            f"the sheet {name!r} of {path} is empty; name another in {setting('dataset')}"
+        )
     header = find_header(lines.part(slice(SAMPLED_LINES)), width)
     body = lines.part(slice(header.end, None)).without_comments(width)
     cells = body.rectangle(width, str(path))

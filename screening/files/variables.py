@@ -10,7 +10,6 @@ import numpy as np
 from screening.design import Design
 from screening.errors import InputError
 from screening.files.cells import Positions, flags, trimmed
-from screening.files.dialect import Dialect
 from screening.files.libraries import pa, pc, pd
 from screening.files.own_ids import check_ids
 from screening.files.plink_tables import without_codes
@@ -29,7 +28,9 @@ def unnamed_leftovers(sheet: Sheet) -> list[int]:
     return [j for j, leftover in zip(unnamed, is_leftover, strict=True) if leftover]
 
 
-def to_frame(sheet: Sheet, columns: Positions, classes: Collection[int] = (), is_response: bool = False) -> pd.DataFrame:
+def to_frame(
+    sheet: Sheet, columns: Positions, classes: Collection[int] = (), is_response: bool = False
+) -> pd.DataFrame:
     """A column holds classes if it is categorical, is all text, or is among `classes`."""
     values, is_text = sheet.numbers(columns)
     if sheet.is_plink:
@@ -38,10 +39,16 @@ def to_frame(sheet: Sheet, columns: Positions, classes: Collection[int] = (), is
     frame = pd.DataFrame(values, copy=True)
     for k, j in enumerate(columns):
         if j in classes or is_text[:, k].any() or _is_categorical(sheet, j):
-            if j not in classes and not _is_categorical(sheet, j) and not np.isnan(values[:, k]).all():
+            if (
+                j not in classes
+                and not _is_categorical(sheet, j)
+                and not np.isnan(values[:, k]).all()
+            ):
                 advice = f"or if it holds classes set {setting('classes', [sheet.names[j]])}"
                 raise _text_error(sheet, is_text[:, k], j, "the column also holds numbers", advice)
-            frame[k] = _classes(sheet, j, sheet.cells.part(columns=[j]).columns()[0], values[:, k], is_text[:, k])
+            frame[k] = _classes(
+                sheet, j, sheet.cells.part(columns=[j]).columns()[0], values[:, k], is_text[:, k]
+            )
     return frame.set_axis(sheet.names[np.asarray(columns, int)], axis=1)
 
 
@@ -49,22 +56,35 @@ def _is_categorical(sheet: Sheet, j: int) -> bool:
     return sheet.cells.by_column and pa.types.is_dictionary(sheet.cells.strips[j].type)
 
 
-def _classes(sheet: Sheet, j: int, strip: pa.Array, values: np.ndarray, is_text: np.ndarray) -> pd.Categorical:
+def _classes(
+    sheet: Sheet, j: int, strip: pa.Array, values: np.ndarray, is_text: np.ndarray
+) -> pd.Categorical:
     """In a categorical's own order, or else with the numbers in order and then the words."""
-    text = trimmed(strip)
+    text = _class_names(strip)
     is_number = ~np.isnan(values)
     # Among words, such as treatments, "none" is one of them. PLINK writes it for a missing class.
     is_none = flags(pc.equal(pc.utf8_lower(text), "none")) & (is_text.any() and not sheet.is_plink)
     is_none &= "none" not in [str(mark).lower() for mark in sheet.notation.na]
     cells = np.where(is_number | is_text | is_none, np.asarray(text, object), np.array(None))
     if pa.types.is_dictionary(strip.type):
-        own = trimmed(pa.chunked_array([strip] if hasattr(strip, "dictionary") else strip).combine_chunks().dictionary)
-        return pd.Categorical(cells, list(dict.fromkeys(own.to_pylist()))).remove_unused_categories()
+        own = _class_names(
+            pa.chunked_array([strip] if hasattr(strip, "dictionary") else strip)
+            .combine_chunks()
+            .dictionary
+        )
+        return pd.Categorical(
+            cells, list(dict.fromkeys(own.to_pylist()))
+        ).remove_unused_categories()
     # One number is one class, however it is spelled.
     _, first, which = np.unique(values[is_number], return_index=True, return_inverse=True)
     numbers = cells[is_number][first]
     cells[is_number] = numbers[which]
     return pd.Categorical(cells, [*numbers, *sorted(set(cells[is_text | is_none]))])
+
+
+def _class_names(strip: pa.Array) -> pa.Array:
+    """An accent makes the same class whether it is stored with its letter or after it."""
+    return pc.utf8_normalize(trimmed(strip), "NFC")
 
 
 def _text_error(sheet: Sheet, is_text: np.ndarray, j: int, cause: str, advice: str) -> InputError:
@@ -75,19 +95,23 @@ def _text_error(sheet: Sheet, is_text: np.ndarray, j: int, cause: str, advice: s
     )
 
 
-def to_design(sheet: Sheet, dialect: Dialect, without: Collection[int] = ()) -> Design:
+def to_design(
+    sheet: Sheet, classes: Collection[int], text_as_classes: bool, without: Collection[int] = ()
+) -> Design:
     """X, from all the columns that are data."""
     columns = sheet.data_columns([*without, *unnamed_leftovers(sheet)])
     if not len(columns) or not sheet.rows:
-        raise InputError(f"{sheet.path} has no features; check its delimiter, and which way round it is")
+        raise InputError(
+            f"{sheet.path} has no features; check its delimiter, and which way round it is"
+        )
     with ThreadPoolExecutor(1) as pool:  # The numbers convert while Python looks through the IDs.
         numbers = pool.submit(sheet.numbers, columns)
         check_ids(sheet)
     values, is_text = numbers.result()
     names = sheet.names[columns]
-    holds_classes = np.isin(columns, [j for name in dialect.classes if (j := sheet.find(name)) is not None])
+    holds_classes = np.isin(columns, list(classes))
     has_text = is_text.any(axis=0)
-    if dialect.text_as_classes:
+    if text_as_classes:
         holds_classes |= has_text & np.isnan(values).all(axis=0)
         holds_classes |= np.array([_is_categorical(sheet, j) for j in columns])
     for k in np.flatnonzero(has_text & ~holds_classes)[:1]:
@@ -117,7 +141,11 @@ def _fill_with_means(calls: np.ndarray) -> None:
 
 
 def _with_indicators(
-    sheet: Sheet, columns: np.ndarray, values: np.ndarray, is_text: np.ndarray, holds_classes: np.ndarray
+    sheet: Sheet,
+    columns: np.ndarray,
+    values: np.ndarray,
+    is_text: np.ndarray,
+    holds_classes: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The values, their names and the column that each comes from.
 
@@ -142,7 +170,11 @@ def _with_indicators(
         codes = classes.codes[:, None]
         blocks.append(np.where(codes < 0, np.nan, codes == kept).astype(values.dtype))
         names += [f"{sheet.names[j]}={one}" for one in classes.categories[kept]]
-    return np.hstack(blocks), np.array(names, object), columns.repeat([block.shape[1] for block in blocks])
+    return (
+        np.hstack(blocks),
+        np.array(names, object),
+        columns.repeat([block.shape[1] for block in blocks]),
+    )
 
 
 def sample_frame(sheet: Sheet) -> pd.DataFrame | None:
@@ -155,5 +187,7 @@ def sample_frame(sheet: Sheet) -> pd.DataFrame | None:
     if sheet.samples is None:
         return frame
     if sheet.samples.families is not None and not sheet.is_transposed:
-        frame = frame.assign(FID=np.asarray(sheet.samples.families), IID=np.asarray(sheet.samples.ids))
+        frame = frame.assign(
+            FID=np.asarray(sheet.samples.families), IID=np.asarray(sheet.samples.ids)
+        )
     return frame.set_axis(sheet.samples.labels)

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 from decimal import Decimal
 from pathlib import Path
 
@@ -37,7 +38,9 @@ def clean_copy(tmp_path, monkeypatch):
 def write(name, columns, header=None, sep="\t", order=None, above=""):
     rows = list(zip(*columns, strict=True))
     rows = rows if order is None else [rows[i] for i in order]
-    text = above + "".join(sep.join(map(str, row)) + "\n" for row in [*filter(None, [header]), *rows])
+    text = above + "".join(
+        sep.join(map(str, row)) + "\n" for row in [*filter(None, [header]), *rows]
+    )
     Path(name).write_bytes(gzip.compress(text.encode()) if name.endswith(".gz") else text.encode())
     return name
 
@@ -65,12 +68,13 @@ def run(capsys, line):
 
 
 NUMBERS = list(RNG.permutation(N) + 1)
+PADDED = [f"{k:03}" for k in NUMBERS]
 SPARSE = [*range(5001, 5000 + N), -1]
 KEYS = {
     "an unfamiliar heading": (IDS, ["y", "who"], [Y, IDS]),
     "numbers under one": (SPARSE, ["y", "eid"], [Y, SPARSE]),
     "numbers saved as floats": (NUMBERS, ["id", "y"], [np.array(NUMBERS, float), Y]),
-    "numbers without their zeros": ([f"{k:03}" for k in NUMBERS], ["id", "y"], [NUMBERS, Y]),
+    "numbers without their zeros": (PADDED, ["id", "y"], [NUMBERS, Y]),
     "a second column of IDs": (IDS, ["id", "sample", "y"], [[f"lab{i}" for i in range(N)], IDS, Y]),
     "an unused batch_id": (IDS, ["id", "y", "batch_id"], [IDS, Y, np.arange(N) % 4]),
     "unnamed dates": (IDS, ["id", "y", ""], [IDS, Y, ["2024-01-02"] * N]),
@@ -93,7 +97,9 @@ def test_the_key_is_found_by_its_values(kind):
         assert_clean(join(design, traits))
 
 
-@pytest.mark.parametrize("header", [None, ["FID", "IID", "y"], ["#FID", "IID", "y"], ["kin", "child", "y"]])
+@pytest.mark.parametrize(
+    "header", [None, ["FID", "IID", "y"], ["#FID", "IID", "y"], ["kin", "child", "y"]]
+)
 def test_a_pair_of_columns_is_a_key(header):
     traits = write("y.txt", [FAMILIES, MEMBERS, Y], header, " ", SHUFFLE)
     assert_clean(join(bed(FAMILIES, MEMBERS), traits))
@@ -119,6 +125,25 @@ def test_row_numbers_yield_to_ids_whatever_their_heading():
         assert_clean(join("x.csv", "y.csv"))
 
 
+def test_row_numbers_do_not_stand_in_for_ids_that_fail():
+    X.reset_index().to_csv("x.csv")
+    Y.add_prefix("other").reset_index().to_csv("y.csv")
+    with pytest.raises(InputError, match="do not match"):
+        join("x.csv", "y.csv")
+    X.set_axis(NUMBERS).rename_axis("id").to_csv("x.csv")
+    with pytest.raises(InputError, match="do not match"):
+        join("x.csv", "y.csv")
+    pd.DataFrame({"y": Y.to_numpy(), "who": [NUMBERS[1], *NUMBERS[1:]]}).to_csv("y.csv")
+    with pytest.raises(InputError, match="both the column"):
+        join("x.csv", "y.csv")
+
+
+def test_numbered_samples_may_be_the_columns():
+    X.set_axis(NUMBERS).T.rename_axis("gene").to_csv("x.csv")
+    Y.set_axis(NUMBERS).iloc[SHUFFLE].to_frame().T.rename_axis("gene").to_csv("y.csv")
+    assert_clean(join("x.csv", "y.csv"))
+
+
 def test_an_index_is_a_key():
     for ids in (IDS, SPARSE, range(7, 7 + N)):
         X.set_axis(ids).rename_axis(None).to_parquet("x.parquet")
@@ -132,7 +157,9 @@ def test_an_index_is_a_key():
 
 def test_two_readings_are_refused_and_both_are_named():
     traits = write("y.tsv", [IDS, IDS[::-1], Y], ["id", "partner", "y"])
-    with pytest.raises(InputError, match=r"both the column 'id' and the column 'partner' of y\.tsv"):
+    with pytest.raises(
+        InputError, match=r"both the column 'id' and the column 'partner' of y\.tsv"
+    ):
         join("x.csv", traits, response="y")
     assert_clean(join("x.csv", traits, response="y", id_column="id"))
     pd.DataFrame(np.eye(N), IDS, IDS).to_csv("square.csv")
@@ -162,7 +189,9 @@ def test_only_what_is_used_is_checked():
     spoilt.loc["s0", "g1"] = "failed"
     spoilt.to_csv("x.csv")
     columns = [[*IDS[1:], "z", "z"], [*Y[1:], "<1", ""], ["1", "?!"] * 20 + ["2"]]
-    assert_clean(join("x.csv", write("y.tsv", columns, ["id", "y", "notes"]), response="y"), range(1, N))
+    assert_clean(
+        join("x.csv", write("y.tsv", columns, ["id", "y", "notes"]), response="y"), range(1, N)
+    )
     with pytest.raises(InputError, match="'failed' at line 2, in column 'g1'"):
         join("x.csv", "y.csv")
     with pytest.raises(InputError, match="repeats the ID 's1' of line 3 at line 42"):
@@ -191,7 +220,9 @@ def series_matrix():
 PLACES = [["chr1"] * 5, range(100, 105), range(200, 205)]
 KINASES = [f"kinase {j}" for j in range(5)]
 LAYOUTS = {
-    "GCT": lambda: by_gene("x.gct", [GENES, KINASES], ["Name", "Description"], above="#1.2\n5\t40\n"),
+    "GCT": lambda: by_gene(
+        "x.gct", [GENES, KINASES], ["Name", "Description"], above="#1.2\n5\t40\n"
+    ),
     "GCT 1.3": lambda: write(
         "x.gct",
         [["sex", *GENES], ["na", *KINASES], *(["F", *row] for row in X.to_numpy())],
@@ -259,15 +290,26 @@ def test_matrix_eqtl_and_annotations(capsys, option):
     both = pd.DataFrame([Y, -Y], ["up", "down"]).iloc[:, SHUFFLE].rename_axis("id")
     both.to_csv("y.txt", sep="\t")
     sex = np.array(["F", "M"])[np.arange(N) % 2]
-    pd.DataFrame([AGE, pd.Series(sex, IDS, name="sex")]).rename_axis("id").to_csv("z.txt.gz", sep="\t")
+    pd.DataFrame([AGE, pd.Series(sex, IDS, name="sex")]).rename_axis("id").to_csv(
+        "z.txt.gz", sep="\t"
+    )
     hits, _ = run(capsys, f"screen x.txt y.txt --covariates z.txt.gz -k 1 {option}")
     slope = np.linalg.lstsq(np.c_[X["g2"], AGE, sex == "M", np.ones(N)], Y)[0][0]
     assert_allclose(hits["beta"], [slope, -slope])
-    assert hits.loc[0, ["name", "Description", "Length", "GC"]].tolist() == ["g2", "kinase 2", 2, 0.5]
+    assert hits.loc[0, ["name", "Description", "Length", "GC"]].tolist() == [
+        "g2",
+        "kinase 2",
+        2,
+        0.5,
+    ]
 
 
 def test_qtl_phenotypes_are_responses():
-    write("y.bed.gz", [["chr1"], [1], [2], ["up"], *Y.to_numpy()[:, None]], ["#Chr", "start", "end", "ID", *IDS])
+    write(
+        "y.bed.gz",
+        [["chr1"], [1], [2], ["up"], *Y.to_numpy()[:, None]],
+        ["#Chr", "start", "end", "ID", *IDS],
+    )
     assert_clean(join(bed(), "y.bed.gz"))
 
 
@@ -289,7 +331,13 @@ def test_a_pattern_picks_the_samples():
     write(
         "proteinGroups.txt",
         [GENES, *(9 * X.to_numpy()), [7] * 5, *X.to_numpy(), ["+", "", "", "", ""]],
-        ["Protein IDs", *(f"Intensity {i}" for i in IDS), "Score", *(f"LFQ intensity {i}" for i in IDS), "Reverse"],
+        [
+            "Protein IDs",
+            *(f"Intensity {i}" for i in IDS),
+            "Score",
+            *(f"LFQ intensity {i}" for i in IDS),
+            "Reverse",
+        ],
     )
     data = join("proteinGroups.txt", "y.csv", sample_columns="LFQ intensity *")
     assert_clean(data)
@@ -308,7 +356,9 @@ def test_plinks_codes_are_missing_values():
     for file in ("g.fam", "g.psam"):
         data = join("g.bed", file, covariates=["SEX", "z.txt"])
         assert_array_equal(data["y"]["PHENO"], np.where(status > 0, status, np.nan))
-        expected = np.c_[np.where(near == -9, np.nan, near), np.arange(N) % 3, np.where(sex, sex, np.nan)]
+        expected = np.c_[
+            np.where(near == -9, np.nan, near), np.arange(N) % 3, np.where(sex, sex, np.nan)
+        ]
         assert_array_equal(data["covariates"], expected)
     assert screen(**data, k=1).to_frame()["n"][0] == N - 3
 
@@ -339,8 +389,12 @@ def test_classes(capsys):
     write("y.tsv", [IDS, Y, centres, regions, status], ["id", "y", "CENTRE", "region", "status"])
     assert main(["screen", "x.csv", "y.tsv", "--response", "y", "--covariates", "centre"]) == 2
     assert "--classes CENTRE" in capsys.readouterr().err
-    hits, _ = run(capsys, "screen x.csv y.tsv --response Y --covariates centre --classes centre -k 1")
-    assert_allclose(hits["beta"], np.linalg.lstsq(np.c_[X["g2"], np.eye(4)[np.arange(N) % 4]], Y)[0][0])
+    hits, _ = run(
+        capsys, "screen x.csv y.tsv --response Y --covariates centre --classes centre -k 1"
+    )
+    assert_allclose(
+        hits["beta"], np.linalg.lstsq(np.c_[X["g2"], np.eye(4)[np.arange(N) % 4]], Y)[0][0]
+    )
     hits, notes = run(capsys, "screen x.csv y.tsv --response status --covariates region -k 1")
     assert "'NORTH' and 'north'" in notes and "the positive class is control" in notes
     assert hits["beta"][0] < 0
@@ -389,7 +443,7 @@ def saved(frame, stem, rng, turned):
 def test_shuffled_cut_turned_and_saved_again_the_hits_are_the_same(seed):
     rng = np.random.default_rng(seed)
     for _ in range(25):
-        ids = [IDS, SPARSE, NUMBERS, [f"{k:04}" for k in NUMBERS]][rng.integers(4)]
+        ids = [IDS, SPARSE, NUMBERS, PADDED][rng.integers(4)]
         in_x, in_y = (np.sort(rng.permutation(N)[rng.integers(2) * 6 :]) for _ in range(2))
         traits = Y.to_frame().set_axis(ids).iloc[in_y]
         fault = rng.choice([None, None, None, "repeats the ID", "has the text"])
@@ -400,24 +454,52 @@ def test_shuffled_cut_turned_and_saved_again_the_hits_are_the_same(seed):
             traits = traits.astype(str)
             traits.loc[ids[shared[0]]] = "<0.1"
         is_turned = rng.random(2) < [0.4, 0.4 * (fault is None)]
-        files = saved(X.set_axis(ids).iloc[in_x], "x", rng, is_turned[0]), saved(traits, "y", rng, is_turned[1])
-        if fault:
-            with pytest.raises(InputError, match=fault):
-                join(*files)
+        files = (
+            saved(X.set_axis(ids).iloc[in_x], "x", rng, is_turned[0]),
+            saved(traits, "y", rng, is_turned[1]),
+        )
+        # The IDs 1 to N cannot be told from row numbers or ranks, unless their heading says so.
+        causes = [fault] * bool(fault) + ["'who'.*(hold|may hold) .*IDs"] * (
+            ids in (NUMBERS, PADDED)
+        )
+        try:
+            data = join(*files)
+        except InputError as error:
+            assert any(re.search(cause, str(error)) for cause in causes), error
             continue
-        data = join(*files)
+        assert not fault
         assert_clean(data, shared)
-    if not fault:
-        hits = screen(**data, k=1)
-        assert hits.names.tolist() == [["g2"]]
-        assert_allclose(hits.beta, stats.linregress(X["g2"].iloc[shared], Y.iloc[shared]).slope)
+        joined = data, shared
+    data, shared = joined
+    hits = screen(**data, k=1)
+    assert hits.names.tolist() == [["g2"]]
+    assert_allclose(hits.beta, stats.linregress(X["g2"].iloc[shared], Y.iloc[shared]).slope)
 
 
 def test_damaged_files_give_a_message_and_never_a_traceback():
     rng = np.random.default_rng(0)
-    pieces = [b"", b'"', b"\n", b"\r", b"\t", b",", b" ", b"#", b"!", b"\0", b"\xff", b"NA", b"-", b"1e999", b"\n\n"]
+    pieces = [
+        b"",
+        b'"',
+        b"\n",
+        b"\r",
+        b"\t",
+        b",",
+        b" ",
+        b"#",
+        b"!",
+        b"\0",
+        b"\xff",
+        b"NA",
+        b"-",
+        b"1e999",
+        b"\n\n",
+    ]
     names = ["x.csv", *(LAYOUTS[layout]() for layout in ("GCT 1.3", "GEO", "QTLtools", ".traw"))]
-    texts = {name: Path(name).read_bytes() for name in [*names, write("y.fam", [IDS, IDS, *[MEMBERS] * 4])]}
+    texts = {
+        name: Path(name).read_bytes()
+        for name in [*names, write("y.fam", [IDS, IDS, *[MEMBERS] * 4])]
+    }
     outcomes = set()
     for _ in range(300):
         name = rng.choice(list(texts))
