@@ -41,6 +41,10 @@ class Design:
     `open_design`, `prepare` and `interactions` make one. `names` and `row_labels` are those of
     its columns and rows, if it has any. `annotations` has an array for each fact about the columns,
     which result tables list beside their names, and `samples` is a data frame about the rows.
+
+    >>> design = as_design(np.arange(6.0).reshape(2, 3))
+    >>> design.shape, design.columns([2]).tolist()
+    ((2, 3), [[2.0], [5.0]])
     """
 
     source: Source

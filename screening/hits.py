@@ -18,7 +18,8 @@ class Screen(Batch):
 
     In a batch, rows with fewer hits are padded: with -1 in `indices`, None in `names`, 0 in `scores`
     and `neg_log10_p`, and NaN in `beta` and `se`. A single problem has no padding. What depends on a
-    test is None for a method that has none.
+    test is None for a method that has none. If y has two classes, a positive score points to
+    `positive_class`.
     """
 
     method: str

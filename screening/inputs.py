@@ -46,7 +46,7 @@ class Problems:
     covariate_table: Table | None
     own: Own | None = None
     link_unit: np.ndarray | None = None  # (R, q): if y's noise has variance 1, its unit on the link
-    positive_class: np.ndarray | None = None  # (q,), or () for a y with no axis of responses
+    positive_class: np.ndarray | None = None  # in the shape of the call's own batch
 
     @property
     def precision(self) -> np.dtype:
@@ -191,7 +191,7 @@ def problems_of(
         slice(0, responses.shape[1]),
         table,
         covariate_table,
-        positive_class=None if positive is None else positive.reshape(batch[len(lead) - 1 :]),
+        positive_class=None if positive is None else np.tile(positive, replicates).reshape(batch),
     )
 
 

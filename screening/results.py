@@ -80,8 +80,8 @@ class Batch:
     def fields_of(problems: Problems) -> dict[str, Any]:
         axes, names = ("replicate",) * problems.design.batched, problems.response_names
         positive = problems.positive_class
-        if positive is not None:
-            positive = np.broadcast_to(positive, problems.batch)
+        if positive is not None and positive.shape != problems.batch:
+            positive = None  # These are a call's folds or resamples, which no user sees.
         return {
             "positive_class": positive,
             "response_names": None if names is None else tuple(names),

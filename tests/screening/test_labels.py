@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
-from screening import InputError, direction, lasso_path, prepare, scores, screen
+from screening import InputError, direction, lasso_cv, prepare, scores, screen
 from tests.reference import ar1, correlations, problem
 
 
@@ -232,8 +232,12 @@ def test_a_categorical_keeps_its_own_order(rng, categorical):
 def test_results_name_the_positive_class(rng):
     X, y = problem(rng)
     status = np.where(y > 0, "case", "control")
-    path = lasso_path(X, status, family="binomial", ratios=[0.5])
-    for result in (screen(X, status, 2), path, path.at(0)):
+    both = pd.DataFrame({"status": status, "sex": np.where(X[:, 9] > 0, "f", "m")})
+    tuned = lasso_cv(X, both, family="binomial", ratios=[0.5], folds=2)
+    assert tuned.positive_class.tolist() == ["control", "m"]
+    one = tuned["status"]
+    replicate = screen(np.stack([X, X]), np.stack([status, status]), 2)[1]
+    for result in (screen(X, status, 2), replicate, one, one.path, one.best):
         assert result.positive_class == "control" and "positive class 'control'" in repr(result)
     hits = screen(X, pd.DataFrame({"status": status, "plink": 1 + (y > 0), "weight": y}), 2)
     assert hits.positive_class.tolist() == ["control", 2, None]

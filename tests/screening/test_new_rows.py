@@ -12,8 +12,7 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import dump_svmlight_file
 
 import screening
-from screening import InputError
-from screening.files.matrices import open_matrix
+from screening import InputError, open_design
 
 USED = [3, 120, 250]
 
@@ -46,7 +45,7 @@ def bed(tmp_path):
     def write(G, variants):
         file = tmp_path / f"g{len(list(tmp_path.iterdir()))}.bed"
         bed_reader.to_bed(file, np.ascontiguousarray(G), variants.to_dict("list"))
-        return open_matrix(file)
+        return open_design(file)
 
     return write
 
@@ -187,7 +186,7 @@ def test_a_repeated_name_matters_only_if_it_is_used(G, y):
 
 def test_a_libsvm_file_may_end_before_the_columns_of_the_fit(G, y, tmp_path):
     dump_svmlight_file(G, y, str(tmp_path / "train.svm"))
-    fit = lasso(open_matrix(tmp_path / "train.svm"), y)
+    fit = lasso(open_design(tmp_path / "train.svm"), y)
     G[:, 0] = G[:, 200:] = 0
     dump_svmlight_file(G, y, str(tmp_path / "test.svm"))
-    assert_allclose(fit.predict(open_matrix(tmp_path / "test.svm")), by_formula(fit, G))
+    assert_allclose(fit.predict(open_design(tmp_path / "test.svm")), by_formula(fit, G))

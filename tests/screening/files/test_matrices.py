@@ -15,14 +15,15 @@ from scipy import io, sparse
 from sklearn.datasets import dump_svmlight_file
 
 import screening
-from screening import InputError
+from screening import InputError, open_design
 from screening.design import as_design
-from screening.files.matrices import is_matrix, open_matrix
+from screening.files.matrices import is_matrix
 from screening.sources import recoded
 
 CELLS = [f"AAAC{i:02}-1" for i in range(40)]
 GENES = [f"ENSG{j:03}" for j in range(300)]
 SYMBOLS = ["NA", *(f"Gene{j // 2}" for j in range(1, 300))]
+pytestmark = pytest.mark.filterwarnings("ignore:Writing zarr v2 data")
 STORES = pytest.mark.parametrize("suffix", [".h5ad", ".zarr"])
 
 
@@ -65,14 +66,14 @@ def test_anndata_opens_its_x_a_layer_or_raw(X, tmp_path, monkeypatch, suffix, fo
     data.obsm["X_umap"] = X[:, :2] + 1
     file = written(data, tmp_path / f"cells{suffix}")
 
-    design = open_matrix(file)
+    design = open_design(file)
     assert_array_equal(design.columns([200, 3, 201]), X[:, [205, 8, 206]])
     assert design.names.tolist() == GENES[5:]
     assert design.samples["leiden"].cat.categories.tolist() == ["0", "1", "2"]
-    assert_array_equal(values_of(open_matrix(file, layer="squares")), X[:, 5:] ** 2)
-    top = assert_screens_like(open_matrix(file, layer="raw"), X)
+    assert_array_equal(values_of(open_design(file, layer="squares")), X[:, 5:] ** 2)
+    top = assert_screens_like(open_design(file, layer="raw"), X)
     assert top[["name", "symbol"]].tolist() == ["ENSG007", "Gene3"]
-    embedding = open_matrix(file, dataset="obsm/X_umap")
+    embedding = open_design(file, dataset="obsm/X_umap")
     assert embedding.shape == (40, 2) and embedding.row_labels.tolist() == CELLS
 
 
@@ -80,21 +81,21 @@ def test_anndata_opens_its_x_a_layer_or_raw(X, tmp_path, monkeypatch, suffix, fo
 def test_anndata_without_x_lists_its_layers(X, tmp_path, suffix):
     file = written(cells(None, layers={"counts": X}), tmp_path / f"cells{suffix}")
     with pytest.raises(InputError, match=r"no matrix X; choose one of \['counts'\] with layer="):
-        open_matrix(file)
+        open_design(file)
     with pytest.raises(InputError, match=r"no layer 'raw'; choose one of \['counts'\]"):
-        open_matrix(file, layer="raw")
-    assert_screens_like(open_matrix(file, layer="counts"), X)
+        open_design(file, layer="raw")
+    assert_screens_like(open_design(file, layer="counts"), X)
 
 
 def test_raw_beside_a_layer_called_raw_is_refused(X, tmp_path):
     data = cells(X, layers={"raw": X + 1})
     assert_array_equal(
-        values_of(open_matrix(written(data, tmp_path / "a.h5ad"), layer="raw")), X + 1
+        values_of(open_design(written(data, tmp_path / "a.h5ad"), layer="raw")), X + 1
     )
     data.raw = data
     with pytest.raises(InputError, match="dataset='raw/X' or dataset='layers/raw'"):
-        open_matrix(written(data, tmp_path / "b.h5ad"), layer="raw")
-    assert_screens_like(open_matrix(tmp_path / "b.h5ad", dataset="raw/X"), X)
+        open_design(written(data, tmp_path / "b.h5ad"), layer="raw")
+    assert_screens_like(open_design(tmp_path / "b.h5ad", dataset="raw/X"), X)
 
 
 def test_unused_parts_of_an_anndata_are_not_read(X, tmp_path):
@@ -104,7 +105,7 @@ def test_unused_parts_of_an_anndata_are_not_read(X, tmp_path):
         for part in ("layers/other", "obsm/X_pca", "uns/log", "obs/age"):
             file[part].attrs["encoding-type"] = "not yet invented"
     with pytest.warns(UserWarning, match="left out the column 'age' of obs"):
-        design = open_matrix(tmp_path / "cells.h5")
+        design = open_design(tmp_path / "cells.h5")
     assert list(design.samples) == ["leiden"]
     assert_screens_like(design, X)
 
@@ -114,9 +115,9 @@ def test_an_anndata_inside_a_store_is_one_matrix(X, tmp_path):
         for name, values in (("rna", X), ("protein", X + 1)):
             anndata.io.write_elem(file, f"mod/{name}", cells(values, layers={"counts": 2 * values}))
     with pytest.raises(InputError, match=r"\['mod/protein', 'mod/rna'\]"):
-        open_matrix(tmp_path / "both.h5mu")
+        open_design(tmp_path / "both.h5mu")
     assert_screens_like(
-        open_matrix(tmp_path / "both.h5mu", dataset="mod/rna", layer="counts"), 2 * X
+        open_design(tmp_path / "both.h5mu", dataset="mod/rna", layer="counts"), 2 * X
     )
 
 
@@ -132,7 +133,7 @@ def test_anndata_from_before_version_0_7(X, tmp_path):
         )
         file["var"] = np.array([(g, 1) for g in GENES], [("index", "S9"), ("length", "i4")])
         file["uns/sex_categories"] = np.array(["f", "m"], "S")
-    design = open_matrix(tmp_path / "old.h5ad")
+    design = open_design(tmp_path / "old.h5ad")
     assert design.samples["sex"].tolist() == ["f", "m"] * 20
     assert_screens_like(design, X)
 
@@ -180,7 +181,7 @@ def tenx_folder(folder, X, version, prefix=""):
 def test_10x_folders(X, tmp_path, version, folder, prefix, opened):
     tenx_folder(tmp_path / folder, X, version, prefix)
     assert is_matrix(tmp_path / opened)
-    design = open_matrix(tmp_path / opened)
+    design = open_design(tmp_path / opened)
     top = assert_screens_like(design, X)
     assert top[["name", "gene_symbol"]].tolist() == ["ENSG007", "Gene3"]
     assert design.annotations["gene_symbol"][0] == "NA" and design.row_labels.tolist() == CELLS
@@ -191,11 +192,11 @@ def test_a_10x_folder_that_is_ambiguous_or_inconsistent(X, tmp_path):
     tenx_folder(tmp_path, X, 2, "a_")
     tenx_folder(tmp_path, X + 1, 2, "b_")
     with pytest.raises(InputError, match=r"\['a_matrix.mtx', 'b_matrix.mtx'\]"):
-        open_matrix(tmp_path)
-    assert_screens_like(open_matrix(tmp_path, dataset="b_matrix.mtx"), X + 1)
+        open_design(tmp_path)
+    assert_screens_like(open_design(tmp_path, dataset="b_matrix.mtx"), X + 1)
     (tmp_path / "a_barcodes.tsv").write_text("\n".join(["barcode", *CELLS]))
     with pytest.raises(InputError, match="for 40 barcodes, but lists 41"):
-        open_matrix(tmp_path / "a_matrix.mtx")
+        open_design(tmp_path / "a_matrix.mtx")
 
 
 def tenx_group(group, X, **lists):
@@ -220,13 +221,13 @@ def test_10x_hdf5(X, tmp_path):
     with h5py.File(tmp_path / "bare.h5", "w") as file:
         tenx_group(file.create_group("matrix"), X)
 
-    top = assert_screens_like(open_matrix(tmp_path / "v3.h5"), X)
+    top = assert_screens_like(open_design(tmp_path / "v3.h5"), X)
     assert top.iloc[2:5].to_dict() == {"name": "ENSG007", "gene_symbol": "Gene3", "genome": "mm10"}
     with pytest.raises(InputError, match=r"\['hg19', 'mm10'\]"):
-        open_matrix(tmp_path / "v2.h5")
-    top = assert_screens_like(open_matrix(tmp_path / "v2.h5", dataset="mm10"), X)
+        open_design(tmp_path / "v2.h5")
+    top = assert_screens_like(open_design(tmp_path / "v2.h5", dataset="mm10"), X)
     assert top["gene_symbol"] == "Gene3"
-    assert_screens_like(open_matrix(tmp_path / "bare.h5"), X)
+    assert_screens_like(open_design(tmp_path / "bare.h5"), X)
 
 
 @pytest.mark.parametrize("name", ["x.libsvm", "train.txt", "colon.bz2"])
@@ -237,7 +238,7 @@ def test_libsvm(X, tmp_path, name, first):
     dump_svmlight_file(X, labels, str(file), zero_based=first == 0, comment="an example")
     if name.endswith(".bz2"):
         file.write_bytes(bz2.compress(file.read_bytes()))
-    design = open_matrix(file)
+    design = open_design(file)
     assert assert_screens_like(design, X)["name"] == 7 + first
     assert_array_equal(design.samples["label"], labels)
 
@@ -271,9 +272,9 @@ def test_unneeded_links_and_records_of_an_hdf5_file_are_ignored(X, tmp_path):
         file["X"] = h5py.ExternalLink("x.h5", "/data/X")
         file["loop"] = h5py.SoftLink("/loop")
     for name, dataset in (("x.h5", None), ("x.h5", "/alias"), ("link.h5", None)):
-        assert_screens_like(open_matrix(tmp_path / name, dataset=dataset), X)
+        assert_screens_like(open_design(tmp_path / name, dataset=dataset), X)
     with pytest.raises(InputError, match=r"holds the matrices \['data/X'\]"):
-        open_matrix(tmp_path / "x.h5", dataset="nowhere")
+        open_design(tmp_path / "x.h5", dataset="nowhere")
 
 
 def test_an_open_hdf5_file_is_not_reopened_by_its_name(X, tmp_path, monkeypatch):
@@ -331,7 +332,7 @@ def test_codes_are_missing_values_in_either_orientation(X, rng, tmp_path, kind, 
     missing = rng.uniform(size=X.shape) < 0.1
     stored = np.where(missing, rng.choice([-9, 99], X.shape), X).astype(np.int32)
     file = saved(stored.T if turned else stored, tmp_path, kind)
-    design = open_matrix(file, features_as_rows=turned, na=["-9", "n/a", "99.0"])
+    design = open_design(file, features_as_rows=turned, na=["-9", "n/a", "99.0"])
     whole = np.where(missing, np.ma.array(X, mask=missing).mean(axis=0), X)
     assert_array_equal(values_of(design), np.where(missing, np.nan, X))
     assert_allclose(
@@ -344,9 +345,9 @@ def test_codes_are_missing_values_in_either_orientation(X, rng, tmp_path, kind, 
 def test_a_code_is_compared_as_it_was_stored(tmp_path):
     for dtype, code in ((np.float32, "-9.99"), (np.uint8, "255")):
         file = saved(np.array([[float(code), 247]], dtype), tmp_path, "npy")
-        assert_array_equal(values_of(open_matrix(file, na=[code, "-9", "1e300"])), [[np.nan, 247]])
+        assert_array_equal(values_of(open_design(file, na=[code, "-9", "1e300"])), [[np.nan, 247]])
     with pytest.raises(InputError, match="does not store its zeros"):
-        open_matrix(saved(np.eye(3), tmp_path, "npz sparse"), na=["0"])
+        open_design(saved(np.eye(3), tmp_path, "npz sparse"), na=["0"])
 
 
 @pytest.mark.parametrize("kind", ["npy", "h5 chunked"])
@@ -354,7 +355,7 @@ def test_codes_do_not_load_the_matrix(tmp_path, kind):
     values = np.ones((64, 20_000), np.float32)
     file = saved(values, tmp_path, kind)
     tracemalloc.start()
-    open_matrix(file, na=["-9"]).columns([5, 9000])
+    open_design(file, na=["-9"]).columns([5, 9000])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < values.nbytes / 10
@@ -363,7 +364,7 @@ def test_codes_do_not_load_the_matrix(tmp_path, kind):
 def test_options_that_a_file_cannot_honour_are_refused(X, tmp_path):
     for kind, option in (("npy", "layer"), ("npy", "dataset"), ("h5", "layer"), ("mtx", "dataset")):
         with pytest.raises(InputError, match=f"cannot honour {option}"):
-            open_matrix(saved(X, tmp_path, kind), **{option: "X"})
+            open_design(saved(X, tmp_path, kind), **{option: "X"})
 
 
 def test_a_damaged_npy_header_is_refused_or_harmless(X, rng, tmp_path):
@@ -373,7 +374,7 @@ def test_a_damaged_npy_header_is_refused_or_harmless(X, rng, tmp_path):
         for byte in b"\0\n'(3[\\\xff":
             file.write_bytes(sound[:position] + bytes([byte]) + sound[position + 1 :])
             try:
-                design = open_matrix(file)
+                design = open_design(file)
             except InputError as error:
                 assert "x.npy" in str(error) and "\n" not in str(error)
             else:
@@ -388,4 +389,21 @@ def test_a_damaged_text_matrix_is_named(X, tmp_path, kind, end):
         dump_svmlight_file(X, X[:, 0], str(file))
     file.write_bytes(file.read_bytes()[:2000] + end)
     with pytest.raises(InputError, match=rf"x\.{kind} is truncated, corrupt"):
-        open_matrix(file)
+        open_design(file)
+
+
+def test_join_takes_traits_from_the_files_own_samples_or_from_a_table(X, rng, tmp_path):
+    y = X[:, 7] + rng.standard_normal(40)
+    indicators = np.eye(3)[np.arange(40) % 3]
+    data = cells(sparse.csr_matrix(X), obsm={"X_umap": X[:, :2]})
+    data.obs["y"] = y
+    joined = screening.join(written(data, tmp_path / "cells.zarr"), "y", covariates=["leiden"])
+    slope = np.linalg.lstsq(np.column_stack([X[:, 7], indicators]), y)[0][0]
+    assert_allclose(screening.screen(**joined, k=1).beta, slope)
+
+    tenx_folder(tmp_path / "counts", X, 3)
+    pd.DataFrame({"y": y, "cell": CELLS})[::-1].to_csv(tmp_path / "y.csv", index=False)
+    dump_svmlight_file(X, y, str(tmp_path / "x.svm"))
+    for name, traits in (("counts", tmp_path / "y.csv"), ("x.svm", "label")):
+        hits = screening.screen(**screening.join(tmp_path / name, traits), k=1)
+        assert_allclose(hits.beta, np.polyfit(X[:, 7], y, 1)[0])
