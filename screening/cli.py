@@ -260,6 +260,7 @@ def _speaking_as_the_command() -> Iterator[None]:
     """Notes and warnings are lines on standard error, and messages name options."""
     handler = _NoteHandler()
     notes.logger.addHandler(handler)
+    notes.logger.propagate = False  # Some readers give the root logger a handler of its own.
     token = notes.spelling.set(_as_option)
     try:
         with warnings.catch_warnings(), redirect_stderr(Forgiving(sys.stderr)):
@@ -269,6 +270,7 @@ def _speaking_as_the_command() -> Iterator[None]:
     finally:
         notes.spelling.reset(token)
         notes.logger.removeHandler(handler)
+        notes.logger.propagate = True
 
 
 def _as_option(name: str, value: object) -> str:

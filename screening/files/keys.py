@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from screening.errors import InputError
+from screening.files.cells import Notation
 from screening.files.headers import is_counting
 from screening.files.layouts import header_samples
 from screening.files.own_ids import (
     family_columns,
     has_own_ids,
-    is_varied,
     may_hold_ids,
     named_like_ids,
     samples_in,
@@ -77,7 +77,7 @@ def _key(sheet: Sheet, columns: tuple[int, ...], theirs: Samples, ours: Samples)
 
 
 def _if_matched(key: Key) -> Key | None:
-    return key if key.match.count else None
+    return key if key.match.found else None
 
 
 def read_beside(sheet: Sheet, ours: Samples, wanted: Collection[str]) -> Sheet:
@@ -94,7 +94,7 @@ def read_beside(sheet: Sheet, ours: Samples, wanted: Collection[str]) -> Sheet:
 
 
 def _heads_any(sheet: Sheet, ours: Samples) -> bool:
-    return match_ids(ours.ids, Samples.of(sheet.names[:2]).ids).count > 0
+    return match_ids(ours.ids, Samples.of(sheet.names[:2]).ids).found > 0
 
 
 def _heads_a_sample(sheet: Sheet, key: Key, ours: Samples) -> bool:
@@ -117,14 +117,11 @@ def _read_as_rows(sheet: Sheet, ours: Samples) -> Sheet:
     is_own_id = (
         not second.repeat or ours.match(Samples(sheet.text(1), sheet.text(0))).repeat is None
     )
-    if is_own_id and second.count >= first.count and 2 * second.count > most:
-        # Two columns that each hold our IDs, and differ, are two readings unless they are our pairs.
-        if (
-            ours.families is not None
-            or first.count < second.count
-            or sheet.text(0).equals(sheet.text(1))
-        ):
-            return with_plink_names(sheet)
+    is_second = is_own_id and second.found >= first.found and 2 * second.found > most
+    # Two columns that each hold our IDs, and differ, are two readings unless our samples have families.
+    is_rival = first.found == second.found and not sheet.text(0).equals(sheet.text(1))
+    if is_second and (ours.families is not None or not is_rival):
+        return with_plink_names(sheet)
     return sheet
 
 
@@ -135,16 +132,27 @@ def _column_keys(sheet: Sheet, ours: Samples, wanted: Collection[str]) -> list[K
     possible[[*columns_called(sheet, wanted), *family_columns(sheet).values()]] = False
     pairs = [key for key in _pairs(sheet, np.flatnonzero(possible), ours) if _is_most(key, ours)]
     possible[[j for key in pairs for j in key.columns]] = False
-    named = set(named_like_ids(sheet)) | set(sheet.index)
+    is_named = np.isin(np.arange(len(possible)), [*named_like_ids(sheet), *sheet.index])
+    is_named |= (sheet.names == ours.heading) & bool(ours.heading)
+    is_tried = is_named | sheet.probe.is_text.any(axis=0)
+    if ours.are_numbers:
+        others = np.flatnonzero(possible & ~is_tried)
+        is_tried[others] = _mostly_ours(sheet, others, ours)
     keys = pairs
-    for j in np.flatnonzero(possible).tolist():
-        has_text = sheet.probe.is_text[:, j].any()
-        if j in named or has_text or (ours.are_numbers and is_varied(sheet, j)):
-            key = _key(sheet, (j,), samples_in(sheet, j), ours)
-            is_meant = j in named or not ours.are_numbers or sheet.names[j] == ours.heading
-            if key.match.count and (is_meant or (_is_most(key, ours) and not _often_repeats(key))):
-                keys.append(key)
+    for j in np.flatnonzero(possible & is_tried).tolist():
+        key = _key(sheet, (j,), samples_in(sheet, j), ours)
+        is_meant = is_named[j] or not ours.are_numbers
+        if key.match.found and (is_meant or (_is_most(key, ours) and not _often_repeats(key))):
+            keys.append(key)
     return keys
+
+
+def _mostly_ours(sheet: Sheet, columns: np.ndarray, ours: Samples) -> np.ndarray:
+    """Whether each column of numbers has most of our IDs. There may be thousands of such columns."""
+    values = np.sort(sheet.numbers(columns).values, axis=0)
+    is_ours = np.isin(values, Notation().read(ours.ids).values)
+    is_ours[1:] &= values[1:] != values[:-1]
+    return 2 * is_ours.sum(axis=0) > min(len(ours), sheet.rows)
 
 
 def _pairs(sheet: Sheet, columns: np.ndarray, ours: Samples) -> Iterator[Key]:
@@ -159,7 +167,7 @@ def _pairs(sheet: Sheet, columns: np.ndarray, ours: Samples) -> Iterator[Key]:
 
 
 def _is_most(key: Key, ours: Samples) -> bool:
-    return 2 * key.match.count > min(len(ours), len(key.samples))
+    return 2 * key.match.found > min(len(ours), len(key.samples))
 
 
 def _often_repeats(key: Key) -> bool:
@@ -173,16 +181,16 @@ def _header_key(sheet: Sheet, ours: Samples) -> Key | None:
         return None
     key = _key(sheet.headed(), (), header_samples(sheet), ours)
     if not ours.are_numbers:
-        return key if key.match.count > 1 else None
+        return key if key.match.found > 1 else None
     is_named = sheet.header and not is_counting(sheet.names[int(not sheet.names[0]) :])
-    enough = _is_most(key, ours) if is_named else 2 * key.match.count > len(ours)
-    return key if enough and key.match.count > 2 else None
+    enough = _is_most(key, ours) if is_named else 2 * key.match.found > len(ours)
+    return key if enough and key.match.found > 2 else None
 
 
 def _only(keys: list[Key], ours: Samples) -> Key | None:
     """The one reading that is left once the far poorer ones are dropped."""
-    most = max((key.match.count for key in keys), default=0)
-    keys = [key for key in keys if 2 * key.match.count > most]
+    most = max((key.match.found for key in keys), default=0)
+    keys = [key for key in keys if 2 * key.match.found > most]
     is_declared = [key for key in keys if key.samples.heading.upper() == "IID"]
     keys = is_declared or keys
     is_meant = [
@@ -202,9 +210,9 @@ def _only(keys: list[Key], ours: Samples) -> Key | None:
         keys = [key for key in keys if not _often_repeats(key)] or keys
     if not keys:
         return None
-    best = max(keys, key=lambda key: key.match.count)
+    best = max(keys, key=lambda key: key.match.found)
     for other in keys:
-        if bool(other.columns) != bool(best.columns) or not _agree(best.match, other.match):
+        if bool(other.columns) != bool(best.columns) or not agree(best.match, other.match):
             raise InputError(
                 f"both {best} and {other} of {best.sheet.path} hold the samples' IDs, and they pair the rows "
                 f"differently; name the right column in {setting('id_column')}, or delete the wrong one"
@@ -218,6 +226,7 @@ def _is_incidental(key: Key) -> bool:
     return _often_repeats(key) or (key.samples.are_numbers and is_unnamed)
 
 
-def _agree(one: Match, other: Match) -> bool:
+def agree(one: Match, other: Match) -> bool:
+    """Whether they pair the rows that both match in the same way."""
     both = (one.order >= 0) & (other.order >= 0)
     return bool(both.any() and (one.order[both] == other.order[both]).all())

@@ -19,8 +19,8 @@ from screening.identifiers import names_an_id
 from screening.notes import listing, note, setting
 
 ANNOTATION = (
-    r"(?i)^((gene|transcript|probe)?[ _.]?(description|length|chr|chrom|chromosome|start|end|stop|pos|position|bp|"
-    r"strand|symbol|entrez|entrez[ _.]?gene[ _.]?id))?$"
+    r"(?i)^((gene|transcript|probe)?[ _.]?(description|length|chr|chrom|chromosome|"
+    r"start|end|stop|pos|position|bp|strand|symbol|entrez|entrez[ _.]?gene[ _.]?id))?$"
 )
 FEATURE_HEADING = re.compile(
     r"(gene|probe|feature|snp|variant|protein)s?([ _.-]?(id|name)s?)?$|id_ref$", re.IGNORECASE
@@ -176,7 +176,8 @@ def _gct(sheet: Sheet) -> Sheet:
     if sheet.cells.shape != (features + of_samples, 1 + of_features + samples):
         raise InputError(
             f"line 2 of {sheet.path} promises {features:,} features and {samples:,} samples, but the table "
-            f"has {sheet.rows:,} rows and {len(sheet.names):,} columns; it is truncated, or that line is wrong"
+            f"has {sheet.rows:,} rows and {len(sheet.names):,} columns; "
+            "it is truncated, or that line is wrong"
         )
     return _after(sheet, ["name", *sheet.names[1 : 1 + of_features]]).setting_aside(
         range(of_samples)

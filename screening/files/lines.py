@@ -70,7 +70,7 @@ class Lines:
                 f"{path} has a quote on line {self.unclosed} that is never closed; delete it"
             )
         for i in np.flatnonzero(self.lengths != width):
-            if self.lengths[i] < width or any(self.line(i)[width:].to_pylist()):
+            if self.lengths[i] < width or any(self.line(int(i))[width:].to_pylist()):
                 raise InputError(
                     f"{path} has {self.lengths[i]} cells on line {self.numbers[i]}, and {width} on "
                     "the others; complete that line if the file is truncated, or delete it if it is a note"

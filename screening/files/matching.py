@@ -10,7 +10,7 @@ from screening.errors import InputError
 from screening.files.dialect import Dialect
 from screening.files.keys import columns_called, find_key, read_beside
 from screening.files.layouts import with_samples_as_columns
-from screening.files.own_ids import check_ids, keyed, repeated_id, with_own_ids
+from screening.files.own_ids import check_ids, codes_in, keyed, repeated_id, with_own_ids
 from screening.files.samples import Match, Samples, match_ids
 from screening.files.sheet import Sheet
 from screening.notes import LISTED, listing, note, setting
@@ -69,7 +69,7 @@ class Matcher:
     def _check(self, sheet: Sheet, ours: Samples, theirs: Samples, match: Match) -> None:
         if match.repeat:
             raise repeated_id(sheet, theirs, *match.repeat)
-        if match.count < np.count_nonzero(match.order >= 0):
+        if match.found < np.count_nonzero(match.order >= 0):
             shared = np.bincount(match.order[match.order >= 0]).argmax()
             again = np.flatnonzero(match.order == shared)[:2]
             if ours.has_families and ours.shown(again[0]) != ours.shown(again[1]):
@@ -80,7 +80,7 @@ class Matcher:
             raise InputError(
                 f"{self.name} repeats the ID {ours.shown(again[0])}; give each sample its own"
             )
-        if len(ours) == len(theirs) == match.count + 1:
+        if len(ours) == len(theirs) == match.found + 1:
             unmatched = {*ours.ids.to_pylist()} ^ {*theirs.ids.to_pylist()}
             if unmatched == {"0", str(len(ours))}:
                 raise InputError(
@@ -97,37 +97,25 @@ class Matcher:
             )
 
     def _by_position(self, sheet: Sheet) -> Matched:
-        """Only a table that has no IDs, or an X that has none, and only if their counts agree."""
-        if not sheet.is_transposed:
-            if sheet.header is None and self.rows in (sheet.rows, sheet.rows + 1):
-                sheet = replace(sheet, header=sheet.rows == self.rows)
-            is_turned = (
-                self.dialect.features_as_rows and sheet.rows + (not sheet.header) != self.rows
-            )
-            if is_turned and len(sheet.names) - self.rows in (0, 1):
-                sheet = with_samples_as_columns(sheet.settled())
-            else:
-                sheet = sheet.settled()
-                sheet = with_own_ids(
-                    sheet, self.dialect.id_column, columns_called(sheet, self.wanted)
-                )
-        ours = None if self.samples is None or self.samples.are_row_numbers else self.samples
-        theirs = None if sheet.samples is None or sheet.samples.are_row_numbers else sheet.samples
-        if self.dialect.id_column is False:
-            ours = theirs = None
-        if ours and theirs:
-            raise self._mismatch(sheet, ours, theirs)
+        """Only if the table or X has no IDs, and their counts agree."""
+        sheet = self._alone(sheet)
+        ours = self._ids_among(self.samples)
+        theirs = self._ids_among(sheet.samples)
+        if ours and (
+            rivals := theirs or self._ids_among(codes_in(sheet, columns_called(sheet, self.wanted)))
+        ):
+            raise self._mismatch(sheet, ours, rivals)
         unnamed = self.name if ours is None else sheet.path
         if sheet.rows != self.rows:
             raise InputError(
-                f"{sheet.path} has {sheet.rows:,} rows and {self.name} has {self.rows:,}, and {unnamed} has no "
-                f"sample IDs to match them by; give both the same IDs{self._turning_advice()}"
+                f"{sheet.path} has {sheet.rows:,} rows and {self.name} has {self.rows:,}, and {unnamed} "
+                f"has no sample IDs to match them by; give both the same IDs{self._turning_advice()}"
             )
         if (ids := ours or theirs) and sheet.place == "row" and ids.are_shuffled_row_numbers:
             raise InputError(
-                f"the rows of {sheet.path} may match those of {self.name} by position, or by the row numbers that "
-                f"one of them has out of order; give both the same IDs, or set {setting('id_column', False)} "
-                "for position"
+                f"the rows of {sheet.path} may match those of {self.name} by position, or by the row "
+                "numbers that one of them has out of order; give both the same IDs, "
+                f"or set {setting('id_column', False)} for position"
             )
         note(f"{unnamed} has no sample IDs, so the rows of {sheet.path} are matched by position")
         if theirs:
@@ -135,6 +123,28 @@ class Matcher:
             self.samples = theirs
             self.name = sheet.path
         return Matched(sheet, np.arange(self.rows))
+
+    def _ids_among(self, samples: Samples | None) -> Samples | None:
+        """Row numbers in order say no more than the rows' positions."""
+        if samples is None or self.dialect.id_column is False or samples.are_row_numbers:
+            return None
+        return samples
+
+    def _alone(self, sheet: Sheet) -> Sheet:
+        """A table that has no key, with a row for each sample. The count of X's rows settles its header."""
+        if sheet.is_transposed:
+            return sheet
+        is_one_short = sheet.rows + 1 == self.rows
+        if sheet.header is None and (is_one_short or sheet.rows == self.rows):
+            sheet = replace(sheet, header=not is_one_short)
+        # A list of classes has no header if its first line is one of them.
+        if is_one_short and len(sheet.names) == 1 and sheet.names[0] in sheet.text(0).to_pylist():
+            sheet = replace(sheet, header=False)
+        fits = sheet.rows + (not sheet.header) == self.rows
+        if self.dialect.features_as_rows and not fits and len(sheet.names) - self.rows in (0, 1):
+            return with_samples_as_columns(sheet.settled())
+        sheet = sheet.settled()
+        return with_own_ids(sheet, self.dialect.id_column, columns_called(sheet, self.wanted))
 
     def _mismatch(self, sheet: Sheet, ours: Samples, theirs: Samples) -> InputError:
         start = (
@@ -148,7 +158,8 @@ class Matcher:
                 "PLINK's FID is part of a sample's ID; give both the same FIDs, or drop that column"
             )
         return InputError(
-            f"{start}, such as {theirs.shown(0)}; give both the same sample IDs{self._turning_advice()}"
+            f"{start}, such as {theirs.shown(0)}; give both the same sample IDs, or set "
+            f"{setting('id_column', False)} to match the rows by position{self._turning_advice()}"
         )
 
     def _turning_advice(self) -> str:

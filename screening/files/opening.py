@@ -12,7 +12,7 @@ from screening.files.delimited import kind_of, read_delimited
 from screening.files.dialect import UTF8, Dialect
 from screening.files.keys import columns_called
 from screening.files.matrices import is_matrix, open_matrix
-from screening.files.own_ids import with_own_ids
+from screening.files.own_ids import refuse_doubtful_ids, with_own_ids
 from screening.files.sheet import Sheet, find_column
 from screening.files.typed_tables import read_parquet, read_spreadsheet
 from screening.files.variables import sample_frame, to_design
@@ -156,5 +156,7 @@ def identified(sheet: Sheet, dialect: Dialect, wanted: Collection[str]) -> Sheet
         sheet = sheet.settled()
         if isinstance(dialect.id_column, str):
             find_column(dialect.id_column, [sheet])
-        return with_own_ids(sheet, dialect.id_column, columns_called(sheet, wanted))
+        sheet = with_own_ids(sheet, dialect.id_column, columns_called(sheet, wanted))
+        if dialect.id_column is None:
+            refuse_doubtful_ids(sheet, columns_called(sheet, wanted))
     return replace(sheet, samples=None) if dialect.id_column is False else sheet

@@ -1,6 +1,8 @@
 """Finds the samples of X's table from the IDs that it shares with the other tables."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +10,7 @@ from screening.errors import InputError
 from screening.files.cells import Notation
 from screening.files.dialect import Dialect
 from screening.files.headers import is_counting
-from screening.files.keys import PAIRED_COLUMNS, Key, columns_called, find_key
+from screening.files.keys import PAIRED_COLUMNS, Key, agree, columns_called, find_key
 from screening.files.layouts import header_samples, with_samples_as_columns
 from screening.files.opening import identified
 from screening.files.own_ids import (
@@ -61,8 +63,9 @@ def _by_other(
         return by_rows
     if by_rows is not None:
         raise InputError(
-            f"{other.path} has IDs for both the rows and the header of {sheet.path}, so either may be the samples; "
-            f"set {setting('features_as_rows', True)} for the header, or name the rows' IDs in {setting('id_column')}"
+            f"{other.path} has IDs for both the rows and the header of {sheet.path}, so either "
+            f"may be the samples; set {setting('features_as_rows', True)} for the header, "
+            f"or name the rows' IDs in {setting('id_column')}"
         )
     note(f"the samples of {sheet.path} are its columns, because {key} of {other.path} names them")
     return with_samples_as_columns(sheet.headed(), np.flatnonzero(key.match.order >= 0))
@@ -80,78 +83,119 @@ def _header_key(
     if is_numbered and not sheet.probe.is_text[:, 0].any():
         return None
     key = find_key(other, header, wanted)
-    if key is None or key.match.count < 3:
+    if key is None or key.match.found < 3:
         return None
     is_column = key.columns or other.is_transposed
     sizes = len(header), len(key.samples)
     if is_column and by_rows is None and not header.are_numbers:
         return key
     if is_column:
-        return key if 2 * key.match.count > min(sizes) else None
+        return key if 2 * key.match.found > min(sizes) else None
     # Two headers may just name the same variables, as they surely do if one of those is wanted.
-    return key if 2 * key.match.count > max(sizes) and not columns_called(other, wanted) else None
+    return key if 2 * key.match.found > max(sizes) and not columns_called(other, wanted) else None
+
+
+class _Shared(NamedTuple):
+    """Columns of X's table whose values are a key of the other table."""
+
+    columns: list[int]
+    samples: Samples
+    key: Key
 
 
 def _by_rows(
     sheet: Sheet, other: Sheet, wanted: Collection[str], id_column: str | None
 ) -> Sheet | None:
-    """With the column of IDs that the other table has too."""
+    """With the IDs that the other table has too. The kinds of candidate are tried from the likeliest."""
     is_doubtful = sheet.header is None
     sheet = sheet.headed() if sheet.header else sheet.headless()
-    taken = columns_called(sheet, wanted)
-    found: list[tuple[int, Samples, Key]] = []
-    doubted: list[int] = []
-    for j, is_likely in _candidates(sheet, taken):
-        if is_leftover(sheet, j) and (found or (has_own_ids(sheet) and has_own_ids(other))):
-            break
-        samples = samples_in(sheet, j)
-        key = find_key(other, samples, wanted, id_column)
-        if key is None or (is_doubtful and (key.match.order[0] < 0 or key.match.count < 3)):
-            continue
-        if is_likely:
-            return keyed(sheet, samples, [j], taken)
-        if 2 * key.match.count <= min(len(samples), len(key.samples)):
-            continue
-        if _is_plausible(samples, key, j):
-            found.append((j, samples, key))
-        elif not key.samples.are_row_numbers:
-            doubted.append(j)
-    if doubted and (not found or not sheet.names[found[0][0]]):
-        raise InputError(
-            f"the column {sheet.names[doubted[0]]!r} of {sheet.path} may hold the IDs of {other.path}, or may be "
-            f"a feature; set {setting('id_column', sheet.names[doubted[0]])}, or {setting('id_column', False)} "
-            "to match the rows by position"
-        )
-    for j, _, key in found[1:]:
-        if not np.array_equal(key.match.order, found[0][2].match.order):
-            raise InputError(
-                f"both the columns {sheet.names[found[0][0]]!r} and {sheet.names[j]!r} of {sheet.path} hold IDs of "
-                f"{other.path}, and they pair the rows differently; name the right one in {setting('id_column')}"
-            )
-    return keyed(sheet, found[0][1], [j for j, _, _ in found], taken) if found else None
-
-
-def _is_plausible(samples: Samples, key: Key, j: int) -> bool:
-    """Whole numbers that are data may be a table's row numbers too, so they need more in their favour."""
-    if not samples.are_numbers:
-        return True
-    is_dense = np.ptp(Notation().read(samples.ids).values) < 2 * len(samples)
-    return j == 0 or samples.heading == key.samples.heading or not is_dense
-
-
-def _candidates(sheet: Sheet, taken: set[int]) -> Iterator[tuple[int, bool]]:
-    """The columns to try, and whether each one's heading or place says that it is the IDs."""
     if len(sheet.names) < 2 or not sheet.rows:
-        return
+        return None
+    taken = columns_called(sheet, wanted)
     likely = id_columns(sheet, taken)
-    # Row numbers come last, because they would match another table's whatever its order.
+
+    def shared(candidates: Iterable[list[int]], need_most: bool) -> list[_Shared]:
+        found = []
+        for columns in candidates:
+            samples = samples_in(sheet, columns[-1])
+            if len(columns) == 2:
+                samples = replace(samples, families=sheet.text(columns[0]))
+            key = find_key(other, samples, wanted, id_column)
+            if key is None or (is_doubtful and (key.match.order[0] < 0 or key.match.found < 3)):
+                continue
+            if not need_most or 2 * key.match.found > min(len(samples), len(key.samples)):
+                found.append(_Shared(columns, samples, key))
+        return found
+
+    # Row numbers come late, because they would match another table's whatever its order.
     leftovers = [j for j in likely if is_leftover(sheet, j)]
-    yield from ((j, True) for j in likely if j not in leftovers)
+    found = shared(([j] for j in likely if j not in leftovers), False)
+    found = [one for one in found if not is_counting(np.asarray(one.samples.ids))] or found
+    if not found:
+        found = _plausible(shared(_distinct_columns(sheet, {*likely, *taken}), True), sheet)
+    if not found:
+        found = shared(_distinct_pair(sheet, other, taken), True)
+    if not found and not (has_own_ids(sheet) and has_own_ids(other)):
+        found = shared(([j] for j in leftovers), True)
+    if not found:
+        return None
+    best = max(found, key=lambda one: one.key.match.found)
+    for one in found:
+        if 2 * one.key.match.found > best.key.match.found and not agree(
+            one.key.match, best.key.match
+        ):
+            first, second = (sheet.names[which.columns[-1]] for which in (best, one))
+            raise InputError(
+                f"both the columns {first!r} and {second!r} of {sheet.path} hold IDs of {other.path}, "
+                f"and they pair the rows differently; name the right one in {setting('id_column')}"
+            )
+    return keyed(sheet, best.samples, [j for one in found for j in one.columns], taken)
+
+
+def _plausible(found: list[_Shared], sheet: Sheet) -> list[_Shared]:
+    """Ranks are the numbers 1 to n just as IDs may be, so such a column needs more in its favour."""
+
+    def is_plausible(one: _Shared) -> bool:
+        if (
+            not one.samples.are_numbers
+            or one.columns == [0]
+            or one.samples.heading == one.key.samples.heading
+        ):
+            return True
+        return bool(np.ptp(Notation().read(one.samples.ids).values) >= 2 * len(one.samples))
+
+    plausible = list(filter(is_plausible, found))
+    doubted = [one for one in found if not one.key.samples.are_row_numbers]
+    if doubted and not plausible:
+        name = doubted[0].samples.heading
+        raise InputError(
+            f"the column {name!r} of {sheet.path} may hold the IDs of {doubted[0].key.sheet.path}, "
+            f"or may be a feature; set {setting('id_column', name)}, "
+            f"or {setting('id_column', False)} to match the rows by position"
+        )
+    return plausible
+
+
+def _distinct_columns(sheet: Sheet, without: set[int]) -> Iterator[list[int]]:
+    """Those of text or whole numbers that never repeat, whatever their headings."""
     values = np.sort(sheet.probe.values, axis=0)
     is_distinct = ~(values[1:] == values[:-1]).any(axis=0)
-    others = np.flatnonzero(may_hold_ids(sheet) & is_distinct)
-    others = others[~np.isin(others, [*likely, *taken, *sheet.set_aside])]
-    if len(others) > TRIED_COLUMNS:
-        others = np.delete(others, slice(TRIED_COLUMNS - 1, -1))
-    yield from ((j, False) for j in others.tolist() if len(sheet.text(j).unique()) == sheet.rows)
-    yield from ((j, False) for j in leftovers)
+    columns = np.setdiff1d(
+        np.flatnonzero(may_hold_ids(sheet) & is_distinct), [*without, *sheet.set_aside]
+    )
+    if len(columns) > TRIED_COLUMNS:
+        columns = np.delete(columns, slice(TRIED_COLUMNS - 1, -1))
+    return ([j] for j in columns.tolist() if len(sheet.text(j).unique()) == sheet.rows)
+
+
+def _distinct_pair(sheet: Sheet, other: Sheet, without: set[int]) -> Iterator[list[int]]:
+    """The first two columns that the other table has too, if only together they tell the rows apart."""
+    columns = np.flatnonzero(may_hold_ids(sheet))[:PAIRED_COLUMNS].tolist()
+    pair = [
+        j for j in columns if j not in without and sheet.names[j] and other.called(sheet.names[j])
+    ][:2]
+    if (
+        len(pair) == 2
+        and len(Samples(sheet.text(pair[1]), sheet.text(pair[0])).joined.unique()) == sheet.rows
+    ):
+        yield pair

@@ -74,16 +74,12 @@ def has_own_ids(sheet: Sheet) -> bool:
 
 
 def with_own_ids(sheet: Sheet, id_column: str | bool | None, wanted: set[int]) -> Sheet:
-    """With the IDs that `id_column` names or the table shows. False says that there are none."""
+    """With the IDs, if any, that `id_column` names or the table shows. False says that there are none."""
     if id_column is False or sheet.is_transposed:
         return sheet
     named = sheet.find(id_column) if isinstance(id_column, str) else None
     found = id_columns(sheet, wanted) if named is None else [named]
-    if found:
-        return keyed(sheet, samples_in(sheet, found[0]), found[:1], wanted)
-    if len(sheet.names) > 1:
-        _refuse_doubtful(sheet, wanted, id_column is not None)
-    return sheet
+    return keyed(sheet, samples_in(sheet, found[0]), found[:1], wanted) if found else sheet
 
 
 def keyed(sheet: Sheet, samples: Samples, columns: list[int], wanted: set[int]) -> Sheet:
@@ -100,22 +96,40 @@ def _repeating_ids(sheet: Sheet, wanted: set[int]) -> list[int]:
     possible = may_hold_ids(sheet)
     columns = [j for j in named_like_ids(sheet) if possible[j] and j not in wanted]
     values = sheet.numbers(columns).values
-    return [j for k, j in enumerate(columns) if not is_status(sheet.names[j], values[:, k])]
+    return [
+        j
+        for k, j in enumerate(columns)
+        if sheet.names[j].lower().endswith("id") or not is_status(sheet.names[j], values[:, k])
+    ]
 
 
-def _refuse_doubtful(sheet: Sheet, wanted: set[int], settled: bool) -> None:
-    for j in _repeating_ids(sheet, wanted):
+def refuse_doubtful_ids(sheet: Sheet, wanted: set[int]) -> None:
+    """For a table that has no IDs and whose other columns are all to be used."""
+    if sheet.samples is not None or len(sheet.names) < 2:
+        return
+    for j in _repeating_ids(sheet, wanted)[:1]:
         raise InputError(
             f"the column {sheet.names[j]!r} of {sheet.path} is named like IDs, but repeats them; give each "
             f"sample its own, or set {setting('id_column', False)} if the column is data"
         )
-    if settled or 0 in wanted or sheet.rows < 6 or not may_hold_ids(sheet)[0]:
+    if 0 in wanted or sheet.rows < 6 or not may_hold_ids(sheet)[0]:
         return
     if (np.diff(sheet.numbers([0]).values[:, 0]) > 0).all():
         raise InputError(
-            f"the first column of {sheet.path}, {sheet.names[0]!r}, counts upwards, so it may be IDs or data; "
-            f"set {setting('id_column', sheet.names[0])}, or {setting('id_column', False)} if the table has no IDs"
+            f"the first column of {sheet.path}, {sheet.names[0]!r}, counts upwards, "
+            f"so it may be IDs or data; set {setting('id_column', sheet.names[0])}, "
+            f"or {setting('id_column', False)} if the table has no IDs"
         )
+
+
+def codes_in(sheet: Sheet, wanted: set[int]) -> Samples | None:
+    """A column in which each row has a word of its own, such as P17, under whatever heading."""
+    for j in np.flatnonzero(sheet.probe.is_text.all(axis=0)).tolist():
+        text = sheet.text(j)
+        are_codes = flags(pc.match_substring_regex(text, r"^\pL\S*$")).all()
+        if j not in wanted and are_codes and len(text.unique()) == sheet.rows > 5:
+            return samples_in(sheet, j)
+    return None
 
 
 def check_ids(sheet: Sheet) -> None:

@@ -14,6 +14,7 @@ from screening.files import plink_tables
 from screening.files.dialect import Dialect
 from screening.files.libraries import pd
 from screening.files.matching import Matched
+from screening.files.own_ids import refuse_doubtful_ids
 from screening.files.requests import Request
 from screening.files.sheet import Sheet, find_column
 from screening.files.variables import to_frame, unnamed_leftovers
@@ -37,6 +38,7 @@ class Roles:
         rows: int,
         dialect: Dialect,
     ) -> None:
+        self.dialect = dialect
         self.tables = list(tables.values())
         self.classes = [self._column(name) for name in dialect.classes]
         named = {
@@ -69,6 +71,8 @@ class Roles:
         """A table that is named whole gives the columns that are not named for a role themselves."""
         sheet = table.sheet
         named = _columns_in(sheet, self.named)
+        if self.dialect.id_column is None:
+            refuse_doubtful_ids(sheet, set(named))
         if role == "y" and plink_tables.has_pedigree(sheet):
             named += sheet.called("SEX")
         columns = sheet.data_columns([*named, *unnamed_leftovers(sheet)]).tolist()
@@ -94,7 +98,8 @@ class Roles:
         shared = [j for j in own.data_columns(used).tolist() if own.names[j] in names]
         if shared:
             note(
-                f"left {listing(own.names[shared])} out of the features of {own.path}, as another table has that name"
+                f"left {listing(own.names[shared])} out of the features of {own.path}, "
+                "as another table has that name"
             )
         return used + shared
 

@@ -21,7 +21,7 @@ PROBED = 32
 
 class Match(NamedTuple):
     order: np.ndarray  # the other list's row for each of ours, or -1
-    count: int  # of its rows that are matched
+    found: int  # how many of its rows are matched
     repeat: tuple[int, int] | None  # two of its rows that have the ID of one of ours
 
 
@@ -87,7 +87,7 @@ class Samples:
             pairs = [(self.joined, other.joined)]
         elif self.are_numbers and other.are_numbers:
             pairs.append((_unpadded(self.ids), _unpadded(other.ids)))
-        return max((match_ids(*pair) for pair in pairs), key=lambda match: match.count)
+        return max((match_ids(*pair) for pair in pairs), key=lambda match: match.found)
 
     def shown(self, row: int) -> str:
         own = self.ids[row].as_py()

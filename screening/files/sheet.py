@@ -13,7 +13,6 @@ from screening.errors import InputError
 from screening.files.cells import Cells, Notation, Numbers, Positions, trimmed
 from screening.files.libraries import pa
 from screening.files.samples import Samples
-from screening.files.samples import labels_of as labels_of
 from screening.notes import listing, setting
 
 LISTED_COLUMNS = 12

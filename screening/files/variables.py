@@ -163,7 +163,8 @@ def _with_indicators(
         count = len(classes.categories)
         if count > max(sheet.rows / 2, 2):
             raise InputError(
-                f"the column {sheet.names[j]!r} of {sheet.path} has {count:,} classes in {sheet.rows:,} rows, "
+                f"the column {sheet.names[j]!r} of {sheet.path} "
+                f"has {count:,} classes in {sheet.rows:,} rows, "
                 f"such as {listing(classes.categories, 2)}, so it holds labels or notes; drop it"
             )
         kept = np.arange(count == 2, count)
@@ -183,7 +184,7 @@ def sample_frame(sheet: Sheet) -> pd.DataFrame | None:
         return None
     columns = sorted(sheet.set_aside)
     has_text = sheet.numbers(columns).is_text.any(axis=0)
-    frame = to_frame(sheet, columns, [j for j, text in zip(columns, has_text, strict=True) if text])
+    frame = to_frame(sheet, columns, np.array(columns)[has_text].tolist())
     if sheet.samples is None:
         return frame
     if sheet.samples.families is not None and not sheet.is_transposed:

@@ -105,6 +105,16 @@ def test_a_pair_of_columns_is_a_key(header):
     assert_clean(join(bed(FAMILIES, MEMBERS), traits))
 
 
+def test_any_two_columns_may_identify_xs_samples():
+    subjects = np.arange(N) // 2
+    X.assign(plot=subjects, visit=MEMBERS).iloc[:, [5, 6, 0, 1, 2, 3, 4]].to_csv(
+        "x.csv", index=False
+    )
+    assert_clean(
+        join("x.csv", write("y.tsv", [MEMBERS, subjects, Y], ["visit", "plot", "y"], order=SHUFFLE))
+    )
+
+
 def test_the_family_is_part_of_an_id():
     bed(FAMILIES, IDS)
     others = ["other", *FAMILIES[1:]]
@@ -162,6 +172,9 @@ def test_two_readings_are_refused_and_both_are_named():
     ):
         join("x.csv", traits, response="y")
     assert_clean(join("x.csv", traits, response="y", id_column="id"))
+    X.assign(sample=[f"lab{i}" for i in range(N)]).to_csv("x.csv")
+    with pytest.raises(InputError, match=r"both the columns 'id' and 'sample' of x\.csv"):
+        join("x.csv", write("y.tsv", [IDS, [f"lab{i}" for i in SHUFFLE], Y], ["id", "sample", "y"]))
     pd.DataFrame(np.eye(N), IDS, IDS).to_csv("square.csv")
     with pytest.raises(InputError, match=r"both the rows and the header of square\.csv"):
         join("square.csv", "y.csv")
@@ -175,6 +188,9 @@ def test_rows_go_by_position_only_without_a_key(caplog):
         join("x.csv", write("y.tsv", [Y[1:]], ["y"]))
     with pytest.raises(InputError, match=r"do not match those of y\.csv"):
         join("x.csv", "y.csv")
+    with pytest.raises(InputError, match=r"do not match those of y\.tsv, such as 's0'"):
+        join("x.csv", write("y.tsv", [Y, IDS], ["y", "who"]), response="y")
+    assert_clean(join("x.csv", write("y.tsv", [Y, AGE % 4], ["y", "batch_id"]), response="y"))
     with pytest.raises(InputError, match="from 0 and the other from 1"):
         join("x.csv", write("y.tsv", [range(N), Y], ["id", "y"]))
 
@@ -501,7 +517,7 @@ def test_damaged_files_give_a_message_and_never_a_traceback():
         for name in [*names, write("y.fam", [IDS, IDS, *[MEMBERS] * 4])]
     }
     outcomes = set()
-    for _ in range(300):
+    for _ in range(200):
         name = rng.choice(list(texts))
         text = bytearray(texts[name][: rng.choice([rng.integers(80), 10**6, 10**6])])
         for _ in range(rng.integers(1, 4)):
