@@ -11,12 +11,14 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from screening.threads import own_settings
+from screening.threads import check_not_forked, own_settings
 
 T = TypeVar("T")
 
 # A large program maps hundreds of regions of memory, and Linux ends a process at 65,530 of them.
 MOST_PROGRAMS = 128
+# cuSOLVER's batched eigensolver refuses about 2¹⁵ matrices, and JAX does not split the batch.
+MOST_LANES = 2**13
 _lock = threading.Lock()
 
 _OPTIONS = {
@@ -57,6 +59,7 @@ class Program:
     tuning: str | None
 
     def __call__(self, *arguments: Any) -> Any:
+        check_not_forked()
         leaves, tree = jax.tree.flatten(arguments)
         with own_settings():
             return self._for(tree, leaves, None)(*arguments)
@@ -66,31 +69,39 @@ class Program:
         if len(devices) == 1:
             with jax.default_device(devices[0]):
                 return [self(*arguments[0])]
+        check_not_forked()
         first, tree = jax.tree.flatten(arguments[0])
         sharding = NamedSharding(Mesh(np.array(devices), _BY_DEVICE[:]), _BY_DEVICE)
         pieces = zip(*map(jax.tree.leaves, arguments), strict=True)
         with own_settings():
             shaped, flat = self._for(tree, first, sharding)([_joined(p, sharding) for p in pieces])
-        found = [_pieces(leaf, devices) for leaf in flat]
-        scalars = [leaf.ndim == 1 for leaf in jax.tree.leaves(shaped)]
-        return [
-            jax.tree.unflatten(
-                jax.tree.structure(shaped),
-                (p[i][0] if s else p[i] for p, s in zip(found, scalars, strict=True)),
-            )
-            for i in range(len(devices))
-        ]
+            found = [_pieces(leaf, devices) for leaf in flat]
+            scalars = [leaf.ndim == 1 for leaf in jax.tree.leaves(shaped)]
+            return [
+                jax.tree.unflatten(
+                    jax.tree.structure(shaped),
+                    (p[i][0] if s else p[i] for p, s in zip(found, scalars, strict=True)),
+                )
+                for i in range(len(devices))
+            ]
 
     def sharded(self, devices: Sequence[Any], arguments: Sequence[Any], lanes: int) -> Any:
-        """For host arrays that lead with one batch, which is padded to `lanes` and split evenly."""
-        count, share = len(jax.tree.leaves(arguments)[0]), -(-lanes // len(devices))
-        picks = (np.arange(len(devices) * share) % count).reshape(-1, share)
+        """For host arrays that lead with one batch, which is padded to `lanes` and split evenly.
+
+        A device takes at most `MOST_LANES` in a launch.
+        """
+        count = len(jax.tree.leaves(arguments)[0])
+        launches = -(-lanes // (len(devices) * MOST_LANES))
+        share = -(-lanes // (len(devices) * launches))
+        picks = (np.arange(launches * len(devices) * share) % count).reshape(-1, share)
         own = (
             [jax.tree.map(itemgetter(p), tuple(arguments)) for p in picks]
             if picks.shape != (1, count)
             else [tuple(arguments)]
         )
-        found = fetched(self.on(devices, own))
+        found = []
+        for first in range(0, len(own), len(devices)):
+            found += fetched(self.on(devices, own[first : first + len(devices)]))
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *found)
 
     def _for(self, tree: Any, leaves: list[Any], sharding: NamedSharding | None) -> Any:
@@ -116,9 +127,12 @@ def fetched(results: T) -> T:
     pending = [
         leaf for leaf in leaves if not isinstance(leaf, np.ndarray | np.generic | int | float)
     ]
-    for leaf in pending[1:]:
-        leaf.copy_to_host_async()
-    return jax.tree.unflatten(tree, map(np.asarray, leaves)) if pending else results
+    if not pending:
+        return results
+    with own_settings():
+        for leaf in pending[1:]:
+            leaf.copy_to_host_async()
+        return jax.tree.unflatten(tree, map(np.asarray, leaves))
 
 
 @lru_cache(MOST_PROGRAMS)

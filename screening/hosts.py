@@ -1,22 +1,27 @@
 """The processes of a `jax.distributed` job, which all make the same call and get the same result."""
 
-import pickle
 import zlib
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 from screening.errors import InputError
-from screening.threads import serially
+from screening.messages import decoded, encoded
+from screening.threads import own_settings, serially
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 # A message of up to this many bytes takes one exchange, and a longer one takes two.
 SHORT_MESSAGE = 4096
+LENGTH_BYTES = 8
+
+# Set within the work of `Hosts.each`, and in the threads of `in_parallel` that it uses.
+_apart: ContextVar[bool] = ContextVar("apart", default=False)
 
 
 @dataclass
@@ -29,7 +34,11 @@ class Hosts:
     count: int = 1
     index: int = 0
     columns: range | None = None  # this process's own, if they are split
-    apart: ClassVar[bool] = False  # of the whole process, whose threads all work for one call
+
+    @property
+    def apart(self) -> bool:
+        """Whether this is within the work of `each`, where a process waits for no other."""
+        return _apart.get()
 
     @property
     def together(self) -> bool:
@@ -40,26 +49,47 @@ class Hosts:
         """Whether reading X needs the other processes, so that all must read in one order."""
         return self.together and self.columns is not None
 
+    @property
+    def hands(self) -> int:
+        """Among how many processes `dealt` divides its items."""
+        return 1 if self.columns else self.count
+
+    def own_columns(self, count: int) -> range:
+        """Those that this process reads, of a matrix with `count` columns."""
+        return self.columns or range(count)
+
     def each(self, work: Callable[[], T], about: Any = None) -> list[T]:
-        """Every process's result. An error in any is raised in all, as is a difference in `about`."""
+        """Every process's result. An error in any is raised in all, as is a difference in `about`.
+
+        A result must be something that `messages` can carry.
+        """
         if not self.together:
             return [work()]
-        Hosts.apart, result, failure = True, None, None
+        mark = checksum(about)
+        own_failure = None
+        token = _apart.set(True)
         try:
             with serially(False):
                 result = work()
+            with own_settings():
+                message = encoded((mark, result, None))
         except Exception as error:
-            failure = error
+            own_failure = error
+            message = encoded((mark, None, error))
         finally:
-            Hosts.apart = False
-        marks, results, failures = zip(*_all_gathered((_mark(about), result, failure)), strict=True)
+            _apart.reset(token)
+        marks, results, failures = zip(*map(decoded, _all_gathered(message)), strict=True)
         if len(set(marks)) > 1:
             raise InputError(
                 "the processes are not making the same call; give each the same arguments, with X "
                 "whole or as one sharded JAX array, on machines of one kind"
             )
-        if failure := failure or next(filter(None, failures), None):
-            raise failure
+        if own_failure is not None:
+            raise own_failure
+        for index, failure in enumerate(failures):
+            if failure is not None:
+                failure.add_note(f"It was raised in process {index}.")
+                raise failure
         return list(results)
 
     def own(self, work: Callable[[], T]) -> T:
@@ -108,7 +138,8 @@ class Hosts:
         return [hands[i % self.count][i // self.count] for i in range(len(items))]
 
 
-def _mark(facts: Any) -> int:
+def checksum(facts: Any) -> int:
+    """Of the numbers in a tree of arrays, whatever their order in memory."""
     leaves = (np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(facts))
     return zlib.crc32(b"".join(leaves))
 
@@ -120,23 +151,23 @@ def _occupied(table: np.ndarray) -> tuple[slice, ...]:
     return tuple(slice(at[0], at[-1] + 1) if len(at) else slice(0) for at in places)
 
 
-def _all_gathered(value: Any) -> list[Any]:
+def _all_gathered(body: bytes) -> list[bytes]:
+    """Every process's bytes. They are padded to one of a few sizes, since each size is compiled."""
     from jax.experimental.multihost_utils import process_allgather
 
     def exchanged(size: int) -> np.ndarray:
         padded = np.frombuffer(message[:size].ljust(size), np.uint8)
         try:
-            with jax.default_device(None):
+            with own_settings(), jax.default_device(None):
                 return process_allgather(padded)
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             raise ConnectionError(
                 "a process of this job was lost, so there is no result; start the job again"
             ) from error
 
-    body = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    message = len(body).to_bytes(8) + body
+    message = len(body).to_bytes(LENGTH_BYTES) + body
     rows = exchanged(SHORT_MESSAGE)
-    longest = 8 + max(int.from_bytes(row[:8].tobytes()) for row in rows)
-    if longest > SHORT_MESSAGE:
-        rows = exchanged(1 << (longest - 1).bit_length())
-    return [pickle.loads(row[8:].data) for row in rows]
+    ends = [LENGTH_BYTES + int.from_bytes(row[:LENGTH_BYTES].tobytes()) for row in rows]
+    if max(ends) > SHORT_MESSAGE:
+        rows = exchanged(1 << (max(ends) - 1).bit_length())
+    return [row[LENGTH_BYTES:end].tobytes() for row, end in zip(rows, ends, strict=True)]

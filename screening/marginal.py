@@ -38,6 +38,7 @@ def scores(
         X: (n, m), or (R, n, m) for replicates: an array, a sparse matrix, a table or a `Design`.
         y: (n,) or (n, q); with replicates (R, n) or (R, n, q). `…` is (), (q,), (R,) or (R, q).
         method: one of these, or a JAX function of a column and the response that returns a number.
+            Wrap your function in `larger_is_better` unless its absolute value is what counts.
             "pearson": the partial correlation, given an intercept and the covariates.
             "spearman": the same, of the ranks.
             "xty": Xᵀ W⁻¹ y on X as given; covariates and an intercept are first taken out of y.
@@ -54,7 +55,9 @@ def scores(
         devices: the JAX devices to use; by default where X is, or else JAX's default device.
         progress: whether to show a bar on standard error.
 
-    A constant column scores 0. So does every column for a constant response, with a warning.
+    Returns:
+        The scores (…, m), in X's precision. A constant column scores 0, or -inf under
+        `larger_is_better`. So does every column for a constant response, with a warning.
 
     >>> scores([[1, 7, 3], [2, 7, 1], [3, 7, 2]], [2, 4, 6]).round(3)
     array([ 1. ,  0. , -0.5])
@@ -90,12 +93,25 @@ def screen(
     A column is kept if it meets every condition given. With none, k is ⌊n / log n⌋.
 
     Args:
+        X: the columns, as in `scores`, whose table is never held here.
+        y: the responses, as in `scores`.
         k: keep at most this many columns.
         p: keep those whose two-sided p-value is at most this.
         fdr: keep the Benjamini-Hochberg discoveries at this rate, for each response over m tests.
+        method: as in `scores`. Columns are ranked by the absolute value of their scores, unless it
+            is a function wrapped in `larger_is_better`.
+        family: "binomial" or "poisson" turns "pearson" into that model's score test.
+        covariates: (n, c) or (R, n, c), to adjust for.
+        weights: (n,) or (R, n), not negative.
+        noise_cov: the covariance of the noise up to a factor: (n, n), or its diagonal (n,).
+        missing: "raise", "allow" or "rows", as in `scores`.
+        memory: bytes of working memory, beyond the inputs and the result.
+        devices: the JAX devices to use; by default where X is, or else JAX's default device.
+        progress: whether to show a bar on standard error.
 
-    The other arguments are those of `scores`, whose table is never held here. The columns that the
-    pass shortlists are rescored in float64, so ties go to the lower index on any device.
+    Returns:
+        A `Screen`. The columns that the pass shortlists are rescored in float64, so ties go to the
+        lower index on any device.
 
     >>> rng = np.random.default_rng(0)
     >>> X = rng.standard_normal((100, 5000))

@@ -12,7 +12,7 @@ from screening.hits import Screen
 from screening.inflation import sample_stride
 from screening.inputs import Missing, Problems, problems_of, too_few_rows
 from screening.methods import METHODS, Method
-from screening.methods.scoring import Scoring, Tabled
+from screening.methods.scoring import Tabled
 from screening.paths.families import in_range
 from screening.ranking import Hits, Rule, from_table
 from screening.resources import Resources, check_fits
@@ -51,12 +51,13 @@ def score_table(
     )
     table = np.zeros((*shape, problems.columns), problems.precision)
     status = np.empty(shape, np.int8)
-    for panel in _panels(problems, method, 0, resources):
-        scoring = method.score(method.transform(panel), resources)
+    panels = list(_panels(problems, method, 0, resources))
+    for panel, own in resources.in_turn(panels, "scoring"):
+        scoring = method.score(method.transform(panel), own)
         if isinstance(scoring, Tabled):
-            table[panel.place] = np.nan_to_num(scoring.table, copy=False)
+            table[panel.place] = np.nan_to_num(scoring.table, copy=False, nan=method.no_score)
         else:
-            tabulate(scoring, table[panel.place], resources)
+            tabulate(scoring, table[panel.place], own)
         status[panel.place] = scoring.status
     _check_rows(problems, method, status)
     return table.reshape(*problems.batch, -1), status.reshape(problems.batch)
@@ -74,8 +75,8 @@ def best_columns(
     held = 2 * BYTES_PER_CANDIDATE * (rule.k or 8) + (stride and 8 * problems.columns // stride)
 
     def select(panels: Sequence[Problems]) -> list[tuple[Hits, dict[str, Any]]]:
-        scorings = (method.score(method.transform(panel), resources) for panel in panels)
-        return [_selected(scoring, rule, stride, resources) for scoring in scorings]
+        turns = resources.in_turn(panels, "screening")
+        return [_selected(panel, method, rule, stride, own) for panel, own in turns]
 
     panels = list(_panels(problems, method, held, resources))
     parts = select(panels) if resources.hosts.in_step else resources.hosts.dealt(select, panels)
@@ -114,18 +115,19 @@ def _panels(
         )
         each += 32 * n * (vectors + (0 if problems.correlation is None else n))
     most = 1 if method.shared_rows and (used != used[0, 0]).any() else resources.memory // 2 // each
-    hands = 1 if resources.hosts.columns else resources.hosts.count
+    hands = resources.hosts.hands
     return problems.panels(min(most, -(-used[..., 0].size // hands)), MOST_RESPONSES)
 
 
 def _selected(
-    scoring: Scoring | Tabled, rule: Rule, stride: int, resources: Resources
+    panel: Problems, method: Method, rule: Rule, stride: int, resources: Resources
 ) -> tuple[Hits, dict[str, Any]]:
     """A panel's hits, and its facts (R, q), of which some are None."""
+    scoring = method.score(method.transform(panel), resources)
     facts: dict[str, Any] = dict.fromkeys(("_kind", "df", "_scale", "inflation", "y_norm"))
     if isinstance(scoring, Tabled):
         table = scoring.table.reshape(scoring.status.size, -1)
-        hits = from_table(table, rule.k or 1, scoring.status.ravel() == Status.OK)
+        hits = from_table(table, rule.k or 1, scoring.status.ravel() == Status.OK, method)
     else:
         hits, facts["inflation"] = Search(scoring, rule, stride, resources).run()
         facts["y_norm"] = scoring.y_norm

@@ -20,6 +20,7 @@ from screening.sources.resident import ResidentSource
 from screening.sources.shards import shards_of
 from screening.sources.source import Block, Scan, Source, plain_probe
 from screening.sources.sparse import SparseSource
+from screening.sources.split import check_same_on_all
 from screening.sources.tiling import CELLS_IN_CACHE
 from screening.threads import in_parallel, own_settings
 from screening_kernels.moments import Moments, Place
@@ -44,6 +45,16 @@ def prepare(
     need that setting too. The copy is sharded over `devices`, and is not counted in `memory`. It stays
     on the host if it is sparse, or too large for them.
 
+    Args:
+        X: (n, m) or (R, n, m), of any kind that `scores` takes.
+        missing: "allow" keeps gaps; otherwise a NaN is refused here.
+        memory: bytes of working memory for measuring the columns.
+        devices: the JAX devices that share the copy; by default where X is, or JAX's default device.
+        progress: whether to show a bar on standard error.
+
+    Returns:
+        A `Design` that any function takes as X.
+
     >>> design = prepare(np.eye(5, 8))
     >>> design
     Design(5 x 8, float64)
@@ -54,6 +65,7 @@ def prepare(
         return replace(design, source=design.source.copy())
     if isinstance(design.source, ProductSource):  # it has its own copy of the factors
         return design
+    check_same_on_all(design.source, resources.hosts)
     with own_settings():
         return resources.hosts.own(lambda: _measured(design, gaps_allowed, resources))
 
@@ -61,7 +73,7 @@ def prepare(
 def _measured(design: Design, gaps_allowed: bool, resources: Resources) -> Design:
     source = _copy(design.source, resources)
     design, statistics = replace(design, source=source), _statistics(source, resources)
-    own = resources.hosts.columns or range(source.shape[2])
+    own = resources.hosts.own_columns(source.shape[2])
     replicates, columns = np.nonzero(
         ~np.isfinite(statistics[..., own.start : own.stop]).all(axis=1)
     )
@@ -77,13 +89,14 @@ def _copy(source: Source, resources: Resources) -> DenseSource:
     shards, dtype = shards_of(source, range(source.shape[0]), resources), device_dtype(source.dtype)
     r, j = next(iter(shards.values()))
     size = r.size * source.shape[1] * j.size * dtype.itemsize
-    roomy = all(size < MOST_OF_FREE_MEMORY * (free_memory(d) or np.inf) for d in shards)
-    if resources.hosts.columns and not roomy:
-        raise InputError("X is too large for these devices; pass it without prepare")
-    if resources.on_cpu or not roomy:
+    if resources.on_cpu:
         check_fits(size * len(shards), "a copy of X", "pass it without prepare")
-    if roomy and (len(shards) > 1 or resources.hosts.columns or not resources.on_cpu):
-        return ResidentSource.copied(source, shards)
+    if len(shards) > 1 or resources.hosts.columns or not resources.on_cpu:
+        if resident := _on_devices(source, shards, size):
+            return resident
+        if resources.hosts.columns:
+            raise InputError("X is too large for these devices; pass it without prepare")
+        check_fits(size * len(shards), "a copy of X", "pass it without prepare")
     values = np.asarray(source.read(*[slice(None)] * 3))
     copy = stored(np.empty(stored(values, source.by_column).shape, dtype), source.by_column)
     axis = int(np.argmax(np.abs(copy.strides) * (np.array(copy.shape) > 1)))
@@ -91,6 +104,20 @@ def _copy(source: Source, resources: Resources) -> DenseSource:
     parts = slices(len(ours), CELLS_IN_CACHE // ours[0].size)
     in_parallel(lambda part: np.copyto(ours[part], theirs[part]), parts)
     return HostSource(copy)
+
+
+def _on_devices(source: Source, shards: dict[Device, Block], size: int) -> ResidentSource | None:
+    """None if some device has no room for `size` bytes. Not every allocator can say so beforehand."""
+    if any(
+        free is not None and size >= MOST_OF_FREE_MEMORY * free for free in map(free_memory, shards)
+    ):
+        return None
+    try:
+        return ResidentSource.copied(source, shards)
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" in str(error):
+            return None
+        raise
 
 
 @pytree

@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from screening.methods import Method
 from screening.shortlist import spread
 from screening.significance import Test
 from screening_kernels.marginal import Exact
 
 # Scores that differ by less than this are one score, computed along two roundings.
 TIE = 1e-13
+# Below every score, and finite so that it can be subtracted.
+PADDING = -np.finfo(float).max / 2
 
 
 class Rule(NamedTuple):
@@ -47,33 +50,45 @@ class Hits(NamedTuple):
 
 
 def ranked(
-    problem: np.ndarray, column: np.ndarray, exact: Exact, problems: int, scale: float
+    problem: np.ndarray,
+    column: np.ndarray,
+    exact: Exact,
+    problems: int,
+    scale: float,
+    signed: bool = False,
 ) -> Hits:
-    """Order by |score|, with ties to the lower index. Errors are relative to |score| + `scale`."""
+    """Order by |score|, or by the score if `signed`, with ties to the lower index.
+
+    Errors are relative to |score| + `scale`.
+    """
     scored = exact.norm > 0
     cells, shape = spread(problem[scored], problems)
     hits = Hits(np.full(shape, -1), np.zeros(shape), np.zeros(shape))
     for table, values in zip(hits, (column, *exact), strict=True):
         table[cells] = values[scored]
-    size = np.where(hits.indices < 0, -1, np.abs(hits.scores))
+    size = np.where(hits.indices < 0, PADDING, hits.scores if signed else np.abs(hits.scores))
     order = np.argsort(-size, axis=1)
     size = np.take_along_axis(size, order, 1)
     starts = np.ones(shape, bool)
-    starts[:, 1:] = size[:, :-1] - size[:, 1:] > TIE * (size[:, :-1] + scale)
+    starts[:, 1:] = size[:, :-1] - size[:, 1:] > TIE * (np.abs(size[:, :-1]) + scale)
     leader = np.maximum.accumulate(starts * np.arange(shape[1]), axis=1)
     by_index = leader * (column.max(initial=0) + 2) + np.take_along_axis(hits.indices, order, 1)
     order = np.take_along_axis(order, np.argsort(by_index, axis=1, kind="stable"), 1)
     indices, scores, norms = (np.take_along_axis(table, order, 1) for table in hits)
-    return Hits(indices, np.copysign(np.take_along_axis(size, leader, 1).clip(0), scores), norms)
+    shared = np.where(indices < 0, 0, np.take_along_axis(size, leader, 1))
+    return Hits(indices, shared if signed else np.copysign(shared, scores), norms)
 
 
-def from_table(table: np.ndarray, k: int, ok: np.ndarray) -> Hits:
+def from_table(table: np.ndarray, k: int, ok: np.ndarray, method: Method) -> Hits:
     """The best k of each row of scores, in which NaN marks a column that has none."""
-    size = np.fmax(np.abs(table), 0)
-    least = np.partition(size, -k, axis=1)[:, -k, None]
-    problem, column = np.nonzero((size >= least * (1 - 1e-11)) & ~np.isnan(table))
+    strength = np.fmax(method.strength(table), method.no_score)
+    least = np.partition(strength, -k, axis=1)[:, -k, None]
+    problem, column = np.nonzero((strength >= least - 1e-11 * np.abs(least)) & ~np.isnan(table))
     exact = Exact(table[problem, column], np.ones(len(column)))
-    return with_unscored(ranked(problem, column, exact, len(table), 0.0).first(k * ok), k * ok)
+    best = ranked(problem, column, exact, len(table), 0.0, method.signed).first(k * ok)
+    hits = with_unscored(best, k * ok)
+    hits.scores[(hits.indices >= 0) & (hits.norms == 0)] = method.no_score
+    return hits
 
 
 def with_unscored(hits: Hits, counts: np.ndarray) -> Hits:

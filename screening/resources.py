@@ -1,23 +1,27 @@
 """What a call may use: a memory budget, devices and hosts, and how it shows progress."""
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
 from numbers import Real
 from typing import Any, Self, TypeVar
 
 import jax
 
 from screening.errors import InputError
+from screening.forecast import Forecast
 from screening.hosts import Hosts
-from screening.threads import cores, in_parallel
+from screening.quotas import memory_quota
+from screening.threads import check_not_forked, cores, in_parallel, workers
 
 T = TypeVar("T")
 U = TypeVar("U")
 Device = Any
 
 CPU_MEMORY_PER_CORE = 128 * 2**20
-SHARE_OF_FREE_DEVICE_MEMORY = 0.25
+SHARE_OF_FREE_MEMORY = 0.25
+LEAST_DEFAULT_MEMORY = 2**24
 # The platforms whose memory is the host's. Tests empty it, to take a GPU's route on a CPU.
 HOST_PLATFORMS = {"cpu"}
 
@@ -28,6 +32,8 @@ class Resources:
     devices: tuple[Device, ...]  # this process's
     progress: bool
     hosts: Hosts = field(default_factory=Hosts)
+    forecast: Forecast = field(default_factory=Forecast, compare=False)
+    repeats: int = 1  # how often the loops around this work will still do it, counting this time
 
     @classmethod
     def of(
@@ -38,6 +44,7 @@ class Resources:
         everywhere: bool = False,
     ) -> Self:
         """Check a caller's settings and fill in the defaults. X may be `everywhere`: on every host."""
+        check_not_forked()
         if devices is None:
             devices = [default_device()]
         if not (
@@ -74,20 +81,29 @@ class Resources:
     def on_cpu(self) -> bool:
         return is_host(self.devices[0])
 
+    def alone(self) -> Self:
+        """For work that every host does whole."""
+        return replace(self, hosts=Hosts())
+
     def map(self, work: Callable[[T], U], items: Sequence[T], label: str) -> list[U]:
-        """`in_parallel`, with a progress bar on standard error if one was asked for."""
+        """`in_parallel`, with a progress bar if one was asked for, or else a forecast if it is long."""
         if not self.progress:
-            return in_parallel(work, items)
+            timer = self.forecast.timer(label, len(items) * self.repeats, workers())
+            return in_parallel(work, items, timer)
         from tqdm import tqdm
 
         with tqdm(total=len(items), desc=label, unit="block", leave=False) as bar:
+            return in_parallel(work, items, bar.update)
 
-            def counted(item: T) -> U:
-                result = work(item)
-                bar.update()
-                return result
+    def in_turn(self, items: Sequence[T], label: str) -> Iterator[tuple[T, Self]]:
+        """For a loop over passes of one size: each item, and the resources for its pass.
 
-            return in_parallel(counted, items)
+        The forecast then covers the whole loop, whether its passes are long or many.
+        """
+        timer = self.forecast.timer(label, len(items) * self.repeats, 1)
+        for done, item in enumerate(items):
+            yield item, replace(self, repeats=len(items) * self.repeats - done)
+            timer()
 
     def deal(self, work: Callable[[T], U], items: Sequence[T], label: str) -> list[U]:
         """`map`, for small problems whose results every host needs."""
@@ -100,21 +116,26 @@ def is_host(device: Device) -> bool:
 
 def default_device() -> Device:
     """The device that JAX would use, which honours `jax.default_device`."""
+    check_not_forked()
     chosen = jax.default_device.value  # type: ignore[attr-defined]
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
 def _default_memory(device: Device) -> int:
     free = free_memory(device)
-    return (
-        CPU_MEMORY_PER_CORE * cores() if free is None else int(SHARE_OF_FREE_DEVICE_MEMORY * free)
-    )
+    if free is None:
+        return int(min(CPU_MEMORY_PER_CORE * cores(), SHARE_OF_FREE_MEMORY * machine_memory()))
+    return max(int(SHARE_OF_FREE_MEMORY * free), LEAST_DEFAULT_MEMORY)
 
 
 def free_memory(device: Device) -> int | None:
-    """None for a device that has no memory of its own."""
-    stats = device.memory_stats()
-    return stats["bytes_limit"] - stats["bytes_in_use"] if stats else None
+    """None for a device that has no memory of its own, or whose allocator does not say how much.
+
+    The limit is optional, and `cuda_async` gives 0 unless it preallocates.
+    """
+    stats = device.memory_stats() or {}
+    limit = stats.get("bytes_limit", 0)
+    return max(limit - stats.get("bytes_in_use", 0), 0) if limit > 0 else None
 
 
 def slices(length: int, size: int) -> list[slice]:
@@ -123,15 +144,18 @@ def slices(length: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
 
 
+@cache
 def machine_memory() -> float:
+    """The machine's bytes, or fewer if a container's quota says so."""
     if not hasattr(os, "sysconf"):
         return float("inf")
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), memory_quota())
 
 
 def check_fits(size: int, what: str, advice: str) -> None:
     """Refuse at once an array of more bytes than the machine has."""
     if size > (total := machine_memory()):
         raise InputError(
-            f"{what} would take {size / 1e9:,.0f} GB, and this machine has {total / 1e9:,.0f} GB; {advice}"
+            f"{what} would take {size / 1e9:,.1f} GB, and this machine has "
+            f"{total / 1e9:,.1f} GB; {advice}"
         )

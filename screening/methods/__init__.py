@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from screening.arguments import one_of
 from screening.errors import InputError
 from screening.inputs import Problems
@@ -26,6 +28,16 @@ class Method(NamedTuple):
     shared_rows: bool = False  # whether all the problems of a panel must use the same rows
     transform: Callable[[Problems], Problems] = lambda problems: problems
     family: str = "gaussian"
+    signed: bool = False  # whether the largest score is best, and not the largest in absolute value
+
+    @property
+    def no_score(self) -> float:
+        """What a constant column scores. No column has less strength."""
+        return -np.inf if self.signed else 0.0
+
+    def strength(self, scores: np.ndarray) -> np.ndarray:
+        """What the columns are ranked by, largest first."""
+        return scores if self.signed else np.abs(scores)
 
 
 _EVERY = ("covariates", "weights", "noise_cov")
@@ -48,7 +60,9 @@ def method_of(given: Any, family: str, **options: Any) -> Method:
     one_of(family, "family", LOSSES)
     if callable(given):
         name = getattr(given, "__name__", "a function")
-        method = Method(name, columnwise.of_function(given), tabled=True, shared_rows=True)
+        signed = getattr(given, "signed", False)
+        score = columnwise.of_function(given)
+        method = Method(name, score, tabled=True, shared_rows=True, signed=signed)
     else:
         method = METHODS[one_of(given, "method", METHODS)]
     if family != "gaussian":

@@ -9,7 +9,7 @@ import numpy as np
 from screening.compiling import compiled
 from screening.resources import Resources
 from screening.sources.source import Block, Scan, Span
-from screening.sources.tiling import overhanging, padded
+from screening.sources.tiling import padded
 from screening.threads import cores
 from screening_kernels.moments import Moments, Place
 
@@ -28,10 +28,11 @@ def finish_blocks(
     """For one replicate. `moments` gives the four fields of `Moments`, each (count, columns)."""
     vectors, dtype = 1 + sum(part.shape[1] for part in scan.probe), scan.probe.responses.dtype
     affordable = max(min(resources.memory // (48 * cores() * vectors), most), 16)
-    own = resources.hosts.columns or range(columns)
+    own = resources.hosts.own_columns(columns)
     width = min(1 << affordable.bit_length() - 1, padded(-(-len(own) // share)))
 
-    def deliver(span: Span) -> None:
+    def deliver(first: int) -> None:
+        span = Span(first, width, first, min(first + width, own.stop))
         block, found = Block(Span(0, 1, 0, 1), span), moments(span.owned)
         fields = [np.zeros((1, len(part), width), dtype) for part in found]
         with np.errstate(over="ignore"):
@@ -41,8 +42,7 @@ def finish_blocks(
             finished = compiled(_finish)(scan.finish, Moments._make([*fields, None]), block.place)
         consume(block, finished)
 
-    spans = [span.moved(own.start) for span in overhanging(len(own), width)]
-    resources.map(deliver, spans, "reading X")
+    resources.map(deliver, own[::width], "reading X")
 
 
 def _finish(finish: Any, moments: Moments, place: Place) -> Any:

@@ -29,6 +29,9 @@ class FilledSource(DenseSource):
             self.gapped.gather(replicates, columns), self.means[replicates, columns, None]
         )
 
+    def sample(self) -> list[AnyArray]:
+        return self.gapped.sample()
+
 
 def _filled(values: AnyArray, means: AnyArray) -> AnyArray:
     xp = values.__array_namespace__()
@@ -59,14 +62,29 @@ def fill_gaps(source: DenseSource, weights: np.ndarray, resources: Resources) ->
     return FilledSource(source, means) if gapped else source
 
 
+def rounding_of_mean(mean: AnyArray, spread: AnyArray) -> AnyArray:
+    """A column's value this near its mean is taken for the mean, as 0.2 is among 0.1 and 0.3.
+
+    Otherwise the order of a sum would decide whether the filled rows tie with it in rank.
+    """
+    return np.finfo(np.float64).eps * (2 * abs(mean) + 8 * spread)
+
+
+@np.errstate(invalid="ignore", over="ignore")
 def _means(tile: AnyArray, gaps: AnyArray, weights: np.ndarray) -> AnyArray:
     xp = tile.__array_namespace__()
     counted = ~gaps & (weights > 0)[..., None]
     # About a value of its own, the mean of a constant column is exactly that constant.
     shift = xp.take_along_axis(tile, counted.argmax(axis=1)[:, None], axis=1).astype(np.float64)
     shift = xp.where(xp.isfinite(shift), shift, 0)
-    total = einsum("rn,rnm->rm", weights, xp.where(counted, tile - shift, 0))
+    shifted = xp.where(counted, tile - shift, 0)
+    total = einsum("rn,rnm->rm", weights, shifted)
     share = einsum("rn,rnm->rm", weights, counted)
     mean = shift[:, 0] + total / xp.where(share > 0, share, 1)
+    if precision_of(tile.dtype) == np.float64:
+        rounding = rounding_of_mean(mean, xp.abs(shifted).max(axis=1))
+        equal = counted & (xp.abs(tile - mean[:, None]) <= rounding[:, None])
+        value = xp.take_along_axis(tile, equal.argmax(axis=1)[:, None], axis=1)[:, 0]
+        mean = xp.where(equal.any(axis=1), value, mean)
     # An infinity is reported where it stands, not where it would have been copied to.
     return xp.where(xp.isfinite(mean), mean, 0)

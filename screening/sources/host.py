@@ -11,10 +11,10 @@ from screening.sources import tiling
 from screening.sources.buffers import can_share, flat_strides, share, stored
 from screening.sources.computed import finish_blocks
 from screening.sources.dense import DenseSource
-from screening.sources.source import Block, Scan, Span
+from screening.sources.source import Block, Scan, Span, evenly_sampled
 from screening.threads import cores, one_blas_thread
 from screening_kernels.moments import Probe
-from screening_kernels.products import dots, einsum, matmul
+from screening_kernels.products import AnyArray, dots, einsum, matmul
 from screening_kernels.windows import FlatWindow, Window
 
 MOST_BLAS_VECTORS = 4
@@ -32,6 +32,9 @@ class HostSource(DenseSource):
 
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return self.array[replicates, :, columns]
+
+    def sample(self) -> list[AnyArray]:
+        return [evenly_sampled(self.array)]
 
     def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
         """BLAS sums a small float64 X where it lies, in less time than it takes to pad a copy."""

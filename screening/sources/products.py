@@ -10,10 +10,10 @@ from screening.resources import Resources
 from screening.sources.computed import finish_blocks
 from screening.sources.filled import fill_gaps
 from screening.sources.host import HostSource
-from screening.sources.source import Block, Scan, Source
+from screening.sources.source import Block, Scan, Source, evenly_sampled
 from screening.sources.tiling import MOST_ROWS
 from screening.threads import one_blas_thread
-from screening_kernels.products import matmul
+from screening_kernels.products import AnyArray, matmul
 
 
 def pairs_of(factors: int, columns: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -64,8 +64,12 @@ class ProductSource(Source):
         return own.gather(np.empty(0), np.arange(*columns.indices(self.shape[2]))).T[None]
 
     def filled(self, weights: np.ndarray, resources: Resources) -> Source:
-        whole = fill_gaps(HostSource(self.factors.T), weights, resources).read(*[slice(None)] * 3)
-        return ProductSource(whole[0].T, self.dtype)
+        # The hosts split the products, for which each needs all the factors.
+        factors = fill_gaps(HostSource(self.factors.T), weights, resources.alone())
+        return ProductSource(factors.read(*[slice(None)] * 3)[0].T, self.dtype)
+
+    def sample(self) -> list[AnyArray]:
+        return [evenly_sampled(self.factors)]
 
     def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
         """With x = a + u, a product less its shift aᵢ aⱼ is uᵢ xⱼ + aᵢ uⱼ, whose sums are matrix products."""

@@ -5,14 +5,13 @@ from operator import attrgetter
 from typing import Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from screening.compiling import compiled, fetched
 from screening.errors import InputError
 from screening.resources import Device
-from screening.sources.buffers import device_dtype
+from screening.sources.buffers import device_dtype, grown
 from screening.sources.dense import DenseSource
 from screening.sources.source import Block, Source, Span
 from screening.sources.tiling import padded
@@ -62,9 +61,13 @@ class ResidentSource(DenseSource):
         def piece(device: Device, held: Block) -> jax.Array:
             r, j = (slice(span.start, span.start + span.size) for span in held)
             values = source.read(r, slice(None), j)
+            dtype = device_dtype(source.dtype)
+            # `jnp.array` would hold the piece twice on the device, which has room for it only once.
             if not isinstance(values, np.ndarray):
-                values = jax.device_put(values, device)
-            return jnp.array(values, device_dtype(source.dtype), copy=True, device=device)
+                return jax.device_put(values, device).astype(dtype)
+            if device.platform == "cpu":  # it would share the caller's memory
+                return jax.device_put(grown(values, values.shape), device, may_alias=True)
+            return jax.device_put(values.astype(dtype, copy=False), device)
 
         pieces = jax.block_until_ready([piece(*shard) for shard in shards.items()])
         return cls(source.shape, shards, pieces)

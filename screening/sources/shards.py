@@ -22,7 +22,8 @@ def shards_of(source: Source, replicates: range, resources: Resources) -> dict[D
             device: shard._replace(replicates=_narrowed(shard.replicates, replicates, size))
             for device, shard in source.shards.items()
         }
-    count, columns = len(resources.devices), resources.hosts.columns or range(source.shape[2])
+    count = len(resources.devices)
+    columns = resources.hosts.own_columns(source.shape[2])
     by_replicate = len(replicates) >= count
     spans = zip(
         even_spans(replicates, count) if by_replicate else even_spans(replicates, 1) * count,

@@ -13,6 +13,10 @@ from screening_kernels.products import AnyArray
 
 Gatherer = Callable[[np.ndarray, np.ndarray], AnyArray]
 
+# Hosts compare an array of up to this many values whole, and a larger one at this many places an axis.
+MOST_COMPARED = 2**22
+SAMPLED_PLACES = 128
+
 
 class Span(NamedTuple):
     """A tile's extent on one axis. It covers `size` from `start`, and answers for [first, end)."""
@@ -129,6 +133,21 @@ class Source(ABC):
     def holding(self, columns: np.ndarray) -> Gatherer:
         """`gather`, for many calls among these columns. A source that needs a pass for them makes it once."""
         return self.gather
+
+    def sample(self) -> list[AnyArray]:
+        """Values by which hosts tell whether they hold the same X. Of a store, a corner is cheap to read."""
+        rows, columns = (slice(0, min(size, SAMPLED_PLACES)) for size in self.shape[1:])
+        return [self.read(slice(0, 1), rows, columns)]
+
+
+def evenly_sampled(array: np.ndarray) -> np.ndarray:
+    """A small array whole, or else an even grid of its values that includes its corners."""
+    if array.size <= MOST_COMPARED:
+        return array
+    places = (
+        np.linspace(0, size - 1, min(size, SAMPLED_PLACES), dtype=int) for size in array.shape
+    )
+    return array[np.ix_(*places)]
 
 
 def resolution_of(dtype: np.dtype) -> float:

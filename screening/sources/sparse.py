@@ -13,8 +13,11 @@ from scipy import sparse
 from screening.errors import reading
 from screening.resources import Resources, machine_memory
 from screening.sources.computed import finish_blocks
-from screening.sources.source import Block, Gatherer, Scan, Source
+from screening.sources.filled import rounding_of_mean
+from screening.sources.source import MOST_COMPARED, Block, Gatherer, Scan, Source, evenly_sampled
 from screening.threads import cores, in_parallel
+from screening_kernels.products import AnyArray
+from screening_kernels.windows import precision_of
 
 # Entries in a block, whose squares should stay in cache.
 ENTRIES = 2**18
@@ -189,13 +192,52 @@ class SparseSource(Source):
         ):
             return self
         copy = self.copy()
-        X, gaps = copy.matrix, np.flatnonzero(np.isnan(copy.matrix.data))
-        column = np.searchsorted(X.indptr, gaps, "right") - 1
-        X.data[gaps] = 0
-        shares = weights[0].sum() - np.bincount(column, weights[0, X.indices[gaps]], X.shape[1])
-        means = X.T @ weights[0] / np.where(shares > 0, shares, 1)
-        X.data[gaps] = np.where(np.isfinite(means), means, 0)[column]
+        for part in copy.parts(slice(0, self.shape[2]), ENTRIES):
+            _fill_gaps(copy.lines(part), weights[0])
         return copy
+
+    def sample(self) -> list[AnyArray]:
+        """CSR and CSC give different values, so the hosts must store X alike."""
+        first = self.lines(self.parts(slice(0, len(self.starts) - 1), MOST_COMPARED)[0])
+        places = (evenly_sampled(self.starts), first.indices)
+        return [first.data, *(array.astype(np.int64) for array in places)]
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _fill_gaps(columns: sparse.csr_array, weights: np.ndarray) -> None:
+    """In place, with each column's weighted mean, in time that follows the entries."""
+    gaps = np.isnan(columns.data)
+    if not gaps.any():
+        return
+    count = columns.shape[0]
+    column_of_entry = np.arange(count).repeat(np.diff(columns.indptr))
+    weight_of_entry = weights[columns.indices]
+    weighed = weight_of_entry > 0
+    has_zeros = np.bincount(column_of_entry, weighed, count) < np.count_nonzero(weights)
+    zeros_weight = has_zeros * (
+        weights.sum() - np.bincount(column_of_entry, weight_of_entry, count)
+    )
+    counted = weighed & ~gaps
+    column = column_of_entry[counted]
+    value = columns.data[counted].astype(float)
+    weight = weight_of_entry[counted]
+
+    # About a value of its own, the mean of a constant column is exactly that constant.
+    shift = np.zeros(count)
+    shift[column] = np.where(has_zeros[column], 0, value)
+    shifted = value - shift[column]
+    share = np.bincount(column, weight, count) + zeros_weight.clip(0)
+    mean = shift + np.bincount(column, weight * shifted, count) / np.where(share > 0, share, 1)
+
+    if precision_of(columns.dtype) == np.float64:
+        spread = np.zeros(count)
+        np.maximum.at(spread, column, np.abs(shifted))
+        rounding = rounding_of_mean(mean, spread)
+        mean[has_zeros & (np.abs(mean) <= rounding)] = 0
+        equal = np.abs(value - mean[column]) <= rounding[column]
+        mean[column[equal]] = value[equal]
+    # An infinity is reported where it stands, not where it would have been copied to.
+    columns.data[gaps] = np.where(np.isfinite(mean), mean, 0)[column_of_entry[gaps]]
 
 
 @np.errstate(all="ignore")

@@ -5,10 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from screening.hosts import Hosts
+from screening.compiling import fetched
+from screening.errors import InputError
+from screening.hosts import Hosts, checksum
 from screening.resources import Resources
 from screening.sources.source import Block, Gatherer, Scan, Source
 from screening_kernels.products import AnyArray
+
+
+def check_same_on_all(source: Source, hosts: Hosts) -> None:
+    """Refuse matrices that only share a shape, as when each host was given just its own columns."""
+    if not hosts.together or source.owned:
+        return
+    if len(set(hosts.each(lambda: checksum((source.shape, fetched(source.sample())))))) > 1:
+        raise InputError(
+            "X is not the same in every process; give each the whole of X, or join their columns "
+            "with jax.make_array_from_process_local_data"
+        )
 
 
 class SplitSource(Source):
@@ -16,6 +29,7 @@ class SplitSource(Source):
 
     def __init__(self, part: Source, hosts: Hosts) -> None:
         assert hosts.columns
+        check_same_on_all(part, hosts)
         self.part, self.hosts, self.own = part, hosts, hosts.columns
         self.shape, self.dtype, self.by_column = part.shape, part.dtype, part.by_column
         self.shards, self.owned = part.shards, part.owned

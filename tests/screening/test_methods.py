@@ -7,6 +7,7 @@ from scipy import optimize, special, stats
 
 import screening_kernels
 from screening import InputError, Status, scores, screen
+from screening.methods.own import larger_is_better
 from screening.significance import Test as Significance
 
 
@@ -84,6 +85,24 @@ def test_degenerate_input(rng, method):
     X[4, 9] = np.inf
     with pytest.raises(InputError, match="row 4, column 9"):
         scores(X, Y[:, 1], method=method)
+
+
+@pytest.mark.parametrize("offset", [0, 2], ids=["all negative", "of both signs"])
+def test_an_own_score_can_say_that_larger_is_better(rng, offset):
+    X = rng.standard_normal((30, 40))
+    y = X[:, 20] + 0.1 * rng.standard_normal(30)
+    X[:, 3] = 1
+    X[:, 30] = X[:, 20]
+    method = larger_is_better(lambda x, y: offset - jnp.mean((x - y) ** 2))
+    expected = offset - ((X - y[:, None]) ** 2).mean(axis=0)
+    expected[3] = -np.inf
+    order = np.argsort(-expected, kind="stable")
+    assert order[:2].tolist() == [20, 30]
+    np.testing.assert_allclose(scores(X, y, method=method), expected)
+    for k in (1, 40):
+        hits = screen(X, y, k, method=method)
+        np.testing.assert_array_equal(hits.indices, order[:k])
+        np.testing.assert_allclose(hits.scores, expected[order[:k]])
 
 
 def test_long_columns(rng):

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import screening
 from screening import compiling, prepared
+from screening.sources.buffers import aligned_empty
 from screening.sources.resident import ResidentSource
 from tests import tour
 
@@ -89,6 +90,41 @@ def test_a_matrix_larger_than_the_device_is_prepared_on_the_host(rng, gpu_route,
     design = screening.prepare(X)
     assert design.source.shards is None
     assert_allclose(screening.scores(design, y, memory=X.nbytes // 8), screening.scores(X, y))
+
+
+def test_a_device_that_runs_out_of_memory_unannounced_leaves_x_on_the_host(gpu_route, monkeypatch):
+    def exhausted(*_):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+
+    monkeypatch.setattr(ResidentSource, "copied", exhausted)
+    assert screening.prepare(np.eye(20, 500)).source.shards is None
+
+
+def test_prepare_puts_one_private_copy_on_a_device(gpu_route, monkeypatch):
+    X = aligned_empty((20, 500), np.dtype(float))  # which a CPU device would share
+    X[:] = np.eye(20, 500)
+    sent = []
+    put = jax.device_put
+    monkeypatch.setattr(jax, "device_put", lambda *a, **o: sent.append(put(*a, **o)) or sent[-1])
+    design = screening.prepare(X)
+    (piece,) = design.source.pieces.values()
+    assert piece is sent[0]
+    X[:] = 7
+    assert_array_equal(piece[0], np.eye(20, 500))
+
+
+@pytest.mark.parametrize("devices", [DEVICES[:1], DEVICES[:2]], ids=len)
+def test_a_device_gets_a_long_batch_in_several_launches(devices, monkeypatch):
+    sizes = []
+
+    def doubled(values):
+        sizes.append(len(values))
+        return 2 * values
+
+    monkeypatch.setattr(compiling, "MOST_LANES", 4)
+    found = compiling.compiled(doubled).sharded(devices, [np.arange(21)], 21)
+    assert_array_equal(found, 2 * np.arange(21))
+    assert sizes == [4]
 
 
 def test_a_study_uses_every_device():
