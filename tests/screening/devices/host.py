@@ -3,6 +3,8 @@
 import os
 import pickle
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -10,6 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import screening
+from screening.hosts import Hosts
 from tests import tour
 
 STACKED = ("screen", "lasso", "mave")
@@ -29,21 +32,41 @@ class Watched:
 
 def study(**options):
     def model(key):
-        return (jax.random.normal(key, (3,)),)
+        return (jax.random.uniform(key, (3,)),)  # its bits do not depend on how it is compiled
 
     return screening.simulate(model, lambda z: {"z": z}, replicates=50, **options).values["z"]
+
+
+def interactions(**options):
+    X, y = tour.wide()
+    X[3, 2] = np.nan
+    return screening.scores(screening.interactions(X[:, :9]), y, missing="allow", **options)
+
+
+def fails_in_the_second(index):
+    class LocalError(OSError):
+        """No pickle could hold it."""
+
+    if index:
+        raise LocalError("the disk is gone")
+
+
+def seen_from_another_thread(hosts):
+    with ThreadPoolExecutor(1) as pool:
+        return hosts.apart, pool.submit(lambda: hosts.apart).result()
 
 
 def outcome(call, *arguments, **options):
     try:
         return call(*arguments, **options)
     except Exception as error:
-        return error
+        return type(error).__name__, str(error)
 
 
 def main(index, address, folder):
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 2)
+    jax.config.update("jax_disable_most_optimizations", True)  # nearly all the time is compiling
     jax.distributed.initialize(address, 2, index, coordinator_bind_address=address)
     (X, y), devices = tour.wide(), jax.devices()
     store, own = Watched(X), np.split(X, 2, axis=1)[index]
@@ -65,6 +88,13 @@ def main(index, address, folder):
     found["seen"], found["study"] = store.seen.copy(), study(devices=devices)
     found["another y"] = outcome(screening.screen, X, y + index, devices=devices)
     found["another k"] = outcome(screening.screen, X, y, 3 + index, devices=devices)
+    found["another X"] = outcome(screening.screen, own, y, devices=devices)
+    found["another store"] = outcome(screening.prepare, Watched(own), devices=devices)
+    found["interactions"] = interactions(devices=devices)
+    hosts = Hosts(2, index)
+    found["local error"] = outcome(hosts.each, lambda: fails_in_the_second(index))
+    found["not data"] = outcome(hosts.each, lambda: index and threading.Lock())
+    found["apart"] = hosts.each(lambda: seen_from_another_thread(hosts))
     X[3, 23_456] = np.nan
     found["gap"] = outcome(screening.screen, X, y, devices=devices)
     found["filled"] = screening.scores(X, y, missing="allow", devices=devices)

@@ -45,14 +45,22 @@ def test_two_processes(tmp_path):
     for index, found in enumerate(both):
         for name, arrays in expected.items():
             tour.assert_same(found[name], arrays)
-        assert_array_equal(np.flatnonzero(found["seen"]), index * half + np.arange(half))
+        # Every process reads the first chunk, by which they tell that they have the same X.
+        own = np.union1d(np.arange(1000), index * half + np.arange(half))
+        assert_array_equal(np.flatnonzero(found["seen"]), own)
+        assert_allclose(found["interactions"], host.interactions(), atol=1e-9)
+        assert found["apart"] == [(True, False)] * 2
         assert_array_equal(found["study"], host.study(devices=jax.devices("cpu")[:1]))
         assert_allclose(found["filled"], screening.scores(X, y, missing="allow"), atol=1e-9)
-        for name, words in [
-            ("another y", "same call"),
-            ("another k", "same call"),
-            ("gap", "column 23456"),
+        for name, kind, words in [
+            ("another y", "InputError", "same call"),
+            ("another k", "InputError", "same call"),
+            ("another X", "InputError", "X is not the same"),
+            ("another store", "InputError", "X is not the same"),
+            ("gap", "NotFiniteError", "column 23456"),
+            ("local error", ["OSError", "LocalError"][index], "the disk is gone"),
+            ("not data", "TypeError", "only arrays"),
         ]:
-            assert isinstance(found[name], screening.InputError)
-            assert words in str(found[name])
-    assert isinstance(lost, ConnectionError)
+            assert found[name][0] == kind, name
+            assert words in found[name][1]
+    assert lost[0] == "ConnectionError"
