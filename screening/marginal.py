@@ -16,6 +16,7 @@ from screening.methods import Method, method_of
 from screening.panels import best_columns, problems_for, score_table
 from screening.ranking import Rule
 from screening.resources import Device
+from screening.threads import own_settings
 
 
 def scores(
@@ -63,10 +64,13 @@ def scores(
     array([ 1. ,  0. , -0.5])
     """
     chosen = method_of(method, family, covariates=covariates, weights=weights, noise_cov=noise_cov)
-    design = as_design(X)
-    resources = design.resources(memory, devices, progress)
-    problems = problems_for(chosen, design, y, covariates, weights, noise_cov, missing, resources)
-    table, status = score_table(problems, chosen, resources)
+    with own_settings():
+        design = as_design(X)
+        resources = design.resources(memory, devices, progress)
+        problems = problems_for(
+            chosen, design, y, covariates, weights, noise_cov, missing, resources
+        )
+        table, status = score_table(problems, chosen, resources)
     warn_of(status)
     return table
 
@@ -120,13 +124,16 @@ def screen(
     """
     chosen = method_of(method, family, covariates=covariates, weights=weights, noise_cov=noise_cov)
     rule = _rule(k, p, fdr, chosen)
-    design = as_design(X)
-    resources = design.resources(memory, devices, progress)
-    problems = problems_for(chosen, design, y, covariates, weights, noise_cov, missing, resources)
-    if k is None and p is None and fdr is None:
-        rows = max(problems.rows, 2)
-        rule = rule._replace(k=int(rows / math.log(rows)))
-    result = best_columns(problems, chosen, rule, resources)
+    with own_settings():
+        design = as_design(X)
+        resources = design.resources(memory, devices, progress)
+        problems = problems_for(
+            chosen, design, y, covariates, weights, noise_cov, missing, resources
+        )
+        if k is None and p is None and fdr is None:
+            rows = max(problems.rows, 2)
+            rule = rule._replace(k=int(rows / math.log(rows)))
+        result = best_columns(problems, chosen, rule, resources)
     warn_of(np.asarray(result.status))
     caution(result, problems, family, rule)
     return result

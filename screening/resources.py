@@ -22,6 +22,8 @@ Device = Any
 CPU_MEMORY_PER_CORE = 128 * 2**20
 SHARE_OF_FREE_MEMORY = 0.25
 LEAST_DEFAULT_MEMORY = 2**24
+# A list of this many blocks already takes seconds and a gigabyte.
+MOST_BLOCKS = 2**22
 # The platforms whose memory is the host's. Tests empty it, to take a GPU's route on a CPU.
 HOST_PLATFORMS = {"cpu"}
 
@@ -141,7 +143,18 @@ def free_memory(device: Device) -> int | None:
 def slices(length: int, size: int) -> list[slice]:
     """Consecutive slices of at most `size` that cover `range(length)`."""
     size = max(size, 1)
-    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+    return [slice(start, min(start + size, length)) for start in block_starts(length, size)]
+
+
+def block_starts(length: int, size: int) -> range:
+    """Where the blocks of an axis start. Work with too many even to list is refused at once."""
+    starts = range(0, length, size)
+    if len(starts) > MOST_BLOCKS:
+        raise InputError(
+            f"this would take {len(starts):,} blocks of {size:,}, and the limit is {MOST_BLOCKS:,}; "
+            "screen X first, ask for less, or allow more memory"
+        )
+    return starts
 
 
 @cache

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from screening.compiling import fetched
 from screening.design import Design, as_design
 from screening.errors import InputError
 from screening.resources import check_fits
@@ -16,6 +17,12 @@ def interactions(X: Any) -> Design:
     They are in the order of `numpy.triu_indices(m)`, and X is used as given. To screen them beyond
     some main effects, pass those as covariates.
 
+    Args:
+        X: the factors (n, m), of any kind that `scores` takes. They are copied.
+
+    Returns:
+        A `Design` that any function takes as X.
+
     >>> interactions(np.ones((5, 3))).names[:].tolist()
     ['x0^2', 'x0*x1', 'x0*x2', 'x1^2', 'x1*x2', 'x2^2']
     """
@@ -24,7 +31,7 @@ def interactions(X: Any) -> Design:
         raise InputError("interactions takes one matrix (n, m); call it for each replicate")
     rows, count = design.shape
     check_fits(48 * rows * count, "a dense copy of the factors", "screen them first")
-    factors = np.array(np.asarray(design.source.read(*[slice(None)] * 3))[0].T, float, order="C")
+    factors = np.array(fetched(design.source.read(*[slice(None)] * 3))[0].T, float, order="C")
     names = [f"x{j}" for j in range(count)] if design.names is None else map(str, design.names[:])
     lazy: Any = PairNames(np.fromiter(names, object))
     return Design(ProductSource(factors, design.precision), False, lazy, design.row_labels)

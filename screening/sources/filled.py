@@ -80,11 +80,16 @@ def _means(tile: AnyArray, gaps: AnyArray, weights: np.ndarray) -> AnyArray:
     shifted = xp.where(counted, tile - shift, 0)
     total = einsum("rn,rnm->rm", weights, shifted)
     share = einsum("rn,rnm->rm", weights, counted)
-    mean = shift[:, 0] + total / xp.where(share > 0, share, 1)
+    offset = total / xp.where(share > 0, share, 1)
+    mean = shift[:, 0] + offset
     if precision_of(tile.dtype) == np.float64:
-        rounding = rounding_of_mean(mean, xp.abs(shifted).max(axis=1))
-        equal = counted & (xp.abs(tile - mean[:, None]) <= rounding[:, None])
-        value = xp.take_along_axis(tile, equal.argmax(axis=1)[:, None], axis=1)[:, 0]
-        mean = xp.where(equal.any(axis=1), value, mean)
+        spread = xp.maximum(shifted.max(axis=1), -shifted.min(axis=1))
+        rounding = rounding_of_mean(mean, spread)
+        equal = (shifted >= (offset - rounding)[:, None]) & (
+            shifted <= (offset + rounding)[:, None]
+        )
+        if (equal := equal & counted).any():
+            value = xp.take_along_axis(tile, equal.argmax(axis=1)[:, None], axis=1)[:, 0]
+            mean = xp.where(equal.any(axis=1), value, mean)
     # An infinity is reported where it stands, not where it would have been copied to.
     return xp.where(xp.isfinite(mean), mean, 0)

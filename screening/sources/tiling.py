@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from screening.resources import Resources
+from screening.resources import Resources, block_starts
 from screening.sources.source import Block, Scan, Span
 from screening.threads import cores
 from screening_kernels.moments import MOST_THIN
@@ -96,7 +96,9 @@ def plan(layout: Layout, shard: Block, scan: Scan, resources: Resources) -> Tili
 
 
 def overhanging(length: int, size: int) -> list[Span]:
-    return [Span(first, size, first, min(first + size, length)) for first in range(0, length, size)]
+    return [
+        Span(first, size, first, min(first + size, length)) for first in block_starts(length, size)
+    ]
 
 
 def _on_chunks(
@@ -148,7 +150,7 @@ def _spans(
     size = padded(size) if pad else rounded(size, length)
     return [
         Span(first if pad else min(first, length - size), size, first, min(first + size, length))
-        for first in range(0, length, size)
+        for first in block_starts(length, size)
     ]
 
 

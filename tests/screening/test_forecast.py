@@ -50,3 +50,5 @@ def test_the_interactions_of_a_million_columns_start_at_once_and_say_how_long(rn
     design = screening.interactions(rng.standard_normal((4, 10**6), np.float32))
     with pytest.raises(UserWarning, match="reading X will take about"):
         screening.screen(design, np.arange(4), 5, memory=2**22)
+    with pytest.raises(screening.InputError, match="blocks of"):
+        screening.ridge_path(design, np.arange(4))
