@@ -3,8 +3,12 @@
 import os
 import time
 import warnings
+import zlib
 from contextlib import suppress
+from functools import cache
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from platformdirs import user_cache_dir
 
@@ -69,10 +73,17 @@ def _remove_torn(folder: Path) -> None:
 
 
 def _is_whole(entry: Path) -> bool:
-    # Which compression JAX uses depends on what is installed, and it has no public name for this.
-    from jax._src.compilation_cache import decompress_executable
-
+    compression = _compression()
     try:
-        return bool(decompress_executable(entry.read_bytes()))
+        return bool(compression.decompress(entry.read_bytes()))
     except Exception:  # each compression library has its own error
         return False
+
+
+@cache
+def _compression() -> ModuleType:
+    """The library that JAX would choose. Asking JAX would load it, and so slow down `--help`."""
+    for name in ("compression.zstd", "zstandard"):
+        with suppress(ImportError):
+            return import_module(name)
+    return zlib

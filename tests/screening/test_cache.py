@@ -11,6 +11,8 @@ ROOT = Path(__file__).parents[2]
 RUN = """
 from screening.cache import keep_compiled_programs
 keep_compiled_programs()
+import sys
+assert "jax" not in sys.modules
 import jax
 assert jax.jit(lambda x: 2 * x + 1)(3) == 7
 """

@@ -13,6 +13,7 @@ from screening import InputError, Status
 from screening.errors import NotFiniteError
 from screening.messages import decoded, encoded
 from screening.ranking import Hits
+from screening.reduction.joint import low_rank
 
 
 def test_data_arrives_as_it_was_sent():
@@ -21,6 +22,12 @@ def test_data_arrives_as_it_was_sent():
     arrived = decoded(encoded(sent))
     assert repr(arrived) == repr(sent)
     assert arrived[0].indices.flags.writeable
+
+
+def test_a_replicates_failure_keeps_its_status():
+    sent = low_rank(3, 2)
+    (arrived,) = decoded(encoded([sent]))
+    assert (type(arrived), str(arrived), arrived.status) == (type(sent), str(sent), Status.LOW_RANK)
 
 
 class LocalError(FileNotFoundError):
