@@ -1,38 +1,41 @@
-"""Fits a penalised path to the columns that a round offers, and chooses one point of it."""
+"""Turns the columns that a search found into fitted models, and chooses one of those.
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+Without a penalty, the candidates are the first 0, 1, 2, … columns of the search's ranking. With one,
+they are the points of a penalised path on those columns.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from screening.arguments import one_of, real
-from screening.cautions import dispersion
-from screening.errors import InputError, Status, collected_troubles
+from screening.errors import Status, collected_troubles
+from screening.groups import divided
 from screening.inputs import Problems
-from screening.paths.driver import SEPARATED
-from screening.paths.folds import numbered_rows
+from screening.paths.held_out import _row_weights, _training
 from screening.paths.lasso import lasso_path
-from screening.paths.measures import deviances
-from screening.paths.results import Path
-from screening.paths.validation import lasso_cv
-from screening.resources import Resources, slices
-from screening.significance import log_subsets
+from screening.paths.measures import mean_loss
+from screening.paths.splits import Splits
+from screening.resources import slices
+from screening.selection import lists
+from screening.selection.refitting import gathered, picked, predictor, refit, refit_subsets
+from screening.selection.search import Search
+from screening.sources.buffers import to_length
 from screening.sources.tiling import padded
-from screening_kernels.products import dots, matmul
+from screening_kernels.products import dots
 
-# A classifier's path ends sooner, since it soon separates the classes.
+# A classifier's path ends sooner, since it soon separates the classes. Least squares goes on far enough
+# to see past a dominant column.
 RATIOS = {
-    "gaussian": np.geomspace(1, 1e-3, 64),
+    "gaussian": np.geomspace(1, 1e-6, 112),
     "poisson": np.geomspace(1, 1e-3, 64),
-    "binomial": np.geomspace(1, 0.02, 48),
+    "binomial": np.geomspace(1, 0.01, 56),
 }
-DEEP_RATIOS = np.geomspace(1, 1e-7, 100)
-# A residual sum below this share of the first is an exact fit, which more columns cannot better.
-EXACT_FIT = 1e-10
+TOLERANCES = {"gaussian": 1e-10, "poisson": 1e-6, "binomial": 1e-6}
 
 
-class Models(NamedTuple):
-    """A model for each of P problems. Lists of columns are in X's order, padded with -1 and 0."""
+class Chosen(NamedTuple):
+    """A model for each of P problems. Lists of columns are padded with -1 and 0."""
 
     columns: np.ndarray  # (P, k)
     coef: np.ndarray
@@ -40,164 +43,163 @@ class Models(NamedTuple):
     given: np.ndarray  # (P, 1 + c): the intercept and the covariates' coefficients
     alpha: np.ndarray  # (P,)
     criterion: np.ndarray
+    separable: np.ndarray
     status: np.ndarray
 
-    @classmethod
-    def empty(cls, problems: Problems, width: int) -> Self:
-        count, c = (
-            problems.y[..., 0].size,
-            0 if problems.covariates is None else problems.covariates.shape[1],
+
+class Finalists(NamedTuple):
+    """Some of a search's problems, with the columns of its ranking."""
+
+    lanes: np.ndarray  # (P,)
+    problems: Problems
+    columns: np.ndarray  # (P, w)
+    values: np.ndarray  # (P, w, n)
+
+
+class Candidates(NamedTuple):
+    """L models for each of P problems, on its finalists."""
+
+    given: np.ndarray  # (P, L, 1 + c)
+    coef: np.ndarray  # (P, L, w)
+    alpha: np.ndarray  # (P, L)
+    converged: np.ndarray  # (P, L)
+
+
+def chosen_models(search: Search, penalty: str | None, splits: Splits | None) -> Chosen:
+    """Each problem's model, by cross-validation if there are `splits`, or else by the criterion."""
+    losses = None if splits is None else _held_out_losses(search, penalty, splits)
+    ranking = search.best.ranking
+    if penalty is None:
+        size = search.best.size if losses is None else losses.argmin(axis=1)
+        ranking = lists.first(ranking, size)
+    parts = [
+        _refitted(search, finalists)
+        if penalty is None
+        else _penalised(search, finalists, penalty, losses)
+        for finalists in _finalists(search, ranking)
+    ]
+    chosen = Chosen(*map(np.concatenate, zip(*parts, strict=True)))
+    return chosen if losses is None else chosen._replace(criterion=losses.min(axis=1))
+
+
+def _finalists(search: Search, ranking: np.ndarray) -> Iterator[Finalists]:
+    """The problems, as many at a time as memory allows."""
+    columns = lists.widened(ranking, max(lists.sizes(ranking).max(), 1))
+    lane_bytes = 64 * search.problems.y.shape[2] * (columns.shape[1] + len(RATIOS["gaussian"]))
+    for part in slices(len(columns), search.resources.memory // lane_bytes):
+        lanes = np.arange(part.start, part.stop)
+        values = gathered(search.problems, lanes, columns[lanes])
+        yield Finalists(lanes, picked(search.problems, lanes), columns[lanes], values)
+
+
+def _refitted(search: Search, finalists: Finalists) -> Chosen:
+    lanes, some, columns, values = finalists
+    fit = refit(some, values[:, None], search.plan.family, finite=True)
+    criterion = search.criterion.of(lanes).value(fit.deviance, lists.sizes(columns)[:, None])
+    return Chosen(
+        columns,
+        fit.coef[:, 0],
+        _means(finalists),
+        fit.given[:, 0],
+        np.zeros(len(lanes)),
+        criterion[:, 0],
+        fit.separable[:, 0],
+        search.status[lanes],
+    )
+
+
+def _penalised(
+    search: Search, finalists: Finalists, penalty: str, losses: np.ndarray | None
+) -> Chosen:
+    """A criterion judges a point by the unpenalised fit of its columns, since shrinkage hides good ones."""
+    lanes, some, columns, values = finalists
+    path = _path(search, finalists, penalty)
+    members = lists.packed(np.where(path.coef != 0, np.arange(columns.shape[1]), -1))
+    size = lists.sizes(members)
+    fits = refit_subsets(some, values, members, search.plan.family, search.resources)
+    criterion = search.criterion.of(lanes)
+    if losses is None:
+        scores = np.nan_to_num(criterion.guarded(fits.deviance, size), nan=np.inf)
+        # Of the points that share the best columns, the last is shrunk least.
+        tied = scores <= scores.min(axis=1, keepdims=True) + 1e-6
+        point = np.where(tied, np.arange(tied.shape[1]), 0).argmax(axis=1)
+    else:
+        point = losses[lanes].argmin(axis=1)
+    at = np.arange(len(lanes)), point
+    # Only the lasso keeps its coefficients in check however well they fit.
+    unbounded = fits.separable[at] & (penalty != "lasso")
+    status = np.select([unbounded, ~path.converged[at]], [Status.SEPARABLE, Status.NOT_CONVERGED])
+    return Chosen(
+        np.where(path.coef[at] != 0, columns, -1),
+        path.coef[at],
+        _means(finalists),
+        path.given[at],
+        path.alpha[at],
+        criterion.value(fits.deviance, size)[at],
+        fits.separable[at],
+        np.where(search.status[lanes] == Status.OK, status, search.status[lanes]),
+    )
+
+
+def _means(finalists: Finalists) -> np.ndarray:
+    weights = _row_weights(finalists.problems)
+    return dots(finalists.values, divided(weights, weights.sum(axis=2)))
+
+
+def _path(search: Search, finalists: Finalists, penalty: str) -> Candidates:
+    some = finalists.problems
+    family = search.plan.family
+    width = finalists.columns.shape[1]
+    options: dict[str, Any] = {
+        "ratios": RATIOS[family],
+        "tol": TOLERANCES[family],
+        "weights": some.weights,
+        "covariates": None if some.covariates is None else some.covariates.mT,
+        "memory": search.resources.memory,
+        "devices": search.resources.devices,
+    }
+    X = to_length(finalists.values.mT, padded(max(width, 16), 2))
+    with collected_troubles():  # only those of the chosen point matter
+        path = lasso_path(
+            X, some.y[:, 0], penalty=penalty, family=family, missing="rows", **options
         )
-        shapes = ((width,), (width,), (1 + c,), (), ())
-        return cls._make(
-            [
-                np.full((count, width), -1),
-                *(np.zeros((count, *s)) for s in shapes),
-                np.zeros(count, int),
-            ]
-        )
-
-    @property
-    def size(self) -> np.ndarray:
-        return np.count_nonzero(self.columns >= 0, axis=1)
-
-    def updated(self, lanes: np.ndarray, new: "Models") -> "Models":
-        copy = Models(*map(np.copy, self))
-        for field, values in zip(copy, new, strict=True):
-            field[lanes] = values
-        return copy
+    assert path.converged is not None
+    given = np.concatenate([path.intercept[..., None], path.covariate_coef], axis=2)
+    return Candidates(given, path.dense()[..., :width], path.alphas, path.converged)
 
 
-@dataclass(frozen=True)
-class Chooser:
-    family: str
-    penalty: str
-    tune: str
-    gamma: float
-    folds: Any
-    groups: Any
-    seed: int
+def _nested(search: Search, finalists: Finalists) -> Candidates:
+    count, width = finalists.columns.shape
+    members = np.where(np.tri(width + 1, width, -1), np.arange(width), -1)
+    members = np.broadcast_to(members, (count, *members.shape))
+    family = search.plan.family
+    fits = refit_subsets(finalists.problems, finalists.values, members, family, search.resources)
+    return Candidates(fits.given, fits.coef, np.zeros(fits.deviance.shape), ~fits.separable)
 
-    @classmethod
-    def of(cls, family: str, penalty: str, tune: str, gamma: Any, *splitting: Any) -> Self:
-        one_of(penalty, "penalty", ("scad", "mcp", "lasso"))
-        one_of(tune, "tune", ("ebic", "bic", "aic", "cv"))
-        if tune != "cv" and splitting[1] is not None:
-            raise InputError(
-                f"tune {tune!r} cannot honour groups; leave them out, or pass tune='cv'"
-            )
-        return cls(family, penalty, tune, real(gamma, "ebic_gamma", 0, ends="[)"), *splitting)
 
-    def fit(
-        self, problems: Problems, lanes: np.ndarray, columns: np.ndarray, resources: Resources
-    ) -> Models:
-        """For some of the problems, each on its own `columns` (lanes, k)."""
-        each = 16 * problems.y.shape[2] * (columns.shape[1] + 3 * len(RATIOS[self.family]))
-        parts = [
-            self._fit(problems, lanes[p], columns[p], resources)
-            for p in slices(len(lanes), resources.memory // each)
-        ]
-        return Models(*map(np.concatenate, zip(*parts, strict=True)))
-
-    def _fit(
-        self,
-        problems: Problems,
-        lanes: np.ndarray,
-        columns: np.ndarray,
-        resources: Resources,
-        deep: bool = False,
-    ) -> Models:
-        (count, width), (_, responses, n) = columns.shape, problems.y.shape
-        replicate = lanes // responses
-        X = np.zeros((count, padded(max(width, 16), 2), n))
-        X[:, :width] = problems.design.padded_columns(replicate, columns)
-
-        def own(array: np.ndarray) -> np.ndarray:
-            return array[replicate % len(array)]
-
-        y, used = problems.y.reshape(-1, n)[lanes], problems.used.reshape(-1, n)[lanes]
-        weights = used * (1.0 if problems.weights is None else own(problems.weights))
-        covariates = None if problems.covariates is None else own(problems.covariates).mT
-        options: dict[str, Any] = {
-            "ratios": DEEP_RATIOS if deep else RATIOS[self.family],
-            "tol": 1e-10 if deep else 1e-5,
-            "penalty": self.penalty,
-            "family": self.family,
-            "weights": None if problems.weights is None else weights,
-            "covariates": covariates,
-            "missing": "raise" if used.all() else "allow",
-            "memory": resources.memory,
-            "devices": resources.devices,
-        }
-        with collected_troubles():  # only those of the chosen point matter
-            if self.tune == "cv":
-                folds, groups = (
-                    numbered_rows(problems, getattr(self, name), name)
-                    for name in ("folds", "groups")
-                )
-                validated = lasso_cv(X.mT, y, folds=folds, groups=groups, seed=self.seed, **options)
-            path = validated.path if self.tune == "cv" else lasso_path(X.mT, y, **options)
-        shares = weights / np.maximum(weights.sum(axis=1, keepdims=True), np.finfo(float).tiny)
-        coef = path.dense()
-        eta = matmul(coef, X) + path.intercept[..., None]
-        eta += 0 if covariates is None else matmul(path.covariate_coef, covariates.mT)
-        each = deviances(self.family, np.nan_to_num(y)[:, None], eta * used[:, None])
-        losses = dots(each, shares[:, None])
-        criteria = (
-            validated.loss
-            if self.tune == "cv"
-            else self._criteria(path, losses, used.sum(axis=1), problems.columns)
-        )
-
-        at = np.arange(count), np.nan_to_num(criteria, nan=np.inf).argmin(axis=1)
-        coef, (null, chosen) = coef[at][:, :width], (losses[:, 0], losses[at])
-        status = np.where(
-            np.isin(path.status, (Status.NOT_CONVERGED, Status.SEPARABLE)), Status.OK, path.status
-        )
-        assert path.converged is not None
-        status[(status == Status.OK) & ~path.converged[at]] = Status.NOT_CONVERGED
-        status[
-            (path.status == Status.SEPARABLE) & ((chosen <= SEPARATED * null) | (at[1] == 0))
-        ] = Status.SEPARABLE
-        order = np.argsort(coef == 0, axis=1, kind="stable")
-        lists = np.where(coef == 0, -1, columns), coef, dots(X[:, :width], shares[:, None])
-        given = np.column_stack([path.intercept[at], path.covariate_coef[at]])
-        found = Models._make(
-            [
-                *(np.take_along_axis(a, order, 1) for a in lists),
-                given,
-                path.alphas[at],
-                criteria[at],
-                status,
-            ]
-        )
-        # Beside a dominant column, the path may end before it reaches the level of the noise.
-        noise = np.sqrt(losses[:, -1] / np.maximum(used.sum(axis=1), 1))
-        short = np.flatnonzero((path.alphas[:, -1] > 2 * noise) & (columns >= 0).any(axis=1))
-        if deep or self.family != "gaussian" or not len(short):
-            return found
-        return found.updated(
-            short, self._fit(problems, lanes[short], columns[short], resources, True)
-        )
-
-    def _criteria(
-        self, path: Path, losses: np.ndarray, rows: np.ndarray, columns: int
-    ) -> np.ndarray:
-        """(P, L), from the mean deviances. A Gaussian one is a ratio, so y's unit does not matter."""
-        assert path.n_nonzero is not None
-        n, size = np.maximum(rows, 2)[:, None], path.n_nonzero
-        if self.family == "gaussian":
-            losses = np.log(
-                np.maximum(losses / np.where(losses[:, :1] > 0, losses[:, :1], 1), EXACT_FIT)
-            )
-        charges = size * (2 if self.tune == "aic" else np.log(n))
-        if self.tune == "ebic":
-            charges = charges + 2 * self.gamma * log_subsets(columns, size)
-        criteria = n * losses + charges
-        if self.family == "poisson":
-            # What the best model leaves beyond Poisson's variance is noise too.
-            at = np.arange(len(n)), np.nan_to_num(criteria, nan=np.inf).argmin(axis=1)
-            spare = n[:, 0] - size[at] - 1 - path.covariate_coef.shape[2]
-            criteria = n * losses / dispersion(n[:, 0] * losses[at], spare)[:, None] + charges
-        # Near as many columns as rows, any y is fitted.
-        return np.where(2 * size <= n - path.covariate_coef.shape[2], criteria, np.inf)
+def _held_out_losses(search: Search, penalty: str | None, splits: Splits) -> np.ndarray:
+    """(P, L). Each split has a search of its own, since columns picked on all the rows flatter a model."""
+    problems = search.problems
+    count = len(search.budget)
+    y = np.nan_to_num(problems.y).reshape(count, 1, -1)
+    length = search.depth.max() + 1 if penalty is None else len(RATIOS[search.plan.family])
+    totals = np.zeros((count, length))
+    judged = np.zeros((count, 1))
+    for part in slices(len(splits), max(search.resources.memory // (256 * y.size), 1)):
+        some = [splits[number] for number in range(part.start, part.stop)]
+        training = _training(problems, some)
+        own = Search(training, search.budget.repeat(len(some)), search.plan, search.resources)
+        own.run()
+        weights = np.stack([split.held_out * _row_weights(problems) for split in some], axis=2)
+        weights = weights.reshape(-1, 1, y.shape[2])
+        for finalists in _finalists(own, own.best.ranking):
+            models = _nested(own, finalists) if penalty is None else _path(own, finalists, penalty)
+            eta = predictor(finalists.problems, models.given, models.coef, finalists.values)
+            problem = finalists.lanes // len(some)
+            held = weights[finalists.lanes]
+            loss = mean_loss(search.plan.family, "deviance", y[problem], eta[:, None], held)[:, 0]
+            # A search that found fewer columns answers for the larger sizes with its largest model.
+            loss = loss[:, np.minimum(np.arange(length), loss.shape[1] - 1)]
+            np.add.at(totals, problem, loss * held.sum(axis=2))
+            np.add.at(judged, problem, held.sum(axis=2))
+    return np.nan_to_num(totals / np.maximum(judged, np.finfo(float).tiny), nan=np.inf)

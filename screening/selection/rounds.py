@@ -1,5 +1,6 @@
 """What `sis` returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -9,25 +10,38 @@ from screening.errors import InputError, optional
 from screening.inputs import Problems
 from screening.paths.coefficients import Entries, Sparse
 from screening.paths.results import LinearFit, common_fields
-from screening.selection.choosing import Models
+from screening.selection import lists
+from screening.selection.choosing import Chosen
+from screening.selection.search import Trace
 
 
 class Round(NamedTuple):
+    """One pass over X, and the search that followed it."""
+
     screened: np.ndarray  # the columns that the pass offered, best first
     entered: np.ndarray
     left: np.ndarray
-    model: np.ndarray
+    model: np.ndarray  # the best so far
     criterion: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ScreenedFit(LinearFit):
-    """A `LinearFit`, with the rounds that led to it."""
+    """A `LinearFit`, with the rounds that led to it. `alpha` is 0 unless `sis` was given a penalty.
+
+    Attributes:
+        tune: how the model was chosen.
+        criterion: (…), the model's information criterion, or its held-out mean deviance.
+        n_rounds: (…), how many passes over X its search took.
+        separable: (…), whether its columns predict some rows perfectly. The likelihood then has
+            no maximum, and unpenalised coefficients are Firth's.
+    """
 
     tune: str
-    criterion: Any  # (…): of the chosen model
-    n_rounds: Any  # (…)
-    _screened: np.ndarray  # (…, rounds, k)
+    criterion: Any
+    n_rounds: Any
+    separable: Any
+    _screened: np.ndarray  # (…, rounds, w)
     _models: np.ndarray
     _criteria: np.ndarray  # (…, rounds)
 
@@ -38,37 +52,40 @@ class ScreenedFit(LinearFit):
         family: str,
         classes: np.ndarray | None,
         tune: str,
-        history: list[tuple[np.ndarray, Models]],
+        chosen: Chosen,
+        traces: list[Trace],
     ) -> Self:
-        """`history` has each round's newcomers, -2 for a problem that had finished, and its models."""
-        last, batch = history[-1][1], problems.batch
-        lane, _ = cells = np.nonzero(last.columns >= 0)
-        entries = Entries(
-            lane, last.columns[cells], last.coef[cells], last.mean[cells], np.abs(last.coef[cells])
-        )
+        batch = problems.batch
+        lane, _ = cells = np.nonzero(chosen.columns >= 0)
+        coef = chosen.coef[cells]
+        entries = Entries(lane, chosen.columns[cells], coef, chosen.mean[cells], np.abs(coef))
 
-        def by_round(arrays: list[np.ndarray]) -> np.ndarray:
-            return np.stack(arrays, axis=1).reshape(*batch, len(arrays), *arrays[0].shape[1:])
+        def by_round(arrays: Sequence[np.ndarray]) -> np.ndarray:
+            width = max(array.shape[1] for array in arrays)
+            stacked = np.stack([lists.widened(array, width) for array in arrays], axis=1)
+            return stacked.reshape(*batch, len(arrays), width)
 
-        screened = by_round([newcomers for newcomers, _ in history])
+        ran, screened, models, criteria = zip(*traces, strict=True)
         return cls(
-            **common_fields(problems, last.status, last.given, family, classes),
-            _coefficients=Sparse(entries, (len(last.coef), 1, problems.columns)),
-            alpha=last.alpha.reshape(batch),
+            **common_fields(problems, chosen.status, chosen.given, family, classes),
+            _coefficients=Sparse.sorted(entries, (len(chosen.coef), 1, problems.columns)),
+            alpha=chosen.alpha.reshape(batch),
             tune=tune,
-            criterion=last.criterion.reshape(batch),
-            n_rounds=np.asarray((screened[..., 0] > -2).sum(axis=-1)),
-            _screened=screened,
-            _models=by_round([models.columns for _, models in history]),
-            _criteria=by_round([models.criterion for _, models in history]),
+            criterion=chosen.criterion.reshape(batch),
+            n_rounds=np.sum(ran, axis=0).reshape(batch),
+            separable=chosen.separable.reshape(batch),
+            _screened=by_round(screened),
+            _models=by_round(models),
+            _criteria=np.stack(criteria, axis=1).reshape(*batch, -1),
         ).settled()
 
     @property
     def rounds(self) -> list[Round]:
-        """What entered and left one problem's model in each round."""
+        """What entered and left one problem's best model in each round."""
         if self.batch_axes:
             raise InputError("rounds belong to one problem; pick it first, as in result[0].rounds")
-        rounds, before = [], np.empty(0, int)
+        rounds = []
+        before = np.empty(0, int)
         for i in range(self.n_rounds):
             screened, model = (row[row >= 0] for row in (self._screened[i], self._models[i]))
             changes = np.setdiff1d(model, before), np.setdiff1d(before, model)
@@ -98,4 +115,6 @@ class ScreenedFit(LinearFit):
         )
         if not self.indices.size:
             facts += "; the model is empty, and lasso_cv may still predict"
+        if np.any(self.separable & (np.asarray(self.alpha) == 0)):
+            facts += "; some rows are predicted perfectly, so the coefficients are Firth's"
         return self.summary(self.family, facts)
