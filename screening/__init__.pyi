@@ -17,6 +17,7 @@ from .files.opening import open_design as open_design
 from .hits import Screen as Screen
 from .marginal import scores as scores
 from .marginal import screen as screen
+from .methods.own import larger_is_better as larger_is_better
 from .paths.lasso import lasso_path as lasso_path
 from .paths.results import LinearFit as LinearFit
 from .paths.results import Path as Path

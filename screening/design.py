@@ -20,7 +20,7 @@ from screening.sources.resident import ResidentSource
 from screening.sources.shards import even_spans
 from screening.sources.source import Source
 from screening.sources.sparse import SparseSource
-from screening.sources.split import SplitSource
+from screening.sources.split import SplitSource, check_same_on_all
 from screening.tables import NUMERIC_KINDS, label, numbers
 from screening.threads import own_settings
 from screening_kernels.products import AnyArray
@@ -101,6 +101,8 @@ class Design:
         elif hosts.together and not self.batched and columns >= hosts.count**2:
             own = even_spans(range(columns), hosts.count)[hosts.index]
             hosts.columns = range(own.first, own.end)
+        else:
+            check_same_on_all(source, hosts)
         return resources
 
     def split(self, resources: Resources) -> "Design":

@@ -14,7 +14,7 @@ SHOWN = 5
 
 @dataclass(frozen=True, eq=False)
 class Screen(Batch):
-    """The selected columns, best first by absolute score. `…` stands for the batch's axes.
+    """The selected columns, best first. `…` stands for the batch's axes.
 
     In a batch, rows with fewer hits are padded: with -1 in `indices`, None in `names`, 0 in `scores`
     and `neg_log10_p`, and NaN in `beta` and `se`. A single problem has no padding. What depends on a

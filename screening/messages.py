@@ -35,8 +35,6 @@ _ERRORS = {
         ValueError,
     )
 }
-# The classes that are sent although they are neither named tuples nor dataclasses.
-_OTHER_RECORDS = ("Tally",)
 
 
 def encoded(value: object) -> bytes:
@@ -138,7 +136,5 @@ def _record(name: str, parts: list[Any]) -> object:
 
 def _is_record(kind: type) -> bool:
     return kind.__module__.partition(".")[0] in _PACKAGES and (
-        issubclass(kind, tuple | Enum | Exception)
-        or is_dataclass(kind)
-        or kind.__name__ in _OTHER_RECORDS
+        issubclass(kind, tuple | Enum | Exception) or is_dataclass(kind)
     )

@@ -10,6 +10,7 @@ from scipy import stats
 from screening.errors import collected_troubles
 from screening.hits import Screen
 from screening.marginal import scores, screen
+from screening.methods import Method, method_of
 from screening.significance import FAR_TAIL, unexplained
 
 # However much better one test does overall, the other's p-values are at most e³ times as costly,
@@ -19,6 +20,7 @@ MOST_LOG_ODDS = 3.0
 
 @dataclass(frozen=True)
 class OneTest:
+    method: Method
     hits: Screen
     signed: np.ndarray  # (m,), as `scores` gives them
 
@@ -31,8 +33,8 @@ class OneTest:
         return self.hits._test.neg_log10_p(self.signed)
 
     def statistic(self, signed: np.ndarray) -> np.ndarray:
-        """A correlation with a t test becomes its F, as in `f_regression`. Others lose their sign."""
-        size = np.abs(signed, dtype=float)
+        """A correlation with a t test becomes its F, as in `f_regression`. Others become what ranks them."""
+        size = self.method.strength(signed.astype(float))
         if self.hits.neg_log10_p is None or self.hits._test.kind != "t":
             return size
         return self.hits.df * size**2 / unexplained(size)
@@ -49,7 +51,9 @@ def evidence_of(X: Any, y: np.ndarray, rule: dict[str, Any], options: dict[str, 
     """`rule` is what `screen` takes beyond the `options` of `scores`."""
     hits = screen(X, y, **rule, **options)
     with collected_troubles():  # `screen` has warned of them
-        return OneTest(hits, scores(X, y, **options))
+        return OneTest(
+            method_of(options["method"], options["family"]), hits, scores(X, y, **options)
+        )
 
 
 def either(first: OneTest, second: OneTest) -> TwoTests:

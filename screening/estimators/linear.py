@@ -158,7 +158,7 @@ class _SIS(_Linear):
         k: int | None = None,
         *,
         iterate: bool = True,
-        penalty: str = "scad",
+        penalty: str | None = None,
         tune: str = "ebic",
         ebic_gamma: float = 1.0,
         method: Any = "pearson",

@@ -52,7 +52,7 @@ def held_out_losses(request: Request, path: Path, splits: Splits, measure: str) 
     batch = problems.y.shape[:2]
     length = request.grid.shape[1]
     y = np.nan_to_num(problems.y)
-    weights = _row_weights(problems)
+    weights = present_weights(problems)
     fold_loss = np.empty((*batch, length, len(splits)))
     fold_weight = np.empty((*batch, len(splits)))
     folds = np.full(y.shape, -1)
@@ -79,7 +79,7 @@ def held_out_losses(request: Request, path: Path, splits: Splits, measure: str) 
     return HeldOut(loss, loss_se, fold_loss, folds, predictions, status)
 
 
-def _row_weights(problems: Problems) -> np.ndarray:
+def present_weights(problems: Problems) -> np.ndarray:
     """(R, q, n), with 0 where a response is missing."""
     return problems.used * (1.0 if problems.weights is None else problems.weights[:, None])
 
@@ -97,7 +97,7 @@ def _predicted(request: Request, path: Path, splits: Splits) -> Iterator[Predict
     for part in slices(len(splits), most):
         some = [splits[number] for number in range(part.start, part.stop)]
         grid = np.where(alphas > 0, alphas, 1).repeat(len(some), axis=0)
-        training = _training(problems, some)
+        training = training_problems(problems, some)
         fits = solve(request._replace(problems=training, grid=grid, relative=False, classes=None))
         for number, split in enumerate(some):
             own = np.s_[:, number :: len(some)]
@@ -111,12 +111,12 @@ def _predicted(request: Request, path: Path, splits: Splits) -> Iterator[Predict
             yield Predicted(rows, counts[..., rows], eta, fits.status[own])
 
 
-def _training(problems: Problems, splits: list[Split]) -> Problems:
+def training_problems(problems: Problems, splits: list[Split]) -> Problems:
     """Each response once for each split. A row that is listed again has that much more weight."""
     counts = np.stack([split.training for split in splits], axis=2)
     shape = len(problems.y), -1, problems.y.shape[2]
     y = np.where(counts > 0, problems.y[:, :, None], np.nan).reshape(shape)
     repeated = None
     if counts.max() > 1:
-        repeated = Own((counts * _row_weights(problems)[:, :, None]).reshape(shape), None)
+        repeated = Own((counts * present_weights(problems)[:, :, None]).reshape(shape), None)
     return replace(problems, y=y, batch=y.shape[:2], response_names=None, own=repeated)

@@ -7,7 +7,6 @@ import numpy as np
 from screening.design import as_design
 from screening.errors import Status
 from screening.groups import divided
-from screening.hosts import Hosts
 from screening.paths.driver import directly
 from screening.paths.far_rows import DOUBTFUL, FAR, farness
 from screening.paths.lanes import Lanes, lanes_of
@@ -71,7 +70,7 @@ def through_gram(
         grid,
         relative,
         plain,
-        replace(resources, hosts=Hosts()),
+        resources.alone(),
     )
 
     entries, length = solved.entries, grid.shape[1]

@@ -12,7 +12,7 @@ import numpy as np
 from screening.errors import Status, collected_troubles
 from screening.groups import divided
 from screening.inputs import Problems
-from screening.paths.held_out import _row_weights, _training
+from screening.paths.held_out import present_weights, training_problems
 from screening.paths.lasso import lasso_path
 from screening.paths.measures import mean_loss
 from screening.paths.splits import Splits
@@ -142,7 +142,7 @@ def _penalised(
 
 
 def _means(finalists: Finalists) -> np.ndarray:
-    weights = _row_weights(finalists.problems)
+    weights = present_weights(finalists.problems)
     return dots(finalists.values, divided(weights, weights.sum(axis=2)))
 
 
@@ -187,10 +187,10 @@ def _held_out_losses(search: Search, penalty: str | None, splits: Splits) -> np.
     judged = np.zeros((count, 1))
     for part in slices(len(splits), max(search.resources.memory // (256 * y.size), 1)):
         some = [splits[number] for number in range(part.start, part.stop)]
-        training = _training(problems, some)
+        training = training_problems(problems, some)
         own = Search(training, search.budget.repeat(len(some)), search.plan, search.resources)
         own.run()
-        weights = np.stack([split.held_out * _row_weights(problems) for split in some], axis=2)
+        weights = np.stack([split.held_out * present_weights(problems) for split in some], axis=2)
         weights = weights.reshape(-1, 1, y.shape[2])
         for finalists in _finalists(own, own.best.ranking):
             models = _nested(own, finalists) if penalty is None else _path(own, finalists, penalty)

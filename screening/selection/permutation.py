@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,10 @@ from screening.inputs import Missing, Problems
 from screening.methods import METHODS, Method, method_of
 from screening.panels import MOST_RESPONSES, best_columns, problems_for
 from screening.ranking import Rule
-from screening.resources import Device, Resources, slices
+from screening.resources import Device, Resources, check_fits, slices
 from screening.threads import in_parallel
+
+BEST = Rule(1, None, None)
 
 
 def permutation_threshold(
@@ -80,10 +83,11 @@ class Permutations:
     ) -> tuple[np.ndarray, np.ndarray]:
         """(R, q), infinite for a problem that has no scores; and the statuses."""
         (replicates, responses, n), used = problems.y.shape, problems.used
-        maxima, status = (
-            np.empty((replicates, responses, self.count)),
-            np.zeros((replicates, responses), int),
+        check_fits(
+            16 * replicates * responses * self.count, "the permutations' maxima", "ask for fewer"
         )
+        maxima = np.empty((replicates, responses, self.count))
+        status = np.zeros((replicates, responses), int)
         cells = resources.memory // (128 * n)
         at_once = min(
             self.count,
@@ -95,24 +99,21 @@ class Permutations:
         flip = bool(np.ptp(weights))
         together = cells // at_once if (used == used[0]).all() else 1
         scoring = method._replace(transform=lambda panel: panel, family="gaussian")
-        for r in slices(replicates, together):
-            for j in range(responses):
-                one = method.transform(problems.part(r, slice(j, j + 1)))
-                for part in slices(self.count, at_once):
-                    shuffled = _shuffled(one, part, self.seed, flip)
-                    try:
-                        hits = best_columns(
-                            shuffled, scoring, Rule(1, None, None), resources, inflation=False
-                        )
-                    except TooFewRowsError:
-                        if used[..., 0].size == 1:
-                            raise
-                        status[r, j] = Status.TOO_FEW_ROWS
-                        break
-                    maxima[r, j, part], status[r, j] = (
-                        np.abs(hits._exact[..., 0]),
-                        hits.status.min(axis=1),
-                    )
+        parts = slices(self.count, at_once)
+        panels = list(product(slices(replicates, together), range(responses)))
+        for (r, j), panel_resources in resources.in_turn(panels, "permuting"):
+            one = method.transform(problems.part(r, slice(j, j + 1)))
+            for part, pass_resources in panel_resources.in_turn(parts, "permuting"):
+                shuffled = _shuffled(one, part, self.seed, flip)
+                try:
+                    hits = best_columns(shuffled, scoring, BEST, pass_resources, inflation=False)
+                except TooFewRowsError:
+                    if used[..., 0].size == 1:
+                        raise
+                    status[r, j] = Status.TOO_FEW_ROWS
+                    break
+                maxima[r, j, part] = method.strength(hits._exact[..., 0])
+                status[r, j] = hits.status.min(axis=1)
         found = np.partition(maxima, self.rank - 1, axis=2)[..., self.rank - 1]
         return np.where(status == Status.OK, found, np.inf), status
 

@@ -9,7 +9,6 @@ from screening.inputs import Problems
 from screening.resources import Resources
 from screening.selection import lists
 from screening.sources.tiling import padded
-from screening.threads import in_parallel, one_blas_thread
 from screening_kernels.products import matmul
 from screening_kernels.residuals import residualise
 from screening_kernels.stepwise import Subsets, stepwise
@@ -48,8 +47,7 @@ def best_subsets(
         return program.sharded(resources.devices[: len(gram)], arguments, padded(len(gram), 1))
     # Searches differ in length, so a core takes one at a time.
     program = compiled(stepwise)
-    with one_blas_thread():
-        found = in_parallel(lambda own: fetched(program(*own)), zip(*arguments, strict=True))
+    found = [fetched(program(*own)) for own in zip(*arguments, strict=True)]
     return jax.tree.map(lambda *parts: np.stack(parts), *found)
 
 

@@ -29,6 +29,7 @@ from screening.selection.refitting import (
     refit_subsets,
 )
 from screening.sources.source import resolution_of
+from screening.threads import in_parallel, workers
 from screening_kernels.losses import LOSSES
 from screening_kernels.stepwise import EXACT_FIT, Subsets
 
@@ -41,6 +42,7 @@ POOL_PER_DEPTH = 4
 ADJUSTING_COLUMNS = 8
 # Unless the loss is quadratic, each subset needs a fit. Those may exceed twice the best size by this.
 SIZES_AHEAD = 16
+LANES_PER_CORE = 32
 
 
 class Plan(NamedTuple):
@@ -137,7 +139,7 @@ class Search:
         self.going[:] = False
         lane_bytes = 48 * pool.shape[1] * (self.problems.y.shape[2] + pool.shape[1])
         for part in slices(len(lanes), self.resources.memory // lane_bytes):
-            self._search(lanes[part], pool[lanes[part]], working)
+            self._search_each(lanes[part], pool[lanes[part]], working)
         # If the pool was all of X, another pass has nothing new to offer.
         whole = (width == self.problems.columns) & (self.plan.permutations is None)
         self.going &= self.failures < np.where(whole, 1, PATIENCE)
@@ -159,11 +161,11 @@ class Search:
             part = self._beside_models(part, problems, lanes, kept[lanes])
         rule = Rule(int(width[lanes].max()), None, None)
         hits = best_columns(part, method, rule, self.resources, inflation=False)
-        least = 0.0
+        least = method.no_score
         if self.plan.permutations:
             least = self.plan.permutations.thresholds(part, method, self.resources)[0][..., None]
         found = np.full((going.size, hits.indices.shape[2]), -1)
-        found[lanes] = np.where(np.abs(hits._exact) > least, hits.indices, -1)
+        found[lanes] = np.where(method.strength(hits._exact) > least, hits.indices, -1)
         fresh = lists.packed(np.where(lists.among(found, kept), -1, found))
         return lists.first(fresh, (width - lists.sizes(kept)) * self.going)
 
@@ -191,9 +193,19 @@ class Search:
             resolution=max(part.resolution, resolution_of(part.design.dtype)),
         )
 
-    def _search(self, lanes: np.ndarray, pool: np.ndarray, working: Problems) -> None:
-        """Search these problems' pools, and say where their next round starts."""
+    def _search_each(self, lanes: np.ndarray, pool: np.ndarray, working: Problems) -> None:
+        """A CPU's cores each take a few problems at a time, and another device takes them all."""
         values = gathered(self.problems, lanes, pool)
+        at_once = min(LANES_PER_CORE, -(-len(lanes) // workers()))
+        in_parallel(
+            lambda part: self._search(lanes[part], pool[part], values[part], working),
+            slices(len(lanes), at_once if self.resources.on_cpu else len(lanes)),
+        )
+
+    def _search(
+        self, lanes: np.ndarray, pool: np.ndarray, values: np.ndarray, working: Problems
+    ) -> None:
+        """Search these problems' pools, and say where their next round starts."""
         gram = pool_gram(picked(working, lanes), values)
         start = lists.places(pool, lists.first(self.carried[lanes], self.depth[lanes]))
         improved = np.zeros(len(lanes), bool)

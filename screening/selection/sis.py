@@ -17,6 +17,7 @@ from screening.selection.choosing import chosen_models
 from screening.selection.permutation import Permutations
 from screening.selection.rounds import ScreenedFit
 from screening.selection.search import Plan, Search
+from screening.threads import one_blas_thread
 
 # The budget is n / log n over this, since a binary response or a count tells less than a measurement.
 CAUTION = {"gaussian": 1, "poisson": 2, "binomial": 4}
@@ -116,9 +117,10 @@ def sis(
         splits_of(problems, folds, groups, seed, family == "binomial") if tune == "cv" else None
     )
 
-    search = Search(problems, np.minimum(budget, problems.columns), plan, resources)
-    traces = search.run()
-    chosen = chosen_models(search, penalty, splits)
+    with one_blas_thread():
+        search = Search(problems, np.minimum(budget, problems.columns), plan, resources)
+        traces = search.run()
+        chosen = chosen_models(search, penalty, splits)
     result = ScreenedFit.of(problems, family, classes, tune, chosen, traces)
     warn_of(np.asarray(result.status))
     return result

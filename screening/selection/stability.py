@@ -22,7 +22,8 @@ from screening.ranking import Rule
 from screening.resources import Device, check_fits
 from screening.results import Batch, frozen
 
-RATIOS = np.geomspace(0.95, 0.005, 56)
+# A path stops once k columns have entered, so only a dominant column takes it far down this grid.
+RATIOS = np.geomspace(0.95, 1e-6, 144)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -147,7 +148,8 @@ def stability_selection(
         picked, status = path.entry_order[..., :k], path.status
     else:
         hits = best_columns(halves, chosen, Rule(k, None, None), resources, inflation=False)
-        picked, status = np.where(hits.scores != 0, hits.indices, -1), hits.status
+        picked = np.where(chosen.strength(hits.scores) > chosen.no_score, hits.indices, -1)
+        status = hits.status
     picked, status = (
         picked.reshape(count, resamples * picked.shape[-1]),
         status.reshape(count, resamples),

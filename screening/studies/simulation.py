@@ -66,7 +66,7 @@ def simulate(
     check_fits(drawer.bytes, "one replicate", "make the model smaller")
     _check_arguments(measure, len(drawer.arrays))
     chunks = _chunks(replicates, hosts.count * len(devices), drawer, resources.memory)
-    own, tally = chunks[hosts.index :: hosts.count], Tally(replicates)
+    own, tally = chunks[hosts.index :: hosts.count], Tally.empty(replicates)
 
     def on_device(spans: list[slice], device: Device) -> None:
         for span in takewhile(lambda _: not stop.is_set(), spans):

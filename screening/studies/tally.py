@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -17,14 +18,18 @@ Measure = Callable[..., Mapping[str, Any]]
 _lock = threading.Lock()
 
 
+@dataclass
 class Tally:
     """The measures of the replicates so far."""
 
-    def __init__(self, replicates: int) -> None:
-        self.values: dict[str, np.ndarray] = {}
-        self.status = np.zeros(replicates, np.int8)
-        self.measured = np.zeros(replicates, bool)
-        self.troubles: Counter[int] = Counter()
+    values: dict[str, np.ndarray]
+    status: np.ndarray
+    measured: np.ndarray
+    troubles: Counter[int]
+
+    @classmethod
+    def empty(cls, replicates: int) -> "Tally":
+        return cls({}, np.zeros(replicates, np.int8), np.zeros(replicates, bool), Counter())
 
     def add(
         self, measure: Measure, span: slice, arrays: list[jax.Array], finite: np.ndarray
@@ -130,4 +135,5 @@ def _as_array(given: Any) -> np.ndarray:
 
 def _some(arrays: list[jax.Array], which: np.ndarray | slice) -> list[jax.Array]:
     """Picked on the host, where a new count compiles nothing."""
-    return [jax.device_put(np.asarray(array)[which]) for array in arrays]
+    with jax.transfer_guard("allow"):
+        return [jax.device_put(np.asarray(array)[which]) for array in arrays]

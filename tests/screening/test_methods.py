@@ -6,8 +6,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import screening_kernels
-from screening import InputError, Status, scores, screen
-from screening.methods.own import larger_is_better
+from screening import InputError, Status, larger_is_better, scores, screen
 from screening.significance import Test as Significance
 
 
