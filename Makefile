@@ -3,8 +3,8 @@ BIN := .venv/bin
 RESULTS ?= benchmark-results
 TEST_SECONDS ?= 140
 BENCH_SECONDS ?= 320
-GPU_TESTS := tests/kernels tests/screening/test_numerical_rules.py tests/screening/test_methods.py \
-	tests/screening/devices/test_gpu_route.py tests/screening/paths tests/screening/reduction/test_mave.py
+GPU_TESTS := tests/kernels tests/screening/test_numerical_rules.py tests/screening/marginal/test_methods.py \
+	tests/screening/runtime/test_gpu_route.py tests/screening/linear tests/screening/reduction/test_mave.py
 
 .PHONY: demo test lint bench gpu
 
@@ -18,6 +18,7 @@ lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks

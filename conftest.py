@@ -15,7 +15,7 @@ def pytest_configure(config):
     """Most of the suite's time is compiling, which the workers and later runs can share."""
     import jax
 
-    from screening import resources
+    from screening._runtime import resources
 
     if config.getoption("gpu_route"):
         resources.HOST_PLATFORMS.clear()

@@ -9,7 +9,7 @@ from benchmarks import pytorch, scaling, screens
 from benchmarks.harness import OURS, Case, Contender, Skip
 from benchmarks.machine import Machine
 from benchmarks.screens import Call, Problem
-from screening.benchmark.jobs import JOBS
+from screening._cli.benchmark.jobs import JOBS
 
 
 def cases(machine: Machine, quick: bool) -> Iterator[Case]:

@@ -12,8 +12,8 @@ from benchmarks.harness import OURS, Case, Contender
 from benchmarks.lassos import Paths
 from benchmarks.machine import Machine
 from benchmarks.screens import Call, start_jax
-from screening.benchmark.jobs import GAP, PATH, THREE
-from screening.paths.coefficients import Sparse
+from screening._cli.benchmark.jobs import GAP, PATH, THREE
+from screening._linear.coefficients import Sparse
 
 FOLDS = 10
 EVERY_PEER = [peers.GLMNET, peers.ADELIE, peers.CELER, peers.SKGLM, peers.SKLEARN]

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse, special
 
 from benchmarks.screens import draw
-from screening.benchmark.jobs import GAP
+from screening._cli.benchmark.jobs import GAP
 
 JUDGED_REPLICATES = 256
 JUDGED_RESPONSES = 2

@@ -39,8 +39,8 @@ def describe() -> Machine:
 def _describe() -> Machine:
     import threadpoolctl
 
-    from screening.resources import default_device
-    from screening.threads import cores
+    from screening._runtime.resources import default_device
+    from screening._runtime.threads import cores
 
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")

@@ -22,7 +22,7 @@ from benchmarks.harness import Contender, Skip, Timed
 from benchmarks.lassos import Paths
 from benchmarks.loops import on_all_cores
 from benchmarks.screens import Call
-from screening.benchmark.jobs import GAP
+from screening._cli.benchmark.jobs import GAP
 
 MOST_SECONDS = 15
 HERE = Path(__file__).parent

@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.harness import Contender
 from benchmarks.screens import Call
-from screening.benchmark.jobs import GAP, KEPT, lasso_ratios
+from screening._cli.benchmark.jobs import GAP, KEPT, lasso_ratios
 
 CHUNK_BYTES = 2**32
 STEPS_PER_CHECK, MOST_CHECKS = 20, 2000

@@ -11,7 +11,7 @@ from benchmarks.lassos import Paths
 from benchmarks.loops import on_all_cores
 from benchmarks.machine import Machine
 from benchmarks.screens import Call, start_jax
-from screening.benchmark.jobs import RIDGE_RATIOS
+from screening._cli.benchmark.jobs import RIDGE_RATIOS
 
 JUDGED = 16
 

@@ -13,9 +13,17 @@ from benchmarks.harness import OURS, Case, Contender, Result, new_process
 from benchmarks.loops import on_all_cores
 from benchmarks.machine import Machine
 from benchmarks.screens import Call, best_first, start_jax
-from screening.benchmark.jobs import GAP, JOBS, KEPT, MAVE_COLUMNS, RIDGE_RATIOS, Job, lasso_ratios
-from screening.benchmark.limits import measure_limits
-from screening.benchmark.scaling import LONGEST_SECONDS, Scaling, Shape, drawn
+from screening._cli.benchmark.jobs import (
+    GAP,
+    JOBS,
+    KEPT,
+    MAVE_COLUMNS,
+    RIDGE_RATIOS,
+    Job,
+    lasso_ratios,
+)
+from screening._cli.benchmark.limits import measure_limits
+from screening._cli.benchmark.scaling import LONGEST_SECONDS, Scaling, Shape, drawn
 
 Data = tuple[np.ndarray, np.ndarray]
 TITLES = {

@@ -20,7 +20,7 @@ from benchmarks.machine import Machine
 from benchmarks.screens import Call, start_jax
 from benchmarks.sweep_calls import CALLS, Use
 from benchmarks.sweep_inputs import INPUTS, Input
-from screening.benchmark.jobs import PATH
+from screening._cli.benchmark.jobs import PATH
 
 SHAPES = ("tiny", "ordinary", "tall", "wide", "odd", "tenfold")
 # Thin wrappers of functions that are timed on every shape.

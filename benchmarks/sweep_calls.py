@@ -11,8 +11,8 @@ import numpy as np
 
 import screening as s
 from benchmarks import plain
-from screening.benchmark.jobs import GAP
-from screening.paths.results import least_loo_error
+from screening._cli.benchmark.jobs import GAP
+from screening._linear.results import least_loo_error
 
 Use = Callable[[Any, np.ndarray], Any]
 PERMUTATIONS, KEPT = 1000, 20

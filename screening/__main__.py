@@ -1,4 +1,4 @@
-from screening.cli import program
+from screening._cli.main import program
 
 if __name__ == "__main__":
     program()

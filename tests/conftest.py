@@ -4,8 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from screening import resources
-from screening.sources import tiling
+from screening._runtime import resources
+from screening._sources import tiling
 
 SHARED = Path(__file__).parents[2] / "shared"
 

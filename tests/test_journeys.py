@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 
 import screening
 from screening import models
-from screening.cli import main
+from screening._cli.main import main
 from screening.estimators import RidgeCV, Screener
 
 

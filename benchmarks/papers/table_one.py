@@ -10,7 +10,7 @@ import screening
 from benchmarks.harness import OURS, Case, Contender
 from benchmarks.loops import on_all_cores
 from benchmarks.screens import Call, start_jax
-from screening.benchmark.jobs import GAP
+from screening._cli.benchmark.jobs import GAP
 
 ROWS, ACTIVE, BETA = 20, 3, 0.05
 SIZES, CORRELATIONS, RATIOS = (100, 1000), (0, 0.2, 0.4, 0.6, 0.8), np.array([0.1, 0.5, 0.9])

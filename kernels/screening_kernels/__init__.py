@@ -1,9 +1,9 @@
 """Pure JAX kernels: arrays in, arrays out, for use inside your own `jit`, `vmap` and `shard_map`."""
 
-from screening_kernels.lasso import lasso_path
-from screening_kernels.local import local_linear
-from screening_kernels.marginal import pearson
-from screening_kernels.ridge import holp, ridge_path
-from screening_kernels.selection import top_k
+from screening_kernels.marginal.scores import pearson
+from screening_kernels.penalised.lasso import lasso_path
+from screening_kernels.penalised.ridge import holp, ridge_path
+from screening_kernels.reduction.local import local_linear
+from screening_kernels.scan.largest import top_k
 
 __all__ = ["holp", "lasso_path", "local_linear", "pearson", "ridge_path", "top_k"]

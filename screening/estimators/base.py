@@ -8,10 +8,16 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from screening.design import Design
-from screening.errors import InputError
-from screening.resources import check_fits
-from screening.tables import is_categorical, is_categorical_type, is_frame, numbers, row_labels
+from screening._core.errors import InputError
+from screening._core.labels import (
+    is_categorical,
+    is_categorical_type,
+    is_frame,
+    numbers,
+    row_labels,
+)
+from screening._data.design import Design
+from screening._runtime.resources import check_fits
 
 SPARSE = ["csr", "csc"]
 

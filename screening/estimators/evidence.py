@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from screening.errors import collected_troubles
-from screening.hits import Screen
-from screening.marginal import scores, screen
-from screening.significance import FAR_TAIL, unexplained
+from screening._core.errors import collected_troubles
+from screening._marginal.hits import Screen
+from screening._marginal.screen import scores, screen
+from screening._marginal.significance import FAR_TAIL, unexplained
 
 # However much better one test does overall, the other's p-values are at most e³ times as costly,
 # so that a column which only it can see is still found.

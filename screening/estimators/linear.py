@@ -8,16 +8,16 @@ from scipy import special
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils.multiclass import check_classification_targets
 
-from screening.arguments import one_of, real, whole
-from screening.errors import InputError
+from screening._core.arguments import one_of, real, whole
+from screening._core.errors import InputError
+from screening._core.labels import numbers
+from screening._data.problems import Missing
+from screening._data.splits import counts_of
+from screening._linear.cross_validation import lasso_cv
+from screening._linear.results import LinearFit
+from screening._selection.sis import sis
 from screening.estimators.base import Estimator, Training, WarningScore
 from screening.estimators.splitting import Splitting
-from screening.inputs import Missing
-from screening.paths.results import LinearFit
-from screening.paths.splits import counts_of
-from screening.paths.validation import lasso_cv
-from screening.selection.sis import sis
-from screening.tables import numbers
 
 # scikit-learn's defaults for a grid that is asked for by its length or by its depth.
 PENALTIES = 100

@@ -5,14 +5,14 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, RegressorMixin, TransformerMixin
 
+from screening._data.problems import Missing
+from screening._reduction.mave import mave
+from screening._reduction.mave_sier import mave_sier
+from screening._reduction.results import Subspace
+from screening._reduction.sier import sier
+from screening._reduction.spls import spls
 from screening.estimators.base import Estimator, Training, WarningScore
 from screening.estimators.splitting import Splitting
-from screening.inputs import Missing
-from screening.reduction.mave import mave
-from screening.reduction.mave_sier import mave_sier
-from screening.reduction.results import Subspace
-from screening.reduction.sier import sier
-from screening.reduction.spls import spls
 
 
 class _Reducer(

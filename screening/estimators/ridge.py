@@ -4,16 +4,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from screening.errors import InputError, collected_troubles
+from screening._core.errors import InputError, collected_troubles
+from screening._data.problems import Missing
+from screening._data.row_groups import centred
+from screening._data.splits import listed_splits
+from screening._linear.results import LinearFit
+from screening._linear.ridge import ridge_path
 from screening.estimators.base import Training
 from screening.estimators.linear import LinearRegressor
 from screening.estimators.splitting import Pairs
-from screening.groups import centred
-from screening.inputs import Missing
-from screening.paths.results import LinearFit
-from screening.paths.ridge import ridge_path
-from screening.paths.splits import listed_splits
-from screening_kernels.products import dots
+from screening_kernels.linalg.products import dots
 
 
 class RidgeCV(LinearRegressor):

@@ -10,11 +10,11 @@ from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_random_state
 
-from screening.errors import InputError
+from screening._core.errors import InputError
+from screening._core.labels import is_frame
+from screening._data.folds import is_splitter
+from screening._data.splits import pairs_of
 from screening.estimators.base import Training
-from screening.paths.folds import is_splitter
-from screening.paths.splits import pairs_of
-from screening.tables import is_frame
 
 Pairs = list[tuple[np.ndarray, np.ndarray]]
 

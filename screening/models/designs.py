@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from screening.arguments import real, whole
-from screening.errors import InputError
-from screening_kernels.products import matmul
+from screening._core.arguments import real, whole
+from screening._core.errors import InputError
+from screening_kernels.linalg.products import matmul
 
 # An autoregression runs over this many columns as one product.
 STRIDE = 32

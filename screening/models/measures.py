@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from screening.arguments import whole
-from screening.errors import InputError
-from screening.hits import Screen
-from screening.paths.results import LinearFit, Path
-from screening.results import Batch
-from screening.tables import numbers
-from screening_kernels.products import dots, matmul
+from screening._core.arguments import whole
+from screening._core.errors import InputError
+from screening._core.labels import numbers
+from screening._data.results import Batch
+from screening._linear.results import LinearFit, Path
+from screening._marginal.hits import Screen
+from screening_kernels.linalg.products import dots, matmul
 
 
 def minimum_model_size(scores: Any, truth: Any) -> np.ndarray:

@@ -4,21 +4,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from screening.arguments import real, whole
-from screening.errors import InputError
+from screening._core.arguments import real, whole
+from screening._core.errors import InputError
+from screening._studies.drawing import Model
 from screening.models.designs import ar1, checked_key, equicorrelated
-from screening_kernels.products import matmul
-from screening_kernels.pytree import pytree, static
+from screening_kernels.linalg.products import matmul
+from screening_kernels.linalg.pytree import pytree, static
 
 ACTIVE = 3
 CORRELATED = 150
-
-
-class Model:
-    """A model whose numbers are traced, so that studies which differ only in them compile once."""
-
-    def __call__(self, key: jax.Array) -> tuple[jax.Array, ...]:
-        raise NotImplementedError
 
 
 @pytree

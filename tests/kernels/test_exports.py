@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from screening_kernels import pearson, top_k
-from screening_kernels.selection import sift
+from screening_kernels.scan.largest import sift
 from tests.reference import best, correlations
 
 

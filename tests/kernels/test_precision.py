@@ -4,14 +4,15 @@ import jax
 import numpy as np
 import pytest
 
-from screening_kernels import holp, lasso_path, local_linear, mave, pearson, ridge_path, sier, spls
-from screening_kernels.convex import Rotated, Sparsity
-from screening_kernels.local import Anchors, Sample
-from screening_kernels.localised import localise
-from screening_kernels.marginal import Correlation
-from screening_kernels.moments import Probe, tile_moments
-from screening_kernels.residuals import Geometry
-from screening_kernels.windows import GridWindow
+from screening_kernels import holp, lasso_path, local_linear, pearson, ridge_path
+from screening_kernels.marginal.residuals import Geometry
+from screening_kernels.marginal.scores import Correlation
+from screening_kernels.reduction import mave, sier, spls
+from screening_kernels.reduction.convex import Rotated, Sparsity
+from screening_kernels.reduction.local import Anchors, Sample
+from screening_kernels.reduction.sparse_directions import localise
+from screening_kernels.scan.moments import Probe, tile_moments
+from screening_kernels.scan.windows import GridWindow
 
 
 def ones(*shape):

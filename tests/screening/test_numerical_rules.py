@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from screening import Status, direction, prepare, scores, screen, significance
+from screening import Status, direction, prepare, scores, screen
+from screening._marginal import significance
 from tests.reference import best, correlations, problem
 
 NARROW = ["bool", "int8", "uint8", "int16", "uint16", "float16", "float32", ">f4"]

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from screening import BoxWilson, InputError
-from screening.directions import two_level
+from screening._directions import two_level
 
 
 def reactor(**options):

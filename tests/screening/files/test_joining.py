@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from screening import InputError, join, open_design, screen
-from screening.cli import main
+from screening._cli.main import main
 
 N = 40
 RNG = np.random.default_rng(3)

@@ -16,9 +16,9 @@ from sklearn.datasets import dump_svmlight_file
 
 import screening
 from screening import InputError, open_design
-from screening.design import as_design
-from screening.files.matrices import is_matrix
-from screening.sources import recoded
+from screening._data.design import as_design
+from screening._files.matrices import is_matrix
+from screening._sources import recoded
 
 CELLS = [f"AAAC{i:02}-1" for i in range(40)]
 GENES = [f"ENSG{j:03}" for j in range(300)]

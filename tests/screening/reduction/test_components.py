@@ -7,8 +7,8 @@ from sklearn.cross_decomposition import PLSRegression
 from benchmarks import plain
 from benchmarks.examples import concrete_strength, yeast_cycle
 from screening import InputError, Status, lasso_cv, mave_sier, sier, spls
+from screening._reduction import sier as sier_module
 from screening.models import subspace_distance as distance
-from screening.reduction import sier as sier_module
 
 
 def linear(rng, n=80, m=120):

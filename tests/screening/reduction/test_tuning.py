@@ -9,7 +9,7 @@ from sklearn.model_selection import RepeatedKFold, ShuffleSplit, TimeSeriesSplit
 
 from benchmarks.papers.multivariate import sparse_model
 from screening import InputError, mave, mave_sier, redraw, sier, sparse_mave, spls
-from screening.reduction.tuning import Ladder, Trial
+from screening._reduction.tuning import Ladder, Trial
 
 METHODS = [sier, spls, mave, sparse_mave, mave_sier]
 
@@ -81,7 +81,7 @@ def test_sier_has_a_component_for_each_of_many_responses(rng):
 
 
 def test_mave_goes_past_the_dimensions_that_it_tries_first(rng, monkeypatch):
-    monkeypatch.setattr(importlib.import_module("screening.reduction.mave"), "FIRST_DIMS", 2)
+    monkeypatch.setattr(importlib.import_module("screening._reduction.mave"), "FIRST_DIMS", 2)
     X, Y = three_responses(rng)
     assert mave(X[:200], Y[:200]).dim == 3
     assert mave(X[:200], Y[:200], max_dim=2).dim == 2

@@ -4,7 +4,7 @@ from scipy import special
 from sklearn.linear_model import lars_path
 
 from screening import InputError, permutation_threshold, scores, stability_selection
-from screening.selection import stability
+from screening._selection import stability
 
 
 @pytest.mark.parametrize("case", ["plain", "covariates", "weights", "spearman", "binomial"])

@@ -1,0 +1,1 @@
+"""Products, decompositions and standardisation, and the dataclasses that pass through `jit`."""

@@ -1,0 +1,1 @@
+"""Scores of one column at a time, with bounds on their errors."""

@@ -1,0 +1,1 @@
+"""Linear and generalised linear fits: losses, penalties and their solvers."""

@@ -1,0 +1,185 @@
+"""Ridge paths and their leave-one-out errors, from one decomposition."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from screening_kernels.linalg.decompositions import eigh, thin_svd
+from screening_kernels.linalg.products import AnyArray, dots, matmul
+from screening_kernels.linalg.standardise import Scaling, binary_unit, rescaled, standardise
+
+# The errors of this many penalties are held at once, for every row.
+PENALTIES_AT_ONCE = 128
+
+
+class Spectrum(NamedTuple):
+    values: AnyArray  # (k,): eigenvalues, with 1 in place of those that rounding cannot tell from 0
+    vectors: AnyArray  # (k, size): eigenvectors, with zeros in place of theirs
+    noise: AnyArray  # the size of that rounding
+
+
+def spectrum(matrix: jax.Array, trace: jax.Array) -> Spectrum:
+    """Of a Gram matrix, whose `trace` was this before anything was projected out of it."""
+    values, vectors = eigh(matrix)
+    noise = jnp.finfo(matrix.dtype).eps * (10 * trace + len(matrix) * values[-1])
+    kept = values > noise
+    return Spectrum(jnp.where(kept, values, 1), vectors.T * kept[:, None], noise)
+
+
+class Singular(NamedTuple):
+    """A singular value decomposition, with the vectors as rows."""
+
+    left: AnyArray  # (k, n), with zeros for a value that is rounding
+    values: AnyArray  # (k,), with 1 in place of such a value
+    right: AnyArray  # (k, m)
+    noise: AnyArray  # the size of that rounding
+
+
+def singular(Z: jax.Array, fixed: jax.Array) -> Singular:
+    """Of what the orthonormal `fixed` (c, n) leaves of Z (n, m)."""
+    slopes = matmul(fixed, Z)
+    left, values, right = thin_svd(Z - matmul(fixed.T, slopes))
+    noise = _rounding(Z) * jnp.hypot(values[0], jnp.linalg.norm(slopes))
+    kept = values > noise
+    # The vectors of small values lean towards `fixed`, by the rounding of the largest.
+    left = left.T - matmul(matmul(fixed, left).T, fixed)
+    return Singular(left * kept[:, None], jnp.where(kept, values, 1), right, noise)
+
+
+def _rounding(matrix: jax.Array) -> float:
+    return 4 * max(matrix.shape) ** 0.5 * float(jnp.finfo(matrix.dtype).eps)
+
+
+class Unfitted(NamedTuple):
+    """What least squares, at α = 0, leaves of each of n rows."""
+
+    spare: AnyArray  # (n,): 1 less the row's leverage
+    residual: AnyArray  # (q, n)
+    exact: AnyArray  # (n,): whether it leaves nothing but rounding
+    defined: AnyArray  # (n,): False for a row that the unpenalised columns alone fit exactly
+
+
+def unfitted(left: jax.Array, fixed: jax.Array, y: jax.Array, along: jax.Array) -> Unfitted:
+    """By subtraction, which any rows can do by themselves, but which a far row defeats.
+
+    On those rows, `left` (k, n) holds the left singular vectors, `fixed` (c, n) the orthonormal
+    unpenalised columns and `y` (q, n) what they leave. `along` (q, k) is y's coordinates in `left`.
+    """
+    resolved = jnp.sqrt(jnp.finfo(left.dtype).eps) / 10
+    reached = (left**2).sum(axis=0)
+    spare = 1 - reached - (fixed**2).sum(axis=0)
+    exact = spare < resolved
+    return Unfitted(spare, y - matmul(along, left), exact, ~exact | (reached > resolved))
+
+
+def unfitted_in_full(found: Singular, fixed: jax.Array, y: jax.Array) -> Unfitted:
+    """The same from all the rows, without cancellation at a leverage h near 1.
+
+    The hat matrix H is a projection, so h (1 − h) is the sum of squares of the rest of its row,
+    and that row is orthogonal to the residuals.
+    """
+    spare, residual, _, _ = unfitted(found.left, fixed, y, matmul(y, found.left.T))
+    basis = jnp.concatenate([found.left, fixed])
+    # The leverages sum to at most len(basis), so this has every row that is near 1.
+    rows = lax.top_k(-spare, min(len(basis) + 1, len(spare)))[1]
+    others = matmul(basis[:, rows].T, basis).at[jnp.arange(len(rows)), rows].set(0)
+    high = spare[rows] < 0.5
+    leverage = jnp.where(high, 1 - spare[rows], 1)
+    spare = spare.at[rows].set(jnp.where(high, dots(others, others) / leverage, spare[rows]))
+    residual = residual.at[:, rows].set(
+        jnp.where(high, -matmul(residual, others.T) / leverage, residual[:, rows])
+    )
+    # Rounding of the matrix reaches a row's residual through that row of the pseudoinverse.
+    least = _rounding(found.left) ** 2
+    amplified = (found.left * (found.noise / found.values)[:, None]) ** 2
+    exact = spare < least + amplified.sum(axis=0)
+    return Unfitted(spare, residual, exact, ~exact | ((found.left**2).sum(axis=0) > least))
+
+
+def loo_sums(
+    left: jax.Array, values: jax.Array, along: jax.Array, alphas: jax.Array, rest: Unfitted
+) -> jax.Array:
+    """Sums (q, L) of squared leave-one-out errors, over the rows of `left` that have one."""
+    squares = left**2
+
+    def of_response(response: tuple[jax.Array, ...]) -> jax.Array:
+        along, alphas, unexplained = response
+
+        def at(alpha: jax.Array) -> jax.Array:
+            shrink = 1 / (values + alpha)
+            residual = matmul(shrink * along, left)
+            slack = matmul(shrink, squares)
+            inexact = (alpha * residual + unexplained) / (alpha * slack + rest.spare)
+            # A row that α = 0 fits exactly has the error 0 / 0, so α is cancelled.
+            error = jnp.where(rest.exact, residual / slack, inexact)
+            return jnp.where(rest.defined, error**2, 0).sum()
+
+        return lax.map(at, alphas, batch_size=PENALTIES_AT_ONCE)
+
+    return lax.map(of_response, (along, alphas, rest.residual))
+
+
+class RidgePath(NamedTuple):
+    coef: jax.Array  # (L, m), in X's units; NaN if beyond the range of its type
+    intercept: jax.Array  # (L,)
+    loo_mse: jax.Array  # (L,)
+
+
+def ridge_path(
+    X: jax.Array,
+    y: jax.Array,
+    alphas: jax.Array,
+    *,
+    fit_intercept: bool = True,
+    standardize: bool = True,
+) -> RidgePath:
+    """The minimisers of ‖y − Xw‖² + α‖w‖² for one dense X (n, m) and y (n,), with α from 0 up.
+
+    `fit_intercept` and `standardize` are static. The precision is that of X and y; since that may be
+    float32, this decomposes X itself and not its Gram matrix.
+
+    >>> X = jnp.array([[1.0], [-1.0], [1.0], [-1.0]])
+    >>> print(f"{ridge_path(X, 3 * X[:, 0], jnp.array([4.0])).coef[0, 0]:.3f}")
+    1.500
+    """
+    n, dtype = len(X), jnp.result_type(X, y, jnp.float32)
+    X = jnp.asarray(X, dtype)
+    y = jnp.asarray(y, dtype)
+    x_unit = binary_unit(X, 0 if standardize else None)
+    y_unit = binary_unit(y)
+    alphas = jnp.asarray(alphas, dtype)
+    if not standardize:
+        # Beyond this a penalty leaves nothing of any coefficient, and its products would overflow.
+        alphas = jnp.minimum(jnp.square(jnp.sqrt(alphas) / x_unit), jnp.finfo(dtype).max ** 0.75)
+    scaling = Scaling(fit_intercept, standardize)
+    Z = standardise(X / x_unit, jnp.full(n, 1 / n, dtype), scaling, by_column=False)
+    fixed = jnp.full((1, n), fit_intercept / n**0.5, dtype)
+    found = singular(Z.values, fixed)
+    values = found.values**2
+    mean = (y / y_unit).mean() * fit_intercept
+    centred = (y / y_unit - mean)[None]
+    along = matmul(centred, found.left.T)
+    coef = matmul(along * found.values / (values + alphas[:, None]), found.right) * Z.gain
+    rest = unfitted_in_full(found, fixed, centred)
+    errors = jnp.sqrt(loo_sums(found.left, values, along, alphas[None], rest)[0] / n) * y_unit
+    intercept = (mean - dots(coef, Z.mean) * fit_intercept) * y_unit
+    return RidgePath(rescaled(coef, y_unit / x_unit), intercept, errors**2)
+
+
+def holp(X: jax.Array, y: jax.Array) -> jax.Array:
+    """The least-squares coefficients of least norm, on the standardised columns of X (n, m).
+
+    They are (m,) for y (n,), and (q, m) for y (n, q). No argument is static.
+
+    >>> holp(jnp.array([[1.0, 10.0], [-1.0, -10.0]]), jnp.array([4.0, 0.0])).round(3)
+    Array([1., 1.], dtype=float32)
+    """
+    dtype = jnp.result_type(X, y, jnp.float32)
+    n = len(X)
+    X = jnp.asarray(X, dtype)
+    y = jnp.asarray(y, dtype)
+    Z = standardise(X / binary_unit(X, 0), jnp.full(n, 1 / n, dtype), Scaling(True, True), False)
+    left, values, right, _ = singular(Z.values, jnp.full((1, n), n**-0.5, dtype))
+    return matmul(matmul((y - y.mean(axis=0)).T, left.T) / values, right) * (Z.gain > 0)

@@ -1,0 +1,164 @@
+"""A search for the best subset of each size among a few hundred columns, by the sweep operator.
+
+It adds columns one at a time up to a limit, and then drops them one at a time. After every such step
+it exchanges a member for an outsider for as long as that helps (Miller's sequential replacement).
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from screening_kernels.linalg.products import matmul
+
+# A unit column that keeps less variance than this beside the members is taken to be one of them.
+LEAST_VARIANCE = 1e-9
+# A residual sum below this share of the response's is an exact fit, which no column can better.
+EXACT_FIT = 1e-12
+# Gains that agree to this share are tied, and the lower column wins.
+TIE = 1e-9
+# Rounding could make exchanges cycle, so they end after this many steps for each slot.
+MOST_STEPS_PER_SLOT = 16
+
+
+class Subsets(NamedTuple):
+    """The best subset that was seen of each size, from 0 to D."""
+
+    rss: jax.Array  # (D + 1,): infinite for a size that was not reached
+    members: jax.Array  # (D + 1, D), in no order, with -1 in the empty slots
+
+
+class Sweep(NamedTuple):
+    """The regression of W columns, and then the response, on the members. Empty slots hold zeros."""
+
+    members: jax.Array  # (D,), with -1 in the empty slots
+    inverse: jax.Array  # (D, D): of the members' Gram matrix
+    coef: jax.Array  # (D, W + 1)
+    variance: jax.Array  # (W + 1,): of each residual
+    cross: jax.Array  # (W + 1,): of each residual with the response's
+
+    @property
+    def rss(self) -> jax.Array:
+        return self.variance[-1]
+
+    @property
+    def size(self) -> jax.Array:
+        return jnp.count_nonzero(self.members >= 0)
+
+    def added(self, gram: jax.Array, column: jax.Array) -> "Sweep":
+        """With one more member, unless `column` is -1."""
+        slot = jnp.arange(len(self.members)) == jnp.argmin(self.members)
+        covariance = gram[column] - matmul(gram[column, self.members], self.coef)
+        scale = jnp.where(column >= 0, 1 / covariance[column], 0)
+        along = self.coef[:, column] - slot
+        return Sweep(
+            jnp.where(slot & (column >= 0), column, self.members),
+            self.inverse + jnp.outer(along, along * scale),
+            self.coef - jnp.outer(along, covariance * scale),
+            self.variance - covariance**2 * scale,
+            self.cross - covariance * covariance[-1] * scale,
+        )
+
+    def dropped(self, slot: jax.Array) -> "Sweep":
+        """Without the member in `slot`, unless that is -1."""
+        stays = jnp.arange(len(self.members)) != slot
+        scale = jnp.where(slot >= 0, 1 / self.inverse[slot, slot], 0)
+        along = self.inverse[slot]
+        coef = self.coef[slot]
+        return Sweep(
+            jnp.where(stays, self.members, -1),
+            (self.inverse - jnp.outer(along, along * scale)) * jnp.outer(stays, stays),
+            (self.coef - jnp.outer(along * scale, coef)) * stays[:, None],
+            self.variance + coef**2 * scale,
+            self.cross + coef * coef[-1] * scale,
+        )
+
+    def gains(self) -> jax.Array:
+        """(W,): how far each column would lower the residual sum, or -1 if it cannot enter."""
+        return _gain(self.cross, self.variance)[:-1]
+
+    def losses(self) -> jax.Array:
+        """(D,): how far dropping each member would raise it, or infinity for an empty slot."""
+        return jnp.where(self.members >= 0, self.coef[:, -1] ** 2 * self._alone(), jnp.inf)
+
+    def exchanges(self) -> jax.Array:
+        """(D, W): how far it would fall if a column took a member's place."""
+        shared = self.coef * self._alone()[:, None]
+        gains = _gain(self.cross + shared * self.coef[:, -1:], self.variance + shared * self.coef)
+        return gains[:, :-1] - self.losses()[:, None]
+
+    def _alone(self) -> jax.Array:
+        """Each member's variance beside the others."""
+        return jnp.where(self.members >= 0, 1 / jnp.diagonal(self.inverse), 0)
+
+
+class Search(NamedTuple):
+    sweep: Sweep
+    best: Subsets
+    rising: jax.Array
+    steps: jax.Array
+
+
+def stepwise(gram: jax.Array, start: jax.Array, limit: jax.Array, tolerance: jax.Array) -> Subsets:
+    """The subsets of least residual sum that a stepwise search finds.
+
+    Args:
+        gram: (W + 1, W + 1), of W columns and then the response, each of length 1 or 0.
+        start: (D,) columns to begin with, padded with -1 at the end.
+        limit: the largest size to reach, at most D.
+        tolerance: the share of the residual sum that an exchange must gain.
+    """
+    slots = len(start)
+    given = jnp.count_nonzero(start >= 0)
+
+    def step(search: Search) -> Search:
+        sweep = search.sweep
+        starting = search.steps < given
+        exchanges = sweep.exchanges()
+        by_column = exchanges.max(axis=0)
+        substitute = _first_best(by_column)
+        exchange = (
+            ~starting
+            & (by_column[substitute] > jnp.maximum(tolerance * sweep.rss, EXACT_FIT))
+            & (search.steps < MOST_STEPS_PER_SLOT * limit)
+        )
+        gains = sweep.gains()
+        newcomer = jnp.where(starting, start[search.steps], _first_best(gains))
+        add = search.rising & (gains[newcomer] >= 0) & (sweep.size < limit)
+        add &= sweep.rss > EXACT_FIT
+        rising = search.rising & (starting | exchange | add)
+
+        weakest = jnp.where(rising | (sweep.size == 0), -1, jnp.argmin(sweep.losses()))
+        sweep = sweep.dropped(jnp.where(exchange, jnp.argmax(exchanges[:, substitute]), weakest))
+        sweep = sweep.added(gram, jnp.where(exchange, substitute, jnp.where(add, newcomer, -1)))
+        return Search(sweep, _noted(search.best, sweep), rising, search.steps + 1)
+
+    nobody = jnp.full(slots, -1)
+    empty = Sweep(
+        nobody,
+        jnp.zeros((slots, slots), gram.dtype),
+        jnp.zeros((slots, len(gram)), gram.dtype),
+        jnp.diagonal(gram),
+        gram[-1],
+    )
+    unseen = Subsets(jnp.full(slots + 1, jnp.inf, gram.dtype), jnp.tile(nobody, (slots + 1, 1)))
+    first = Search(empty, _noted(unseen, empty), jnp.array(True), jnp.zeros((), int))
+    return lax.while_loop(lambda search: search.rising | (search.sweep.size > 0), step, first).best
+
+
+def _gain(cross: jax.Array, variance: jax.Array) -> jax.Array:
+    return jnp.where(variance > LEAST_VARIANCE, cross**2 / variance, -1)
+
+
+def _first_best(values: jax.Array) -> jax.Array:
+    return jnp.argmax(values >= values.max() - TIE * jnp.abs(values.max()))
+
+
+def _noted(best: Subsets, sweep: Sweep) -> Subsets:
+    size = sweep.size
+    better = sweep.rss < best.rss[size] * (1 - TIE)
+    return Subsets(
+        best.rss.at[size].set(jnp.where(better, sweep.rss, best.rss[size])),
+        best.members.at[size].set(jnp.where(better, sweep.members, best.members[size])),
+    )

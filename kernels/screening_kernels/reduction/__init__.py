@@ -1,0 +1,1 @@
+"""Dimension reduction: local-linear fits, the MAVE family, SiER and SPLS."""

@@ -1,0 +1,212 @@
+"""Local-linear least squares at many anchors at once.
+
+Rows of the data and anchors run along the last axis, so the anchors' small systems are the lanes of a
+vector. No differences xᵢ − xⱼ are formed: all the fits come from one product of the weights with
+the rows' moments.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from screening_kernels.linalg.decompositions import MOST_UNROLLED, solve_in_lanes
+from screening_kernels.linalg.products import AnyArray, einsum, matmul
+
+# Values in a tile of weights, and in a tile of moments.
+WEIGHT_CELLS = 2**17
+MOMENT_CELLS = 2**19
+LEAST_TILE = 128
+# A GPU sorts everything to select more than this.
+MOST_NEIGHBOURS = 16
+# In rows of unit variance.
+RIDGE = 0.2
+
+
+class Sample(NamedTuple):
+    x: AnyArray  # (p, n)
+    y: AnyArray  # (q, n)
+    present: AnyArray  # (n,): 1, or 0 for a row that is left out
+
+
+class Anchors(NamedTuple):
+    rows: AnyArray  # (A,)
+    weight: AnyArray  # (A,): 1, or 0 for padding
+
+
+class Fits(NamedTuple):
+    """A plane through each anchor's weighted means."""
+
+    mass: jax.Array  # (A,): the sum of the weights
+    x: jax.Array  # (k, A)
+    y: jax.Array  # (q, A)
+    slope: jax.Array  # (k, q, A)
+
+    def at(self, points: jax.Array) -> jax.Array:
+        """Each plane at its own point of (k, A), as (q, A)."""
+        return self.y + (self.slope * (points - self.x)[:, None]).sum(axis=0)
+
+
+def squared_distances(index: jax.Array, anchors: jax.Array) -> jax.Array:
+    """(A, n), between the anchors (k, A) and the rows (k, n)."""
+    if len(index) <= MOST_UNROLLED:
+        terms = ((row - anchor[:, None]) ** 2 for row, anchor in zip(index, anchors, strict=True))
+        return sum(terms, jnp.zeros((), index.dtype))
+    squares = (anchors**2).sum(axis=0)[:, None] + (index**2).sum(axis=0)
+    return jnp.maximum(squares - 2 * einsum("ka,kn->an", anchors, index), 0)
+
+
+def neighbourhoods(
+    index: jax.Array, anchors: jax.Array, allowed: jax.Array, k: Any
+) -> Callable[[Any], jax.Array]:
+    """Gaussian weights (A, n) for a bandwidth, widened where they reach too few rows for k dimensions."""
+    distances = jnp.where(allowed, squared_distances(index, anchors), jnp.inf)
+    most = min(len(index) + 2, MOST_NEIGHBOURS, distances.shape[1])
+    # Without the barrier, slicing the result turns this selection into a whole sort.
+    nearest = lax.optimization_barrier(lax.top_k(-distances.astype(jnp.float32), most)[0])
+    reach = jnp.nan_to_num(-nearest[:, jnp.minimum(k + 2, most) - 1, None], posinf=0).astype(
+        index.dtype
+    )
+    return lambda bandwidth: jnp.exp(distances * (-1 / jnp.clip(2 * bandwidth**2, reach, 1e30)))
+
+
+def usual_bandwidth(rows: Any, k: Any) -> Any:
+    """For k indices of unit variance."""
+    return 1.2 * rows ** (-1 / (k + 4))
+
+
+def fit_planes(
+    x: jax.Array, y: jax.Array, weights: jax.Array, ridge: Any, prior: Any = 0.0
+) -> Fits:
+    """Regress y (q, n) on x (k, n) under each row of `weights` (A, n).
+
+    `ridge` penalises the distance of the slopes from `prior` (k, q).
+    """
+    (k, n), q = x.shape, len(y)
+    upper, rest = np.triu_indices(k), np.indices((k, q)).reshape(2, -1)
+    place = np.zeros((k, k + q), int)
+    place[upper] = place[upper[::-1]] = np.arange(len(upper[0]))
+    place[:, k:] = len(upper[0]) + np.arange(k * q).reshape(k, q)
+    # Each moment is a product of two of x, y and a row of ones.
+    left = np.concatenate([upper[0], rest[0], np.arange(k + q + 1)])
+    right = np.concatenate([upper[1], k + rest[1], np.full(k + q + 1, k + q)])
+
+    def moments(values: jax.Array, weights: jax.Array) -> jax.Array:
+        return einsum("pn,an->pa", values[left] * values[right], weights)
+
+    values = jnp.concatenate([x, y, jnp.ones((1, n), x.dtype)])
+    sums = _summed_over_rows(moments, values, weights, max(MOMENT_CELLS // len(left), LEAST_TILE))
+    mass = sums[-1]
+    means = sums[-k - q - 1 : -1] / jnp.where(mass > 0, mass, 1)
+    # Centring after the product leaves rounding of this size, which must not pass for variance.
+    floor = 30 * jnp.finfo(x.dtype).eps * sums[place.diagonal()] + jnp.finfo(x.dtype).tiny ** 0.5
+    system = sums[place] - mass * means[:k, None] * means
+    pulled = jnp.eye(k, k + q, dtype=x.dtype).at[:, k:].set(prior)
+    system += pulled[..., None] * (ridge + floor)[:, None]
+    return Fits(mass, means[:k], means[k:], solve_in_lanes(system))
+
+
+def steady_planes(sample: Sample, weights: jax.Array) -> Fits:
+    """For whitened data. An anchor with few neighbours leans on the plane of all the rows."""
+    x, y, present = sample
+    return fit_planes(x, y, weights, RIDGE, einsum("kn,qn->kq", x, y) / present.sum())
+
+
+def _summed_over_rows(
+    term: Callable[..., jax.Array], values: jax.Array, weights: jax.Array, most: int
+) -> jax.Array:
+    count = -(-values.shape[1] // most)
+    if count == 1:
+        return term(values, weights)
+    tiles = [in_tiles(array, count) for array in (values, weights)]
+    zero = jnp.zeros_like(jax.eval_shape(term, *(tile[0] for tile in tiles)))
+    return lax.scan(lambda total, tile: (total + term(*tile), None), zero, tiles)[0]
+
+
+def in_tiles(array: jax.Array, count: int) -> jax.Array:
+    """The last axis padded with zeros and cut into `count` tiles, which then lead."""
+    padded = jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % count)])
+    return jnp.moveaxis(padded.reshape(*array.shape[:-1], count, -1), -2, 0)
+
+
+def over_anchors(
+    work: Callable[[Any], tuple[Any, Any]], anchors: Any, rows: int
+) -> tuple[Any, Any]:
+    """Run `work` on tiles of anchors, so that memory stays linear in the rows.
+
+    It returns arrays to sum over the tiles, and arrays to join along their last axis. The last tile
+    may be padded with zeros.
+    """
+    size = jax.tree.leaves(anchors)[0].shape[-1]
+    count = -(-size // max(WEIGHT_CELLS // rows, LEAST_TILE))
+    if count == 1:
+        return work(anchors)
+    tiles = jax.tree.map(lambda array: in_tiles(array, count), anchors)
+
+    def step(totals: Any, tile: Any) -> tuple[Any, Any]:
+        terms, own = work(tile)
+        return jax.tree.map(jnp.add, totals, terms), own
+
+    shapes = jax.eval_shape(work, jax.tree.map(lambda array: array[0], tiles))[0]
+    totals, own = lax.scan(step, jax.tree.map(jnp.zeros_like, shapes), tiles)
+    joined = jax.tree.map(
+        lambda a: jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], -1)[..., :size], own
+    )
+    return totals, joined
+
+
+class LocalLinear(NamedTuple):
+    value: jax.Array  # (A,) or (A, q): the fit at each anchor
+    slope: jax.Array  # (A, m) or (A, m, q)
+    mass: jax.Array  # (A,): the sum of the weights
+
+
+def local_linear(
+    X: jax.Array,
+    y: jax.Array,
+    bandwidth: Any,
+    anchors: jax.Array | None = None,
+    *,
+    basis: jax.Array | None = None,
+    weights: jax.Array | None = None,
+    ridge: Any = 0.0,
+) -> LocalLinear:
+    """At each anchor a, the minimiser of Σᵢ wᵢ ‖yᵢ − value − slopeᵀ (xᵢ − a)‖² + ridge ‖slope‖².
+
+    X is (n, m), y is (n,) or (n, q), and `anchors` (A, m) are X's own rows by default. wᵢ is
+    `weights` times exp(−‖xᵢ − a‖² / 2 bandwidth²); with `basis` (m, d), that distance is between the
+    projections. No argument is static, the precision is that of X and y, and memory is linear in n.
+
+    >>> X = jnp.linspace(0, 1, 20)[:, None]
+    >>> fit = local_linear(X, 1 + 3 * X[:, 0], 0.2, jnp.array([[0.5]]))
+    >>> print(f"{fit.value[0]:.2f} {fit.slope[0, 0]:.2f}")
+    2.50 3.00
+    """
+    dtype = jnp.result_type(X, y, jnp.float32)
+    rows = jnp.ones(len(X), dtype) if weights is None else jnp.asarray(weights, dtype)
+    X, responses = jnp.asarray(X, dtype), jnp.asarray(y, dtype).reshape(len(X), -1)
+    centre, level = (matmul(rows / rows.sum(), a) for a in (X, responses))
+    x, points = (X - centre).T, (jnp.asarray(X if anchors is None else anchors, dtype) - centre).T
+
+    def project(values: jax.Array) -> jax.Array:
+        return (
+            values if basis is None else matmul(jnp.asarray(basis, dtype).T, values)
+        ) / bandwidth
+
+    def fit(points: jax.Array) -> tuple[None, tuple[jax.Array, ...]]:
+        distances = jnp.where(rows > 0, squared_distances(project(x), project(points)), jnp.inf)
+        # Relative to the nearest row's, so that far from the data they do not all underflow.
+        nearest = distances.min(axis=1, keepdims=True)
+        scale = jnp.maximum(jnp.exp(-nearest[:, 0] / 2), jnp.finfo(dtype).tiny ** 0.5)
+        relative = rows * jnp.exp((nearest - distances) / 2)
+        fits = fit_planes(x, (responses - level).T, relative, ridge / scale)
+        return None, (fits.at(points), fits.slope, fits.mass * jnp.exp(-nearest[:, 0] / 2))
+
+    value, slope, mass = (jnp.moveaxis(a, -1, 0) for a in over_anchors(fit, points, len(X))[1])
+    trailing = jnp.shape(y)[1:]
+    return LocalLinear(
+        (value + level).reshape(-1, *trailing), slope.reshape(*slope.shape[:2], *trailing), mass
+    )

@@ -1,0 +1,78 @@
+"""Predicts responses from a few indices of unit variance, by a plane and local planes on its residuals."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from screening_kernels.linalg.products import AnyArray, einsum
+from screening_kernels.reduction.local import (
+    Anchors,
+    Sample,
+    fit_planes,
+    neighbourhoods,
+    over_anchors,
+)
+
+# A prediction may pass the responses' range by this share of it.
+OVERSHOOT = 0.25
+BEYOND = 0.5
+# On the slopes, in rows one bandwidth away.
+RIDGE = 0.08
+
+
+def smooth(
+    sample: Sample, points: jax.Array, own: jax.Array, k: AnyArray, bandwidths: jax.Array
+) -> jax.Array:
+    """(H, q, A): at the points (d, A), for each bandwidth, each without its `own` row, or -1.
+
+    Past the data a fit goes on for a bandwidth and `BEYOND`, and is then level. An infinite bandwidth
+    gives the plane.
+    """
+    index, y, present = sample
+    plane = fit_planes(index, y, present[None], 0.0)
+
+    def linear(points: jax.Array) -> jax.Array:
+        return plane.y + einsum("dq,da->qa", plane.slope[..., 0], points - plane.x)
+
+    def extent(values: jax.Array) -> tuple[jax.Array, jax.Array]:
+        low, high = (
+            jnp.where(present > 0, s * values, jnp.inf).min(axis=1, keepdims=True) for s in (1, -1)
+        )
+        return low, -high
+
+    def predict(tile: tuple[jax.Array, jax.Array]) -> tuple[None, jax.Array]:
+        points, own = tile
+        allowed = (present > 0) & (jnp.arange(len(present)) != own[:, None])
+        weights = neighbourhoods(index, jnp.clip(points, first, last), allowed, k)
+
+        def at(h: jax.Array) -> jax.Array:
+            near = jnp.clip(points, first - h - BEYOND, last + h + BEYOND)
+            return linear(near) + fit_planes(
+                index, residuals, weights(h), RIDGE * jnp.minimum(h, 1) ** 2
+            ).at(near)
+
+        return None, lax.map(at, bandwidths)
+
+    residuals, (first, last), (low, high) = y - linear(index), extent(index), extent(y)
+    margin = OVERSHOOT * (high - low)
+    return jnp.clip(
+        over_anchors(predict, (points, own), len(present))[1], low - margin, high + margin
+    )
+
+
+def left_out_errors(
+    sample: Sample, anchors: Anchors, k: AnyArray, bandwidths: jax.Array
+) -> jax.Array:
+    """(H, q, A): at the anchors, which may or may not be among the rows present."""
+    rows = anchors.rows
+    return (
+        sample.y[:, rows] - smooth(sample, sample.x[:, rows], rows, k, bandwidths)
+    ) * anchors.weight
+
+
+def lane_errors(sample: Sample, anchors: Anchors, bandwidths: jax.Array) -> jax.Array:
+    """(L, H, q, A): `left_out_errors` for each of L sets of indices, `sample.x` (L, d, n)."""
+    d = sample.x.shape[1]
+    return lax.map(
+        lambda x: left_out_errors(sample._replace(x=x), anchors, d, bandwidths), sample.x
+    )

@@ -1,0 +1,86 @@
+"""Sparse partial least squares (Chun and Keleş 2010), for L thresholds at once.
+
+X (r, p) and Y (q, r) may be any matrices with the cross-products of the centred data.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from screening_kernels.linalg.decompositions import leading_vectors, unit
+from screening_kernels.linalg.products import AnyArray, dots, einsum, matmul
+
+MOST_ROUNDS = 100
+# What is left of Xᵀ Y below this share of it is rounding.
+EXHAUSTED = 1e-11
+
+
+class Partial(NamedTuple):
+    weights: AnyArray  # (L, K, p): X times each has unit length, or it is zero
+    loadings: AnyArray  # (L, K, q)
+    scores: AnyArray  # (L, K, r)
+    active: AnyArray  # (L, p)
+
+    @classmethod
+    def empty(cls, lanes: int, most: int, X: AnyArray, Y: AnyArray) -> "Partial":
+        (r, p), q = X.shape, len(Y)
+        weights, loadings, scores = (np.zeros((lanes, most, size)) for size in (p, q, r))
+        return cls(weights, loadings, scores, np.zeros((lanes, p), bool))
+
+
+def extend(X: jax.Array, Y: jax.Array, eta: jax.Array, fit: Partial, k: AnyArray) -> Partial:
+    """From the fit with k − 1 components, that with k: choose more columns, and refit on all chosen."""
+    cross = matmul(Y, X)
+    left = matmul(Y - einsum("lkq,lkr->lqr", fit.loadings, fit.scores), X)
+    left *= jnp.abs(left) > EXHAUSTED * jnp.abs(cross).max()
+    active = fit.active | (_sparse_direction(left, eta[:, None]) != 0)
+    return _simpls(
+        X, Y, cross * active[:, None], jax.tree.map(jnp.zeros_like, fit)._replace(active=active), k
+    )
+
+
+def _sparse_direction(cross: jax.Array, eta: jax.Array) -> jax.Array:
+    def shrunk(v: jax.Array) -> jax.Array:
+        limit = eta * jnp.abs(v).max(axis=1, keepdims=True)
+        return unit(v - jnp.clip(v, -limit, limit))
+
+    if cross.shape[1] == 1:
+        return shrunk(cross[:, 0])
+    gram = einsum("lqp,lsp->lqs", cross, cross)
+
+    def step(state: tuple) -> tuple:
+        count, c, _ = state
+        new = shrunk(
+            einsum("lq,lqp->lp", unit(dots(gram, dots(cross, c[:, None])[:, None])), cross)
+        )
+        return count + 1, new, jnp.abs(new - c).max()
+
+    # A constant start fails only if the responses' sums over the columns are all zero.
+    start = 0, 1 + 1e-9 * jnp.cos(jnp.arange(cross.shape[2])) * jnp.ones_like(eta), jnp.inf
+    return lax.while_loop(lambda state: (state[0] < MOST_ROUNDS) & (state[2] > 1e-7), step, start)[
+        1
+    ]
+
+
+def _simpls(X: jax.Array, Y: jax.Array, cross: jax.Array, fit: Partial, k: AnyArray) -> Partial:
+    least = EXHAUSTED * jnp.linalg.norm(cross, axis=(1, 2))[:, None]
+
+    def add(j: jax.Array, state: tuple) -> tuple:
+        fit, cross, removed = state
+        weight = einsum("lq,lqp->lp", leading_vectors(einsum("lqp,lsp->lqs", cross, cross)), cross)
+        weight *= jnp.linalg.norm(weight, axis=1, keepdims=True) > least
+        score = einsum("lp,rp->lr", weight, X)
+        length = jnp.linalg.norm(score, axis=1, keepdims=True)
+        weight, score = weight / jnp.where(length > 0, length, 1), unit(score)
+        loading = matmul(score, X) * fit.active
+        for _ in range(2):
+            loading = unit(loading - einsum("lk,lkp->lp", dots(removed, loading[:, None]), removed))
+        cross -= dots(cross, loading[:, None])[..., None] * loading[:, None]
+        found = zip(fit[:3], (weight, matmul(score, Y.T), score), strict=True)
+        fit = Partial._make([*(table.at[:, j].set(row) for table, row in found), fit.active])
+        return fit, cross, removed.at[:, j].set(loading)
+
+    return lax.fori_loop(0, k, add, (fit, cross, jnp.zeros_like(fit.weights)))[0]

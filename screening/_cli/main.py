@@ -1,0 +1,289 @@
+"""The `screening` command. It imports JAX only once there is work to do."""
+
+import argparse
+import logging
+import os
+import re
+import shlex
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import Any, NoReturn
+
+import screening
+from screening._cli.streams import Forgiving, hold_closed_descriptors, require_standard_output
+from screening._core import notes
+from screening._core.errors import InputError
+from screening._core.output import PLOTS, TABLES, check_destination, visible
+
+UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+FAMILIES = ["gaussian", "binomial", "poisson"]
+IN_THE_COMMAND = {
+    'missing="allow"': "--missing allow",
+    **{
+        f"family={quote}{family}{quote}": f"--family {family}"
+        for family in FAMILIES
+        for quote in "\"'"
+    },
+    "dataset=": "--dataset",
+    "layer=": "--layer",
+    "features_as_rows": "--features-as-rows",
+    "alphas": "--alpha",
+    "l1_ratio": "--l1-ratio",
+    "ridge_path": "--model ridge",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see {self.prog} --help")
+
+
+def size(text: str) -> int:
+    match = re.fullmatch(r"([0-9.e]+) ?([KMGT]?)I?B?", text, re.IGNORECASE)
+    if not match:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500M or 2G")
+    return int(float(match[1]) * UNITS[match[2].upper()])
+
+
+def _command(commands: Any, name: str, about: str, adjusts: bool = True) -> Any:
+    """A command on data, and a function that adds an option to pass on to its function."""
+    parser = commands.add_parser(name, help=about, description=about)
+    options: list[str] = []
+    parser.set_defaults(options=options)
+    add = parser.add_argument_group("data").add_argument
+    add("X", type=Path, help="a table, or a matrix such as .npy, .bed, .h5ad or .zarr")
+    add("y", nargs="?", help="a table or a .npy file, or columns of X's table, as in A,B")
+    add(
+        "--response",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="which columns of y's table, or of X's (default: all of y's)",
+    )
+    if adjusts:
+        add(
+            "--covariates",
+            nargs="+",
+            action="extend",
+            metavar="ITEM",
+            help="files, or columns of any of the tables",
+        )
+        add("--weights", metavar="ITEM", help="a file, or a column")
+    add(
+        "--classes",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="columns of any table that hold classes, even if those are numbered",
+    )
+    add("--text-as-classes", action="store_true", help="so do all of X's columns of text")
+    add("--interactions", action="store_true", help="use the squares and products of X's columns")
+    add("--missing", choices=["raise", "allow"], default="raise", help="what to do about gaps")
+
+    add = parser.add_argument_group("files; needed only where they are ambiguous").add_argument
+    add("--dataset", metavar="NAME", help="which array of an HDF5 or Zarr group, or X's sheet")
+    add("--layer", metavar="NAME", help="a layer of an AnnData, or raw")
+    add("--sample-columns", metavar="PATTERN", help="X's samples, as in 'LFQ intensity *'")
+    add("--features-as-rows", action="store_true", help="X's columns are the samples")
+    add("--id-column", metavar="NAME", help="the column of sample IDs")
+    add(
+        "--no-ids",
+        dest="id_column",
+        action="store_false",
+        default=None,
+        help="the tables have none",
+    )
+    add("--header", action=argparse.BooleanOptionalAction, help="whether X's first row is names")
+    add(
+        "--delimiter",
+        type=lambda text: text.replace(r"\t", "\t"),
+        metavar="CHARACTER",
+        help=r"\t for a tab",
+    )
+    add("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
+    add("--na", action="append", metavar="TEXT", help="one more spelling of a gap, as in --na=-9")
+    add("--encoding", metavar="NAME", help="default: UTF-8")
+
+    add = parser.add_argument_group("output").add_argument
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="write a .csv, .tsv or .parquet file, not print",
+    )
+    add("--plot", type=Path, metavar="FILE", help="draw a .png, .svg or .pdf file")
+    add("--progress", action="store_true", help="show it even if standard error is not a terminal")
+    add("--memory", type=size, metavar="SIZE", help="working memory, such as 500M")
+    return parser, lambda *flags, **how: options.append(parser.add_argument(*flags, **how).dest)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="screening", description=screening.__doc__)
+    parser.add_argument("--version", action="version", version=screening.__version__)
+    commands = parser.add_subparsers(required=True, metavar="command", dest="command")
+
+    screen, option = _command(
+        commands, "screen", "rank the columns of X by their association with y"
+    )
+    option("-k", type=int, help="keep at most this many columns (default: n / log n)")
+    option("-p", type=float, help="keep columns whose p-value is at most this")
+    option("--fdr", type=float, help="keep the discoveries at this false discovery rate")
+    option("--method", help="pearson (default), spearman, xty, anova, holp, sirs or dcor")
+    option("--family", choices=FAMILIES, help="for that model's score test")
+    screen.add_argument(
+        "--noise-cov", type=Path, metavar="FILE", help=".npy file of shape (n, n) or (n,)"
+    )
+
+    fit, option = _command(commands, "fit", "fit a linear model, tuned from the data")
+    fit.add_argument(
+        "--model",
+        "--method",
+        choices=["lasso", "ridge", "sis"],
+        default="lasso",
+        help="default: lasso",
+    )
+    option("--family", choices=FAMILIES, help="default: gaussian")
+    option("--alpha", type=float, help="the penalty, in place of a cross-validation")
+    option("--penalty", choices=["lasso", "scad", "mcp"], help="default: lasso, or scad for sis")
+    option("--l1-ratio", type=float, metavar="SHARE", help="below 1 for an elastic net")
+    option("-k", type=int, help="the budget of sis")
+    option("--tune", choices=["ebic", "bic", "aic", "cv"], help="how sis chooses")
+    option("--folds", type=int, help="of the cross-validation")
+    option("--seed", type=int, help="of the folds (default: 0)")
+
+    reduce, option = _command(
+        commands, "reduce", "find a few directions of X that explain y", False
+    )
+    methods = ["mave", "opg", "sparse-mave", "sier", "spls", "mave-sier"]
+    reduce.add_argument(
+        "--method", dest="model", choices=methods, default="mave", help="default: mave"
+    )
+    option("--dim", type=int, help="how many (default: chosen from the data)")
+    option("--space", choices=["mean", "central"], help="of mave and opg")
+    option("--keep", type=int, help="how many columns mave screens X down to")
+    option("--folds", type=int, help="of the cross-validation")
+    option("--seed", type=int, help="of the folds (default: 0)")
+
+    about = "find a few planted columns among a million"
+    demo = commands.add_parser("demo", help=about, description=about)
+    demo.add_argument("--rows", type=int, default=250, help="default: %(default)s")
+    demo.add_argument("--columns", type=int, default=1_000_000, help="default: %(default)s")
+    demo.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+    about = "time each job as the columns and the replicates grow, on this machine"
+    add = commands.add_parser("benchmark", help=about, description=about).add_argument
+    add("jobs", nargs="*", help="of xty, screen, ridge, lasso and mave; all by default")
+    add("--quick", action="store_true", help="only the two smallest sizes")
+    add("-o", "--output", type=Path, metavar="FILE", help="also write a .json file")
+    return parser
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    given = vars(arguments)
+    if not given.get("output"):
+        require_standard_output()
+    if arguments.command == "demo":
+        from screening._cli.demo import demo
+
+        return demo(arguments.rows, arguments.columns, arguments.seed)
+    if arguments.command == "benchmark":
+        if arguments.output:
+            check_destination(arguments.output, {".json": "json"}, [])
+        from screening._cli.benchmark.scaling import benchmark
+
+        with redirect_stdout(Forgiving(sys.stdout) if arguments.output else sys.stdout):
+            return benchmark(arguments.jobs, arguments.quick, arguments.output)
+    items = [arguments.y, given.get("weights"), *(given.get("covariates") or ())]
+    inputs = [arguments.X, *(part for item in items if item for part in (item, *item.split(",")))]
+    for path, kinds in ((arguments.output, TABLES), (arguments.plot, PLOTS)):
+        if path:
+            check_destination(path, kinds, [Path(item) for item in inputs])
+    from screening._cli.running import run
+
+    return run(arguments)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command. The status is 2 for bad input, 1 for a failed write, 130 after Ctrl-C."""
+    with _speaking_as_the_command():
+        return _status(argv)
+
+
+def _status(argv: Sequence[str] | None) -> int:
+    try:
+        _run(_parser().parse_args(argv))
+        if sys.stdout is not None:
+            sys.stdout.flush()
+    except (InputError, ImportError) as error:
+        _say(f"{error}{_glossary(str(error))}")
+        return 2
+    except BrokenPipeError:  # A reader such as `head` has all that it wants, and files are written.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        _say(f"cannot write {error.filename or 'the output'}: {error.strerror}")
+        return 1
+    except KeyboardInterrupt:
+        _say("interrupted")
+        return 130
+    return 0
+
+
+def program() -> NoReturn:
+    """`main` as a process of its own, which keeps its compiled code for the next run."""
+    from platformdirs import user_cache_dir
+
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", user_cache_dir("screening"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    warnings.filterwarnings("ignore", ".*persistent compilation cache")  # the run needs no cache
+    hold_closed_descriptors()
+    if sys.stdout is not None:
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    status = main()
+    # All is written. This waits neither for threads that Ctrl-C left computing, nor for JAX to unload.
+    os._exit(status)
+
+
+def _say(message: str) -> None:
+    print("screening:", visible(" ".join(message.split())), file=sys.stderr)
+
+
+class _NoteHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _say(record.getMessage())
+
+
+@contextmanager
+def _speaking_as_the_command() -> Iterator[None]:
+    """Notes and warnings are lines on standard error, and messages name options."""
+    handler = _NoteHandler()
+    notes.logger.addHandler(handler)
+    notes.logger.propagate = False  # Some readers give the root logger a handler of its own.
+    token = notes.spelling.set(_as_option)
+    try:
+        with warnings.catch_warnings(), redirect_stderr(Forgiving(sys.stderr)):
+            warnings.simplefilter("default", RuntimeWarning)
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            yield
+    finally:
+        notes.spelling.reset(token)
+        notes.logger.removeHandler(handler)
+        notes.logger.propagate = True
+
+
+def _as_option(name: str, value: object) -> str:
+    flag = f"--{name.replace('_', '-')}"
+    if value is False:
+        return "--no-ids" if name == "id_column" else f"--no-{name}"
+    if value is None or value is True:
+        return flag
+    word = shlex.quote(",".join(value) if isinstance(value, list) else str(value))
+    return f"{flag}={word}" if word.startswith("-") else f"{flag} {word}"
+
+
+def _glossary(message: str) -> str:
+    """The options for what a message from one of the functions calls by its name in Python."""
+    options = [option for name, option in IN_THE_COMMAND.items() if name in message]
+    return f" (in the command: {', '.join(options)})" if options else ""

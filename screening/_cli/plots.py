@@ -1,0 +1,110 @@
+"""The commands' plots. Each has a panel for each of the first few responses."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from screening._core.errors import optional
+from screening._core.output import replacing, visible
+from screening._data.design import Design
+from screening._linear.cross_validation import CrossValidation
+from screening._marginal.hits import Screen
+from screening._reduction.plots import MOST_PANELS, index_panels, plot_indices
+
+Drawing = Callable[[Any], None]
+# With more scores than this, only the hits are drawn.
+MOST_SCORES = 2**25
+MOST_POINTS, MOST_BARS = 200_000, 30
+
+
+def save(drawing: Drawing, path: Path) -> None:
+    with optional("matplotlib", "a plot").rc_context(
+        {"text.parse_math": False, "axes.formatter.use_mathtext": False}
+    ):
+        figure = optional("matplotlib.figure", "a plot").Figure(layout="constrained")
+        drawing(figure)
+        with replacing(path) as draft:
+            figure.savefig(draft, dpi=150)
+
+
+def _panels(figure: Any, result: Any, columns: int = 1) -> list[tuple[Any, Any]]:
+    """Each problem's place in the result, with its row of axes."""
+    places: list[Any] = list(range(len(result.status)))[:MOST_PANELS] if result.batch_axes else [()]
+    figure.set_size_inches(10, 0.5 + 3.2 * len(places))
+    axes = figure.subplots(len(places), columns, squeeze=False)
+    for place, row in zip(places, axes, strict=True):
+        if result.response_names:
+            row[0].set_title(visible(result.response_names[place]), loc="left")
+    return list(zip(places, axes, strict=True))
+
+
+def manhattan(
+    hits: Screen, every_score: Callable[[], np.ndarray], design: Design, figure: Any
+) -> None:
+    """Along the genome if the columns have positions, or else in their order. The hits are marked."""
+    table = every_score() if np.size(hits.status) * hits.columns <= MOST_SCORES else None
+    about = design.annotations or {}
+    is_genomic = (
+        "chromosome" in about and "position" in about and about["position"].dtype.kind in "iu"
+    )
+    if is_genomic:
+        names, first, number = np.unique(
+            about["chromosome"].astype(str), return_index=True, return_inverse=True
+        )
+        order = np.argsort(first)
+        names, number = names[order], np.argsort(order)[number]
+        starts, lengths = np.full(len(names), np.inf), np.zeros(len(names))
+        np.minimum.at(starts, number, about["position"])
+        within = about["position"] - starts[number]
+        np.maximum.at(lengths, number, within + 1)
+        along = (lengths.cumsum() - lengths)[number] + within
+    for place, (ax,) in _panels(figure, hits):
+        own = hits[place]
+        tested = own.neg_log10_p is not None
+        columns, scores = own.indices, own.scores
+        if table is not None:
+            columns = np.argsort(np.abs(table[place]))[-MOST_POINTS:]
+            scores = table[place][columns]
+        for which, values, marked in ((columns, scores, False), (own.indices, own._exact, True)):
+            shade = np.array(["0.45", "0.7"])[number[which] % 2] if is_genomic else "0.55"
+            height = own._test.neg_log10_p(values) if tested else np.abs(values)
+            ax.scatter(
+                along[which] if is_genomic else which,
+                height,
+                9 if marked else 4,
+                "tab:red" if marked else shade,
+                linewidths=0,
+                rasterized=True,
+            )
+        ax.set(
+            ylabel="−log₁₀ p" if tested else "|score|",
+            xlabel="chromosome" if is_genomic else "column",
+        )
+        if is_genomic:
+            ax.set_xticks(
+                lengths.cumsum() - lengths / 2, list(map(visible, names)), fontsize="small"
+            )
+
+
+def coefficients(fit: Any, result: Any, figure: Any) -> None:
+    """The largest coefficients, beside the losses if they chose the penalty."""
+    validated = isinstance(result, CrossValidation)
+    for place, axes in _panels(figure, fit, 1 + validated):
+        own = fit[place]
+        order = np.argsort(np.abs(own.coef))[-MOST_BARS:]
+        names = own.indices[order] if own.names is None else own.names[order]
+        axes[0].barh(
+            range(len(order)), own.coef[order], tick_label=list(map(visible, names)) or None
+        )
+        axes[0].tick_params(axis="y", labelsize="x-small")
+        axes[0].set_xlabel("coefficient")
+        if validated:
+            result[place].plot(axes[1]).xaxis.set_major_formatter("{x:g}")
+
+
+def indices(result: Any, figure: Any) -> None:
+    (fit,) = result._fits
+    axes = index_panels(figure, len(fit.training.y), len(fit.training.x))
+    plot_indices(fit.training.x, fit.training, axes)

@@ -1,0 +1,156 @@
+"""`screening screen`, `fit` and `reduce`."""
+
+import argparse
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import screening
+from screening._cli.data import load
+from screening._cli.plots import Drawing, coefficients, indices, manhattan, save
+from screening._core.errors import InputError
+from screening._core.notes import LISTED, listing, note
+from screening._core.output import print_table, write_table
+from screening._data.results import Batch
+from screening._files.npy import map_npy
+from screening._linear.results import least_loo_error
+
+Table = dict[str, np.ndarray]
+REDUCERS = {
+    "mave": "mave",
+    "opg": "mave",
+    "sparse-mave": "sparse_mave",
+    "sier": "sier",
+    "spls": "spls",
+    "mave-sier": "mave_sier",
+}
+FITTERS = {"lasso": "lasso_cv", "ridge": "ridge_path", "sis": "sis"}
+
+
+def run(arguments: argparse.Namespace) -> None:
+    data = load(arguments)
+    if arguments.plot and data["X"].batched:
+        raise InputError("a plot shows one matrix, and X has replicates; leave --plot out")
+    data |= {
+        "memory": arguments.memory,
+        "progress": arguments.progress or sys.stderr.isatty(),
+    }
+    table, drawing = {"screen": _screen, "fit": _fit, "reduce": _reduce}[arguments.command](
+        arguments, data
+    )
+    if arguments.output:
+        write_table(table, arguments.output)
+    else:
+        with suppress(
+            BrokenPipeError
+        ):  # The plot is still wanted once the table's reader has gone.
+            print_table(table)
+    if arguments.plot:
+        save(drawing, arguments.plot)
+
+
+def _options(
+    arguments: argparse.Namespace, function: Callable[..., Any], user: str, **renamed: str
+) -> dict[str, Any]:
+    """Those of the command's own options that were given. One that the function lacks is refused."""
+    options, accepted = {}, inspect.signature(function).parameters
+    for name in arguments.options:
+        if (value := getattr(arguments, name)) is not None:
+            if (own := renamed.get(name, name)) not in accepted:
+                flag = f"-{name}" if len(name) == 1 else f"--{name}"
+                raise InputError(f"{user} cannot honour {flag}; leave it out")
+            options[own] = value
+    return options
+
+
+def _screen(arguments: argparse.Namespace, data: dict[str, Any]) -> tuple[Table, Drawing]:
+    options = _options(arguments, screening.screen, "screen")
+    if arguments.noise_cov:
+        data["noise_cov"] = map_npy(arguments.noise_cov)
+    hits = screening.screen(**data, **options)
+    if not hits.indices.size and not np.all(hits.status):
+        note("no column passed; loosen -p or --fdr, or use -k alone to see the best")
+    _announce_classes(hits)
+    if hits.inflation is not None and "chromosome" in (data["X"].annotations or {}):
+        note(f"the genomic λ is {_inflations(hits)}")
+
+    def every_score() -> np.ndarray:
+        return screening.scores(
+            **data, **{k: v for k, v in options.items() if k not in ("k", "p", "fdr")}
+        )
+
+    return hits.to_dict(), partial(manhattan, hits, every_score, data["X"])
+
+
+def _announce_classes(result: Batch) -> None:
+    """A response that is coded 0 and 1 needs no word."""
+    names = np.array(result.response_names or ["the response"], object)
+    pairs = dict.fromkeys(np.broadcast(result.positive_class, names))
+    if said := [f"{one} for {name}" for one, name in pairs if one not in (None, 1)]:
+        note(f"the positive class is {listing(said)}")
+
+
+def _inflations(hits: screening.Screen) -> str:
+    values = np.ravel(hits.inflation)
+    if len(values) > LISTED:
+        return f"from {np.nanmin(values):.3f} to {np.nanmax(values):.3f}"
+    names = hits.response_names or [f"response {k}" for k in range(len(values))]
+    return ", ".join(f"{value:.3f} for {name}" for name, value in zip(names, values, strict=True))
+
+
+def _fit(arguments: argparse.Namespace, data: dict[str, Any]) -> tuple[Table, Drawing]:
+    model, fixed = arguments.model, arguments.alpha is not None
+    function = (
+        screening.lasso_path if model == "lasso" and fixed else getattr(screening, FITTERS[model])
+    )
+    user = f"--model {model}" + " with --alpha" * (fixed and model == "lasso")
+    result = function(**data, **_options(arguments, function, user, alpha="alphas"))
+    if isinstance(result, screening.CrossValidation):
+        fit = result.best
+    elif isinstance(result, screening.Path):
+        fit = result.at(0) if fixed or result.loo_mse is None else least_loo_error(result)
+    else:
+        fit = result
+    one = fit[0] if np.shape(fit.status) == (1,) else fit
+    note(str(one))
+    return _with_unpenalised(fit), partial(coefficients, fit, result)
+
+
+def _with_unpenalised(fit: Any) -> Table:
+    """The whole model: the intercept and the covariates, which have the index -1, and then the columns."""
+    like = fit._inputs.covariates
+    terms = np.array(
+        ["(intercept)", *(like.coded_names(fit.covariate_coef.shape[-1]) if like else ())], object
+    )
+    given = np.concatenate([np.expand_dims(fit.intercept, -1), fit.covariate_coef], axis=-1)
+    first = fit.listed(np.ones(given.shape, bool), index=-1, name=terms, coef=given)
+    rest = fit.to_dict()
+    columns = dict.fromkeys([*list(first)[:-1], *rest])
+    return {
+        name: np.concatenate(
+            [part.get(name, np.full(len(part["coef"]), None)) for part in (first, rest)]
+        )
+        for name in columns
+    }
+
+
+def _reduce(arguments: argparse.Namespace, data: dict[str, Any]) -> tuple[Table, Drawing]:
+    function, y = getattr(screening, REDUCERS[arguments.model]), data.pop("y")
+    renamed = {"dim": "n_components"} if arguments.model in ("sier", "spls") else {}
+    options = _options(arguments, function, f"--method {arguments.model}", **renamed)
+    if arguments.model == "opg":
+        options["method"] = "opg"
+    result = function(data.pop("X"), y, **data, **options)
+    note(str(result))
+    table = result.to_dict()
+    if isinstance(result, screening.Components):
+        responses = getattr(y, "columns", range(np.size(result.intercept)))
+        names = {f"coef_{k}": f"coef_{name}" for k, name in enumerate(responses)}
+        table = {names.get(column, column): values for column, values in table.items()}
+        note(f"the intercepts are {np.ravel(result.intercept).tolist()}")
+    return table, partial(indices, result)

@@ -1,0 +1,1 @@
+"""A call's data once it is checked: designs, problems, row groups, folds and families."""

@@ -1,0 +1,261 @@
+"""X with its labels, whatever it was given as."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from screening._core.errors import InputError, NotFiniteError
+from screening._core.frames import is_tabular
+from screening._core.labels import NUMERIC_KINDS, label, numbers
+from screening._data.identifiers import id_among
+from screening._runtime.compiling import compiled
+from screening._runtime.resources import Device, Resources, is_host
+from screening._runtime.threads import own_settings
+from screening._sources.chunked import ChunkedSource, mapped
+from screening._sources.distributed import SplitSource
+from screening._sources.ndarray import HostSource
+from screening._sources.resident import ResidentSource
+from screening._sources.shards import even_spans
+from screening._sources.source import Source
+from screening._sources.sparse import SparseSource
+from screening_kernels.linalg.products import AnyArray
+from screening_kernels.scan.windows import precision_of
+
+# The attributes by which kinds of X are told apart, without importing their libraries.
+_TELLING = ("var_names", "tocsr", "to_memory", "chunks", "shape")
+_BADLY_SHARDED = (
+    "across hosts, X must be one matrix, sharded so that each process holds one run of its columns; "
+    "pass the replicates that a process holds as its own array, with devices=jax.local_devices()"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A design matrix, or a stack of them, that any function takes as X.
+
+    `open_design`, `prepare` and `interactions` make one. `names` and `row_labels` are those of
+    its columns and rows, if it has any. `annotations` has an array for each fact about the columns,
+    which result tables list beside their names, and `samples` is a data frame about the rows.
+
+    >>> design = as_design(np.arange(6.0).reshape(2, 3))
+    >>> design.shape, design.columns([2]).tolist()
+    ((2, 3), [[2.0], [5.0]])
+    """
+
+    source: Source
+    batched: bool
+    names: np.ndarray | None = None
+    row_labels: Any = None
+    annotations: dict[str, np.ndarray] | None = None
+    samples: Any = None
+    omits_zero_columns: bool = False  # as LIBSVM does, whose files do not state their width
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.source.shape if self.batched else self.source.shape[1:]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.source.dtype
+
+    @property
+    def precision(self) -> np.dtype:
+        return precision_of(self.dtype)
+
+    def __repr__(self) -> str:
+        return f"Design({' x '.join(f'{size:,}' for size in self.shape)}, {self.dtype})"
+
+    def columns(self, indices: Any) -> np.ndarray:
+        """The values (…, n, k) of some columns, such as a result's `indices`."""
+        picked, (replicates, rows, count) = np.ravel(indices), self.source.shape
+        if picked.size and (
+            picked.dtype.kind not in "iu" or not 0 <= picked.min() <= picked.max() < count
+        ):
+            raise InputError(
+                f"indices must be whole numbers from 0 to {count - 1}; drop any padding of -1"
+            )
+        with own_settings():
+            values = self.source.gather(
+                np.arange(replicates).repeat(picked.size), np.tile(picked.astype(int), replicates)
+            )
+        return np.array(values).reshape(*self.shape[:-2], picked.size, rows).mT
+
+    def resources(
+        self, memory: float | None, devices: Sequence[Device] | None, progress: bool
+    ) -> Resources:
+        """A call's resources. By default the work goes to where X is."""
+        source = self.source
+        if devices is None and source.shards:
+            devices = list(source.shards)
+        resources = Resources.of(memory, devices, progress, everywhere=bool(source.owned))
+        hosts, (_, _, columns) = resources.hosts, source.shape
+        if source.owned:
+            hosts.columns = source.owned
+            if sum(hosts.each(lambda: len(source.owned or ()))) != columns:
+                raise InputError(_BADLY_SHARDED)
+        elif hosts.together and not self.batched and columns >= hosts.count**2:
+            own = even_spans(range(columns), hosts.count)[hosts.index]
+            hosts.columns = range(own.first, own.end)
+        return resources
+
+    def split(self, resources: Resources) -> "Design":
+        """As the hosts of a call share it."""
+        split = resources.hosts.columns
+        return replace(self, source=SplitSource(self.source, resources.hosts)) if split else self
+
+    def finite_columns(
+        self, replicates: np.ndarray, columns: np.ndarray, gaps_allowed: bool = False
+    ) -> AnyArray:
+        """Gathered columns (k, n), or an error that names a NaN or an infinity among them."""
+        values = self.source.gather(replicates, columns)
+        xp = values.__array_namespace__()
+        if _all_finite(values):
+            return values
+        finite = ~xp.isinf(values) if gaps_allowed else xp.isfinite(values)
+        if finite.all():
+            return values
+        k, row = np.argwhere(~np.asarray(finite))[0]
+        where = f"row {label(self.row_labels, row)}, column {label(self.names, columns[k])}"
+        raise not_finite("X", float(values[k, row]), where, replicates[k] if self.batched else None)
+
+    def padded_columns(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The (…, k) columns of replicates (…) as (…, k, n) in float64, with zeros for each -1."""
+        with own_settings():
+            values = self.finite_columns(
+                replicates.repeat(columns.shape[-1]), columns.ravel().clip(0)
+            )
+        values = np.asarray(values, float).reshape(*columns.shape, self.shape[-2])
+        return values if columns.min(initial=0) >= 0 else values * (columns >= 0)[..., None]
+
+    def finite_block(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
+        """A box of X, or an error that names a NaN or an infinity in it."""
+        values = self.source.read(replicates, rows, columns)
+        return self._finite(values, range(self.source.shape[0])[replicates], columns.start or 0)
+
+    def finite_stack(self, replicates: np.ndarray) -> AnyArray:
+        """The same for whole replicates, in any order."""
+        return self._finite(self.source.stack(replicates), replicates, 0)
+
+    def _finite(self, box: AnyArray, replicates: range | np.ndarray, first_column: int) -> AnyArray:
+        if not _all_finite(box):
+            r, _, j = np.argwhere(~np.isfinite(np.asarray(box)))[:1].T
+            self.finite_columns(np.asarray(replicates)[r], j + first_column)
+        return box
+
+
+def _all_finite(values: AnyArray) -> bool:
+    if values.dtype.kind in "biu":
+        return True
+    return bool((_is_finite if isinstance(values, np.ndarray) else compiled(_is_finite))(values))
+
+
+def _is_finite(values: AnyArray) -> AnyArray:
+    return values.__array_namespace__().isfinite(values).all()
+
+
+def not_finite(name: str, value: float, where: str, replicate: int | None = None) -> InputError:
+    where += "" if replicate is None else f" of replicate {replicate}"
+    if np.isnan(value):
+        return NotFiniteError(f'{name} has NaN at {where}; fill the gap, or set missing="allow"')
+    return NotFiniteError(f"{name} has an infinite value at {where}; replace it or drop the row")
+
+
+def as_design(X: Any, name: str = "X") -> Design:
+    if isinstance(X, Design):
+        return X
+    if isinstance(X, str | os.PathLike):
+        raise InputError(f"X is a path; pass screening.open_design({os.fspath(X)!r})")
+    if isinstance(X, jax.core.Tracer):
+        raise InputError(
+            "X is being traced; inside jit or vmap, use the functions of screening_kernels"
+        )
+    if isinstance(X, jax.Array) and not jnp.iscomplexobj(X) and (source := _resident(X, name)):
+        return Design(source, X.ndim == 3)
+    has = set() if is_tabular(X) else {name for name in _TELLING if hasattr(X, name)}
+    if "var_names" in has:
+        return _of_anndata(X, name)
+    if has > {"shape"}:
+        return _of_store(X, name)
+    table = numbers(X, name)
+    _check_shape(table.values.shape, name)
+    if table.columns is not None and (column := id_among(table.columns, table.values)):
+        raise InputError(
+            f"the column {column!r} of {name} looks like IDs, not a feature; make it the index, "
+            "drop it, or rename it"
+        )
+    return Design(HostSource(table.values), table.values.ndim == 3, table.columns, table.rows)
+
+
+def _of_anndata(data: Any, name: str) -> Design:
+    """An AnnData, or its `raw`, which has no `obs`."""
+    try:
+        matrix = data.X
+    except KeyError:  # It is backed by a file that has no X.
+        matrix = None
+    if matrix is None:
+        raise InputError(
+            f"{name} has no matrix X; set it to one of its layers {list(data.layers)}, "
+            "or open its file with layer="
+        )
+    design = with_features(as_design(matrix, name), data.var)
+    return replace(design, row_labels=data.obs_names, samples=getattr(data, "obs", None))
+
+
+def with_features(design: Design, features: Any) -> Design:
+    """With names and annotations from a pandas frame that has a row for each column."""
+    annotations = {str(heading): _annotation(column) for heading, column in features.items()}
+    names = features.index.to_numpy(object, copy=True)
+    return replace(design, names=names, annotations=annotations or None)
+
+
+def _annotation(column: Any) -> np.ndarray:
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in NUMERIC_KINDS:
+        return column.to_numpy(copy=True)
+    return np.where(column.isna(), np.array(None), column.to_numpy(object))
+
+
+def _of_store(X: Any, name: str) -> Design:
+    """A sparse matrix, or an array that is read in chunks."""
+    shape, is_sparse = tuple(X.shape), not hasattr(X, "chunks")
+    _check_shape(shape, name)
+    if np.dtype(X.dtype).kind not in NUMERIC_KINDS or (is_sparse and len(shape) > 2):
+        raise InputError(
+            f"{name} has shape {shape} and type {X.dtype}; pass a matrix of real numbers"
+        )
+    if is_sparse:
+        return Design(SparseSource(X, name), False)
+    array = mapped(X) if not X.chunks or isinstance(X.chunks[0], int) else np.asarray(X)
+    return Design(ChunkedSource(X, name) if array is None else HostSource(array), len(shape) == 3)
+
+
+def _resident(X: jax.Array, name: str) -> Source | None:
+    """None for an array that is best read as NumPy's."""
+    _check_shape(X.shape, name)
+    if X.is_fully_replicated and is_host(next(iter(X.devices()))):
+        return None
+    with own_settings():
+        source = ResidentSource.of(X)
+    if X.is_fully_addressable or X.is_fully_replicated:
+        return source
+    spans = [shard.columns for shard in source.shards.values()] if source else []
+    if source is None or X.ndim == 3:
+        raise InputError(_BADLY_SHARDED)
+    source.owned = range(min(s.first for s in spans), max(s.end for s in spans))
+    return source
+
+
+def _check_shape(shape: tuple[int, ...], name: str) -> None:
+    if len(shape) not in (2, 3):
+        hint = "; for one column, pass X[:, None]" if len(shape) == 1 else ""
+        raise InputError(
+            f"{name} has shape {shape}; it must be (n, m), or (R, n, m) for replicates{hint}"
+        )
+    if 0 in shape:
+        raise InputError(
+            f"{name} has shape {shape}, so it is empty; pass at least one row and column"
+        )

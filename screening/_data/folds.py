@@ -1,0 +1,112 @@
+"""Assigns rows to the folds of a cross-validation."""
+
+from collections.abc import Iterator, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from screening._core.arguments import seed_of
+from screening._core.errors import InputError
+from screening._core.labels import Table, row_labels
+from screening._data.problems import Problems, Rows
+from screening._data.row_groups import distinct
+
+
+def assign(problems: Problems, folds: Any, groups: Any, seed: int, stratify: bool) -> np.ndarray:
+    """A fold number from 0 for each row of each problem, broadcast to (R, q, n)."""
+    y = problems.y
+    rows = Rows(problems.design, X=problems.y_table.rows, folds=folds, groups=groups)
+    group = (
+        np.arange(y.shape[2]) if groups is None else _numbered(groups, "groups", rows, y.shape[2])
+    )
+    if not isinstance(folds, Integral):
+        given = _numbered(folds, "folds", rows, y.shape[2])
+        if not given.any():
+            raise InputError("folds puts every row in one fold; give at least two")
+        if len(np.unique(group * (given.max() + 1) + given)) > group.max() + 1:
+            raise InputError(
+                "folds splits one of the groups; pass a number of folds, or leave groups out"
+            )
+        return np.broadcast_to(given, y.shape)
+    count, units = int(folds), group.max() + 1
+    if not 2 <= count <= units:
+        kind = "rows" if groups is None else "groups"
+        raise InputError(f"folds is {count}; with {units} {kind} it must be from 2 to {units}")
+
+    # Rows that a problem does not use are a stratum too, so that its own rows are spread evenly.
+    strata = (
+        np.where(problems.used, 1 + (y == np.fmax.reduce(y, axis=2, keepdims=True)) * stratify, 0)
+        .astype(np.int8)
+        .reshape(-1, y.shape[2])
+    )
+    firsts, which = distinct(strata)
+    shuffled = np.random.default_rng(seed_of(seed)).permutation(units)
+    dealt = [
+        _dealt(s, shuffled, count) if groups is None else _packed(s, group, shuffled, count)
+        for s in strata[firsts]
+    ]
+    return np.array(dealt)[which].reshape(y.shape)
+
+
+def is_splitter(folds: Any) -> bool:
+    """Whether `folds` makes its splits as scikit-learn's splitters do."""
+    return not isinstance(folds, str) and callable(getattr(folds, "split", None))
+
+
+def lists_splits(folds: Any) -> bool:
+    """Whether `folds` holds pairs of training rows and held-out rows, and not a label for each row."""
+    if isinstance(folds, Sequence):
+        return len(folds) > 0 and isinstance(folds[0], tuple | list)
+    return isinstance(folds, Iterator)
+
+
+def numbered_rows(problems: Problems, labels: Any, name: str) -> Any:
+    """Folds or groups as numbers in the order of the rows. Other kinds of folds stay as they are."""
+    if labels is None or isinstance(labels, Integral):
+        return labels
+    if name == "folds" and (is_splitter(labels) or lists_splits(labels)):
+        return labels
+    return _numbered(
+        labels,
+        name,
+        Rows(problems.design, problems.y_table.rows, **{name: labels}),
+        problems.y.shape[2],
+    )
+
+
+def _numbered(data: Any, name: str, rows: Rows, n: int) -> np.ndarray:
+    values = rows.matched(Table(name, np.asarray(data), row_labels(data))).values
+    if values.shape != (n,):
+        count = "a number of folds, a splitter, or " * (name == "folds")
+        raise InputError(
+            f"{name} has shape {values.shape}; pass {count}a label for each of the {n} rows"
+        )
+    try:
+        labels, numbers = np.unique(values, return_inverse=True)
+        if (labels == labels).all():
+            return numbers
+    except TypeError:
+        pass
+    raise InputError(
+        f"{name} has gaps, or labels of different types; give every row a label of one type"
+    )
+
+
+def _dealt(strata: np.ndarray, shuffled: np.ndarray, count: int) -> np.ndarray:
+    """Deal the shuffled rows round the folds, one stratum after another."""
+    fold = np.empty(len(strata), int)
+    fold[shuffled[np.argsort(strata[shuffled], kind="stable")]] = np.arange(len(strata)) % count
+    return fold
+
+
+def _packed(strata: np.ndarray, group: np.ndarray, shuffled: np.ndarray, count: int) -> np.ndarray:
+    """Put each group, the largest first, in the fold that has least of what it brings."""
+    tally = np.zeros((len(shuffled), 3))
+    np.add.at(tally, (group, strata), 1)
+    share = tally[:, 1:] / np.maximum(tally[:, 1:].sum(axis=0), 1)
+    held, fold = np.zeros((count, 2)), np.empty(len(shuffled), int)
+    for g in shuffled[np.argsort(-share[shuffled].sum(axis=1), kind="stable")]:
+        fold[g] = np.lexsort((held.sum(axis=1), (held * share[g]).sum(axis=1)))[0]
+        held[fold[g]] += share[g]
+    return fold[group]

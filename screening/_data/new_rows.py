@@ -1,0 +1,106 @@
+"""Rows to predict for, checked against what a model was fitted on."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from screening._core.errors import InputError
+from screening._core.frames import column_names, is_frame, row_labels, unwrapped
+from screening._core.labels import Table
+from screening._data.column_matching import ZEROS, ByAllele, ByName, Columns
+from screening._data.design import Design, as_design
+from screening._data.problems import Problems
+from screening._runtime.threads import own_settings
+from screening._sources.frame_columns import FrameSource
+
+PLOIDY = 2
+
+
+class NewRows(NamedTuple):
+    design: Design
+    matching: ByName | None  # finds the fit's columns, unless they go by position
+    only: np.ndarray | None = None  # the rows that are wanted, if not all
+
+    @property
+    def rows(self) -> int:
+        return self.design.shape[-2] if self.only is None else len(self.only)
+
+    def gather(self, replicates: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The fit's k columns as (k, rows) in float64 with 0 for a missing value, and where those are."""
+        replicates = replicates * self.design.batched
+        if self.matching is None:
+            values = self._read(replicates, columns)
+        else:
+            positions, swapped = self.matching.locate(columns)
+            stored = positions != ZEROS
+            values = np.zeros((len(columns), self.design.shape[-2]))
+            values[stored] = self._read(replicates[stored], positions[stored])
+            values[swapped] = PLOIDY - values[swapped]
+        values = values if self.only is None else values[:, self.only]
+        gaps = np.isnan(values)
+        values[gaps] = 0
+        return values, gaps
+
+    def _read(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        with own_settings():
+            return np.array(
+                self.design.finite_columns(replicates, columns, gaps_allowed=True), float
+            )
+
+
+class Inputs(NamedTuple):
+    """What a fit must remember of its inputs to take new ones."""
+
+    columns: int
+    names: np.ndarray | None
+    precision: np.dtype
+    covariates: Table | None  # their names and classes, without rows
+    annotations: dict[str, np.ndarray] | None
+
+    @classmethod
+    def of(cls, problems: Problems, covariates: Table | None = None) -> Self:
+        design = problems.design
+        return cls(
+            problems.columns, design.names, problems.precision, covariates, design.annotations
+        )
+
+    def new_rows(self, X: Any, replicates: tuple[int, ...]) -> NewRows:
+        """`replicates` is the fit's (R,), or ()."""
+        design = self._design(X)
+        if design.source.owned:
+            design = design.split(design.resources(None, None, False))
+        matching = self._matching(design)
+        if design.batched and design.shape[:1] != replicates:
+            raise InputError(
+                f"X has {design.shape[0]} replicates, and the fit has not; pass (rows, m)"
+            )
+        return NewRows(design, matching)
+
+    def _design(self, X: Any) -> Design:
+        values = unwrapped(X)
+        if self.names is not None and is_frame(values) and len(values):
+            return Design(FrameSource(values), False, column_names(values), row_labels(X))
+        design = as_design(X)
+        # A missing call must take the training mean, not that of whoever shares the new file.
+        return replace(design, source=getattr(design.source, "unfilled", design.source))
+
+    def _matching(self, design: Design) -> ByName | None:
+        factors = [getattr(names, "factors", None) for names in (design.names, self.names)]
+        if any(given is not None for given in factors):
+            if not np.array_equal(np.asarray(factors[0]), np.asarray(factors[1])):
+                raise InputError(
+                    "X and the fit are not interactions of the same columns; pass interactions(X) to both"
+                )
+            return None
+        if design.names is None or self.names is None:
+            if design.shape[-1] != self.columns:
+                raise InputError(
+                    f"X has {design.shape[-1]} columns, but the fit had {self.columns}; pass the same"
+                )
+            return None
+        fitted = Columns(self.names, self.annotations or {})
+        new = Columns(design.names, design.annotations or {})
+        if fitted.are_variants and new.are_variants:
+            return ByAllele(fitted, new)
+        return ByName(fitted, new, design.omits_zero_columns and self.names.dtype.kind == "i")

@@ -1,0 +1,57 @@
+"""A dense X read as the midranks of its columns."""
+
+import numpy as np
+
+from screening._data.design import Design
+from screening._sources.dense import DenseSource
+from screening._sources.tiling import MOST_ROWS
+from screening_kernels.linalg.products import AnyArray
+
+SORTED_CELLS = 2**16
+
+
+class RankSource(DenseSource):
+    """Among the rows `used`. The others repeat the first of those."""
+
+    by_column = whole_rows = True
+
+    def __init__(self, design: Design, used: np.ndarray) -> None:
+        self.design, self.shape, self.used = design, design.source.shape, used
+        narrow = design.precision == np.float32 and len(used) <= MOST_ROWS
+        self.dtype = np.dtype(np.float32 if narrow else np.float64)
+
+    def read(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
+        return self._ranks(self.design.finite_block(replicates, slice(None), columns).mT).mT[
+            :, rows
+        ]
+
+    def gather(self, replicates: np.ndarray, columns: np.ndarray) -> AnyArray:
+        return self._ranks(self.design.finite_columns(replicates, columns)[None])[0]
+
+    def _ranks(self, values: AnyArray) -> np.ndarray:
+        values = np.asarray(values)
+        if self.used.all():
+            return midranks(values, self.dtype)
+        return midranks(values[..., self.used], self.dtype)[..., (self.used.cumsum() - 1).clip(0)]
+
+
+def midranks(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Along the last of three axes, from 0, a few columns at a time so that they stay in cache."""
+    ranks, n = np.empty(values.shape, dtype), values.shape[2]
+    step = max(SORTED_CELLS // n, 1)
+    plain = np.tile(np.arange(n, dtype=dtype), step)
+    # NumPy's vectorised sort takes no narrower type.
+    wide = np.promote_types(values.dtype, np.float32 if values.dtype.kind == "f" else np.int32)
+    for r, first in np.ndindex(len(values), -(-values.shape[1] // step)):
+        part = slice(first * step, (first + 1) * step)
+        some = np.ascontiguousarray(values[r, part], wide)
+        order = (np.argsort(some, axis=1) + n * np.arange(len(some))[:, None]).ravel()
+        ordered, own = some.ravel()[order], plain[: some.size]
+        starts = np.append(True, ordered[1:] != ordered[:-1])
+        starts[::n] = True
+        if not starts.all():
+            firsts = np.flatnonzero(starts)
+            lengths = np.diff(firsts, append=some.size)
+            own = (own[firsts] + (lengths - 1) / 2).astype(dtype).repeat(lengths)
+        ranks[r, part].reshape(-1)[order] = own
+    return ranks

@@ -1,0 +1,145 @@
+"""What every result shares: a batch of problems, each with its status."""
+
+import re
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+import numpy as np
+
+from screening._core.errors import Status, optional
+from screening._core.labels import shown
+from screening._data.problems import Problems
+
+# The headings that result tables use themselves, and that an annotation must not take.
+_HEADINGS = re.compile(
+    r"replicate|response|rank|index|name|score|beta|se|neg_log10_p|n|p|q|frequency|coef"
+    r"|(coef|direction)_\d+"
+)
+SHOWN_CLASSES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Results for a batch of problems. Each array field leads with the batch's axes.
+
+    If a response has two values, `positive_class` is the one that a positive score or coefficient
+    points to. Otherwise it is None.
+    """
+
+    status: Any  # a Status, or in a batch an array of them
+    response_names: tuple[Any, ...] | None
+    batch_axes: tuple[str, ...]  # of "replicate" and "response"
+    positive_class: Any = field(default=None, kw_only=True)  # in a batch, an array of them
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                frozen(value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+    def __getitem__(self, key: Any) -> Self:
+        """One problem, or one replicate's problems: by position, or by the response's name."""
+        if isinstance(key, tuple):
+            return self[key[0]][key[1:]] if key else self
+        if not self.batch_axes:
+            raise IndexError("this result holds one problem, so there is none to pick")
+        if not isinstance(key, int | np.integer):
+            names = self.response_names or ()
+            if names.count(key) != 1:
+                raise KeyError(f"{key!r} does not name one response; the names are {names}")
+            key = names.index(key)
+        picked = {
+            name: v[key] for name, v in self._fields().items() if isinstance(v, np.ndarray | Batch)
+        }
+        axes = self.batch_axes[1:]
+        return replace(
+            self, **picked, **self._picked(key), response_names=None, batch_axes=axes
+        ).settled()
+
+    def _fields(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(self)}
+
+    def _picked(self, index: int) -> dict[str, Any]:
+        """The fields of part `index` that are not arrays."""
+        return {}
+
+    def settled(self) -> Self:
+        """With plain scalars in place of the arrays of a batch that has no axes."""
+        if self.batch_axes:
+            return self
+        plain: dict[str, Any] = {
+            name: v.item() for name, v in self._fields().items() if getattr(v, "ndim", 1) == 0
+        }
+        plain["status"] = Status(int(self.status))
+        return replace(self, **plain)
+
+    @staticmethod
+    def fields_of(problems: Problems) -> dict[str, Any]:
+        axes, names = ("replicate",) * problems.design.batched, problems.response_names
+        positive = problems.positive_class
+        if positive is not None and positive.shape != problems.batch:
+            positive = None  # These are a call's folds or resamples, which no user sees.
+        return {
+            "positive_class": positive,
+            "response_names": None if names is None else tuple(names),
+            "batch_axes": axes + ("response",) * (len(problems.batch) - len(axes)),
+        }
+
+    @staticmethod
+    def names_of(indices: np.ndarray, names: np.ndarray | None) -> np.ndarray | None:
+        return None if names is None else np.where(indices < 0, np.array(None), names[indices])
+
+    @staticmethod
+    def about(
+        indices: np.ndarray, annotations: dict[str, np.ndarray] | None
+    ) -> dict[str, np.ndarray]:
+        """The annotations of some columns. One with a heading of the result's own gets a prefix."""
+        annotations = annotations or {}
+        table = {}
+        for name, values in annotations.items():
+            heading = name
+            while _HEADINGS.fullmatch(heading) or (heading != name and heading in annotations):
+                heading = f"feature_{heading}"
+            table[heading] = values[indices]
+        return table
+
+    def listed(self, keep: np.ndarray, /, **columns: Any) -> dict[str, np.ndarray]:
+        """A table with a row for each problem's `keep` (…, k). A column that is None is left out."""
+        cells = np.nonzero(keep)
+        table = dict(zip(self.batch_axes, cells[:-1], strict=True))
+        if self.response_names is not None:
+            table["response"] = np.fromiter(self.response_names, object)[table["response"]]
+        given = {name: values for name, values in columns.items() if values is not None}
+        return table | {name: np.broadcast_to(v, keep.shape)[cells] for name, v in given.items()}
+
+    def to_dict(self) -> dict[str, np.ndarray]:
+        raise NotImplementedError
+
+    def to_frame(self) -> Any:
+        """The table of `to_dict` as a pandas data frame."""
+        return optional("pandas", "to_frame").DataFrame(self.to_dict())
+
+    def summary(self, kind: str, facts: str) -> str:
+        sizes = zip(np.shape(self.status), self.batch_axes, strict=True)
+        batch = " x ".join(f"{size:,} {axis}s" for size, axis in sizes)
+        trouble = ""
+        if failed := np.count_nonzero(self.status):
+            trouble = f"{failed} not OK" if batch else f"{self.status.name}: {self.status.advice}"
+        parts = batch, facts, self._about_classes(), trouble
+        return f"{type(self).__name__}({kind}: {'; '.join(filter(None, parts))})"
+
+    def _about_classes(self) -> str:
+        """Nothing need be said of a response that is coded 0 and 1."""
+        classes = [one for one in dict.fromkeys(np.ravel(self.positive_class)) if one is not None]
+        if classes in ([], [1]):
+            return ""
+        listed = [*map(shown, classes[:SHOWN_CLASSES]), *["..."] * (len(classes) > SHOWN_CLASSES)]
+        return f"positive class{'es' * (len(classes) > 1)} {', '.join(listed)}"
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,37 @@
+"""`interactions`: a design of second-order terms."""
+
+from typing import Any
+
+import numpy as np
+
+from screening._core.errors import InputError
+from screening._data.design import Design, as_design
+from screening._runtime.compiling import fetched
+from screening._runtime.resources import check_fits
+from screening._sources.interactions import PairNames, ProductSource
+
+
+def interactions(X: Any) -> Design:
+    """The squares and pairwise products of X's m columns, as a design of m (m + 1) / 2 that is never stored.
+
+    They are in the order of `numpy.triu_indices(m)`, and X is used as given. To screen them beyond
+    some main effects, pass those as covariates.
+
+    Args:
+        X: the factors (n, m), of any kind that `scores` takes. They are copied.
+
+    Returns:
+        A `Design` that any function takes as X.
+
+    >>> interactions(np.ones((5, 3))).names[:].tolist()
+    ['x0^2', 'x0*x1', 'x0*x2', 'x1^2', 'x1*x2', 'x2^2']
+    """
+    design = as_design(X)
+    if design.batched:
+        raise InputError("interactions takes one matrix (n, m); call it for each replicate")
+    rows, count = design.shape
+    check_fits(48 * rows * count, "a dense copy of the factors", "screen them first")
+    factors = np.array(fetched(design.source.read(*[slice(None)] * 3))[0].T, float, order="C")
+    names = [f"x{j}" for j in range(count)] if design.names is None else map(str, design.names[:])
+    lazy: Any = PairNames(np.fromiter(names, object))
+    return Design(ProductSource(factors, design.precision), False, lazy, design.row_labels)

@@ -1,0 +1,85 @@
+"""Estimates of the direction of steepest ascent, after Gillard and Zhigljavsky (2018)."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from screening._core.errors import Status, warn_of
+from screening._data.covariance import covariance
+from screening._data.design import as_design
+from screening._data.problems import Missing, problems_of
+from screening._marginal.methods import METHODS
+from screening._marginal.panels import score_table
+from screening._runtime.resources import Device, slices
+
+
+def direction(
+    X: Any,
+    y: Any,
+    *,
+    noise_cov: Any = None,
+    metric: Any = None,
+    missing: Missing = "raise",
+    memory: float | None = None,
+    devices: Sequence[Device] | None = None,
+    progress: bool = False,
+) -> np.ndarray:
+    """S⁻¹ Xᵀ W⁻¹ y, of shape (…, m), on X as given: neither centred nor scaled.
+
+    Among linear estimators of θ in y = Xθ + noise, it is the likeliest to make an acute angle with θ.
+
+    Args:
+        noise_cov: W, the covariance of the noise: (n, n), or its diagonal (n,).
+        metric: S, which defines the angle: (m, m), or its diagonal (m,).
+
+    The other arguments are those of `scores`.
+
+    >>> direction([[1, -1, 1], [1, 1, -1]], [3, 1])
+    array([ 4., -2.,  2.])
+    """
+    design = as_design(X)
+    resources = design.resources(memory, devices, progress)
+    columns = design.shape[-1]
+    inner = covariance(metric, "metric", columns, "column", design.names)
+    problems = problems_of(design, y, None, None, noise_cov, missing, resources)
+    table, status = score_table(problems, METHODS["xty"], resources)
+    warn_of(_without_zero_responses(status))
+    if metric is not None:
+        rows = table.reshape(-1, columns)
+        for part in slices(len(rows), resources.memory // (32 * columns)):
+            rows[part] = inner.solve(rows[part])
+    return table
+
+
+def random_balance(
+    X: Any,
+    y: Any,
+    *,
+    missing: Missing = "raise",
+    memory: float | None = None,
+    devices: Sequence[Device] | None = None,
+    progress: bool = False,
+) -> np.ndarray:
+    """Xᵀ y / n, of shape (…, m): the random-balance estimate of θ for a design of ±1.
+
+    The arguments are those of `scores`. With gaps in y, n counts each response's own rows.
+
+    >>> random_balance([[1, -1, 1], [1, 1, -1]], [3, 1])
+    array([ 2., -1.,  1.])
+    """
+    design = as_design(X)
+    resources = design.resources(memory, devices, progress)
+    problems = problems_of(design, y, None, None, None, missing, resources)
+    rows = np.count_nonzero(~np.isnan(problems.y), axis=2, keepdims=True)
+    table, status = score_table(
+        replace(problems, y=problems.y / np.maximum(rows, 1)), METHODS["xty"], resources
+    )
+    warn_of(_without_zero_responses(status))
+    return table
+
+
+def _without_zero_responses(status: np.ndarray) -> np.ndarray:
+    """A response of zeros has no ranking, but its direction is rightly zero."""
+    return np.where(status == Status.CONSTANT_RESPONSE, Status.OK, status)

@@ -1,0 +1,101 @@
+"""Least squares under an assumed covariance, and what it costs if that is the wrong one."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from screening._core.arguments import real
+from screening._data.covariance import covariance
+from screening._data.design import as_design
+from screening._data.problems import Missing, Rows, filled, problems_of
+from screening._data.row_groups import distinct
+from screening._directions.matrix import Inverse, Matrix
+from screening._passes.float64 import gram_bytes
+from screening._runtime.resources import Device, check_fits, slices
+
+
+def least_squares(
+    X: Any,
+    y: Any,
+    *,
+    noise_cov: Any = None,
+    missing: Missing = "raise",
+    memory: float | None = None,
+    devices: Sequence[Device] | None = None,
+    progress: bool = False,
+) -> np.ndarray:
+    """(Xᵀ A⁻¹ X)⁺ Xᵀ A⁻¹ y, of shape (…, m), on X as given: the least-squares estimate of least norm.
+
+    A is `noise_cov`. The arguments are those of `direction`.
+
+    >>> least_squares([[1.0, 1.0]], [4.0]).round(6)
+    array([2., 2.])
+    """
+    design = as_design(X)
+    resources = design.resources(memory, devices, progress)
+    problems = problems_of(design, y, None, None, None, missing, resources)
+    design, (replicates, responses, n) = problems.design, problems.y.shape
+    assumed = covariance(
+        noise_cov, "noise_cov", n, "row", Rows(design, design.row_labels, y=y).labels
+    )
+    check_fits(
+        8 * replicates * responses * problems.columns, "the estimates", "pass fewer responses"
+    )
+    coef = np.empty((replicates, responses, problems.columns), problems.precision)
+    gaps = np.isnan(problems.y)
+    each = gram_bytes(design) + 24 * responses * (n + problems.columns)
+    for part in slices(replicates, 1 if gaps.any() else resources.memory // 2 // each):
+        firsts, group = distinct(gaps[part.start])
+        for g, absent in enumerate(gaps[part.start, firsts]):
+            own = assumed.without(absent) if absent.any() else assumed
+            inverse = Inverse(Matrix.of(design, part, resources), own)
+            coef[part, group == g] = inverse.times(np.nan_to_num(problems.y[part, group == g]))
+    return coef.reshape(*problems.batch, -1)
+
+
+class Misspecification(NamedTuple):
+    variance: np.ndarray  # (…, m): of each estimated coefficient
+    residual_sum: np.ndarray  # (…): the expectation of eᵀ A⁻¹ e, for the residuals e
+
+
+def misspecification(
+    X: Any,
+    *,
+    noise_cov: Any = None,
+    assumed_cov: Any = None,
+    sigma: float = 1.0,
+    missing: Missing = "raise",
+    memory: float | None = None,
+    devices: Sequence[Device] | None = None,
+    progress: bool = False,
+) -> Misspecification:
+    """How `least_squares` fares if it assumes the covariance A, and the noise has σ² W.
+
+    W is `noise_cov` and A is `assumed_cov`; either is the identity if left out. With A = W the variance
+    is the least of any unbiased estimator's, yet a wrong A can have the smaller residual sum.
+
+    >>> wrong = misspecification([[0.5], [1]], noise_cov=[0.1, 0.9], assumed_cov=[0.9, 0.1])
+    >>> wrong.variance.round(3), wrong.residual_sum.round(3)
+    (array([0.852]), np.float64(0.351))
+    """
+    design, scale = as_design(X), real(sigma, "sigma", 0) ** 2
+    resources = design.resources(memory, devices, progress)
+    design, (replicates, n, m) = filled(design, missing, resources), design.source.shape
+    labels = Rows(design, design.row_labels, noise_cov=noise_cov, assumed_cov=assumed_cov).labels
+    noise = covariance(noise_cov, "noise_cov", n, "row", labels)
+    assumed = covariance(assumed_cov, "assumed_cov", n, "row", labels)
+    diagonal = noise.factor is None and assumed.factor is None
+    total = (
+        assumed.solve(noise.variances).sum()
+        if diagonal
+        else assumed.solve(noise.times(np.eye(n))).trace()
+    )
+
+    variance, residual = np.empty((replicates, m)), np.empty(replicates)
+    for matrix in Matrix.panels(design, gram_bytes(design) + 32 * n * min(n, m), resources):
+        inverse = Inverse(matrix, assumed)
+        variance[matrix.replicates], fitted = inverse.spread(noise)
+        residual[matrix.replicates] = np.where(inverse.rank < n, total - fitted, 0).clip(0)
+    batch = design.shape[:-2]
+    return Misspecification(scale * variance.reshape(*batch, m), scale * residual.reshape(batch))

@@ -1,0 +1,229 @@
+"""Text tables as people save them: finds the comments, the delimiter and the decimal mark."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from screening._core.errors import InputError, reading
+from screening._core.notes import note, setting
+from screening._data.identifiers import names_an_id
+from screening._files.cells import Cells, Notation, flags, trimmed
+from screening._files.dialect import UTF8, Dialect
+from screening._files.headers import Header, find_header, is_names, is_number, sampled, usual_width
+from screening._files.libraries import pc
+from screening._files.lines import (
+    COMMENT_MARKS,
+    LINE_END,
+    MOST_COLUMNS,
+    SPACES,
+    UNUSED,
+    Lines,
+    plain_rows,
+    split_lines,
+)
+from screening._files.sheet import Sheet
+
+OPENERS: dict[str, Callable[..., IO[bytes] | gzip.GzipFile]] = {
+    ".gz": gzip.open,
+    ".bgz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
+DELIMITERS = ("\t", ";", ",", "|", SPACES)
+SAMPLED_LINES = 40
+# An ID with a leading zero or very many digits would not survive as a float.
+PLAIN_NUMBER = re.compile(r"(-?(0|[1-9]\d{0,8})(\.\d+)?([eE][-+]?\d+)?|NA)?")
+GCT_MARKS = ("#1.2", "#1.3")
+
+
+def kind_of(path: Path) -> str:
+    """The suffix, under that of any compression."""
+    suffix = path.suffix.lower()
+    return path.with_suffix("").suffix.lower() if suffix in OPENERS else suffix
+
+
+def read_delimited(path: Path, dialect: Dialect) -> Sheet:
+    with reading(path, "its lines"):
+        text = _utf8(path, dialect.encoding)
+    file = io.BytesIO(text)
+    comments = _comments(file)
+    start = file.tell()
+    head = list(islice(file, SAMPLED_LINES))
+    delimiter = dialect.delimiter or _delimiter(head)
+    lines = split_lines(b"".join(head), delimiter, len(comments) + 1)
+    if not len(lines):
+        lines.rectangle(0, str(path))
+        raise InputError(f"{path} is empty, or has only comments; write or copy it again")
+    width = usual_width(lines)
+    lines = lines.without_comments(width)
+    header = _commented_header(comments, lines, width, delimiter) or find_header(lines, width)
+    body = lines.part(slice(header.end, None))
+    skipped = int(body.numbers[0]) - len(comments) - 1 if len(body) else len(head)
+    if lines.unclosed and not len(body):
+        skipped = lines.unclosed - len(comments) - 1
+    start += sum(map(len, head[:skipped]))
+    first_number = len(comments) + skipped + 1
+    decimal = dialect.decimal or _decimal_mark(body, header, delimiter, dialect, path)
+    is_numeric = _numeric_columns(body, header, width) if decimal == "." else [False] * width
+    if plain := plain_rows(text, start, delimiter, is_numeric):
+        cells = plain[0]
+        numbers = first_number + plain[1]
+    else:
+        with reading(path, "its lines"):
+            lines = split_lines(text[start:], delimiter, first_number).without_comments(width)
+        cells = lines.rectangle(width, str(path))
+        numbers = lines.numbers
+    sheet = headed_sheet(path, header, cells, numbers, replace(dialect, decimal=decimal))
+    return replace(sheet, comments=comments, delimiter=delimiter)
+
+
+def headed_sheet(
+    path: Path, header: Header, cells: Cells, numbers: np.ndarray, dialect: Dialect
+) -> Sheet:
+    if len(header.names) != cells.shape[1]:
+        raise InputError(
+            f"{path} has {len(header.names)} cells on line {header.number}, and {cells.shape[1]} on "
+            "the others; give each column one name, or delete that line if it is a note"
+        )
+    names = header.names
+    while len(names) > 1 and not names[-1] and _is_empty(cells.part(columns=[len(names) - 1])):
+        names = names[:-1]  # The lines end with a delimiter.
+    if header.types:
+        note(f"skipped line {header.types} of {path}, which gives types or units")
+    return Sheet(
+        str(path),
+        names,
+        cells.part(columns=range(len(names))),
+        Notation(dialect.decimal or ".", dialect.na),
+        numbers,
+        header=header.verdict if dialect.header is None else dialect.header,
+        header_line=header.number,
+    )
+
+
+def _is_empty(column: Cells) -> bool:
+    return bool(flags(pc.equal(trimmed(column.columns()[0]), "")).all())
+
+
+def _utf8(path: Path, encoding: str) -> bytes:
+    """The file's text in UTF-8, with plain line breaks."""
+    with OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
+        text = file.read()
+    advice = (
+        f"save it as UTF-8, or set its encoding, as in {setting('encoding', 'cp1252')} or "
+        f"{setting('encoding', 'utf-16')}"
+    )
+    if encoding != UTF8 or not text.isascii():
+        try:
+            text = text.decode(encoding).removeprefix("\ufeff").encode()
+        except UnicodeError as error:
+            raise InputError(
+                f"{path} is not {encoding.removesuffix('-sig')} text; {advice}"
+            ) from error
+    if any(mark.encode() in text for mark in ("\0", LINE_END, UNUSED)):
+        raise InputError(f"{path} holds control characters, so it is not a text table; {advice}")
+    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+
+
+def _comments(file: io.BytesIO) -> list[str]:
+    """Read the comments and the blank lines that start a file, and stop after them."""
+    comments: list[str] = []
+    for line in file:
+        text = line.decode().rstrip("\n")
+        gives_size = len(comments) == 1 and comments[0].startswith(GCT_MARKS)
+        is_comment = text.startswith(COMMENT_MARKS) and not text.upper().startswith("#N/A")
+        if text.strip(" \t,;") and not (is_comment or gives_size):
+            file.seek(-len(line), io.SEEK_CUR)
+            break
+        comments.append(text)
+    return comments
+
+
+def _commented_header(
+    comments: list[str], lines: Lines, width: int, delimiter: str
+) -> Header | None:
+    """PLINK 2, QTL tools and NumPy write the header as the last comment, before any line of types."""
+    marked = [k for k, text in enumerate(comments) if text.startswith("#")]
+    marked = [k for k in marked if not comments[k].startswith(("#q2:", "##", *GCT_MARKS))]
+    if not marked or not len(lines):
+        return None
+    last = split_lines(comments[marked[-1]][1:].encode(), delimiter, marked[-1] + 1)
+    rows = sampled(lines)
+    if len(last) != 1 or last.lengths[0] != width or is_names(rows[0], rows[1:]):
+        return None
+    if names_an_id(rows[0][0]):
+        return None
+    return Header(np.asarray(last.line(0), object), True, marked[-1] + 1, 0)
+
+
+def _delimiter(head: list[bytes]) -> str:
+    """The first that cuts most lines into one number of cells."""
+    bare = [re.sub(rb'"[^"]*"', b"q", line) for line in head if line.strip()]
+    bare = [line for line in bare if not line.startswith((b"#", b"!"))] or bare
+    for delimiter in DELIMITERS:
+        spaced = delimiter == SPACES
+        widths = Counter(
+            len(line.split()) if spaced else line.count(delimiter.encode()) + 1 for line in bare
+        )
+        for width, count in widths.most_common(1):
+            if width > 1 and 2 * count >= len(bare):
+                return SPACES if delimiter == "\t" and _mixes_spaces(bare, widths) else delimiter
+    return "\t"
+
+
+def _mixes_spaces(lines: list[bytes], widths: Counter[int]) -> bool:
+    """Whether spaces part cells as well as tabs do, as they may in PLINK's tables."""
+    if not any(b" " in line for line in lines):
+        return False
+    words = [line.split() for line in lines]
+    if len(set(map(len, words))) > 1:
+        return False
+    if len(widths) > 1 or words[0][0].lstrip(b"#") in (b"FID", b"IID"):
+        return True
+    # Names may hold spaces, but a header would not then have as many words as every row.
+    return len(words[0]) > max(widths) and is_number(words[0][-1].decode())
+
+
+def _numeric_columns(body: Lines, header: Header, width: int) -> list[bool]:
+    """Those that can be read straight as numbers, because their spelling will not be needed."""
+    rows = [body.line(i).to_pylist() for i in range(len(body) if width <= MOST_COLUMNS else 0)]
+    if not rows or any(len(row) != len(header.names) for row in rows):
+        return [False] * width
+    return [
+        j > 0 and not names_an_id(name) and all(PLAIN_NUMBER.fullmatch(row[j]) for row in rows)
+        for j, name in enumerate(header.names)
+    ]
+
+
+def _decimal_mark(body: Lines, header: Header, delimiter: str, dialect: Dialect, path: Path) -> str:
+    rows = sampled(body)
+    numbered = zip(body.numbers, rows, strict=True)
+    cells = [(number, cell) for number, row in numbered for cell in row if is_number(cell)]
+    is_unnamed_pair = delimiter == "," and len(header.names) == 2 and not header.names[0]
+    if is_unnamed_pair and not dialect.delimiter and all(is_number(row[0]) for row in rows):
+        whole = all(cell.lstrip("-").isdigit() for _, cell in cells)
+        if whole and (np.diff([int(row[0]) for row in rows]) != 1).any():
+            raise InputError(
+                f"{path} may be one column with decimal commas; set {setting('delimiter', ';')} if so, "
+                f"or else {setting('delimiter', ',')}"
+            )
+    counts = Counter(mark for _, cell in cells for mark in ",." if mark in cell)
+    mark = "," if counts[","] >= max(counts["."], 1) else "."
+    marked = [(number, cell) for number, cell in cells if mark in cell]
+    may_group = all(re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell) for _, cell in marked)
+    if marked and may_group and (mark == "," or delimiter == ";"):
+        raise InputError(
+            f"{path} has {marked[0][1]} on line {marked[0][0]}, where {mark!r} may mark decimals or "
+            f"thousands; set {setting('decimal', mark)} for decimals, or save it without thousands separators"
+        )
+    return mark

@@ -1,0 +1,200 @@
+"""`join`: X with its responses, covariates and weights, each from its own file and matched by ID."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from screening._core.arguments import one_of
+from screening._core.errors import InputError, require
+from screening._core.notes import listing, note
+from screening._data.design import Design, as_design
+from screening._files import plink_tables
+from screening._files.dialect import Dialect
+from screening._files.libraries import pd
+from screening._files.matching import Matched, Matcher
+from screening._files.matrices import BED_READERS, is_matrix
+from screening._files.opening import read_features, read_matrix, read_table, refuse_options
+from screening._files.orientation import oriented
+from screening._files.own_ids import samples_in
+from screening._files.requests import Items, Reader
+from screening._files.roles import Roles
+from screening._files.samples import Samples
+from screening._files.sheet import Sheet
+from screening._files.typed_tables import frame_sheet
+from screening._files.variables import to_design
+
+
+def join(
+    X: Any,
+    y: Items = None,
+    *,
+    response: str | Sequence[str] | None = None,
+    covariates: Items = None,
+    weights: Items = None,
+    missing: str = "raise",
+    **options: Any,
+) -> dict[str, Any]:
+    """Match files of responses, covariates and weights to the rows of X, as the command does.
+
+    Each table's key is whichever column, pair of columns, index or header holds X's sample IDs. A
+    sample that a table lacks is left out, with a note to the logger "screening". Rows go by position
+    only if there are no IDs and the counts agree.
+
+    Args:
+        X: a file that `open_design` reads, or anything else that is taken as X.
+        y: a table's path, a pandas frame, a .npy file, or names of columns in X's own table.
+        response: which columns are the responses; by default all of y's. One string gives one problem.
+        covariates: a list of tables, and of names of columns in any of the tables.
+        weights: a table of one column, or a column's name.
+        missing: "allow" leaves out a sample for which a response or a covariate is missing.
+        **options: those of `open_design`. `classes` may name columns of any table.
+
+    Returns:
+        The arguments `X`, `y` and `missing`, with `covariates` and `weights` if they were given.
+
+    >>> import pandas as pd
+    >>> import screening
+    >>> X = pd.DataFrame({"a": [0.0, 1, 0, 1, 1], "b": [1.0, 2, 3, 4, 9]}, index=list("pqrst"))
+    >>> traits = pd.DataFrame({"who": list("srqp"), "height": [4.1, 2.9, 2.0, 1.1]})
+    >>> screening.screen(**screening.join(X, traits, response="height"), k=1).names.tolist()
+    ['b']
+    """
+    one_of(missing, "missing", ("raise", "allow", "rows"))
+    dialect = Dialect(**options)
+    matrix, own = _open(X, dialect)
+    header = None if matrix is None else dialect.header
+    reader = Reader(replace(dialect, dataset=None, sample_columns=None, header=header), own)
+    requests = reader.requests(y, response, covariates, weights)
+    wanted = [name for request in requests.values() for name in request.names]
+
+    if matrix is not None:
+        rows = matrix.shape[-2]
+    elif own is not None:
+        own = oriented(own, reader.sheets, dialect, wanted)
+        rows = own.rows
+    samples = own.samples if own is not None and own.samples else _labelled(matrix, reader.sheets)
+    matcher = Matcher(_name_of(X), rows, samples, dialect, wanted)
+    tables = {sheet: matcher.match(sheet) for sheet in reader.sheets}
+    if own is not None:
+        tables[own] = Matched(own, np.arange(rows))
+    roles = Roles(requests, tables, rows, dialect)
+
+    # The rows of a table that are left out are not even converted. Other kinds of X keep theirs.
+    held = np.arange(rows)
+    if matrix is None and own is not None:
+        held = held if own.holds_genotypes else held[roles.is_kept]
+        matrix = to_design(
+            own.only_rows(held),
+            roles.classes_in(own),
+            dialect.text_as_classes,
+            roles.taken_from(own),
+        )
+    beside_plink = samples is not None and samples.families is not None
+    data: dict[str, Any] = {}
+    for role, request in requests.items():
+        parts = [frame.iloc[held] for frame in roles.frames(role, missing != "raise", beside_plink)]
+        parts += [
+            array[held] if np.shape(array)[:1] == (rows,) and rows > len(held) else array
+            for array in request.arrays
+        ]
+        if parts:
+            data[role] = _side_by_side(parts)
+    is_single = len(requests["y"].names) == 1 and isinstance(
+        y if response is None else response, str
+    )
+    return _finished(as_design(matrix), data, roles.is_kept[held], missing, is_single)
+
+
+def _name_of(X: Any) -> str:
+    return os.fspath(X) if isinstance(X, str | os.PathLike) else "X"
+
+
+def _open(X: Any, dialect: Dialect) -> tuple[Design | None, Sheet | None]:
+    """A matrix and its table about the samples, or else no matrix yet and the table that is to be X."""
+    is_path = isinstance(X, str | os.PathLike)
+    if is_path and not is_matrix(X):
+        return None, read_features(Path(X), dialect)
+    if hasattr(X, "iloc") and X.ndim == 2:
+        return None, frame_sheet("X", X, dialect)
+    if is_path and Path(X).suffix.lower() == ".bed":
+        require("a .bed file", *BED_READERS, "pyarrow")
+    unused = [] if is_path else ["dataset", "layer", "features_as_rows"]
+    refuse_options(_name_of(X), dialect, ["sample_columns", "text_as_classes", *unused])
+    design = read_matrix(Path(X), dialect) if is_path else as_design(X)
+    file = Path(getattr(design.source, "name", ""))
+    if file.suffix.lower() == ".bed":
+        fam = (Path(X) if is_path else file).with_suffix(".fam")
+        own = read_table(fam, Dialect(delimiter=" ", header=False, na=dialect.na))
+    elif design.samples is not None:
+        frame = design.samples.reset_index(drop=True)
+        own = plink_tables.recognised(frame_sheet(_name_of(X), frame, dialect))
+    else:
+        return design, None
+    return design, replace(own, samples=samples_in(own, 1) if own.is_plink else None)
+
+
+def _labelled(design: Design | None, sheets: list[Sheet]) -> Samples | None:
+    if design is None or design.row_labels is None or not sheets:
+        return None
+    return Samples.of(design.row_labels, str(design.row_labels.name or ""))
+
+
+def _side_by_side(parts: list[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    if len(set(map(len, parts))) > 1 or any(np.ndim(part) > 2 for part in parts):
+        raise InputError(
+            "the files to be joined differ in their rows; give each one row for each sample"
+        )
+    return pd.concat([pd.DataFrame(part).reset_index(drop=True) for part in parts], axis=1)
+
+
+def _finished(
+    design: Design, data: dict[str, Any], is_kept: np.ndarray, missing: str, is_single: bool
+) -> dict[str, Any]:
+    """Frames take X's labels, and a sample that is left out is a gap in y."""
+    if (
+        not is_kept.all()
+        and isinstance(data["y"], np.ndarray)
+        and data["y"].shape[:1] == is_kept.shape
+    ):
+        data["y"] = np.where(is_kept, data["y"].T, np.nan).T
+    frames = {role: part for role, part in data.items() if not isinstance(part, np.ndarray)}
+    has_gaps = any(frame.isna().any(axis=None) for frame in frames.values())
+    if "y" in frames and has_gaps:
+        _report_gaps(frames["y"], frames.get("covariates"), is_kept)
+    for role, frame in frames.items():
+        labels = pd.RangeIndex(len(frame)) if design.row_labels is None else design.row_labels
+        data[role] = frame.set_axis(labels)
+    if "weights" in frames:
+        data["weights"] = _weights(data["weights"])
+    if is_single:
+        data["y"] = data["y"].squeeze(axis=1)
+    return {"X": design, **data, "missing": "rows" if has_gaps and missing == "raise" else missing}
+
+
+def _report_gaps(y: pd.DataFrame, covariates: pd.DataFrame | None, is_kept: np.ndarray) -> None:
+    is_unknown = y.isna().to_numpy(bool)
+    if covariates is not None:
+        is_unknown = is_unknown | covariates.isna().to_numpy(bool).any(axis=1, keepdims=True)
+    counts = is_unknown[is_kept].sum(axis=0)
+    losses = [
+        f"{count:,} samples from {name}"
+        for name, count in zip(y.columns, counts, strict=True)
+        if count
+    ]
+    if losses:
+        note(f"left out {listing(losses)}, for a gap in it or in a covariate")
+
+
+def _weights(frame: pd.DataFrame) -> pd.Series:
+    """A missing weight leaves its sample out."""
+    if frame.shape[1] != 1 or frame.dtypes.iloc[0].kind != "f":
+        raise InputError(f"the weights are {listing(frame.columns)}; name one column of numbers")
+    return frame.iloc[:, 0].fillna(0)

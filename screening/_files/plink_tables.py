@@ -1,0 +1,85 @@
+"""PLINK's tables of samples: their fixed first columns, and their codes for a missing value."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from screening._core.notes import note
+from screening._files.delimited import kind_of
+from screening._files.sheet import Sheet
+
+PEDIGREE = ["FID", "IID", "PAT", "MAT", "SEX"]
+# What each kind of file calls its columns after the two IDs, as PLINK 2 does.
+STEMS = {".pheno": "PHENO", ".phe": "PHENO", ".covar": "COVAR", ".cov": "COVAR", ".eigenvec": "PC"}
+PEDIGREES = (".fam", ".psam")
+PLINK_TABLES = (*PEDIGREES, *STEMS)
+MISSING = -9
+
+
+def recognised(sheet: Sheet) -> Sheet:
+    """As PLINK reads it, if its header or its file's name says that it is PLINK's."""
+    kind = kind_of(Path(sheet.path))
+    start = [name.lstrip("#").upper() for name in sheet.names[:6]]
+    is_marked = kind in PLINK_TABLES or any(line.startswith("#IID") for line in sheet.comments)
+    if start[:2] == ["FID", "IID"] or (start[:1] == ["IID"] and is_marked):
+        sheet = replace(sheet.headed(), is_plink=True)
+        is_raw = start == [*PEDIGREE, "PHENOTYPE"] and len(sheet.names) > len(start)
+        return replace(sheet, holds_genotypes=True).setting_aside(range(6)) if is_raw else sheet
+    if (
+        kind in PEDIGREES
+        and len(sheet.names) >= len(PEDIGREE)
+        and not (sheet.header and sheet.comments)
+    ):
+        # GEMMA adds further traits to a .fam.
+        traits = ["PHENO", *(f"PHENO{k}" for k in range(2, len(sheet.names)))]
+        names = np.array([*PEDIGREE, *traits][: len(sheet.names)], object)
+        return replace(sheet.headless(), names=names, is_plink=True)
+    if kind in STEMS and not sheet.header and _starts_with_two_ids(sheet.headless()):
+        return with_plink_names(sheet.headless())
+    return sheet
+
+
+def _starts_with_two_ids(sheet: Sheet) -> bool:
+    """Other programs give PLINK's suffixes to tables that have one ID or none."""
+    if len(sheet.names) < 3:
+        return False
+    values, is_text = sheet.numbers([0, 1])
+    if not (is_text | (values == values.round())).all():
+        return False
+    pairs = set(zip(sheet.text(0).to_pylist(), sheet.text(1).to_pylist(), strict=True))
+    is_lone_id = is_text[:, 0].all() and len(np.unique(values[:, 1])) < sheet.rows == len(
+        set(sheet.text(0))
+    )
+    return len(pairs) == sheet.rows and not (is_lone_id and not is_text[:, 1].any())
+
+
+def with_plink_names(sheet: Sheet) -> Sheet:
+    """A table with no header, whose first two columns are FID and IID."""
+    stem = STEMS.get(kind_of(Path(sheet.path)), "PHENO")
+    names = ["FID", "IID", *(f"{stem}{k}" for k in range(1, len(sheet.names) - 1))]
+    return replace(sheet, names=np.array(names, object), is_plink=True)
+
+
+def has_pedigree(sheet: Sheet) -> bool:
+    """Whether it is a .fam, a .psam or a .raw, whose SEX is no trait."""
+    return sheet.is_plink and (sheet.holds_genotypes or kind_of(Path(sheet.path)) in PEDIGREES)
+
+
+def without_codes(values: np.ndarray, sheet: Sheet, j: int, is_response: bool) -> np.ndarray:
+    """A whole column with NaN for -9, and for the 0 of an unknown sex or case/control status."""
+    name = sheet.names[j].upper()
+    is_coded = values == MISSING
+    present = set(np.unique(values[~is_coded & ~np.isnan(values)]))
+    may_be_status = (
+        is_response or name == "SEX" or (has_pedigree(sheet) and name.startswith("PHENO"))
+    )
+    # A trait of only 0 and 1 is in the coding of GEMMA and of PLINK's --1.
+    if (has_pedigree(sheet) and name == "SEX") or (
+        may_be_status and 2 in present and present <= {0, 1, 2}
+    ):
+        is_coded |= values == 0
+    if is_coded.any():
+        codes = " and ".join(f"{code:g}" for code in np.unique(values[is_coded]))
+        note(f"read {codes} as missing in column {sheet.names[j]!r} of {sheet.path}, as PLINK does")
+    return np.where(is_coded, np.nan, values)

@@ -1,0 +1,133 @@
+"""A path's coefficients, stored without an L × m table."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy import sparse
+
+from screening._data.new_rows import NewRows
+from screening._data.units import narrowed
+from screening._passes.shortlist import spread
+from screening._runtime.resources import slices
+
+GATHERED_CELLS = 2**22
+
+
+class Coefficients(Protocol):
+    """For P problems at L penalties. Problems are numbered in the order of the batch."""
+
+    def dense(self, dtype: np.dtype) -> np.ndarray:
+        """(P, L, m), or a `FloatingPointError` if a coefficient is beyond the range of `dtype`."""
+
+    def of_columns(self, columns: np.ndarray) -> np.ndarray:
+        """(P, L, k)."""
+
+    def times(self, new: NewRows, replicate: np.ndarray) -> np.ndarray:
+        """(P, L, rows), where each problem takes its `replicate` of the rows and gaps take the mean."""
+
+    def at(self, penalty: np.ndarray) -> "Sparse":
+        """One penalty (P,) for each problem."""
+
+    def of(self, problems: slice) -> "Coefficients":
+        """Some of the problems."""
+
+
+class Entries(NamedTuple):
+    """The coefficients that are not zero."""
+
+    row: np.ndarray  # problem * L + penalty
+    column: np.ndarray
+    coef: np.ndarray  # in X's units
+    mean: np.ndarray  # of the column, in training
+    size: np.ndarray  # as the penalty sees it
+
+    def where(self, keep: np.ndarray | slice) -> "Entries":
+        return Entries(*(field[keep] for field in self))
+
+    @classmethod
+    def joined(cls, parts: list["Entries"]) -> "Entries":
+        nothing = (np.empty(0, int),) * 2 + (np.empty(0),) * 3
+        return cls(*map(np.concatenate, zip(nothing, *parts, strict=True)))
+
+
+@dataclass(frozen=True)
+class Sparse:
+    entries: Entries  # in order of row, then of column
+    shape: tuple[int, int, int]  # P, L and m
+
+    @classmethod
+    def sorted(cls, entries: Entries, shape: tuple[int, int, int]) -> "Sparse":
+        return cls(entries.where(np.argsort(entries.row * shape[2] + entries.column)), shape)
+
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.entries.row, minlength=math.prod(self.shape[:2])).reshape(
+            self.shape[:2]
+        )
+
+    def dense(self, dtype: np.dtype) -> np.ndarray:
+        table = np.zeros(self.shape, dtype)
+        coef = narrowed(self.entries.coef, dtype)
+        table.reshape(-1, self.shape[2])[self.entries.row, self.entries.column] = coef
+        return table
+
+    def times(self, new: NewRows, replicate: np.ndarray) -> np.ndarray:
+        (problems, length, columns), entries = self.shape, self.entries
+        pairs = replicate[entries.row // length] * new.design.batched * columns + entries.column
+        needed, which = np.unique(pairs, return_inverse=True)
+        coef, filled = (
+            sparse.csc_array((values, (entries.row, which)), (problems * length, len(needed)))
+            for values in (entries.coef, entries.coef * entries.mean)
+        )
+        total = np.zeros((problems * length, new.rows))
+        for part in slices(len(needed), max(GATHERED_CELLS // new.design.shape[-2], len(total))):
+            values, gaps = new.gather(*np.divmod(needed[part], columns))
+            total += coef[:, part] @ values
+            if gaps.any():
+                total += filled[:, part] @ gaps
+        return total.reshape(problems, length, -1)
+
+    def at(self, penalty: np.ndarray) -> "Sparse":
+        problem, step = np.divmod(self.entries.row, self.shape[1])
+        entries = self.entries._replace(row=problem).where(step == penalty[problem])
+        return Sparse(entries, (self.shape[0], 1, self.shape[2]))
+
+    def of(self, problems: slice) -> "Sparse":
+        first, end = problems.start * self.shape[1], problems.stop * self.shape[1]
+        entries = self.entries.where(slice(*np.searchsorted(self.entries.row, [first, end])))
+        return Sparse(
+            entries._replace(row=entries.row - first),
+            (problems.stop - problems.start, *self.shape[1:]),
+        )
+
+    def every(self, first: int, step: int) -> "Sparse":
+        """The problems `first::step`."""
+        problem, penalty = np.divmod(self.entries.row, self.shape[1])
+        entries = self.entries._replace(row=problem // step * self.shape[1] + penalty)
+        return Sparse(
+            entries.where(problem % step == first), (self.shape[0] // step, *self.shape[1:])
+        )
+
+    def of_columns(self, columns: np.ndarray) -> np.ndarray:
+        entries, (problems, length, count) = self.entries, self.shape
+        table = sparse.csc_array(
+            (entries.coef, (entries.row, entries.column)), (problems * length, count)
+        )
+        return table[:, columns].toarray().reshape(problems, length, len(columns))
+
+    def padded(self) -> tuple[np.ndarray, np.ndarray]:
+        """The columns and the coefficients with a row for each solution, padded with -1 and 0."""
+        cells, shape = spread(self.entries.row, math.prod(self.shape[:2]))
+        columns, coef = np.full(shape, -1), np.zeros(shape)
+        columns[cells], coef[cells] = self.entries.column, self.entries.coef
+        return columns, coef
+
+    def entry_order(self, alphas: np.ndarray) -> np.ndarray:
+        """Each problem's columns by the penalty (P, L) at which they enter, then by their size there."""
+        entries = self.entries
+        problem = entries.row // self.shape[1]
+        order = np.lexsort((-entries.size, -alphas.ravel()[entries.row], problem))
+        _, first = np.unique((problem * self.shape[2] + entries.column)[order], return_index=True)
+        entering = entries._replace(row=problem).where(order[np.sort(first)])
+        return Sparse(entering, (self.shape[0], 1, self.shape[2])).padded()[0]

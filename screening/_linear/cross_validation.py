@@ -1,0 +1,218 @@
+"""`lasso_cv`: chooses a path's penalty by its loss on rows that were held out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from screening._core.errors import InputError, Status, warn_of
+from screening._core.labels import label
+from screening._data.problems import Missing, Problems
+from screening._data.results import Batch
+from screening._data.splits import Splits, splits_of
+from screening._data.units import check_squares, response_sizes
+from screening._linear.held_out import held_out_losses
+from screening._linear.lasso import solve
+from screening._linear.request import Request, request_of
+from screening._linear.results import LinearFit, Path, positive_class
+from screening._runtime.resources import Device, check_fits
+
+MEASURES = ("deviance", "auc", "error")
+DEEPER_RATIOS, DEEPER_TOL = np.geomspace(1, 1e-4, 100), 1e-8
+# Of the loss: for a wide X, where small penalties are costly and seldom gain, and for a tall one.
+STEEP_FALL, SLIGHT_FALL = 1 / 3, 0.05
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation(Batch):
+    """A path on all the rows, with each penalty's loss on rows that were held out."""
+
+    path: Path
+    measure: str
+    loss: np.ndarray  # (…, L); lower is better
+    loss_se: np.ndarray  # (…, L): its standard error across the folds
+    best_index: Any  # (…): the penalty of least loss
+    one_se_index: Any  # (…): the largest penalty within one standard error of that
+    fold_loss: np.ndarray  # (…, L, F): the loss of each split, or NaN if it has no row to judge
+    folds: np.ndarray  # (…, n): the first split that holds each row out, from 0; -1 if none does
+    predictions: np.ndarray  # (…, L, n): each row's mean response, over the fits that held it out
+
+    @cached_property
+    def best(self) -> LinearFit:
+        return self.path.at(self.best_index)
+
+    @cached_property
+    def one_se(self) -> LinearFit:
+        return self.path.at(self.one_se_index)
+
+    def to_dict(self) -> dict[str, np.ndarray]:
+        """A row for each problem and penalty."""
+        columns = {"alpha": self.path.alphas, "n_nonzero": self.path.n_nonzero}
+        return self.listed(
+            np.ones(self.loss.shape, bool), **columns, loss=self.loss, loss_se=self.loss_se
+        )
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw one problem's loss against the penalty, and return the matplotlib axes."""
+        from screening._linear.plots import plot_losses
+
+        return plot_losses(self, ax)
+
+    def __repr__(self) -> str:
+        facts = f"{self.fold_loss.shape[-1]} folds"
+        if not self.batch_axes:
+            facts += (
+                f", least loss {self.loss[self.best_index]:.4g} at alpha {self.best.alpha:.3g} "
+                f"with {len(self.best.indices):,} columns"
+            )
+        measure = "squared error" if self.path.family == "gaussian" else self.measure
+        return self.summary(measure + positive_class(self.path.classes), facts)
+
+
+def lasso_cv(
+    X: Any,
+    y: Any,
+    alphas: Any = None,
+    *,
+    folds: Any = 10,
+    groups: Any = None,
+    seed: int = 0,
+    measure: str = "deviance",
+    ratios: Any = None,
+    l1_ratio: float = 1.0,
+    penalty: str = "lasso",
+    gamma: float | None = None,
+    family: str = "gaussian",
+    penalty_factor: Any = None,
+    tol: float = 1e-5,
+    standardize: bool = True,
+    fit_intercept: bool = True,
+    weights: Any = None,
+    covariates: Any = None,
+    missing: Missing = "raise",
+    memory: float | None = None,
+    devices: Sequence[Device] | None = None,
+    progress: bool = False,
+) -> CrossValidation:
+    """Choose the penalty of `lasso_path`, whose other arguments it shares, by cross-validation.
+
+    Args:
+        X: (n, m), or (R, n, m) for replicates, of any kind that `scores` takes.
+        y: (n,) or (n, q); with replicates (R, n) or (R, n, q).
+        alphas: the penalties, as in `lasso_path`.
+        folds: how many, drawn with `seed` and stratified for classes; each row's fold, (n,);
+            a scikit-learn splitter; or a list of pairs of training rows and held-out rows.
+        groups: (n,) labels of rows that must stay on one side of each split.
+        seed: draws the folds, if `folds` is a number.
+        measure: "deviance", whose mean is the mean squared error of a Gaussian fit. For classes
+            also "auc", for a loss of 1 − AUC within each fold, or "error", the share misclassified.
+        ratios: the penalties as fractions of the largest useful one, in place of `alphas`.
+        l1_ratio: the lasso's share of an elastic net.
+        penalty: "lasso", "scad" or "mcp".
+        gamma: the concavity of SCAD or MCP.
+        family: "gaussian", "binomial" or "poisson".
+        penalty_factor: (m,) multipliers of each column's penalty.
+        tol: the bound on each fit's relative duality gap.
+        standardize: whether to penalise columns scaled to unit variance.
+        covariates: columns that are never penalised.
+        fit_intercept: whether to fit an unpenalised intercept.
+        weights: (n,) or (R, n), not negative. Whole numbers act like repeated rows.
+        missing: "raise", "allow" or "rows", as in `scores`.
+        memory: bytes of working memory.
+        devices: the JAX devices to use.
+        progress: whether to show a bar on standard error.
+
+    Returns:
+        The path on all the rows, each penalty's loss, and the fits `best` and `one_se`.
+
+    Every fold is standardised on its own training rows, and fitted at the penalties of the whole.
+    If a squared error still falls steeply at the last default penalty, the ratios go to 10⁻⁴ instead.
+
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.standard_normal((60, 200))
+    >>> lasso_cv(X, 5 * X[:, 7] + 0.1 * rng.standard_normal(60)).one_se.indices
+    array([7])
+    """
+    request = request_of(**locals())
+    if measure not in MEASURES or (measure != "deviance" and request.family != "binomial"):
+        raise InputError(
+            f"measure is {measure!r}; it is 'deviance', or for family 'binomial' also 'auc' or 'error'"
+        )
+    problems, length = request.problems, request.grid.shape[1]
+    check_fits(
+        32 * problems.y.size * length, "the held-out predictions", "pass fewer responses at a time"
+    )
+    if request.family == "gaussian":
+        check_squares(response_sizes(problems), "y")
+    splits = splits_of(problems, folds, groups, seed, stratify=request.family == "binomial")
+    check_fits(
+        32 * request.grid.size * len(splits), "the folds' losses", "use fewer folds or penalties"
+    )
+    if request.family == "binomial":
+        _check_classes(request, splits, measure)
+
+    path = solve(request)
+    found = held_out_losses(request, path, splits, measure)
+    default = alphas is None and ratios is None and family == "gaussian"
+    if default and (short := _still_falling(found.loss, problems)).any():
+        deeper = np.where(short.reshape(-1, 1), DEEPER_RATIOS, request.grid)
+        settings = request.settings._replace(tol=min(request.settings.tol, DEEPER_TOL))
+        request = request._replace(grid=deeper, settings=settings)
+        path = solve(request)
+        found = held_out_losses(request, path, splits, measure)
+    loss = found.loss.reshape(path.alphas.shape)
+    loss_se = found.loss_se.reshape(path.alphas.shape)
+
+    def strongest(allowed: np.ndarray) -> np.ndarray:
+        return np.asarray(np.where(allowed, path.alphas, -1).argmax(axis=-1))
+
+    best = strongest(loss <= np.fmin.reduce(loss, axis=-1, keepdims=True))
+    status = np.where(
+        path.status == Status.OK, found.status.reshape(problems.batch), path.status
+    ).astype(np.int8)
+    warn_of(status)
+    return CrossValidation(
+        status=status,
+        **Batch.fields_of(problems),
+        path=path,
+        measure=measure,
+        loss=loss,
+        loss_se=loss_se,
+        best_index=best,
+        one_se_index=strongest(
+            loss <= np.take_along_axis(loss + loss_se, best[..., None], axis=-1)
+        ),
+        fold_loss=found.fold_loss.reshape(*path.alphas.shape, -1),
+        folds=found.folds.reshape(*problems.batch, -1),
+        predictions=found.predictions.reshape(*path.alphas.shape, -1),
+    ).settled()
+
+
+def _still_falling(loss: np.ndarray, problems: Problems) -> np.ndarray:
+    """Whether the last tenth of the default penalties gained so much that smaller ones are needed."""
+    gain = STEEP_FALL if problems.rows <= problems.columns else SLIGHT_FALL
+    return (loss.argmin(axis=-1) == loss.shape[-1] - 1) & (
+        loss[..., -1] < (1 - gain) * loss[..., -11]
+    )
+
+
+def _check_classes(request: Request, splits: Splits, measure: str) -> None:
+    """A response with only one class has a status of its own, and is not the folds' fault."""
+    problems = request.problems
+    members = np.stack([(problems.y == value) & problems.used for value in (0, 1)], axis=2)
+    total = members.sum(axis=3)
+    for number, split in enumerate(splits):
+        trained, judged = ((members & (side[:, :, None] > 0)).sum(axis=3) for side in split)
+        empty = (trained == 0) | ((judged == 0) & (measure == "auc"))
+        empty &= total.all(axis=2, keepdims=True)
+        if empty.any() and request.classes is not None:
+            _, q, c = at = tuple(np.argwhere(empty)[0])
+            fault = "holds every row" if judged[at] == total[at] else "trains on no row"
+            which = f" of response {label(problems.response_names, q)}" * (empty.shape[1] > 1)
+            raise InputError(
+                f"fold {number} {'holds no row' if trained[at] else fault} of class "
+                f"{label(request.classes[q], c)}{which}, which has {total[at]} in all; "
+                "use fewer folds, or more rows of that class"
+            )

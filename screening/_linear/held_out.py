@@ -1,0 +1,122 @@
+"""Fits a path to the training rows of each split, and judges it on the rows that are held out.
+
+A split is the same response with its other rows missing, so many splits are solved as one batch.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from screening._core.errors import Status
+from screening._data.families import MEAN_OF
+from screening._data.new_rows import NewRows
+from screening._data.problems import Own, Problems
+from screening._data.row_groups import divided
+from screening._data.splits import Split, Splits
+from screening._linear.lasso import solve
+from screening._linear.measures import mean_loss
+from screening._linear.request import Request
+from screening._linear.results import Path
+from screening._runtime.resources import slices
+from screening_kernels.linalg.products import dots, matmul
+
+# The usual numbers of folds stay in one batch, which shares its passes over X.
+LEAST_SPLITS_PER_BATCH = 10
+
+
+class HeldOut(NamedTuple):
+    """The fields of `CrossValidation`, and the worst status of the splits. Each leads with (R, q)."""
+
+    loss: np.ndarray
+    loss_se: np.ndarray
+    fold_loss: np.ndarray
+    folds: np.ndarray
+    predictions: np.ndarray
+    status: np.ndarray
+
+
+class Predicted(NamedTuple):
+    """One split's predictions, on the rows that any problem holds out."""
+
+    rows: np.ndarray  # (k,)
+    counts: np.ndarray  # (R, q, k): how many times each problem holds them out
+    eta: np.ndarray  # (R, q, L, k)
+    status: np.ndarray  # (R, q)
+
+
+def held_out_losses(request: Request, path: Path, splits: Splits, measure: str) -> HeldOut:
+    """Refit `path`, which is the solution of `request`, on each split."""
+    problems = request.problems
+    batch = problems.y.shape[:2]
+    length = request.grid.shape[1]
+    y = np.nan_to_num(problems.y)
+    weights = _row_weights(problems)
+    fold_loss = np.empty((*batch, length, len(splits)))
+    fold_weight = np.empty((*batch, len(splits)))
+    folds = np.full(y.shape, -1)
+    times_held_out = np.zeros(y.shape)
+    predictions = np.zeros((*batch, length, y.shape[2]))
+    status = np.zeros(batch, int)
+    for number, (rows, counts, eta, fitted) in enumerate(_predicted(request, path, splits)):
+        judged = counts * weights[..., rows]
+        fold_loss[..., number] = mean_loss(request.family, measure, y[..., rows], eta, judged)
+        fold_weight[..., number] = judged.sum(axis=2)
+        held = counts > 0
+        folds[..., rows] = np.where(held & (folds[..., rows] < 0), number, folds[..., rows])
+        times_held_out[..., rows] += held
+        predictions[..., rows] += MEAN_OF[request.family](eta * held[:, :, None]) * held[:, :, None]
+        # A fold whose response is constant is fitted rightly by its mean.
+        status = np.maximum(status, np.where(fitted == Status.CONSTANT_RESPONSE, Status.OK, fitted))
+    predictions /= np.where(times_held_out > 0, times_held_out, np.nan)[:, :, None]
+
+    shares = divided(fold_weight, fold_weight.sum(axis=2))[:, :, None]
+    loss = dots(fold_loss, shares)
+    spread = np.hypot.reduce((fold_loss - loss[..., None]) * np.sqrt(shares), axis=3, initial=0)
+    loss_se = spread / np.sqrt(np.maximum(np.count_nonzero(shares, axis=3) - 1, 1))
+    fold_loss = np.where(shares > 0, fold_loss, np.nan)
+    return HeldOut(loss, loss_se, fold_loss, folds, predictions, status)
+
+
+def _row_weights(problems: Problems) -> np.ndarray:
+    """(R, q, n), with 0 where a response is missing."""
+    return problems.used * (1.0 if problems.weights is None else problems.weights[:, None])
+
+
+def _predicted(request: Request, path: Path, splits: Splits) -> Iterator[Predicted]:
+    """Each split in turn. As many are fitted at once as fit in memory."""
+    problems = request.problems
+    replicates, responses, _ = problems.y.shape
+    length = request.grid.shape[1]
+    alphas = path.alphas.reshape(-1, length)
+    assert path.n_nonzero is not None
+    split_bytes = 32 * problems.y.size + 200 * int(path.n_nonzero.sum()) + 64 * alphas.size
+    most = max(request.resources.memory // 4 // split_bytes, LEAST_SPLITS_PER_BATCH)
+    replicate = np.arange(replicates).repeat(responses)
+    for part in slices(len(splits), most):
+        some = [splits[number] for number in range(part.start, part.stop)]
+        grid = np.where(alphas > 0, alphas, 1).repeat(len(some), axis=0)
+        training = _training(problems, some)
+        fits = solve(request._replace(problems=training, grid=grid, relative=False, classes=None))
+        for number, split in enumerate(some):
+            own = np.s_[:, number :: len(some)]
+            counts = np.broadcast_to(split.held_out, problems.y.shape)
+            rows = np.flatnonzero(counts.any(axis=(0, 1)))
+            coefficients = fits._coefficients.every(number, len(some))  # type: ignore[attr-defined]
+            eta = coefficients.times(NewRows(problems.design, None, rows), replicate)
+            eta = eta.reshape(replicates, responses, length, -1) + fits.intercept[own][..., None]
+            if problems.covariates is not None:
+                eta += matmul(fits.covariate_coef[own], problems.covariates[:, None][..., rows])
+            yield Predicted(rows, counts[..., rows], eta, fits.status[own])
+
+
+def _training(problems: Problems, splits: list[Split]) -> Problems:
+    """Each response once for each split. A row that is listed again has that much more weight."""
+    counts = np.stack([split.training for split in splits], axis=2)
+    shape = len(problems.y), -1, problems.y.shape[2]
+    y = np.where(counts > 0, problems.y[:, :, None], np.nan).reshape(shape)
+    repeated = None
+    if counts.max() > 1:
+        repeated = Own((counts * _row_weights(problems)[:, :, None]).reshape(shape), None)
+    return replace(problems, y=y, batch=y.shape[:2], response_names=None, own=repeated)

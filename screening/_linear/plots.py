@@ -1,0 +1,73 @@
+"""Plots of paths and of their cross-validation."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from screening._core.errors import optional, plots_one
+from screening._data.results import Batch
+
+if TYPE_CHECKING:
+    from screening._linear.cross_validation import CrossValidation
+    from screening._linear.results import Path
+
+LABELLED = 8
+MOST_LINES = 300
+LOSS_NAMES = {"deviance": "mean deviance", "auc": "1 − AUC", "error": "error rate"}
+
+
+def _axes(result: Batch, alphas: np.ndarray, ax: Any) -> Any:
+    """Axes on which the penalty falls from left to right."""
+    plots_one(result.batch_axes)
+    if ax is None:
+        ax = optional("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+    if alphas.all():
+        ax.set_xscale("log")
+    elif alphas.any():
+        ax.set_xscale("symlog", linthresh=alphas[alphas > 0].min())
+    ax.xaxis.set_inverted(True)
+    ax.set_xlabel("penalty α")
+    return ax
+
+
+def plot_path(path: "Path", ax: Any) -> Any:
+    ax, order = _axes(path, path.alphas, ax), np.argsort(-path.alphas)
+    columns = path.entry_order
+    if columns is None:
+        last = path.at(order[-1])
+        columns = last.indices[np.argsort(-np.abs(last.coef))]
+    columns, names = columns[:MOST_LINES], path._inputs.names
+    lines = path._coefficients.of_columns(columns)[0, order]
+    ax.plot(path.alphas[order], lines[:, LABELLED:], color="0.8", linewidth=0.7)
+    for j, line in zip(columns[:LABELLED], lines.T, strict=False):
+        ax.plot(path.alphas[order], line, label=str(j if names is None else names[j]))
+    if len(columns):
+        legend = ax.legend(
+            title="largest" if path.entry_order is None else "first to enter",
+            fontsize="small",
+            loc="upper left",
+            ncols=2,
+        )
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    ax.set_ylabel("coefficient")
+    return ax
+
+
+def plot_losses(result: "CrossValidation", ax: Any) -> Any:
+    alphas = result.path.alphas
+    ax, order = _axes(result, alphas, ax), np.argsort(-alphas)
+    loss, se = result.loss[order], result.loss_se[order]
+    ax.fill_between(alphas[order], loss - se, loss + se, alpha=0.2, linewidth=0)
+    ax.plot(alphas[order], loss)
+    for name, fit, style in (
+        ("least loss", result.best, "--"),
+        ("one standard error", result.one_se, ":"),
+    ):
+        ax.axvline(
+            fit.alpha, color="0.3", linestyle=style, label=f"{name}: {len(fit.indices)} columns"
+        )
+    squared = result.path.family == "gaussian"
+    ax.set_ylabel("mean squared error" if squared else LOSS_NAMES[result.measure])
+    ax.legend(fontsize="small")
+    return ax

@@ -1,0 +1,263 @@
+"""Fitted linear models: a path of them, and one of them."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from screening._core.errors import InputError
+from screening._core.labels import label, shown
+from screening._data.coding import coded
+from screening._data.families import MEAN_OF
+from screening._data.new_rows import Inputs, NewRows
+from screening._data.problems import Problems, Rows, covariates_of
+from screening._data.results import Batch, frozen
+from screening._data.units import narrowed
+from screening._linear.coefficients import Coefficients, Sparse
+from screening._runtime.resources import check_fits
+from screening_kernels.linalg.products import matmul
+
+Kind = Literal["mean", "link", "class"]
+SHOWN_CLASSES = 3
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Linear(Batch):
+    family: str
+    classes: np.ndarray | None  # (…, 2), in order; the second is the positive one
+    intercept: Any
+    covariate_coef: (
+        np.ndarray
+    )  # with a last axis over the covariates, as indicators if they were text
+    _inputs: Inputs
+    _coefficients: Coefficients
+
+    def _picked(self, index: int) -> dict[str, Any]:
+        count = math.prod(self.status.shape[1:])
+        first = range(len(self.status))[index] * count
+        return {"_coefficients": self._coefficients.of(slice(first, first + count))}
+
+    def dense(self) -> np.ndarray:
+        """All the coefficients in X's units: (…, m), or for a path (…, L, m).
+
+        They have X's precision, or are float64 if some are beyond the range of float32.
+        """
+        shape, precision = (*np.shape(self.intercept), self._inputs.columns), self._inputs.precision
+        check_fits(math.prod(shape) * precision.itemsize, "the coefficients", "use at(i)")
+        try:
+            return self._coefficients.dense(precision).reshape(shape)
+        except FloatingPointError:
+            return self._coefficients.dense(np.dtype(float)).reshape(shape)
+
+    def summary(self, kind: str, facts: str) -> str:
+        return super().summary(kind + positive_class(self.classes), facts)
+
+    def predict(self, X: Any, *, covariates: Any = None, kind: Kind = "mean") -> np.ndarray:
+        """Predictions for the rows of X, on a last axis. Gaps in X take the training means.
+
+        X is (rows, m), or (R, rows, m) for a fit to replicates; a data frame's columns are matched
+        by name. `kind` is "mean" for the mean response, "link" for the linear predictor, or "class".
+        """
+        if kind not in ("mean", "link", "class") or (kind == "class" and self.classes is None):
+            kinds = "'mean' or 'link'" if self.classes is None else "'mean', 'link' or 'class'"
+            raise InputError(f"kind is {kind!r}; for family {self.family!r} it is {kinds}")
+        batch, new = (
+            np.shape(self.status),
+            self._inputs.new_rows(X, np.shape(self.status)[: "replicate" in self.batch_axes]),
+        )
+        replicates = batch[0] if "replicate" in self.batch_axes else 1
+        check_fits(
+            8 * np.size(self.intercept) * new.design.shape[-2], "the predictions", "pass fewer rows"
+        )
+        replicate = np.arange(replicates).repeat(math.prod(batch) // replicates)
+        known = self._covariates(covariates, new)
+        eta = self._coefficients.times(new, replicate).reshape(
+            replicates, np.size(self.intercept) // replicates, -1
+        )
+        if known is not None:
+            eta += matmul(self.covariate_coef.reshape(*eta.shape[:2], -1), known)
+        eta = eta.reshape(*np.shape(self.intercept), -1) + np.expand_dims(self.intercept, -1)
+        if self.classes is not None and kind == "class":
+            first, second = (
+                c.reshape(*batch, *[1] * (eta.ndim - len(batch)))
+                for c in (self.classes[..., 0], self.classes[..., 1])
+            )
+            return np.where(eta > 0, second, first)
+        return eta if kind == "link" else MEAN_OF[self.family](eta)
+
+    def _covariates(self, covariates: Any, new: NewRows) -> np.ndarray | None:
+        like = self._inputs.covariates
+        if (like is None) != (covariates is None):
+            had, advice = (
+                ("no ", "leave them out")
+                if like is None
+                else ("", "pass covariates= for these rows")
+            )
+            raise InputError(f"the fit had {had}covariates; {advice}")
+        if like is None:
+            return None
+        rows = Rows(new.design, X=new.design.row_labels, covariates=covariates)
+        known = covariates_of(coded(covariates, "covariates", like=like), rows, gaps_allowed=True)
+        if np.isnan(known).any():
+            row = label(rows.labels, np.argwhere(np.isnan(known))[0, 2])
+            raise InputError(f"covariates has a gap at row {row}; fill it, or leave that row out")
+        if known.shape[1] != self.covariate_coef.shape[-1]:
+            raise InputError(
+                f"covariates has {known.shape[1]} columns, "
+                f"but the fit had {self.covariate_coef.shape[-1]}; pass the same"
+            )
+        return known
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LinearFit(Linear):
+    """One model for each problem. `X[:, indices] @ coef + intercept` is its linear predictor.
+
+    In a batch, `indices` and `coef` are padded with -1 and 0.
+    """
+
+    alpha: Any  # (…): the penalty
+    _coefficients: Sparse
+
+    @cached_property
+    def _padded(self) -> list[np.ndarray]:
+        return [a.reshape(*np.shape(self.status), a.shape[1]) for a in self._coefficients.padded()]
+
+    @cached_property
+    def indices(self) -> np.ndarray:
+        """(…, s): the columns in the model, in X's order."""
+        return frozen(self._padded[0])
+
+    @cached_property
+    def coef(self) -> np.ndarray:
+        """(…, s), in X's units."""
+        try:
+            return frozen(narrowed(self._padded[1], self._inputs.precision))
+        except FloatingPointError:
+            return frozen(self._padded[1])
+
+    @property
+    def names(self) -> np.ndarray | None:
+        return self.names_of(self.indices, self._inputs.names)
+
+    def to_dict(self) -> dict[str, np.ndarray]:
+        """The columns of `to_frame`, without pandas."""
+        return self.listed(
+            self.indices >= 0,
+            index=self.indices,
+            name=self.names,
+            **self.about(self.indices, self._inputs.annotations),
+            coef=self.coef,
+        )
+
+    def __repr__(self) -> str:
+        size = f"{self.indices.shape[-1]:,} of {self._inputs.columns:,} columns"
+        return self.summary(
+            self.family, f"up to {size}" if self.batch_axes else f"{size}, alpha {self.alpha:.3g}"
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Path(Linear):
+    """A model at each of L penalties, in the order in which they were given.
+
+    `alphas` and `intercept` are (…, L), and `predict` gives (…, L, rows).
+    """
+
+    penalty: str
+    alphas: np.ndarray
+    loo_mse: np.ndarray | None = None  # ridge: the mean squared leave-one-out error
+    gap: np.ndarray | None = None  # otherwise: the relative duality gap over all columns
+    converged: np.ndarray | None = None
+    n_nonzero: np.ndarray | None = None
+
+    @cached_property
+    def entry_order(self) -> np.ndarray | None:
+        """(…, s): the columns in the order in which they first enter, padded with -1. Not for ridge."""
+        if self.gap is None or not isinstance(self._coefficients, Sparse):
+            return None
+        order = self._coefficients.entry_order(self.alphas)
+        return frozen(order.reshape(*self.alphas.shape[:-1], order.shape[1]))
+
+    def at(self, i: Any) -> LinearFit:
+        """The model at penalty number i: one number, or one (…) for each problem."""
+        (*batch, length), given = self.alphas.shape, np.asarray(i)
+        if (
+            given.dtype.kind not in "iu"
+            or given.shape not in ((), tuple(batch))
+            or not (abs(given + 0.5) < length).all()
+        ):
+            raise InputError(
+                f"i is {i!r}; pass a penalty's position in alphas, from 0 to {length - 1}, "
+                "or one for each problem"
+            )
+        index = np.broadcast_to(given % length, batch)
+        pick = (*np.indices(batch, sparse=True), index)
+        shared = {f.name: getattr(self, f.name) for f in fields(Linear)}
+        own = {
+            "alpha": self.alphas[pick],
+            "intercept": self.intercept[pick],
+            "covariate_coef": self.covariate_coef[pick],
+            "_coefficients": self._coefficients.at(index.ravel()),
+        }
+        return LinearFit(**shared | own).settled()
+
+    def to_dict(self) -> dict[str, np.ndarray]:
+        """A row for each problem and penalty."""
+        names = ("intercept", "n_nonzero", "gap", "loo_mse")
+        everything = np.ones(self.alphas.shape, bool)
+        return self.listed(
+            everything, alpha=self.alphas, **{name: getattr(self, name) for name in names}
+        )
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw one problem's coefficients against the penalty, and return the matplotlib axes."""
+        from screening._linear.plots import plot_path
+
+        return plot_path(self, ax)
+
+    def __repr__(self) -> str:
+        facts = f"{self.alphas.shape[-1]} penalties, {self._inputs.columns:,} columns"
+        if self.n_nonzero is not None and self.gap is not None:
+            facts += f", up to {self.n_nonzero.max():,} nonzero, gap at most {self.gap.max():.1e}"
+        return self.summary(f"{self.family} {self.penalty}", facts)
+
+
+def positive_class(classes: np.ndarray | None) -> str:
+    """The words by which a summary says which class a positive coefficient favours."""
+    if classes is None:
+        return ""
+    names = list(dict.fromkeys(map(shown, classes[..., 1].ravel())))
+    listed = ", ".join(names[:SHOWN_CLASSES] + ["..."] * (len(names) > SHOWN_CLASSES))
+    return f", positive class{'es' * (len(names) > 1)} {listed}"
+
+
+def least_loo_error(path: Path) -> LinearFit:
+    """The model of a ridge path that predicts left-out rows best."""
+    assert path.loo_mse is not None
+    return path.at(np.nan_to_num(path.loo_mse, nan=np.inf).argmin(axis=-1))
+
+
+def common_fields(
+    problems: Problems,
+    status: np.ndarray,
+    given: np.ndarray,
+    family: str = "gaussian",
+    classes: np.ndarray | None = None,
+) -> dict[str, Any]:
+    """The fields that every linear model takes from its problems, status (P,) and `given` (P, …, 1 + c)."""
+    table = problems.covariate_table
+    like = table and replace(table, values=np.empty(0), rows=None)
+    given = given.reshape(*problems.batch, *given.shape[1:])
+    return Batch.fields_of(problems) | {
+        "status": status.astype(np.int8).reshape(problems.batch),
+        "family": family,
+        "classes": classes
+        if classes is None
+        else np.tile(classes, (len(problems.y), 1)).reshape(*problems.batch, 2),
+        "intercept": given[..., 0].copy(),
+        "covariate_coef": given[..., 1:].copy(),
+        "_inputs": Inputs.of(problems, like),
+    }

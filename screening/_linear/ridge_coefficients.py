@@ -1,0 +1,143 @@
+"""A ridge path's coefficients, kept as the decomposition that gives them on request."""
+
+import math
+import pickle
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from screening._data.new_rows import NewRows
+from screening._data.units import check_coefficients, narrowed
+from screening._linear.coefficients import Entries, Sparse
+from screening._passes.factored import BLOCK_CELLS, Factored, Primal
+from screening._runtime.resources import slices
+from screening._runtime.threads import serially
+from screening_kernels.linalg.products import matmul
+
+MOST_PICKLED_BYTES = 2**30
+PENALTIES_PER_PASS = 1024
+
+# Like `factored.Receiver`, but it takes a run of the penalties first, and no gains.
+PathReceiver = Callable[[slice, np.ndarray, slice, np.ndarray, np.ndarray], None]
+
+
+@dataclass(frozen=True)
+class Spectral:
+    parts: list[Factored]
+    shape: tuple[int, int, int]  # P, L and m
+
+    def _deliver(self, receive: PathReceiver, *tables: np.ndarray) -> None:
+        """A very long path takes a pass over X for each run of its penalties."""
+        for part in self.parts:
+            for some in slices(self.shape[1], PENALTIES_PER_PASS):
+                run = replace(part, alphas=part.alphas[..., some])
+                run.deliver(partial(_checked, receive, some, np.abs(part.along).max()), *tables)
+
+    def _table(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+        table, means = np.zeros(self.shape, dtype), np.zeros(self.shape[::2])
+
+        def write(
+            run: slice, problems: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray
+        ) -> None:
+            table[problems, run, j] = narrowed(coef, dtype)
+            means[problems, j] = mean[:, None]
+
+        self._deliver(write, table, means)
+        return table, means
+
+    def dense(self, dtype: np.dtype) -> np.ndarray:
+        return self._table(dtype)[0]
+
+    def of_columns(self, columns: np.ndarray) -> np.ndarray:
+        table = np.zeros((*self.shape[:2], len(columns)))
+
+        def write(
+            run: slice, problems: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray
+        ) -> None:
+            for k in np.flatnonzero((j.start <= columns) & (columns < j.stop)):
+                table[problems, run, k] = coef[..., columns[k] - j.start]
+
+        self._deliver(write, table)
+        return table
+
+    def times(self, new: NewRows, replicate: np.ndarray) -> np.ndarray:
+        total, lock = np.zeros((*self.shape[:2], new.design.shape[-2])), threading.Lock()
+
+        def add(
+            run: slice, problems: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray
+        ) -> None:
+            for some in slices(
+                j.stop - j.start, max(BLOCK_CELLS // (len(problems) * total.shape[2]), 16)
+            ):
+                columns = np.arange(j.start, j.stop)[some]
+                pairs = (
+                    replicate[problems[:, 0]].repeat(len(columns)),
+                    np.tile(columns, len(problems)),
+                )
+                values, gaps = (
+                    a.reshape(len(problems), len(columns), -1) for a in new.gather(*pairs)
+                )
+                term = matmul(coef[..., some], np.where(gaps, mean[:, some, None], values)[:, None])
+                with lock:
+                    total[problems, run] += term
+
+        with serially() if new.design.source.owned else nullcontext():  # hosts gather in one order
+            self._deliver(add, total)
+        return total
+
+    def at(self, penalty: np.ndarray) -> Sparse:
+        parts = [
+            replace(p, alphas=np.take_along_axis(p.alphas, penalty[p.problems][..., None], 2))
+            for p in self.parts
+        ]
+        return _as_sparse(
+            *Spectral(parts, (self.shape[0], 1, self.shape[2]))._table(np.dtype(float))
+        )
+
+    def of(self, problems: slice) -> "Spectral":
+        first, end = problems.start, problems.stop
+        parts = [
+            p.of(first, end)
+            for p in self.parts
+            if ((first <= p.problems) & (p.problems < end)).any()
+        ]
+        return Spectral(parts, (end - first, *self.shape[1:]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A wide path is saved as its coefficients, since X may not be there when it is loaded."""
+        if isinstance(self.parts[0].columns, Primal):
+            return Spectral, (self.parts, self.shape)
+        if 8 * math.prod(self.shape) > MOST_PICKLED_BYTES:
+            raise pickle.PicklingError(
+                f"this ridge path has {8e-9 * math.prod(self.shape):.1f} GB of coefficients; "
+                "pickle the fits that you need, from path.at(i)"
+            )
+        return _as_sparse, self._table(np.dtype(float))
+
+
+def _checked(
+    receive: PathReceiver,
+    run: slice,
+    y_size: float,
+    problems: np.ndarray,
+    j: slice,
+    coef: np.ndarray,
+    mean: np.ndarray,
+    gain: np.ndarray,
+) -> None:
+    if y_size:
+        with np.errstate(over="ignore"):
+            check_coefficients(y_size * gain[gain > 0])
+    receive(run, problems, j, coef, mean)
+
+
+def _as_sparse(table: np.ndarray, means: np.ndarray) -> Sparse:
+    problem, step, column = cells = np.nonzero(table)
+    coef = table[cells]
+    entries = Entries(problem * table.shape[1] + step, column, coef, means[problem, column], coef)
+    return Sparse(entries, (len(table), table.shape[1], table.shape[2]))

@@ -1,0 +1,1 @@
+"""`scores` and `screen`, with their methods and tests."""

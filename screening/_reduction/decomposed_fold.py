@@ -1,0 +1,136 @@
+"""Some columns on the rows of one fold, decomposed once for every penalty and component."""
+
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from screening._data.row_groups import centred
+from screening._data.splits import Split
+from screening._reduction.arrays import largest_positive, rescaled
+from screening._reduction.joint import Joint
+from screening._reduction.smoother import Projection
+from screening._runtime.buffers import grown
+from screening._sources.source import resolution_of
+from screening._sources.tiling import padded
+from screening_kernels.linalg.products import matmul
+from screening_kernels.reduction.convex import Rotated, Sparsity
+from screening_kernels.reduction.local import Sample
+
+# The columns that the responses follow most set the scale of a penalty.
+LEADING_COLUMNS = 10
+
+
+class Fold:
+    def __init__(self, joint: Joint, split: Split, columns: np.ndarray, standardize: bool) -> None:
+        self.joint = joint
+        self.present = present = split.training
+        self.held_out = np.flatnonzero(split.held_out)
+        self.columns = columns
+        self.standardize = standardize
+        self.root = np.sqrt(present.sum())
+        varying, self.mean = centred(joint.gather(columns), present)
+        z, self.gain = rescaled(varying, present)
+        z = grown(z / self.root, (padded(max(len(z), 16), 8), z.shape[1]))
+        varying, self.level = centred(joint.y, present)
+        self.y, (self.y_gain,) = rescaled(varying, present, jointly=True)
+
+        self.wide = len(z) >= z.shape[1]
+        values, vectors = np.linalg.eigh(matmul(z.T, z) if self.wide else matmul(z, z.T))
+        kept = (
+            values > max(1e-12, (4 * resolution_of(joint.problems.design.dtype)) ** 2) * values[-1]
+        )
+        self.rank, values, vectors = int(kept.sum()), values * kept, (vectors * kept).T
+        lengths, cross = np.sqrt(values)[:, None], matmul(z, self.y.T) / self.root
+        self._to_left = vectors if self.wide else vectors / np.where(lengths > 0, lengths, 1)
+        self.Y = matmul(self._to_left, self.y.T / self.root if self.wide else cross).T.copy()
+
+        leading = np.argsort(-(cross[: len(columns)] ** 2).sum(axis=1) - (self.gain > 0))[
+            :LEADING_COLUMNS
+        ]
+        gains = self.gain[leading][self.gain[leading] > 0]
+        # A τ for these columns' units is `deviation` squared times one for standardised columns.
+        self.deviation = 1.0 if standardize or not len(gains) else 1 / float(np.median(gains))
+        cost = np.where((self.gain > 0) & (not standardize), self.gain * self.deviation, 1)
+        right = matmul(vectors, z.T) if self.wide else vectors * lengths
+        self.X = Rotated(right, values, np.concatenate([cost, np.ones(len(z) - len(cost))]))
+
+    @cached_property
+    def left(self) -> np.ndarray:
+        """(r, n): the left singular vectors."""
+        if self.wide:
+            return self._to_left
+        return matmul(self._to_left[:, : len(self.columns)], self.standardised()) / self.root
+
+    def standardised(self) -> np.ndarray:
+        """(s, n): the columns at unit variance."""
+        return centred(self.joint.gather(self.columns), self.present)[0] * self.gain[:, None]
+
+    def weighted(self, weights: np.ndarray) -> "Fold":
+        """With each response times its weight, and the same decomposition of X."""
+        fold = copy(self)
+        fold.joint = replace(self.joint, y=self.joint.y * weights[:, None])
+        fold.level = self.level * weights
+        fold.y, (gain,) = rescaled(self.y * weights[:, None], self.present, jointly=True)
+        fold.y_gain = self.y_gain * gain
+        fold.Y = self.Y * weights[:, None] * gain
+        return fold
+
+    @property
+    def least_tau(self) -> float:
+        """If the columns can interpolate the rows, a τ below this only slows the solver."""
+        interpolates = self.rank >= self.present.sum() - 1
+        return 1e-3 * self.X.values[-self.rank] if interpolates else 0.0
+
+    def penalty(self, tau: np.ndarray, lam: np.ndarray) -> Sparsity:
+        """SiER's, for lanes of τ on the scale of standardised columns."""
+        tau, lam = tau[:, None], lam[:, None]
+        rho = 0.7 * np.sqrt(np.maximum(tau, 1e-8) * self.X.values[-1]) + 2 * tau
+        return Sparsity(tau * (1 - lam), tau * lam, 0 * tau, np.maximum(rho, 1e-8))
+
+    def weights(self, alpha: np.ndarray) -> np.ndarray:
+        """Directions (L, d, p) as (L, d, s) in X's units, with uncorrelated indices of unit variance.
+
+        One that adds nothing to those before it is zero.
+        """
+        alpha = np.array(alpha)
+        scores = matmul(alpha, self.X.right.T)
+        for k in range(alpha.shape[1]):
+            before = np.linalg.norm(scores[:, k], axis=1)
+            overlap = matmul(scores[:, k, None], scores[:, :k].mT)
+            for table in (alpha, scores):
+                table[:, k] -= matmul(overlap, table[:, :k])[:, 0]
+            length = np.linalg.norm(scores[:, k], axis=1)
+            for table in (alpha, scores):
+                table[:, k] /= np.where(length > 1e-6 * before, length, np.inf)[:, None]
+        return alpha[..., : len(self.columns)] * self.gain
+
+    def indices(self, weights: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """(…, rows), from weights (…, s), on rows that need not be this fold's."""
+        flat = weights.reshape(-1, weights.shape[-1])
+        used = np.flatnonzero(flat.any(axis=0))
+        projection = Projection(self.columns[used], self.mean[used], flat[:, used])
+        found = (
+            projection.of(self.joint.gather(projection.columns)[:, rows]) * self.joint.present[rows]
+        )
+        return found.reshape(*weights.shape[:-1], -1)
+
+    def linear_errors(self, alpha: np.ndarray) -> np.ndarray:
+        """(L, q): the held-out sums of squares of least squares on the directions (L, d, p)."""
+        weights, rows = self.weights(alpha), self.held_out
+        standard = weights / np.where(self.gain > 0, self.gain, 1)
+        slopes = matmul(standard, matmul(self.Y, self.X.right)[:, : len(self.columns)].T)
+        errors = (self.joint.y[:, rows] - self.level[:, None]) - matmul(
+            slopes.mT, self.indices(weights, rows)
+        ) / (self.y_gain or 1)
+        return ((errors * self.joint.y_gain) ** 2).sum(axis=2)
+
+    def fitted(self, alpha: np.ndarray) -> tuple[Projection, Sample]:
+        """The model on the directions (d, p), without those that are empty."""
+        weights = self.weights(alpha[None])[0]
+        weights = largest_positive(weights[weights.any(axis=1)])
+        index = self.indices(weights) if len(weights) else self.y[:0]
+        return Projection(self.columns, self.mean, weights).pruned(), Sample(
+            index, self.joint.y, self.present
+        )

@@ -1,0 +1,46 @@
+"""A sparse principal Hessian direction (Li 1992), which starts the search for a symmetric link.
+
+A column of an index such as (x₁ + x₂ + x₃)² says little alone, so a marginal screen often misses it.
+Its products with the other columns of the index say much more.
+"""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from screening._data.row_groups import centred
+from screening._reduction.arrays import highest, rescaled
+from screening_kernels.linalg.products import dots, matmul
+
+SEEDS = 64
+SUPPORT = 4
+ITERATIONS = 4
+# In deviations. A few extreme rows must not choose the direction.
+CLIP = 3.0
+DEGREE = 3
+
+
+def residuals(y: np.ndarray, index: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """What a polynomial in the indices (d, n), of unit variance, leaves of the responses (q, n)."""
+    factors = [present, *np.clip(index, -CLIP, CLIP) * present]
+    terms = np.array([np.prod(t, axis=0) for t in combinations_with_replacement(factors, DEGREE)])
+    return y - matmul(np.linalg.lstsq(terms.T, y.T)[0].T, terms)
+
+
+def hessian_index(z: np.ndarray, y: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """The index (n,) on a few of the standardised columns z (p, n) whose square follows y (q, n) most.
+
+    It is the best end of truncated power iterations on z diag(y) zᵀ, each from one column.
+    """
+    y = centred(np.clip(rescaled(y, present)[0], -CLIP, CLIP), present)[0]
+
+    def curvatures(index: np.ndarray) -> np.ndarray:
+        return matmul(rescaled(centred(index**2, present)[0], present)[0], y.T)
+
+    index = z[highest((curvatures(z) ** 2).sum(axis=1), SEEDS)]
+    for _ in range(ITERATIONS):
+        weights = matmul(matmul(curvatures(index), y) * index, z.T)
+        least = np.sort(np.abs(weights), axis=1)[:, -min(SUPPORT, len(z)), None]
+        index = rescaled(matmul(weights * (np.abs(weights) >= least), z), present)[0]
+    found = curvatures(index)
+    return index[dots(found, found).argmax()]

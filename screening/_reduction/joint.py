@@ -1,0 +1,243 @@
+"""A call's data as joint problems: in each replicate, all the responses on their complete rows."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import cycle
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from screening._core.errors import InputError, Status
+from screening._data.design import as_design
+from screening._data.problems import Missing, Problems, problems_of
+from screening._data.row_groups import centred
+from screening._data.splits import Split, splits_of
+from screening._passes.float64 import Tile, Tiles
+from screening._reduction.arrays import grown_rows, highest, picked, rescaled, stacked
+from screening._runtime.compiling import compiled, fetched
+from screening._runtime.resources import Device, Resources, check_fits
+from screening._runtime.threads import in_parallel, one_blas_thread
+from screening._sources.tiling import padded
+from screening_kernels.linalg.standardise import Scaling, standardise
+from screening_kernels.reduction import relevance
+
+T = TypeVar("T")
+LEAST_ROWS = 5
+# The penalised fits are tuned on at most this many columns.
+POOL = 2048
+# A column or a response is slight below this share of the largest deviation.
+SLIGHT = 0.2
+
+
+class UnfitError(InputError):
+    """One replicate cannot be fitted. It is an error only if none can."""
+
+    def __init__(self, status: Status, message: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UnfitError, (self.status, str(self))
+
+
+@dataclass(frozen=True)
+class Joint:
+    """One replicate. Its rows are padded to one of a few counts, which share compiled code."""
+
+    problems: Problems
+    replicate: int
+    resources: Resources
+    present: np.ndarray  # (n,): 1 or 0
+    y: np.ndarray  # (q, n), with zeros in the rows that are not present
+
+    @cached_property
+    def y_gain(self) -> float:
+        """Brings the responses' total variance to 1."""
+        return rescaled(centred(self.y, self.present)[0], self.present, jointly=True)[1][0]
+
+    def with_responses(self, standardize: bool) -> "Joint":
+        """With each response at unit variance if `standardize`, so that all count alike."""
+        if not standardize:
+            return self
+        return replace(self, y=rescaled(centred(self.y, self.present)[0], self.present)[0])
+
+    @property
+    def rows(self) -> int:
+        return int(self.present.sum())
+
+    def check(self, least_rows: int) -> None:
+        if self.rows < (least := max(least_rows, LEAST_ROWS)):
+            raise UnfitError(
+                Status.TOO_FEW_ROWS,
+                f"too few rows: {self.rows} are complete, and {least} are needed; pass more rows, "
+                "or ask for fewer directions",
+            )
+        if not ((self.y - self.y[:, self.present.argmax(), None]) * self.present).any():
+            self.best(0, relevance.linear, self.y, self.present)  # X is checked all the same
+            raise UnfitError(Status.CONSTANT_RESPONSE)
+
+    def gather(self, columns: np.ndarray) -> np.ndarray:
+        """(k, n), in float64."""
+        return gathered([self], columns[None])[0]
+
+    def scores(
+        self,
+        score: Callable[..., jax.Array],
+        vectors: np.ndarray,
+        present: np.ndarray,
+        scale: bool = True,
+    ) -> np.ndarray:
+        """One pass, for a score of `relevance` of every column, centred on the rows `present`."""
+        design, table = self.problems.design, np.zeros(self.problems.columns)
+
+        def measure(tile: Tile) -> list[np.ndarray]:
+            found = compiled(_scored, score=score, scale=scale)(tile.values, vectors, present)
+            table[tile.part] = np.asarray(found)[: tile.part.stop - tile.part.start]
+            return [table[tile.part]]
+
+        quiet = replace(self.resources, progress=False)
+        Tiles(design, self.replicate, present[None], quiet).each_tile(2, measure, "", table)
+        return table
+
+    def best(
+        self,
+        count: int,
+        score: Callable[..., jax.Array],
+        vectors: np.ndarray,
+        present: np.ndarray,
+        scale: bool = True,
+    ) -> np.ndarray:
+        """The `count` columns of highest score, in X's order."""
+        if count >= self.problems.columns:
+            return np.arange(self.problems.columns)
+        return highest(self.scores(score, vectors, present, scale), count)
+
+    @property
+    def all_rows(self) -> Split:
+        """The split of the final fit, which holds nothing out."""
+        return Split(self.present, np.zeros_like(self.present))
+
+    def splits(self, folds: Any, groups: Any, seed: int) -> list[Split]:
+        """Each split's complete rows, as 1 or 0 (n,). A row that is listed again counts once."""
+        given = self.problems.y[self.replicate, 0]
+        y = np.where(self.present[: len(given)], given, np.nan)[None, None]
+        found = splits_of(replace(self.problems, y=y), folds, groups, seed, False)
+        # All the folds are held at once, each with a few tables of its rows and columns.
+        rows = len(self.present)
+        columns = min(self.problems.columns, POOL)
+        needed = 8 * len(found) * (rows * (len(self.y) + 4) + 2 * columns * min(rows, columns))
+        check_fits(needed, f"{len(found):,} folds", "use fewer")
+        splits = [
+            Split(*(grown_rows(side[0, 0] > 0) * self.present for side in split)) for split in found
+        ]
+        splits = [split for split in splits if split.held_out.any()]
+        if not splits or min(split.training.sum() for split in splits) < 2:
+            raise UnfitError(
+                Status.TOO_FEW_ROWS, "too few rows are left to fit a fold; use more folds"
+            )
+        return splits
+
+    @property
+    def _tuning(self) -> str | None:
+        """Code that compiles sooner runs a tenth slower here, which many replicates would feel."""
+        return "large" if len(self.problems.y) == 1 else None
+
+    def each(self, kernel: Callable[..., T], arguments: Sequence[tuple], **static: Any) -> list[T]:
+        """A kernel on several problems of one shape: a thread for each on a CPU, or else one batch."""
+        if self.resources.on_cpu:
+            jobs, program = (
+                list(zip(cycle(self.resources.devices), arguments)),
+                compiled(kernel, tuning=self._tuning, **static),
+            )
+            return in_parallel(lambda job: fetched(program.on(job[:1], job[1:]))[0], jobs)
+        found = self.batch(kernel, stacked(arguments), **static)
+        return [picked(found, i) for i in range(len(arguments))]
+
+    def batch(self, kernel: Callable[..., Any], arguments: tuple, **static: Any) -> Any:
+        """The same, for arguments and results that lead with the problems."""
+        count = len(jax.tree.leaves(arguments)[0])
+        if self.resources.on_cpu:
+            return stacked(
+                self.each(kernel, [picked(arguments, i) for i in range(count)], **static)
+            )
+        program = compiled(kernel, batched=True, tuning=self._tuning, **static)
+        return program.sharded(self.resources.devices[:count], arguments, padded(count, 2))
+
+
+def joints_of(
+    X: Any,
+    y: Any,
+    missing: Missing,
+    memory: float | None,
+    devices: Sequence[Device] | None,
+    progress: bool,
+) -> list[Joint]:
+    design = as_design(X)
+    resources = design.resources(memory, devices, progress)
+    problems = problems_of(design, y, None, None, None, missing, resources)
+    check_fits(24 * problems.columns, "the columns' scores", "screen X first")
+    present = grown_rows(~np.isnan(problems.y).any(axis=1) * 1.0)
+    filled = grown_rows(np.nan_to_num(problems.y)) * present[:, None]
+    return [Joint(problems, r, resources, present[r], filled[r]) for r in range(len(present))]
+
+
+def gathered(joints: list[Joint], columns: np.ndarray) -> np.ndarray:
+    """Each replicate's columns (B, k) as (B, k, n), with zeros for each -1."""
+    check_fits(40 * columns.size * len(joints[0].present), "these columns", "screen X first")
+    replicates = np.array([joint.replicate for joint in joints])
+    return grown_rows(joints[0].problems.design.padded_columns(replicates, columns))
+
+
+def reusable(folds: Any) -> Any:
+    """Every replicate reads the splits, and an iterator would serve only the first."""
+    return list(folds) if isinstance(folds, Iterator) else folds
+
+
+def check_rank(dim: int | None, rank: int) -> None:
+    if (dim or 1) > rank:
+        raise low_rank(dim, rank)
+
+
+def low_rank(dim: int | None, rank: int) -> UnfitError:
+    return UnfitError(
+        Status.LOW_RANK,
+        f"{dim} directions were asked for, but the centred columns in use have rank {rank}; ask for fewer"
+        if rank
+        else "every column of X is constant; pass columns that vary",
+    )
+
+
+def attempted(fit: Callable[[Joint], T], joint: Joint) -> T | UnfitError:
+    try:
+        return fit(joint)
+    except UnfitError as error:
+        return error
+
+
+def one_device_each(joints: list[Joint], together: int = 1) -> list[Joint]:
+    """Replicates that are fitted one by one go round the devices."""
+    resources = joints[0].resources
+    own = [
+        replace(resources, devices=(device,))
+        for device in resources.devices
+        for _ in range(together)
+    ]
+    return (
+        [replace(j, resources=r) for j, r in zip(joints, cycle(own))]
+        if joints[1:] and own[together:]
+        else joints
+    )
+
+
+def fit_each(fit: Callable[[Joint], T], joints: list[Joint]) -> list[T | UnfitError]:
+    with one_blas_thread():
+        return joints[0].resources.deal(partial(attempted, fit), one_device_each(joints), "fitting")
+
+
+def _scored(
+    x: jax.Array, vectors: jax.Array, present: jax.Array, score: Any, scale: bool
+) -> jax.Array:
+    z = standardise(x[0], present / present.sum(), Scaling(True, scale), by_column=False).values
+    return score(z, vectors, present)

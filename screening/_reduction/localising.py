@@ -1,0 +1,144 @@
+"""Drives the search for sparse directions under a nonlinear link, one more direction at a time."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from screening._data.row_groups import centred
+from screening._data.splits import Split
+from screening._reduction.arrays import highest, level_and_spread, roughly, stacked
+from screening._reduction.decomposed_fold import Fold
+from screening._reduction.descent import Descent
+from screening._reduction.hessian import hessian_index, residuals
+from screening._reduction.joint import POOL, Joint, gathered
+from screening._reduction.sier import TUNING_TOL
+from screening._reduction.smoother import spread_anchors
+from screening._reduction.whitening import whitened
+from screening._runtime.buffers import grown
+from screening._runtime.threads import in_parallel
+from screening._sources.source import resolution_of
+from screening_kernels.linalg.products import matmul
+from screening_kernels.reduction import relevance
+from screening_kernels.reduction.convex import Sparsity
+from screening_kernels.reduction.local import Anchors, Sample
+from screening_kernels.reduction.sier import component
+from screening_kernels.reduction.sparse_directions import Directions, localise
+
+# OPG proposes starts up to this dimension, or up to the one that was asked for.
+MOST_OPG_DIM = 4
+ANCHORS = 128
+TOLERANCE, ROUNDS = 2e-2, 10
+LEAST_SCREENED, MOST_SCREENED = 8, 24
+
+
+@dataclass(frozen=True)
+class Ground:
+    """A fold, and a few columns that seem to matter whatever the link."""
+
+    fold: Fold
+    screened: np.ndarray
+
+    @classmethod
+    def of(cls, joint: Joint, split: Split, standardize: bool, dim: int | None) -> "Ground":
+        present = split.training
+        scores = joint.scores(relevance.curved, level_and_spread(joint.y, present), present)
+        few = int(np.clip(joint.rows / (3 * np.log(joint.rows)), LEAST_SCREENED, MOST_SCREENED))
+        return cls(
+            Fold(joint, split, highest(scores, POOL), standardize),
+            highest(scores, max(few, dim or 0)),
+        )
+
+    @cached_property
+    def sample(self) -> Sample:
+        return Sample(self.fold.left, self.fold.y, self.fold.present)
+
+    def anchors(self, most: int) -> Anchors:
+        return spread_anchors(self.sample._replace(x=self.fold.y), most)
+
+    def scores(self, alpha: np.ndarray) -> np.ndarray:
+        """Orthonormal scores (d, r) with the nested spans of the directions (d, p)."""
+        return np.linalg.qr(matmul(self.fold.X.right, alpha.T))[0].T
+
+    def symmetric_start(self, earlier: np.ndarray) -> np.ndarray:
+        """The scores (r,) of an index whose square follows what the `earlier` scores (d, r) leave."""
+        left, y, present = self.sample
+        rest = residuals(y, matmul(earlier, left) * self.fold.root, present)
+        return matmul(left, hessian_index(self.fold.standardised(), rest, present))
+
+
+class Search:
+    """Each of L penalties is tried from S starts, since the loss has many local minima.
+
+    One start adds SiER's next component to the earlier directions, and one adds a principal Hessian
+    direction, for the symmetric links that SiER cannot see. The third is OPG on the screened columns.
+    """
+
+    def __init__(self, grounds: list[Ground], dim: int | None) -> None:
+        self.grounds = grounds
+        self.joint = grounds[0].fold.joint
+        self.earlier = [np.zeros((0, len(g.fold.X.values))) for g in grounds]
+        resolution = resolution_of(self.joint.problems.design.dtype)
+        values = gathered([self.joint] * len(grounds), np.array([g.screened for g in grounds]))
+        left, y, present = stacked([g.sample for g in grounds])
+        data = whitened(values, y, present, resolution)
+        ends = Descent(self.joint, "opg").ends(data, 1, min(dim or MOST_OPG_DIM, values.shape[1]))
+        z = matmul(data.mixing, centred(values, present)[0])
+        self.by_opg = matmul(ends, matmul(z, left.mT)[:, None])
+
+    @property
+    def dim(self) -> int:
+        """The number of directions that `next` finds."""
+        return len(self.earlier[0]) + 1
+
+    def next(self, penalties: list[Sparsity], bandwidth: float) -> list[Directions]:
+        """Each fold's directions in S × L lanes, start by start, from each fold's L penalties."""
+        given = [
+            (
+                g.fold.X,
+                g.sample,
+                g.anchors(ANCHORS),
+                Sparsity(*(np.tile(a, (len(starts), 1)) for a in penalty)),
+                np.concatenate(starts),
+                bandwidth,
+                TOLERANCE,
+                ROUNDS,
+            )
+            for g, penalty, starts in zip(
+                self.grounds, penalties, self._starts(penalties), strict=True
+            )
+        ]
+        return self.joint.each(localise, roughly(given))
+
+    def go_on_from(self, scores: list[np.ndarray]) -> None:
+        """Take each fold's best scores (d, r) as the earlier directions."""
+        self.earlier = scores
+
+    def _starts(self, penalties: list[Sparsity]) -> list[np.ndarray]:
+        """Each fold's scores (S, L, d, r)."""
+        d = self.dim
+        lanes = len(penalties[0].rho)
+        given = []
+        for ground, penalty, earlier in zip(self.grounds, penalties, self.earlier, strict=True):
+            room = np.tile(grown(earlier, (max(d - 1, 3), earlier.shape[1])), (lanes, 1, 1))
+            unthresholded = penalty._replace(l1=0 * penalty.l1)
+            given.append((ground.fold.X, ground.fold.Y, unthresholded, room, 10 * TUNING_TOL))
+        linear = self.joint.each(component, roughly(given))
+
+        def of_fold(f: int) -> np.ndarray:
+            earlier = self.earlier[f]
+            starts = np.empty((2 + (d < self.by_opg.shape[1]), lanes, d, earlier.shape[1]))
+            starts[:2, :, :-1] = earlier
+            starts[0, :, -1] = linear[f].scores
+            starts[1, :, -1] = self.grounds[f].symmetric_start(earlier)
+            if len(starts) > 2:
+                starts[2] = self.by_opg[f, d, :d]
+            starts[1:] = np.linalg.qr(starts[1:].mT)[0].mT
+            return starts
+
+        return in_parallel(of_fold, range(len(self.grounds)))
+
+
+def most_directions(fold: Fold) -> int:
+    """As many as the columns span, and as local planes have rows for."""
+    return min(fold.rank, (fold.joint.rows - 3) // 2)

@@ -1,0 +1,138 @@
+"""One replicate's fitted directions, and the smoother that predicts from them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from screening._core.errors import Status
+from screening._data.row_groups import centred
+from screening._reduction.arrays import rescaled
+from screening._runtime.buffers import grown
+from screening._runtime.compiling import compiled
+from screening._runtime.resources import slices
+from screening._runtime.threads import in_parallel
+from screening._sources.tiling import padded
+from screening_kernels.linalg.products import dots, matmul
+from screening_kernels.reduction.local import Anchors, Sample, usual_bandwidth
+from screening_kernels.reduction.smoothing import left_out_errors, smooth
+
+# As multiples of the usual bandwidth. At the last, every neighbourhood is the few nearest rows.
+WIDENINGS = np.array([np.inf, 4.5, 3, 2, 1.4, 1, 0.7, 0.45, 0.3, *np.geomspace(0.2, 0.005, 9)])
+WIDENINGS_AT_ONCE = 9
+MOST_JUDGED_ROWS = 1024
+MOST_POINTS = 1024
+
+
+@dataclass(frozen=True)
+class Projection:
+    """The indices are `weights` times the centred `columns`."""
+
+    columns: np.ndarray  # (s,)
+    mean: np.ndarray  # (s,)
+    weights: np.ndarray  # (d, s)
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        return matmul(self.weights, values - self.mean[:, None])
+
+    def pruned(self) -> "Projection":
+        used = self.weights.any(axis=0)
+        if used.all():
+            return self
+        return Projection(self.columns[used], self.mean[used], self.weights[:, used])
+
+
+@dataclass(frozen=True)
+class Smoother:
+    projection: Projection
+    training: Sample  # with indices of unit variance
+    status: Status = Status.OK
+    chosen: np.ndarray | None = None  # each response's bandwidth, if not left to `bandwidths`
+    tuning: dict[str, float] = field(default_factory=dict)
+    criteria: np.ndarray | None = None  # of each dimension, if they chose it
+
+    def noting(self, **settings: float) -> "Smoother":
+        """With these among the settings that `tuning` reports."""
+        return replace(self, tuning=self.tuning | settings)
+
+    @cached_property
+    def plane(self) -> tuple[np.ndarray, np.ndarray]:
+        """The level (q,) and the slopes (q, d) of least squares, for centred, uncorrelated indices."""
+        index, y, present = self.training
+        if not present.any():
+            return np.full(len(y), np.nan), np.empty((len(y), 0))
+        varying, level = centred(y, present)
+        return level, matmul(varying, index.T) / present.sum()
+
+    @cached_property
+    def _standard(self) -> tuple[Sample, np.ndarray, np.ndarray]:
+        """The sample with standardised responses, and their levels and deviations (q, 1)."""
+        index, y, present = self.training
+        varying, level = centred(y, present)
+        scaled, gain = rescaled(varying, present)
+        deviation = 1 / np.where(gain > 0, gain, np.inf)
+        return Sample(index, scaled, present), level[:, None], deviation[:, None]
+
+    @cached_property
+    def bandwidths(self) -> np.ndarray:
+        """(q,): those of least leave-one-out error."""
+        if self.chosen is not None:
+            return self.chosen
+        sample = self._standard[0]
+        d = len(sample.x)
+        anchors = spread_anchors(sample, MOST_JUDGED_ROWS)
+        usual = usual_bandwidth(sample.present.sum(), d)
+        program = compiled(left_out_errors, tuning="large")
+        errors = over_widenings(
+            lambda some: program(sample, anchors, d, some * usual), WIDENINGS, WIDENINGS_AT_ONCE
+        )
+        return usual * WIDENINGS[dots(errors, errors).argmin(axis=0)]
+
+    def predict(self, index: np.ndarray) -> np.ndarray:
+        """(q, rows), from indices (d, rows)."""
+        (d, rows), q = index.shape, len(self.training.y)
+        if not self.training.present.any():
+            return np.full((q, rows), np.nan)
+        sample, level, unit = self._standard
+        if not d:
+            return level.repeat(rows, axis=1)
+        grid, which = np.unique(self.bandwidths, return_inverse=True)
+        size = min(padded(max(rows, 64), 1), MOST_POINTS)
+
+        def some(part: slice) -> np.ndarray:
+            found = compiled(smooth, tuning="large")(
+                sample, grown(index[:, part], (d, size)), np.full(size, -1), d, grid
+            )
+            return np.asarray(found)[which, np.arange(q), : part.stop - part.start]
+
+        return level + unit * np.hstack(in_parallel(some, slices(rows, size)))
+
+
+def over_widenings(
+    errors_at: Callable[[np.ndarray], np.ndarray], widenings: np.ndarray, at_once: int
+) -> np.ndarray:
+    """The errors (…, H, q, rows) at the first widenings, and at more while the last is the best."""
+    tables = []
+    for some in widenings.reshape(-1, at_once):
+        tables.append(np.asarray(errors_at(some)))
+        errors = np.concatenate(tables, axis=-3)
+        squares = dots(errors, errors).reshape(-1, *errors.shape[-3:-1])
+        best_lane = squares[squares.min(axis=1).sum(axis=1).argmin()]
+        if (best_lane.argmin(axis=0) < len(best_lane) - 1).all():
+            break
+    return errors
+
+
+def spread_anchors(sample: Sample, most: int) -> Anchors:
+    """Rows evenly spaced in their distance from the centre, which does not depend on their order.
+
+    The sample may lead with a batch.
+    """
+    present, slot = sample.present > 0, np.arange(min(most, sample.present.shape[-1]))
+    rows = present.sum(axis=-1, keepdims=True)
+    count = np.minimum(rows, most)
+    distance = (sample.x**2).sum(axis=-2) * (rows > most) if rows.max() > most else 0
+    order = np.argsort(np.where(present, distance, np.inf), axis=-1, kind="stable")
+    places = ((slot % count + 0.5) * rows / count).astype(int)
+    return Anchors(np.take_along_axis(order, places, -1), (slot < count) * 1.0)

@@ -1,0 +1,136 @@
+"""`spls`: sparse partial least squares (Chun and Keleş 2010)."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from screening._core.arguments import real, whole
+from screening._data.problems import Missing
+from screening._reduction.decomposed_fold import Fold
+from screening._reduction.joint import Joint, check_rank, fit_each, joints_of, reusable
+from screening._reduction.results import Components
+from screening._reduction.smoother import Smoother
+from screening._reduction.tuning import Ladder, LinearChoice, Trial, best_count, linear_trial
+from screening._reduction.weighting import Weighting
+from screening._runtime.buffers import grown
+from screening._runtime.resources import Device, check_fits
+from screening._runtime.threads import in_parallel
+from screening_kernels.reduction.spls import Partial, extend
+
+# From nearly one column for each component to plain SIMPLS.
+ETAS = Ladder(np.array([0.999, 0.98, 0.95, *np.linspace(0.9, 0.1, 9), 0.05, 0]), slice(3, 12))
+# Room for components starts at this and doubles, since each size is compiled.
+FIRST_COMPONENTS = 10
+
+
+def spls(
+    X: Any,
+    Y: Any,
+    n_components: int | None = None,
+    *,
+    eta: float | None = None,
+    standardize_y: bool | None = None,
+    folds: Any = None,
+    groups: Any = None,
+    seed: int = 0,
+    missing: Missing = "raise",
+    memory: float | None = None,
+    devices: Sequence[Device] | None = None,
+    progress: bool = False,
+) -> Components:
+    """Partial least squares on columns that are chosen as each component is added.
+
+    Columns are standardised. X is held whole, once for each fold.
+
+    Args:
+        X: (n, m), or (R, n, m) for replicates.
+        Y: (n,), or (n, q) for several responses that share the directions.
+        n_components: chosen by cross-validation if left out.
+        eta: a column enters if its weight is over this share of the largest; 0 gives plain SIMPLS.
+            It is chosen by cross-validation if left out.
+        standardize_y: True to scale each response to unit variance, or False to keep the units, as
+            published. By default cross-validation weighs them, so that each is predicted well.
+        folds: a number of folds, a label for each row, a splitter, or its pairs of row positions.
+            The default is ten folds, or one for each row if fewer.
+        groups: labels of rows that must stay on one side of each split.
+        seed: draws the folds.
+        missing: "raise", or "allow" to use the rows that are complete in every response.
+        memory: the bytes that a pass over X may use.
+        devices: the JAX devices to work on.
+        progress: whether to show progress.
+
+    Returns:
+        The components and the linear model on them.
+
+    >>> X = np.random.default_rng(0).standard_normal((60, 200))
+    >>> np.flatnonzero(spls(X, X[:, 3] - X[:, 8], 2, eta=0.9).support)
+    array([3, 8])
+    """
+    joints = joints_of(X, Y, missing, memory, devices, progress)
+    folds = reusable(folds)
+    count = None if n_components is None else whole(n_components, "n_components")
+    ladder = ETAS if eta is None else Ladder.fixed(real(eta, "eta", 0, 1, "[)"))
+    columns = np.arange(joints[0].problems.columns)
+    tuned = count is None or eta is None
+    held = len(joints[0].present) + len(ladder.settings[ladder.usual]) * (count or FIRST_COMPONENTS)
+    check_fits(8 * len(columns) * held * (15 if tuned else 5), "X and its folds", "screen X first")
+
+    def fit(joint: Joint) -> Smoother:
+        joint.check((count or 1) + 2)
+        weighting = Weighting.of(joint, standardize_y, tuned)
+        joint = joint.with_responses(weighting.standardize)
+        everything = Fold(joint, joint.all_rows, columns, True)
+        check_rank(count, everything.rank)
+        etas = ladder.settings
+        chosen = count
+        if tuned:
+            splits = joint.splits(min(10, joint.rows) if folds is None else folds, groups, seed)
+            training = in_parallel(lambda split: Fold(joint, split, columns, True), splits)
+            choice, weights = weighting.tuned(
+                training, partial(_tune, ladder, count, everything.rank)
+            )
+            everything = everything.weighted(weights)
+            etas = choice.settings
+            chosen = choice.components
+        *_, (alpha,) = itertools.islice(_directions([everything], etas), chosen)
+        found = Smoother(*everything.fitted(alpha[0]))
+        return found.noting(eta=etas[0], standardize_y=weighting.standardize)
+
+    return Components.of(joints, fit_each(fit, joints), "spls", count)
+
+
+def _tune(ladder: Ladder, count: int | None, rank: int, folds: list[Fold]) -> LinearChoice:
+    choose = partial(best_count, count=count, most=rank, patience=3)
+
+    def attempt(etas: np.ndarray) -> Trial[LinearChoice]:
+        return linear_trial(folds, etas, _directions(folds, etas), choose)
+
+    return ladder.search(attempt).best
+
+
+def _directions(folds: list[Fold], etas: np.ndarray) -> Iterator[list[np.ndarray]]:
+    """Each fold's directions (L, k, p) in the fit with k components, for k from 1."""
+    room = FIRST_COMPONENTS
+    fits = [Partial.empty(len(etas), room, fold.X.right, fold.Y) for fold in folds]
+    for k in itertools.count(1):
+        if k > room:
+            room *= 2
+            needed = 8 * sum(fit.weights.nbytes for fit in fits)
+            check_fits(needed, f"{room} components", "pass n_components, or screen X first")
+            fits = [_with_room(fit, room) for fit in fits]
+        given = [
+            (fold.X.right, fold.Y, etas, fit, k) for fold, fit in zip(folds, fits, strict=True)
+        ]
+        fits = folds[0].joint.each(extend, given)
+        yield [np.asarray(fit.weights[:, :k]) for fit in fits]
+
+
+def _with_room(fit: Partial, room: int) -> Partial:
+    weights, loadings, scores = (
+        grown(np.asarray(table), (len(table), room, table.shape[2]))
+        for table in (fit.weights, fit.loadings, fit.scores)
+    )
+    return Partial(weights, loadings, scores, fit.active)

@@ -1,0 +1,73 @@
+"""Decides how much each response counts in a joint fit, so that its unit does not."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from screening._data.row_groups import centred
+from screening._reduction.arrays import rescaled
+from screening._reduction.decomposed_fold import Fold
+from screening._reduction.joint import SLIGHT, Joint
+
+# A response's weight is its held-out squared error to the power of minus this. One half would
+# equalise the noise, but the first fit overstates the noise of the responses that are easiest.
+POWER = 0.75
+# Errors count down to this share of the largest, so that no response takes all the weight.
+LEAST_ERROR = 0.01
+# Weights are worth a cross-validation if the largest is between these multiples of the least.
+LEAST_SPREAD = 1.5
+MOST_SPREAD = 100
+
+
+class Tuned(Protocol):
+    """The outcome of a cross-validation."""
+
+    @property
+    def squares(self) -> np.ndarray:
+        """(q,): each response's held-out sum of squares."""
+
+
+T = TypeVar("T", bound=Tuned)
+
+
+class Weighting(NamedTuple):
+    """What is done to the responses."""
+
+    standardize: bool
+    reweigh: bool
+    deviations: np.ndarray  # (q,): as the responses were given
+
+    @classmethod
+    def of(cls, joint: Joint, wish: bool | None, tuned: bool) -> "Weighting":
+        """A call that fixes every setting gets the published fit, unless that would hide a response."""
+        gains = rescaled(centred(joint.y, joint.present)[0], joint.present)[1]
+        deviations = 1 / np.where(gains > 0, gains, np.inf)
+        if wish is not None:
+            return cls(bool(wish), False, deviations)
+        hidden = deviations[gains > 0].min() < SLIGHT * deviations.max()
+        return cls(bool(tuned or hidden), tuned, deviations)
+
+    def tuned(self, folds: list[Fold], tune: Callable[[list[Fold]], T]) -> tuple[T, np.ndarray]:
+        """The outcome of `tune` under the weights (q,) that predict best, and those weights.
+
+        Responses of equal weight blend in each component, which makes all the components dense.
+        Unequal weights let them come one after another. So the given units are tried, and failing
+        those, more weight on the responses that are predicted best. Every response counts alike in
+        the comparison.
+        """
+        first = tune(folds)
+        varying = self.deviations > 0
+        floor = LEAST_ERROR * first.squares.max()
+        if self.reweigh and floor:
+            for sizes in (self.deviations, np.maximum(first.squares, floor) ** -POWER):
+                weights = np.where(varying, sizes / sizes[varying].max(), 1)
+                if not 1 / MOST_SPREAD < weights.min() < 1 / LEAST_SPREAD:
+                    continue
+                # The responses' total variance stays as it was, so that the errors compare.
+                weights /= np.sqrt(np.mean(weights[varying] ** 2))
+                other = tune([fold.weighted(weights) for fold in folds])
+                ratios = (other.squares / weights**2 + floor) / (first.squares + floor)
+                if np.log(ratios).sum() < 0:
+                    return other, weights
+        return first, np.ones(len(varying))

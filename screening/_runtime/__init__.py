@@ -1,0 +1,1 @@
+"""Where work runs: threads, compiled programs, the memory budget, devices and hosts."""

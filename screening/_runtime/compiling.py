@@ -1,0 +1,172 @@
+"""Compiles kernels for one device or for several. The options reach no other code in the process."""
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from operator import itemgetter
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from screening._runtime.threads import check_not_forked, own_settings
+
+T = TypeVar("T")
+
+# A large program maps hundreds of regions of memory, and Linux ends a process at 65,530 of them.
+MOST_PROGRAMS = 128
+# cuSOLVER's batched eigensolver refuses about 2¹⁵ matrices, and JAX does not split the batch.
+MOST_LANES = 2**13
+_lock = threading.Lock()
+
+_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,  # XLA stops at 256 bits otherwise
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # each core already has its own work
+    # Trying out kernels for each shape of product takes seconds, and cuBLAS is as fast here.
+    "xla_gpu_enable_triton_gemm": False,
+}
+# A reduction along memory is vectorised only if its sum may be reordered. Nothing else is relaxed.
+_REORDERED_SUMS = {
+    "xla_cpu_enable_fast_math": True,
+    "xla_cpu_fast_math_honor_nans": True,
+    "xla_cpu_fast_math_honor_infs": True,
+    "xla_cpu_fast_math_honor_division": True,
+    "xla_cpu_fast_math_honor_functions": True,
+}
+# JAX 0.10 still has XLA's older code generator, which takes 40% less time over a large program.
+_LARGE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+_TUNINGS: dict[str | None, dict[str, Any]] = {
+    None: {},
+    "reordered": _REORDERED_SUMS,
+    "large": _LARGE,
+}
+_BY_DEVICE = PartitionSpec("devices")
+
+
+def jitted(function: Callable[..., Any], tuning: str | None = None) -> Callable[..., Any]:
+    return jax.jit(function, compiler_options=_OPTIONS | _TUNINGS[tuning])
+
+
+@dataclass(frozen=True)
+class Program:
+    """A kernel with its static arguments. Only the most recently used compilations are kept."""
+
+    kernel: Callable[..., Any]
+    static: tuple[tuple[str, Hashable], ...]
+    batched: bool
+    tuning: str | None
+
+    def __call__(self, *arguments: Any) -> Any:
+        check_not_forked()
+        leaves, tree = jax.tree.flatten(arguments)
+        with own_settings():
+            return self._for(tree, leaves, None)(*arguments)
+
+    def on(self, devices: Sequence[Any], arguments: Sequence[tuple]) -> list[Any]:
+        """Each device's result for its own arguments, of one shape, from one launch of one program."""
+        if len(devices) == 1:
+            with jax.default_device(devices[0]):
+                return [self(*arguments[0])]
+        check_not_forked()
+        first, tree = jax.tree.flatten(arguments[0])
+        sharding = NamedSharding(Mesh(np.array(devices), _BY_DEVICE[:]), _BY_DEVICE)
+        pieces = zip(*map(jax.tree.leaves, arguments), strict=True)
+        with own_settings():
+            shaped, flat = self._for(tree, first, sharding)([_joined(p, sharding) for p in pieces])
+            found = [_pieces(leaf, devices) for leaf in flat]
+            scalars = [leaf.ndim == 1 for leaf in jax.tree.leaves(shaped)]
+            return [
+                jax.tree.unflatten(
+                    jax.tree.structure(shaped),
+                    (p[i][0] if s else p[i] for p, s in zip(found, scalars, strict=True)),
+                )
+                for i in range(len(devices))
+            ]
+
+    def sharded(self, devices: Sequence[Any], arguments: Sequence[Any], lanes: int) -> Any:
+        """For host arrays that lead with one batch, which is padded to `lanes` and split evenly.
+
+        A device takes at most `MOST_LANES` in a launch.
+        """
+        count = len(jax.tree.leaves(arguments)[0])
+        launches = -(-lanes // (len(devices) * MOST_LANES))
+        share = -(-lanes // (len(devices) * launches))
+        picks = (np.arange(launches * len(devices) * share) % count).reshape(-1, share)
+        own = (
+            [jax.tree.map(itemgetter(p), tuple(arguments)) for p in picks]
+            if picks.shape != (1, count)
+            else [tuple(arguments)]
+        )
+        found = []
+        for first in range(0, len(own), len(devices)):
+            found += fetched(self.on(devices, own[first : first + len(devices)]))
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *found)
+
+    def _for(self, tree: Any, leaves: list[Any], sharding: NamedSharding | None) -> Any:
+        shapes = tuple((getattr(a, "shape", ()), getattr(a, "dtype", None)) for a in leaves)
+        with _lock:
+            return _compilation(self, tree, shapes, sharding)
+
+
+def compiled(
+    kernel: Callable[..., Any],
+    *,
+    batched: bool = False,
+    tuning: str | None = None,
+    **static: Any,
+) -> Program:
+    """If `batched`, the kernel is mapped over the first axis of every argument."""
+    return Program(kernel, tuple(static.items()), batched, tuning)
+
+
+def fetched(results: T) -> T:
+    """As NumPy arrays, in one round trip. Those of a CPU are views."""
+    leaves, tree = jax.tree.flatten(results)
+    pending = [
+        leaf for leaf in leaves if not isinstance(leaf, np.ndarray | np.generic | int | float)
+    ]
+    if not pending:
+        return results
+    with own_settings():
+        for leaf in pending[1:]:
+            leaf.copy_to_host_async()
+        return jax.tree.unflatten(tree, map(np.asarray, leaves))
+
+
+@lru_cache(MOST_PROGRAMS)
+def _compilation(
+    program: Program, tree: Any, shapes: tuple, sharding: NamedSharding | None
+) -> Callable[..., Any]:
+    bound: Any = partial(program.kernel, **dict(program.static))
+    bound = jax.vmap(bound) if program.batched else bound
+    if sharding is None:
+        return jitted(bound, program.tuning)
+
+    def on_one(pieces: list[jax.Array]) -> tuple[Any, list[jax.Array]]:
+        """A shard needs an axis, so scalars travel with one. The empty arrays tell which they were."""
+        own = (piece.reshape(shape) for piece, (shape, _) in zip(pieces, shapes, strict=True))
+        found = bound(*tree.unflatten(own))
+        shaped = jax.tree.map(lambda a: jax.numpy.zeros((1,) + (0,) * (np.ndim(a) > 0)), found)
+        return shaped, [jax.numpy.atleast_1d(leaf) for leaf in jax.tree.leaves(found)]
+
+    specs: dict[str, Any] = {"in_specs": _BY_DEVICE, "out_specs": _BY_DEVICE, "check_vma": False}
+    return jitted(jax.shard_map(on_one, mesh=sharding.mesh, **specs), program.tuning)
+
+
+def _joined(pieces: Sequence[Any], sharding: NamedSharding) -> jax.Array:
+    """One array, sharded on its first axis. A piece that is on its device already is not copied."""
+    pieces = [piece if np.ndim(piece) else np.reshape(piece, 1) for piece in pieces]
+    placed = jax.device_put(pieces, list(sharding.mesh.devices), may_alias=True)
+    shape = (len(pieces) * len(pieces[0]), *pieces[0].shape[1:])
+    return jax.make_array_from_single_device_arrays(shape, sharding, placed)
+
+
+def _pieces(array: jax.Array, devices: Sequence[Any]) -> list[Any]:
+    if not array.size:  # XLA replicates an empty result
+        return [np.empty((len(array) // len(devices), *array.shape[1:]), array.dtype)] * len(
+            devices
+        )
+    held = {shard.device: shard.data for shard in array.addressable_shards}
+    return [held[device] for device in devices]

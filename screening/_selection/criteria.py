@@ -1,0 +1,65 @@
+"""The information criteria by which `sis` compares models."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from screening._marginal.significance import log_subsets
+from screening_kernels.penalised.stepwise import EXACT_FIT
+
+# A column must gain what the best of m unrelated ones gains with at most this probability.
+CHANCE = 0.1
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """For P problems. Its methods take mean deviances and sizes of shape (P, L)."""
+
+    name: str  # "ebic", "bic" or "aic"
+    gamma: float  # 0 unless the name is "ebic"
+    family: str
+    columns: int
+    covariates: int
+    rows: np.ndarray  # (P, 1)
+    null_deviance: np.ndarray  # (P, 1)
+
+    def of(self, lanes: np.ndarray) -> "Criterion":
+        """For some of the problems."""
+        own = {"rows": self.rows[lanes], "null_deviance": self.null_deviance[lanes]}
+        return Criterion(**vars(self) | own)
+
+    def value(self, deviance: np.ndarray, size: np.ndarray) -> np.ndarray:
+        """The criterion as the literature defines it."""
+        return self._misfit(deviance) + self._charge(size)
+
+    def guarded(self, deviance: np.ndarray, size: np.ndarray) -> np.ndarray:
+        """The same, with each column charged at least what chance gives. Models are chosen by this.
+
+        The extended BIC takes a column's gain for χ², but with few rows to spare it is far larger, and
+        a good search then fills its budget with noise. With many rows the two criteria are equal.
+        """
+        sizes = np.arange(size.max(initial=0) + 1)
+        steps = np.diff(self._charge(sizes), axis=1)
+        if self.name == "ebic":
+            rows, which = np.unique(self.rows, return_inverse=True)
+            spare = np.maximum(rows[:, None] - self.covariates - sizes[1:] - 1, 1)
+            level = max(CHANCE * float(self.columns) ** -self.gamma, np.finfo(float).tiny)
+            left = np.maximum(special.betaincinv(spare / 2, 0.5, level), np.finfo(float).tiny)
+            steps = np.maximum(steps, -self.rows * np.log(left)[which.ravel()])
+        charges = np.pad(steps.cumsum(axis=1), ((0, 0), (1, 0)))
+        return self._misfit(deviance) + np.take_along_axis(charges, size, axis=1)
+
+    def _charge(self, size: np.ndarray) -> np.ndarray:
+        each = np.full(self.rows.shape, 2.0) if self.name == "aic" else np.log(self.rows)
+        return size * each + 2 * self.gamma * log_subsets(self.columns, size.clip(max=self.columns))
+
+    def _misfit(self, deviance: np.ndarray) -> np.ndarray:
+        """−2 log likelihood, with any dispersion at its best value."""
+        if self.family == "gaussian":
+            share = deviance / np.where(self.null_deviance > 0, self.null_deviance, 1)
+            return self.rows * np.log(np.maximum(share, EXACT_FIT))
+        if self.family == "poisson":
+            # Counts often vary more than Poisson's law allows, so their dispersion is any from 1 up.
+            return self.rows * (np.minimum(deviance, 1) + np.log(np.maximum(deviance, 1)))
+        return self.rows * deviance

@@ -1,0 +1,155 @@
+"""`permutation_threshold`: the largest score that chance gives, from permutations as extra responses."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from screening._core.arguments import real, seed_of, whole
+from screening._core.errors import InputError, Status, TooFewRowsError, warn_of
+from screening._data.design import as_design
+from screening._data.problems import Missing, Problems
+from screening._data.row_groups import group_covariates, row_groups
+from screening._marginal.methods import METHODS, Method, method_of
+from screening._marginal.panels import MOST_RESPONSES, best_columns, problems_for
+from screening._marginal.ranking import Rule
+from screening._runtime.resources import Device, Resources, slices
+from screening._runtime.threads import in_parallel
+
+
+def permutation_threshold(
+    X: Any,
+    y: Any,
+    *,
+    permutations: int = 1000,
+    level: float = 0.05,
+    seed: int = 0,
+    method: str | Callable[..., Any] = "pearson",
+    family: str = "gaussian",
+    covariates: Any = None,
+    weights: Any = None,
+    missing: Missing = "raise",
+    memory: float | None = None,
+    devices: Sequence[Device] | None = None,
+    progress: bool = False,
+) -> np.ndarray:
+    """The |score|, (…), that some column exceeds with probability `level` if none is related to y.
+
+    It allows for the columns' correlation. With covariates, y's residuals are permuted and then adjusted
+    again, as Freedman and Lane do. With unequal weights their signs are flipped instead.
+    The other arguments are those of `scores`.
+
+    >>> X = np.random.default_rng(0).standard_normal((100, 1000))
+    >>> print(f"{permutation_threshold(X, X[:, 0]):.1f}")
+    0.4
+    """
+    chosen = method_of(method, family, covariates=covariates, weights=weights)
+    if chosen is METHODS["anova"] and not (covariates is None and weights is None):
+        raise InputError(
+            "the classes of 'anova' cannot be permuted beside covariates or weights; "
+            "leave those out, or use screen with p"
+        )
+    plan = Permutations.of(permutations, level, seed)
+    design = as_design(X)
+    resources = design.resources(memory, devices, progress)
+    problems = problems_for(chosen, design, y, covariates, weights, None, missing, resources)
+    found, status = plan.thresholds(problems, chosen, resources)
+    warn_of(status.reshape(problems.batch))
+    return found.reshape(problems.batch).astype(problems.precision)[()]
+
+
+class Permutations:
+    def __init__(self, count: int, rank: int, seed: int) -> None:
+        self.count, self.rank, self.seed = count, rank, seed
+
+    @classmethod
+    def of(cls, count: Any, level: Any, seed: Any) -> "Permutations":
+        count, level = whole(count, "permutations"), real(level, "level", 0, 1)
+        rank = math.ceil((1 - level) * (count + 1) - 1e-9)
+        if rank > count:
+            raise InputError(
+                f"{count} permutations cannot hold a level of {level:g}; "
+                f"pass at least {math.ceil(1 / level - 1 - 1e-9)}"
+            )
+        return cls(count, max(rank, 1), seed_of(seed))
+
+    def thresholds(
+        self, problems: Problems, method: Method, resources: Resources
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(R, q), infinite for a problem that has no scores; and the statuses."""
+        (replicates, responses, n), used = problems.y.shape, problems.used
+        maxima, status = (
+            np.empty((replicates, responses, self.count)),
+            np.zeros((replicates, responses), int),
+        )
+        cells = resources.memory // (128 * n)
+        at_once = min(
+            self.count,
+            max(cells - cells % _drawn_together(n), _drawn_together(n), 64),
+            MOST_RESPONSES,
+        )
+        # Unequal weights may or may not be inverse variances. Flipping signs is right either way.
+        weights = np.ones(1) if problems.weights is None else problems.weights[problems.weights > 0]
+        flip = bool(np.ptp(weights))
+        together = cells // at_once if (used == used[0]).all() else 1
+        scoring = method._replace(transform=lambda panel: panel, family="gaussian")
+        for r in slices(replicates, together):
+            for j in range(responses):
+                one = method.transform(problems.part(r, slice(j, j + 1)))
+                for part in slices(self.count, at_once):
+                    shuffled = _shuffled(one, part, self.seed, flip)
+                    try:
+                        hits = best_columns(
+                            shuffled, scoring, Rule(1, None, None), resources, inflation=False
+                        )
+                    except TooFewRowsError:
+                        if used[..., 0].size == 1:
+                            raise
+                        status[r, j] = Status.TOO_FEW_ROWS
+                        break
+                    maxima[r, j, part], status[r, j] = (
+                        np.abs(hits._exact[..., 0]),
+                        hits.status.min(axis=1),
+                    )
+        found = np.partition(maxima, self.rank - 1, axis=2)[..., self.rank - 1]
+        return np.where(status == Status.OK, found, np.inf), status
+
+
+def _drawn_together(rows: int) -> int:
+    """How many permutations share a generator. It depends on nothing else, so neither do they."""
+    return MOST_RESPONSES // 4 if rows <= 256 else 16
+
+
+def _shuffled(problems: Problems, part: slice, seed: int, flip: bool) -> Problems:
+    """One response, with the same rows in each replicate, as some of its permutations or sign flips."""
+    own, y, used = problems.own, problems.y, np.flatnonzero(problems.used[0, 0])
+    if own:  # with one response, what is its own can be shared by its permutations
+        weights = problems.weights if own.weights is None else own.weights[:, 0]
+        covariates = group_covariates(problems, y.shape[:2])[:, 0]
+        problems = replace(problems, weights=weights, covariates=covariates, own=None)
+    root = np.ones(y.shape) if problems.weights is None else np.sqrt(problems.weights[:, None])
+    if problems.covariates is not None or problems.weights is not None:
+        left = row_groups(problems).residuals(y, max(problems.resolution, problems.y_resolution))
+        y = left.vector * (left.unit * (left.length > 0))[..., None]
+    shuffled = np.full((len(y), part.stop - part.start, y.shape[2]), np.nan)
+    rows = slice(None) if len(used) == y.shape[2] else used
+    values, scale = y[:, 0, rows], 1 / root[..., rows]
+
+    def draw(some: slice) -> None:
+        rng, size = (
+            np.random.default_rng([seed, part.start + some.start]),
+            (some.stop - some.start, len(used)),
+        )
+        if flip:
+            drawn = values[:, None] * rng.choice([-1.0, 1.0], size)
+        else:
+            order = np.tile(np.arange(len(used)), (size[0], 1))
+            drawn = values.take(rng.permuted(order, axis=1, out=order), axis=1)
+        shuffled[:, some, rows] = drawn * scale
+
+    in_parallel(draw, slices(shuffled.shape[1], _drawn_together(y.shape[2])))
+    return replace(
+        problems, y=shuffled, batch=shuffled.shape[:2], response_names=None, link_unit=None
+    )

@@ -1,0 +1,61 @@
+"""The best subsets of a pool of columns, for each of several problems."""
+
+import jax
+import numpy as np
+
+from screening._data.problems import Problems
+from screening._data.row_groups import divided, row_groups
+from screening._runtime.compiling import compiled, fetched
+from screening._runtime.resources import Resources
+from screening._runtime.threads import in_parallel, one_blas_thread
+from screening._selection import lists
+from screening._sources.tiling import padded
+from screening_kernels.linalg.products import matmul
+from screening_kernels.marginal.residuals import residualise
+from screening_kernels.penalised.stepwise import Subsets, stepwise
+
+# An exchange of two columns must lower the deviance by this much.
+LEAST_GAIN = 0.1
+
+
+def pool_gram(some: Problems, values: np.ndarray) -> np.ndarray:
+    """The partial correlations, given the covariates, of the columns (P, w, n) and then the response.
+
+    Zeros between the two pad it to one of a few sizes, which share compiled code.
+    """
+    groups = row_groups(some)
+    columns = residualise(values[:, None], groups.geometry, some.resolution)
+    response = groups.residuals(some.y, max(some.resolution, some.y_resolution))
+    count, width, rows = values.shape
+    vectors = np.zeros((count, padded(max(width + 1, 64)), rows))
+    vectors[:, :width] = divided(columns.vector, columns.length)[:, 0]
+    vectors[:, -1:] = divided(response.vector, response.length)
+    return matmul(vectors, vectors.mT)
+
+
+def best_subsets(
+    gram: np.ndarray, start: np.ndarray, limit: np.ndarray, rows: np.ndarray, resources: Resources
+) -> Subsets:
+    """`stepwise` for each problem, from its `start` (P, s) up to its `limit` (P,) of columns."""
+    arguments = (
+        gram,
+        lists.widened(start, padded(max(int(limit.max()), 16))),
+        limit,
+        LEAST_GAIN / rows,
+    )
+    if not resources.on_cpu:
+        program = compiled(stepwise, batched=True)
+        return program.sharded(resources.devices[: len(gram)], arguments, padded(len(gram), 1))
+    # Searches differ in length, so a core takes one at a time.
+    program = compiled(stepwise)
+    with one_blas_thread():
+        found = in_parallel(lambda own: fetched(program(*own)), zip(*arguments, strict=True))
+    return jax.tree.map(lambda *parts: np.stack(parts), *found)
+
+
+def by_persistence(members: np.ndarray, pool: int) -> np.ndarray:
+    """(P, pool): places in the pool, by how many of the subsets (P, L, D) hold them, most first."""
+    counts = np.zeros((len(members), pool + 1), int)
+    np.add.at(counts, (np.arange(len(members))[:, None, None], members), 1)
+    order = np.argsort(-counts[:, :pool], axis=1, kind="stable")
+    return np.where(np.take_along_axis(counts, order, axis=1) > 0, order, -1)

@@ -1,0 +1,118 @@
+"""Unpenalised fits to a few columns of X, which differ from one problem to the next."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from screening._data.problems import Own, Problems
+from screening._data.row_groups import row_weights
+from screening._passes.lanes import lanes_of
+from screening._runtime.buffers import to_length
+from screening._runtime.compiling import compiled
+from screening._runtime.resources import Resources, default_device, slices
+from screening._selection import lists
+from screening._sources.source import resolution_of
+from screening._sources.tiling import padded
+from screening_kernels.linalg.products import matmul
+from screening_kernels.penalised.firth import firth
+from screening_kernels.penalised.losses import LOSSES, Loss
+
+# Rows that a model predicts this surely carry no information, but must keep some weight.
+LEAST_VARIANCE = 1e-12
+
+
+class Fits(NamedTuple):
+    """L models for each of P problems."""
+
+    given: np.ndarray  # (P, L, 1 + c): the intercept and the covariates' coefficients
+    coef: np.ndarray  # (P, L, w)
+    deviance: np.ndarray  # (P, L): its weighted mean over the rows
+    separable: np.ndarray  # (P, L): whether the likelihood has no maximum
+    status: np.ndarray  # (P, L)
+
+
+def picked(problems: Problems, lanes: np.ndarray) -> Problems:
+    """Some problems, numbered flat, as replicates that have one response and no design."""
+    replicates, responses = np.divmod(lanes, problems.y.shape[1])
+    weights, group = row_weights(problems)
+    covariates = problems.covariates
+    return replace(
+        problems,
+        y=problems.y[replicates, responses, None],
+        weights=weights[replicates % len(weights), group[responses]],
+        covariates=None if covariates is None else covariates[replicates % len(covariates)],
+        batch=(len(lanes),),
+        replicates=range(len(lanes)),
+        resolution=max(problems.resolution, resolution_of(problems.design.dtype)),
+        own=None,
+    )
+
+
+def gathered(problems: Problems, lanes: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Those problems' own `columns` (P, w) as (P, w, n), with zeros for each -1."""
+    return problems.design.padded_columns(lanes // problems.y.shape[1], columns)
+
+
+def refit(some: Problems, values: np.ndarray, family: str, finite: bool = False) -> Fits:
+    """Fit each of the `picked` problems to L sets of columns (P, L, w, n), of which some may be zeros.
+
+    The fits maximise the likelihood. If `finite`, those for which it has no maximum are Firth's.
+    """
+    count, length, width, rows = values.shape
+    loss = LOSSES[family]
+    if not loss.quadratic:  # so that nearby sizes share compiled code
+        values = to_length(values.mT, padded(max(width, 16), 1)).mT
+    each = replace(some, y=np.broadcast_to(some.y, (count, length, rows)), own=Own(None, values))
+    lanes = lanes_of(each, fit_intercept=True, linear=loss.quadratic)
+    fitted = lanes.null_models(loss)
+    free = np.array(fitted.free)
+    separable = fitted.diverging & (lanes.status == 0)
+    if finite and separable.any():
+        program = compiled(firth, batched=True, loss=loss)
+        arguments = [lanes.response(np.flatnonzero(separable))]
+        free[separable] = program.sharded(
+            [default_device()], arguments, padded(int(separable.sum()), 1)
+        )
+    every = lanes.given(free[:, None]).reshape(count, length, -1)
+    given, coef = np.split(every, [every.shape[2] - values.shape[2]], axis=2)
+    facts = (2 * fitted.loss, separable, lanes.status)
+    return Fits(given, coef[..., :width], *(fact.reshape(count, length) for fact in facts))
+
+
+def refit_subsets(
+    some: Problems, values: np.ndarray, members: np.ndarray, family: str, resources: Resources
+) -> Fits:
+    """`refit` to L subsets (P, L, s) of the columns (P, w, n), as many at a time as memory allows."""
+    subset_bytes = 64 * len(values) * values.shape[2] * (members.shape[2] + 2)
+    parts = [
+        refit(some, lists.taken(values, members[:, part], 0), family)
+        for part in slices(members.shape[1], resources.memory // subset_bytes)
+    ]
+    return Fits(*(np.concatenate(field, axis=1) for field in zip(*parts, strict=True)))
+
+
+def predictor(
+    some: Problems, given: np.ndarray, coef: np.ndarray, values: np.ndarray
+) -> np.ndarray:
+    """(P, L, n), on every row, of the models (P, L, …) on the columns (P, w, n)."""
+    eta = given[..., :1] + matmul(coef, values)
+    return eta if some.covariates is None else eta + matmul(given[..., 1:], some.covariates)
+
+
+def linearised(problems: Problems, family: str, eta: np.ndarray) -> Problems:
+    """The weighted least squares whose fit is one Newton step from the predictors (P, n)."""
+    loss = LOSSES[family]
+    if loss.quadratic:
+        return problems
+    eta = np.where(problems.used, eta.reshape(problems.y.shape), 0)
+    mean, variance = map(np.asarray, compiled(_cumulants, loss=loss)(eta))
+    variance = np.maximum(variance, LEAST_VARIANCE)
+    weights, group = row_weights(problems)
+    own = Own(weights[:, group] * variance, None)
+    return replace(problems, y=eta + (problems.y - mean) / variance, own=own, y_resolution=0.0)
+
+
+def _cumulants(eta: jax.Array, *, loss: Loss) -> tuple[jax.Array, jax.Array]:
+    return loss.mean(eta), loss.variance(eta)

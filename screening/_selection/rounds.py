@@ -1,0 +1,120 @@
+"""What `sis` returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from screening._core.errors import InputError, optional
+from screening._data.problems import Problems
+from screening._linear.coefficients import Entries, Sparse
+from screening._linear.results import LinearFit, common_fields
+from screening._selection import lists
+from screening._selection.choosing import Chosen
+from screening._selection.search import Trace
+
+
+class Round(NamedTuple):
+    """One pass over X, and the search that followed it."""
+
+    screened: np.ndarray  # the columns that the pass offered, best first
+    entered: np.ndarray
+    left: np.ndarray
+    model: np.ndarray  # the best so far
+    criterion: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ScreenedFit(LinearFit):
+    """A `LinearFit`, with the rounds that led to it. `alpha` is 0 unless `sis` was given a penalty.
+
+    Attributes:
+        tune: how the model was chosen.
+        criterion: (…), the model's information criterion, or its held-out mean deviance.
+        n_rounds: (…), how many passes over X its search took.
+        separable: (…), whether its columns predict some rows perfectly. The likelihood then has
+            no maximum, and unpenalised coefficients are Firth's.
+    """
+
+    tune: str
+    criterion: Any
+    n_rounds: Any
+    separable: Any
+    _screened: np.ndarray  # (…, rounds, w)
+    _models: np.ndarray
+    _criteria: np.ndarray  # (…, rounds)
+
+    @classmethod
+    def of(
+        cls,
+        problems: Problems,
+        family: str,
+        classes: np.ndarray | None,
+        tune: str,
+        chosen: Chosen,
+        traces: list[Trace],
+    ) -> Self:
+        batch = problems.batch
+        lane, _ = cells = np.nonzero(chosen.columns >= 0)
+        coef = chosen.coef[cells]
+        entries = Entries(lane, chosen.columns[cells], coef, chosen.mean[cells], np.abs(coef))
+
+        def by_round(arrays: Sequence[np.ndarray]) -> np.ndarray:
+            width = max(array.shape[1] for array in arrays)
+            stacked = np.stack([lists.widened(array, width) for array in arrays], axis=1)
+            return stacked.reshape(*batch, len(arrays), width)
+
+        ran, screened, models, criteria = zip(*traces, strict=True)
+        return cls(
+            **common_fields(problems, chosen.status, chosen.given, family, classes),
+            _coefficients=Sparse.sorted(entries, (len(chosen.coef), 1, problems.columns)),
+            alpha=chosen.alpha.reshape(batch),
+            tune=tune,
+            criterion=chosen.criterion.reshape(batch),
+            n_rounds=np.sum(ran, axis=0).reshape(batch),
+            separable=chosen.separable.reshape(batch),
+            _screened=by_round(screened),
+            _models=by_round(models),
+            _criteria=np.stack(criteria, axis=1).reshape(*batch, -1),
+        ).settled()
+
+    @property
+    def rounds(self) -> list[Round]:
+        """What entered and left one problem's best model in each round."""
+        if self.batch_axes:
+            raise InputError("rounds belong to one problem; pick it first, as in result[0].rounds")
+        rounds = []
+        before = np.empty(0, int)
+        for i in range(self.n_rounds):
+            screened, model = (row[row >= 0] for row in (self._screened[i], self._models[i]))
+            changes = np.setdiff1d(model, before), np.setdiff1d(before, model)
+            rounds.append(Round(screened, *changes, model, float(self._criteria[i])))
+            before = model
+        return rounds
+
+    def history(self) -> Any:
+        """`rounds` as a data frame, with the columns' names if X had any."""
+        names = self._inputs.names
+        rows = [
+            [*((a if names is None else names[a]).tolist() for a in r[:-1]), r.criterion]
+            for r in self.rounds
+        ]
+        return (
+            optional("pandas", "history")
+            .DataFrame(rows, columns=Round._fields)
+            .rename_axis("round")
+        )
+
+    def __repr__(self) -> str:
+        size = f"{self.indices.shape[-1]:,} of {self._inputs.columns:,} columns"
+        facts = (
+            f"up to {size}"
+            if self.batch_axes
+            else f"{size}, by {self.tune} in {self.n_rounds} rounds"
+        )
+        if not self.indices.size:
+            facts += "; the model is empty, and lasso_cv may still predict"
+        if np.any(self.separable & (np.asarray(self.alpha) == 0)):
+            facts += "; some rows are predicted perfectly, so the coefficients are Firth's"
+        return self.summary(self.family, facts)

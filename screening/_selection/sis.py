@@ -1,0 +1,124 @@
+"""`sis`: sure independence screening with iteration and deletion (Fan, Samworth and Wu 2009)."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from screening._core.arguments import one_of, real, whole
+from screening._core.errors import InputError, warn_of
+from screening._data.design import as_design
+from screening._data.families import in_range
+from screening._data.problems import Missing, problems_of
+from screening._data.splits import splits_of
+from screening._marginal.methods import method_of
+from screening._runtime.resources import Device
+from screening._selection.choosing import chosen_models
+from screening._selection.permutation import Permutations
+from screening._selection.rounds import ScreenedFit
+from screening._selection.search import Plan, Search
+
+# The budget is n / log n over this, since a binary response or a count tells less than a measurement.
+CAUTION = {"gaussian": 1, "poisson": 2, "binomial": 4}
+
+
+def sis(
+    X: Any,
+    y: Any,
+    k: int | None = None,
+    *,
+    iterate: bool = True,
+    family: str = "gaussian",
+    penalty: str | None = None,
+    tune: str = "ebic",
+    ebic_gamma: float = 1.0,
+    method: str | Callable[..., Any] = "pearson",
+    permutations: int | None = None,
+    level: float = 0.05,
+    max_rounds: int = 20,
+    folds: Any = 10,
+    groups: Any = None,
+    seed: int = 0,
+    covariates: Any = None,
+    weights: Any = None,
+    missing: Missing = "raise",
+    memory: float | None = None,
+    devices: Sequence[Device] | None = None,
+    progress: bool = False,
+) -> ScreenedFit:
+    """From any number of columns to a small fitted model, by iterated sure independence screening.
+
+    A round scores every column beside a model, in one pass over X, and searches the best few hundred
+    for better models. The result is the best model of any round, refitted without a penalty.
+
+    Args:
+        X: (n, m), or (R, n, m) for replicates.
+        y: (n,), or (n, q) for several responses, each with a model of its own.
+        k: the most columns that a model may have. The default is n / log n, halved for "poisson" and
+            quartered for "binomial".
+        iterate: False for one round among the best k columns, which cannot find a column that is
+            uncorrelated with y.
+        family: "gaussian", "binomial" or "poisson".
+        penalty: "scad", "mcp" or "lasso", for shrunken coefficients: the result is then a point of
+            that path on the search's leading columns.
+        tune: how models are compared: "ebic", the extended BIC, which allows for the choice among
+            all m columns; "bic"; "aic"; or "cv", which repeats the search in each fold.
+        ebic_gamma: the weight of that allowance. 0 gives the BIC.
+        method: the first round's, as in `scores`. Later rounds use the family's score test.
+        permutations: if given, a column must pass `permutation_threshold` with so many to be searched.
+        level: the level of that threshold.
+        max_rounds: the most passes over X.
+        folds: for "cv", as in `lasso_cv`.
+        groups: for "cv", (n,) labels of rows that must stay in one fold.
+        seed: draws the folds and the permutations.
+        covariates: (n,) or (n, c), which are always in the model.
+        weights: (n,), of the rows.
+        missing: "raise", "allow" or "rows", as in `scores`.
+        memory: bytes of working memory.
+        devices: the JAX devices to work on.
+        progress: whether to show a bar on standard error.
+
+    Returns:
+        A `ScreenedFit`, with `indices`, `coef`, `intercept`, `criterion`, `rounds` and `predict`.
+
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.standard_normal((100, 5000))
+    >>> sis(X, 2 * X[:, 42] - X[:, 7] + 0.3 * rng.standard_normal(100)).indices
+    array([ 7, 42])
+    """
+    first = method_of("pearson", family)
+    if method != "pearson":
+        first = method_of(method, "gaussian", covariates=covariates, weights=weights)
+    if penalty is not None:
+        one_of(penalty, "penalty", ("scad", "mcp", "lasso"))
+    one_of(tune, "tune", ("ebic", "bic", "aic", "cv"))
+    if tune != "cv" and groups is not None:
+        raise InputError(f"tune {tune!r} cannot honour groups; leave them out, or pass tune='cv'")
+    # Cross-validation chooses among models that are already found, and the extended BIC finds them.
+    criterion = "ebic" if tune == "cv" else tune
+    plan = Plan(
+        family,
+        criterion,
+        real(ebic_gamma, "ebic_gamma", 0, ends="[)") * (criterion == "ebic"),
+        first,
+        None if permutations is None else Permutations.of(permutations, level, seed),
+        bool(iterate),
+        whole(max_rounds, "max_rounds") if iterate else 1,
+    )
+    design = as_design(X)
+    resources = design.resources(memory, devices, progress)
+    problems = problems_of(design, y, covariates, weights, None, missing, resources)
+    problems, classes = in_range(problems, family)
+    rows = np.maximum(problems.used.sum(axis=2).ravel(), 3)
+    usual = np.maximum(rows / np.log(rows) // CAUTION[family], 1).astype(int)
+    budget = usual if k is None else np.full(len(rows), min(whole(k, "k"), problems.columns))
+    splits = (
+        splits_of(problems, folds, groups, seed, family == "binomial") if tune == "cv" else None
+    )
+
+    search = Search(problems, np.minimum(budget, problems.columns), plan, resources)
+    traces = search.run()
+    chosen = chosen_models(search, penalty, splits)
+    result = ScreenedFit.of(problems, family, classes, tune, chosen, traces)
+    warn_of(np.asarray(result.status))
+    return result

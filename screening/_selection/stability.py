@@ -1,0 +1,181 @@
+"""`stability_selection`: how often each column is chosen on half the rows (Meinshausen and Bühlmann 2010)."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from screening._core.arguments import real, seed_of, whole
+from screening._core.errors import InputError, Status, warn_of
+from screening._data.design import as_design
+from screening._data.folds import assign
+from screening._data.new_rows import Inputs
+from screening._data.problems import Missing, Problems
+from screening._data.results import Batch, frozen
+from screening._linear.lasso import solve
+from screening._linear.request import request_of
+from screening._marginal.methods import method_of
+from screening._marginal.panels import best_columns, problems_for
+from screening._marginal.ranking import Rule
+from screening._runtime.resources import Device, check_fits
+
+RATIOS = np.geomspace(0.95, 0.005, 56)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stability(Batch):
+    """`indices` and `names` list the columns whose frequency reaches the cutoff, most frequent first."""
+
+    frequencies: np.ndarray  # (…, m): the share of the half-samples that chose each column
+    cutoff: float
+    k: int  # columns chosen on each half-sample
+    resamples: int
+    _inputs: Inputs
+
+    @property
+    def bound(self) -> float:
+        """On the expected number of false columns selected, if those are exchangeable."""
+        return self.k**2 / ((2 * self.cutoff - 1) * self.frequencies.shape[-1])
+
+    @cached_property
+    def indices(self) -> np.ndarray:
+        """(…, s), padded with -1."""
+        counts = (self.frequencies >= self.cutoff - 1e-12).sum(axis=-1, keepdims=True)
+        order = np.argsort(-self.frequencies, axis=-1, kind="stable")[..., : counts.max()]
+        return frozen(np.where(np.arange(order.shape[-1]) < counts, order, -1))
+
+    @property
+    def names(self) -> np.ndarray | None:
+        return self.names_of(self.indices, self._inputs.names)
+
+    def to_dict(self) -> dict[str, np.ndarray]:
+        """A row for each problem and selected column."""
+        frequency = np.take_along_axis(self.frequencies, self.indices, axis=-1)
+        return self.listed(
+            self.indices >= 0,
+            index=self.indices,
+            name=self.names,
+            **self.about(self.indices, self._inputs.annotations),
+            frequency=frequency,
+        )
+
+    def __repr__(self) -> str:
+        size = "up to " * bool(self.batch_axes)
+        size += f"{self.indices.shape[-1]:,} of {self.frequencies.shape[-1]:,} columns"
+        return self.summary(
+            f"cutoff {self.cutoff:g}", f"{size}, at most {self.bound:.2g} expected to be false"
+        )
+
+
+def stability_selection(
+    X: Any,
+    y: Any,
+    *,
+    resamples: int = 100,
+    seed: int = 0,
+    k: int | None = None,
+    cutoff: float = 0.75,
+    method: str | Callable[..., Any] = "lasso",
+    family: str = "gaussian",
+    groups: Any = None,
+    covariates: Any = None,
+    weights: Any = None,
+    missing: Missing = "raise",
+    memory: float | None = None,
+    devices: Sequence[Device] | None = None,
+    progress: bool = False,
+) -> Stability:
+    """Choose k columns on each of many half-samples, and keep those that are nearly always chosen.
+
+    Args:
+        resamples: half-samples, in complementary pairs (Shah and Samworth 2013), stratified for two classes.
+        k: the default is the most for which `bound` is at most 1, up to an eighth of the rows.
+        cutoff: the frequency that selects a column, above 0.5.
+        method: "lasso" for the first k columns to enter its path, or a method of `scores` for its best k.
+        groups: (n,) labels of rows that must stay in one half.
+
+    The other arguments are those of `scores`. The half-samples are weights on X, which is not copied.
+
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.standard_normal((100, 300))
+    >>> stability_selection(X, 2 * X[:, 42] + rng.standard_normal(100)).indices
+    array([42])
+    """
+    resamples, seed = whole(resamples, "resamples", 2), seed_of(seed)
+    if resamples % 2:
+        raise InputError(
+            f"resamples is {resamples}; they come in complementary pairs, so pass an even number"
+        )
+    cutoff = real(cutoff, "cutoff", 0.5, 1, "(]")
+    if method == "lasso":
+        fixed = {
+            "l1_ratio": 1.0,
+            "penalty": "lasso",
+            "gamma": None,
+            "penalty_factor": None,
+            "tol": 1e-4,
+        }
+        request = request_of(
+            **locals() | fixed, alphas=None, ratios=RATIOS, standardize=True, fit_intercept=True
+        )
+        problems, resources = request.problems, request.resources
+    else:
+        chosen, design = (
+            method_of(method, family, covariates=covariates, weights=weights),
+            as_design(X),
+        )
+        resources = design.resources(memory, devices, progress)
+        problems = problems_for(chosen, design, y, covariates, weights, None, missing, resources)
+    usual = min(math.isqrt(int((2 * cutoff - 1) * problems.columns)), problems.rows // 8)
+    k = max(usual, 1) if k is None else whole(k, "k", 1, problems.columns)
+    count = math.prod(problems.batch)
+    check_fits(
+        count * (8 * problems.columns + 64 * resamples * problems.y.shape[2]),
+        "the resamples",
+        "pass fewer responses",
+    )
+
+    halves = _halves(problems, resamples, groups, seed)
+    if method == "lasso":
+        grid = np.broadcast_to(RATIOS, (count * resamples, len(RATIOS)))
+        settings = request.settings._replace(enough=k)
+        path = solve(request._replace(problems=halves, grid=grid, classes=None, settings=settings))
+        assert path.entry_order is not None
+        picked, status = path.entry_order[..., :k], path.status
+    else:
+        hits = best_columns(halves, chosen, Rule(k, None, None), resources, inflation=False)
+        picked, status = np.where(hits.scores != 0, hits.indices, -1), hits.status
+    picked, status = (
+        picked.reshape(count, resamples * picked.shape[-1]),
+        status.reshape(count, resamples),
+    )
+    counts = np.array([np.bincount(row[row >= 0], minlength=problems.columns) for row in picked])
+    # A half on which the response is constant rightly chooses nothing.
+    flat = status == Status.CONSTANT_RESPONSE
+    status = np.where(flat & ~flat.all(axis=1, keepdims=True), Status.OK, status).max(axis=1)
+    status = status.astype(np.int8).reshape(problems.batch)
+    warn_of(status)
+    return Stability(
+        status=status,
+        **Batch.fields_of(problems),
+        frequencies=(counts / resamples).reshape(*problems.batch, -1),
+        cutoff=cutoff,
+        k=k,
+        resamples=resamples,
+        _inputs=Inputs.of(problems),
+    ).settled()
+
+
+def _halves(problems: Problems, resamples: int, groups: Any, seed: int) -> Problems:
+    """Each response as `resamples` of them, with gaps in the other half."""
+    binary = len(np.unique(problems.y[~np.isnan(problems.y)])) <= 2
+    seeds = np.random.SeedSequence(seed).generate_state(resamples // 2).tolist()
+    sides = np.stack([assign(problems, 2, groups, own, binary) for own in seeds], axis=2)
+    y = np.where(
+        sides[:, :, :, None] == np.arange(2)[:, None], problems.y[:, :, None, None], np.nan
+    )
+    y = y.reshape(len(y), -1, y.shape[-1])
+    return replace(problems, y=y, batch=y.shape[:2], response_names=None)

@@ -1,0 +1,120 @@
+"""The squares and pairwise products of a matrix's columns, which are never stored."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from screening._runtime.resources import Resources
+from screening._runtime.threads import one_blas_thread
+from screening._sources.computed import finish_blocks
+from screening._sources.filled import fill_gaps
+from screening._sources.ndarray import HostSource
+from screening._sources.source import Block, Scan, Source, evenly_sampled
+from screening._sources.tiling import MOST_ROWS
+from screening_kernels.linalg.products import AnyArray, matmul
+
+
+def pairs_of(factors: int, columns: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The two factors i ≤ j of each column. The order is (0, 0), (0, 1), … (1, 1), (1, 2), …"""
+    number = np.arange(factors)
+    starts = number * factors - number * (number - 1) // 2
+    first = np.searchsorted(starts, columns, "right") - 1
+    return first, columns - starts[first] + first
+
+
+@dataclass(frozen=True, eq=False)
+class PairNames:
+    """Reads as an array of the columns' names, each made when it is asked for."""
+
+    factors: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.factors) * (len(self.factors) + 1) // 2
+
+    def __getitem__(self, columns: Any) -> Any:
+        columns = (
+            np.arange(*columns.indices(len(self)))
+            if isinstance(columns, slice)
+            else np.asarray(columns)
+        )
+        if (columns >= len(self)).any():
+            raise IndexError(f"there are {len(self):,} columns")
+        i, j = pairs_of(len(self.factors), columns.ravel() % len(self))
+        names = np.where(i == j, self.factors[i] + "^2", self.factors[i] + "*" + self.factors[j])
+        return names.reshape(columns.shape)[()]
+
+
+class ProductSource(Source):
+    by_column = True
+
+    def __init__(self, factors: np.ndarray, dtype: np.dtype) -> None:
+        """`factors` (m, n) is float64, so that a gathered product of narrower values is exact."""
+        self.factors, self.dtype = factors, dtype
+        self.shape = 1, factors.shape[1], len(factors) * (len(factors) + 1) // 2
+
+    def gather(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        i, j = pairs_of(len(self.factors), columns)
+        with np.errstate(all="ignore"):
+            return self.factors[i] * self.factors[j]
+
+    def read(self, replicates: slice, rows: slice, columns: slice) -> np.ndarray:
+        own = ProductSource(self.factors[:, rows], self.dtype)
+        return own.gather(np.empty(0), np.arange(*columns.indices(self.shape[2]))).T[None]
+
+    def filled(self, weights: np.ndarray, resources: Resources) -> Source:
+        # The hosts split the products, for which each needs all the factors.
+        factors = fill_gaps(HostSource(self.factors.T), weights, resources.alone())
+        return ProductSource(factors.read(*[slice(None)] * 3)[0].T, self.dtype)
+
+    def sample(self) -> list[AnyArray]:
+        return [evenly_sampled(self.factors)]
+
+    def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
+        """With x = a + u, a product less its shift aᵢ aⱼ is uᵢ xⱼ + aᵢ uⱼ, whose sums are matrix products."""
+        (count, rows), (responses, basis, weights) = (
+            self.factors.shape,
+            (part[0] for part in scan.probe),
+        )
+        dtype = responses.dtype if rows <= MOST_ROWS else np.float64
+        with np.errstate(all="ignore"):
+            mean = self.factors.mean(axis=1, keepdims=True)
+            a = np.where(
+                np.abs(mean) > 2 * self.factors.std(axis=1, keepdims=True), mean, 0
+            ).astype(dtype)
+            x, u = self.factors.astype(dtype), (self.factors - a).astype(dtype)
+            squares, mixed = x * x, x * u
+            linear = np.concatenate([responses, basis]).astype(dtype)
+            sums, square_sums = matmul(linear, u.T)[:, None], matmul(weights, (u * u).T)[:, None]
+
+        def moments(part: slice) -> list[np.ndarray]:
+            (top, bottom), (left, _) = pairs_of(count, np.array([part.start, part.stop - 1]))
+            i, j = slice(top, bottom + 1), slice(top, count)
+
+            def product(vectors: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+                stacked = (vectors[:, None] * first).reshape(-1, rows)
+                return matmul(stacked, second[j].T).reshape(len(vectors), len(first), count - top)
+
+            def listed(box: np.ndarray) -> np.ndarray:
+                lines = [box[:, k, k if k else left - top :] for k in range(box.shape[1])]
+                return np.concatenate(lines, axis=1)[:, : part.stop - part.start]
+
+            with np.errstate(all="ignore"):
+                cross, square = product(linear, u[i], x), product(weights, u[i] ** 2, squares)
+                if a[i].any():
+                    cross += a[i] * sums[..., j]
+                    square += a[i] ** 2 * square_sums[..., j]
+                    rest = square + product(weights, 2 * a[i] * u[i], mixed)
+                    square = np.where(
+                        rest > square / 8, rest, np.nan
+                    )  # cancelled, so left to a gather
+                shift = listed((a[i] * a[j].T)[None])
+            return [shift, *np.split(listed(cross), [len(responses)]), listed(square)]
+
+        # A block is whole rows of the triangle, and few of them would make a poor matrix product.
+        most = max(
+            min(64 * count, 2**20, resources.memory // (64 * rows) * count // len(linear)), 16
+        )
+        with one_blas_thread():
+            finish_blocks(scan, consume, resources, self.shape[2], moments, most)

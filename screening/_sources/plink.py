@@ -1,0 +1,122 @@
+"""X as PLINK 1 genotypes: counts of the first allele. A missing call takes the variant's mean."""
+
+import threading
+from collections.abc import Callable
+from copy import copy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from screening._core.errors import InputError, optional, reading
+from screening._runtime.resources import Resources, slices
+from screening._runtime.threads import one_blas_thread
+from screening._sources.chunked import Box, ChunkedSource
+from screening._sources.computed import finish_blocks
+from screening._sources.source import Block, Gatherer, Scan, Source
+from screening._sources.tiling import MOST_ROWS
+from screening_kernels.linalg.products import dots, matmul
+
+# Each byte's four calls, lowest bits first, as one item.
+_CALLS = np.array([2, np.nan, 1, 0], np.float32)[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3]
+UNPACKED = _CALLS.view(np.complex128).ravel()
+CACHED_CALLS = 2**20
+
+
+class BedSource(ChunkedSource):
+    by_column = True
+    fills = True  # whether a missing call takes its variant's mean, or is NaN
+
+    def __init__(self, path: Path, samples: int, variants: int) -> None:
+        self.name, self.shape, self.dtype = (
+            str(path.resolve()),
+            (1, samples, variants),
+            np.dtype(np.float32),
+        )
+        self.chunks, self.last = (samples, 1), threading.local()
+        expected = 3 + variants * -(-samples // 4)
+        if (size := path.stat().st_size) != expected:
+            raise InputError(
+                f"{path} has {size:,} bytes, but {samples:,} samples and {variants:,} variants take "
+                f"{expected:,}; it is truncated, or its .fam or .bim belongs to other data"
+            )
+        with reading(path, "its start"), path.open("rb") as file:
+            if file.read(3) != b"l\x1b\x01":
+                raise InputError(
+                    f"{path} does not start as a variant-major .bed does; write it with plink --make-bed"
+                )
+        open_bed = optional("bed_reader", "a .bed file").open_bed
+        with reading(self.name, "its first bytes"):
+            self.bed = open_bed(path.resolve(), samples, variants, num_threads=1)
+
+    @property
+    def unfilled(self) -> "BedSource":
+        """For gathering columns with NaN for each missing call."""
+        source = copy(self)
+        source.fills = False
+        return source
+
+    def load(self, box: Box) -> np.ndarray:
+        return self._variants(box[2]).T[None, box[1]]
+
+    def gather(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return self._variants(columns)
+
+    def holding(self, columns: np.ndarray) -> Gatherer:
+        return self.gather
+
+    def filled(self, weights: np.ndarray, resources: Resources) -> Source:
+        return self
+
+    def _may_hold(self, edges: list[tuple[int, int]]) -> bool:
+        """A variant's mean needs all its calls, so they are read in any case."""
+        return (edges[2][1] - edges[2][0]) * self.shape[1] <= 2**27
+
+    def _variants(self, which: Any) -> np.ndarray:
+        with reading(self.name, "its genotypes"):
+            values = self.bed.read(np.s_[:, which], "float32").T
+        if self.fills:
+            _fill(values)
+        return values
+
+    def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
+        """A table unpacks the calls several times faster than the reader, and multiplies them in cache."""
+        (_, samples, variants), (responses, basis, weights) = self.shape, (p[0] for p in scan.probe)
+        packed = np.asarray(np.memmap(self.name, np.uint8, "r", 3, (variants, -(-samples // 4))))
+        linear, even = np.concatenate([responses, basis]), len(weights) == 1 and not np.ptp(weights)
+        step = max(CACHED_CALLS // samples, 16)
+
+        def moments(part: slice) -> list[np.ndarray]:
+            calls, room = packed[part], np.empty((step, packed.shape[1]), UNPACKED.dtype)
+            shift, cross, square = (
+                np.zeros((k, len(calls))) for k in (1, len(linear), len(weights))
+            )
+            for j in slices(len(calls), step):
+                x = UNPACKED.take(calls[j], out=room[: j.stop - j.start], mode="wrap").view(
+                    np.float32
+                )
+                shift[0, j] = nearest = _fill(x[:, :samples]).round()
+                x -= nearest[:, None]
+                for i in slices(samples, MOST_ROWS):
+                    d = x[:, i]
+                    cross[:, j] += matmul(d, linear[:, i].T).T
+                    square[:, j] += (
+                        dots(d, d) * weights[0, 0] if even else matmul(weights[:, i], (d * d).T)
+                    )
+            return [shift, *np.split(cross, [len(responses)]), square]
+
+        with one_blas_thread():
+            finish_blocks(scan, consume, resources, variants, moments, 2**13)
+
+
+def _fill(calls: np.ndarray) -> np.ndarray:
+    """Put each variant's mean in its gaps, and return the means."""
+    ones = np.ones(calls.shape[1], np.float32)
+    means = matmul(calls, ones) / len(ones)
+    if np.isnan(means).any():
+        cells = np.divmod(np.flatnonzero(np.isnan(calls)), len(ones))
+        calls[cells] = 0
+        called = len(ones) - np.bincount(cells[0], minlength=len(calls))
+        means = matmul(calls, ones) / np.maximum(called, 1).astype(np.float32)
+        calls[cells] = means[cells[0]]
+    return means

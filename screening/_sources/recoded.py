@@ -1,0 +1,120 @@
+"""Views of a stored matrix: turned, or with the numbers that stand for "missing" read as NaN."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from screening._sources.dense import DenseSource
+from screening._sources.source import Gatherer
+from screening_kernels.scan.windows import precision_of
+
+NEARBY_ENTRIES = 2**17
+
+
+def without_codes(values: Any, codes: np.ndarray) -> np.ndarray:
+    """A floating-point copy with NaN for each code."""
+    values = np.asarray(values)
+    if values.dtype.kind == "f":
+        # A code such as -9.99 was rounded when it was stored.
+        with np.errstate(over="ignore"):
+            codes = codes.astype(values.dtype)
+    recoded = values.astype(precision_of(values.dtype))
+    for code in codes:
+        recoded[values == code] = np.nan
+    return recoded
+
+
+class RecodedSource(DenseSource):
+    """A dense X whose codes become NaN a tile at a time."""
+
+    def __init__(self, stored: DenseSource, codes: np.ndarray) -> None:
+        self.stored = stored
+        self.codes = codes
+        self.shape = stored.shape
+        self.dtype = precision_of(stored.dtype)
+        self.by_column = stored.by_column
+        self.chunks = stored.chunks
+
+    def read(self, replicates: slice, rows: slice, columns: slice) -> np.ndarray:
+        return without_codes(self.stored.read(replicates, rows, columns), self.codes)
+
+    def gather(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return without_codes(self.stored.gather(replicates, columns), self.codes)
+
+    def holding(self, columns: np.ndarray) -> Gatherer:
+        gather = self.stored.holding(columns)
+        return lambda replicates, wanted: without_codes(gather(replicates, wanted), self.codes)
+
+
+class TurnedArray:
+    """An HDF5 or Zarr array with its last two axes exchanged, as `ChunkedSource` reads it."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+        self.dtype = array.dtype
+        self.shape = _turned(array.shape)
+        self.chunks = _turned(array.chunks or (1, array.shape[-1]))
+
+    def __getitem__(self, box: tuple[slice, ...]) -> np.ndarray:
+        return np.asarray(self.array[_turned(box)]).mT
+
+
+def _turned(axes: tuple[Any, ...]) -> tuple[Any, ...]:
+    return (*axes[:-2], axes[-1], axes[-2])
+
+
+class StoredSparse:
+    """Compressed rows or columns in an HDF5 or Zarr group, as `SparseSource` reads them.
+
+    AnnData and 10x both keep SciPy's `data`, `indices` and `indptr`. Unlike AnnData's own class,
+    this one needs no attributes on the group, and can be turned and recoded.
+    """
+
+    def __init__(
+        self, group: Any, form: str, shape: tuple[int, int], codes: np.ndarray | None = None
+    ) -> None:
+        self.group = group
+        self.format = form
+        self.shape = shape
+        self.codes = codes
+        self.data = group["data"]
+        self.indices = group["indices"]
+        self.starts = group["indptr"][:].astype(np.int64)
+        self.dtype = self.data.dtype if codes is None else precision_of(self.data.dtype)
+        lines, self.length = shape if form == "csr" else shape[::-1]
+        if (
+            self.starts.shape != (lines + 1,)
+            or self.starts[0] != 0
+            or (np.diff(self.starts) < 0).any()
+            or self.starts[-1] > min(self.data.shape[0], self.indices.shape[0])
+        ):
+            raise ValueError(f"its indptr does not fit a {form} matrix of shape {shape}")
+
+    def to_memory(self) -> sparse.sparray:
+        whole = slice(0, len(self.starts) - 1)
+        return self[whole if self.format == "csr" else (slice(None), whole)]
+
+    def __getitem__(self, key: Any) -> sparse.sparray:
+        """`[rows]` of compressed rows, or `[:, columns]` of compressed columns, in rising order."""
+        if self.format == "csr":
+            return self._lines(key.start, key.stop)
+        columns = key[1]
+        if isinstance(columns, slice):
+            return self._lines(columns.start, columns.stop).T
+        # Columns that lie close together are read at once, since they share chunks.
+        blocks = self.starts[columns] // NEARBY_ENTRIES
+        groups = np.split(columns, np.flatnonzero(np.diff(blocks)) + 1) if len(columns) else []
+        parts = [self._lines(near[0], near[-1] + 1)[near - near[0]] for near in groups]
+        return sparse.vstack(parts or [self._lines(0, 0)], "csr").T
+
+    def _lines(self, first: int, end: int) -> sparse.csr_array:
+        starts = self.starts[first : end + 1]
+        entries = slice(int(starts[0]), int(starts[-1]))
+        values = self.data[entries]
+        if self.codes is not None:
+            values = without_codes(values, self.codes)
+        parts = values, self.indices[entries], starts - starts[0]
+        lines = sparse.csr_array(parts, shape=(end - first, self.length))
+        lines.check_format()
+        return lines

@@ -1,0 +1,152 @@
+"""X in the memory of one device or several, where it stays."""
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Self
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from screening._core.errors import InputError
+from screening._runtime.buffers import device_dtype, grown
+from screening._runtime.compiling import compiled, fetched
+from screening._runtime.resources import Device
+from screening._sources.dense import DenseSource
+from screening._sources.source import Block, Source, Span
+from screening._sources.tiling import padded
+from screening_kernels.linalg.products import AnyArray
+from screening_kernels.scan.windows import GridWindow, Window
+
+
+class ResidentSource(DenseSource):
+    """A piece stays (n, m) or (R, n, m) as it came, because adding an axis outside `jit` would copy it."""
+
+    by_column = False
+    shards: dict[Device, Block]
+
+    def __init__(
+        self, shape: tuple[int, int, int], shards: dict[Device, Block], pieces: list[jax.Array]
+    ) -> None:
+        self.shape, self.shards, self.dtype = shape, shards, np.dtype(pieces[0].dtype)
+        self.pieces = dict(zip(shards, pieces, strict=True))
+
+    @classmethod
+    def of(cls, X: jax.Array) -> Self | None:
+        """None if X is sharded in another way than by columns or replicates, and cannot be resharded."""
+        shape = (len(X) if X.ndim == 3 else 1, X.shape[-2], X.shape[-1])
+        piece = (1, *X.sharding.shard_shape(X.shape))[-3:]
+        if piece[1] < shape[1] or (piece[0] < shape[0] and piece[2] < shape[2]):
+            return cls._by_columns(X)
+        shards: dict[Device, Block] = {}
+        pieces = []
+        for shard in X.addressable_shards:
+            r, _, j = (part.start or 0 for part in (slice(0), *shard.index)[-3:])
+            held = Block(Span(r, piece[0], r, r + piece[0]), Span(j, piece[2], j, j + piece[2]))
+            if held not in shards.values():
+                shards[shard.device] = held
+                pieces.append(shard.data)
+        return cls(shape, shards, pieces)
+
+    @classmethod
+    def _by_columns(cls, X: jax.Array) -> Self | None:
+        devices = sorted(X.sharding.device_set, key=attrgetter("id"))
+        if X.shape[-1] % len(devices) or not X.is_fully_addressable:
+            return None
+        last_axis = PartitionSpec(*[None] * (X.ndim - 1), "columns")
+        return cls.of(jax.device_put(X, NamedSharding(Mesh(devices, ("columns",)), last_axis)))
+
+    @classmethod
+    def copied(cls, source: Source, shards: dict[Device, Block]) -> Self:
+        def piece(device: Device, held: Block) -> jax.Array:
+            r, j = (slice(span.start, span.start + span.size) for span in held)
+            values = source.read(r, slice(None), j)
+            dtype = device_dtype(source.dtype)
+            # `jnp.array` would hold the piece twice on the device, which has room for it only once.
+            if not isinstance(values, np.ndarray):
+                return jax.device_put(values, device).astype(dtype)
+            if device.platform == "cpu":  # it would share the caller's memory
+                return jax.device_put(grown(values, values.shape), device, may_alias=True)
+            return jax.device_put(values.astype(dtype, copy=False), device)
+
+        pieces = jax.block_until_ready([piece(*shard) for shard in shards.items()])
+        return cls(source.shape, shards, pieces)
+
+    def read(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
+        """On the device that holds it, or on the host if it takes several."""
+        wanted = range(self.shape[0])[replicates], range(self.shape[2])[columns]
+        i, parts = range(self.shape[1])[rows], {}
+        for device, held in self.shards.items():
+            r, j = map(Span.within, held, wanted)
+            if r.length and j.length:
+                origin = np.array([r.local.start, i.start, j.local.start])
+                box = GridWindow(self.pieces[device], origin, (r.length, len(i), j.length), False)
+                parts[r.first, j.first] = compiled(_stored)(box)
+        if len(parts) == 1:
+            return parts.popitem()[1]
+        values = np.empty((len(wanted[0]), len(i), len(wanted[1])), self.dtype)
+        self._check_whole(sum(part.size for part in parts.values()) == values.size)
+        for (r0, j0), part in fetched(parts).items():
+            values[r0 - wanted[0].start :, :, j0 - wanted[1].start :][
+                : len(part), :, : part.shape[2]
+            ] = part
+        return values
+
+    def gather(self, replicates: np.ndarray, columns: np.ndarray) -> AnyArray:
+        """On the device that holds them, or on the host if it takes several."""
+        parts = []
+        for device, held in self.shards.items():
+            own = np.flatnonzero(held.owns(replicates, columns))
+            whole = len(own) == len(columns)
+            if whole or len(own):
+                picks = own if whole else np.resize(own, padded(max(len(own), 64), 1))
+                places = (
+                    replicates[picks] - held.replicates.start,
+                    columns[picks] - held.columns.start,
+                )
+                parts.append((own, compiled(_gather)(self.pieces[device], *places)))
+            if whole:
+                return parts[0][1]
+        values = np.empty((len(columns), self.shape[1]), self.dtype)
+        self._check_whole(sum(len(own) for own, _ in parts) == len(columns))
+        for own, part in fetched(parts):
+            values[own] = part[: len(own)]
+        return values
+
+    def stack(self, replicates: np.ndarray) -> AnyArray:
+        for device, (r, j) in self.shards.items():
+            if r.owns(replicates).all() and j.length == self.shape[2]:
+                return compiled(_stack)(self.pieces[device], replicates - r.start)
+        return super().stack(replicates)
+
+    @staticmethod
+    def _check_whole(whole: bool) -> None:
+        if not whole:
+            raise InputError(
+                "some of these columns of X are on other hosts; pass X whole to this call, "
+                "as an array or a file"
+            )
+
+    def is_readable_by(self, device: Device) -> bool:
+        return device in self.shards
+
+    def windows(self, device: Device) -> Callable[[Span, Span, Span], Window]:
+        piece, held = self.pieces[device], self.shards[device]
+
+        def window(r: Span, i: Span, j: Span) -> Window:
+            origin = np.array([r.start - held[0].start, i.start, j.start - held[1].start])
+            return GridWindow(piece, origin, (r.size, i.size, j.size), by_column=False)
+
+        return window
+
+
+def _stored(box: GridWindow) -> jax.Array:
+    return box.read_stored(box.shape)
+
+
+def _stack(piece: jax.Array, replicates: jax.Array) -> jax.Array:
+    return piece.reshape(-1, *piece.shape[-2:])[replicates]
+
+
+def _gather(piece: jax.Array, replicates: jax.Array, columns: jax.Array) -> jax.Array:
+    return piece[:, columns].T if piece.ndim == 2 else piece[replicates, :, columns]

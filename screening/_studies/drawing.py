@@ -1,0 +1,140 @@
+"""Draws the replicates of a model, so that each depends only on the seed and its number."""
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Literal
+
+from screening._core.errors import InputError
+from screening._runtime.buffers import aligned_empty
+from screening._runtime.compiling import jitted
+from screening._runtime.resources import Device, is_host
+from screening._runtime.threads import in_parallel
+from screening_kernels.linalg.products import AnyArray
+
+# Replicates are drawn in blocks whose size depends on the model alone, each in the same place of the
+# same compiled code, so not even its rounding depends on the chunks. A CPU's block stays in cache.
+CPU_BLOCK_BYTES = 2**21
+GPU_BLOCK_BYTES = 2**27
+
+
+class Model:
+    """A model whose numbers are traced, so that studies which differ only in them compile once."""
+
+    def __call__(self, key: jax.Array) -> tuple[jax.Array, ...]:
+        raise NotImplementedError
+
+
+class Drawer:
+    def __init__(
+        self, model: Callable[[jax.Array], Any], seed: int, gaps_allowed: bool, device: Device
+    ) -> None:
+        self.x64 = bool(jax.enable_x64.value)  # type: ignore[attr-defined]
+        self.seed = np.array(divmod(seed, 2**32), np.uint32)
+        self.compiled: Callable[..., Any]
+        if isinstance(model, Model):
+            self.arrays = jax.eval_shape(model, _key(self.seed))
+            self.compiled = partial(_of_any_model(gaps_allowed), model)
+        else:
+            # Compiled anew for each study, since a function may read variables that have changed.
+            self.arrays = _checked_outputs(model)
+            self.compiled = jitted(partial(_block, model, gaps_allowed=gaps_allowed))
+        self.bytes = max(sum(math.prod(a.shape) * a.dtype.itemsize for a in self.arrays), 64)
+        fitting = (CPU_BLOCK_BYTES if is_host(device) else GPU_BLOCK_BYTES) // self.bytes
+        self.block = 1 << max(fitting.bit_length() - 1, 0)
+
+    def draw(self, span: slice, device: Device) -> tuple[list[jax.Array], np.ndarray]:
+        """The arrays of some replicates, and which of the replicates are finite."""
+
+        def block(first: int) -> list[AnyArray]:
+            numbers = np.arange(first, first + self.block).astype(np.uint32)
+            with jax.enable_x64(self.x64), jax.default_device(device):
+                return self.compiled(self.seed, numbers)
+
+        firsts = range(span.start - span.start % self.block, span.stop, self.block)
+        if not is_host(device):
+            own = slice(span.start - firsts[0], span.stop - firsts[0])
+            *arrays, finite = (
+                jnp.concatenate(p)[own] for p in zip(*map(block, firsts), strict=True)
+            )
+            return arrays, np.asarray(finite)
+
+        count = span.stop - span.start
+        buffers = [aligned_empty((count, *a.shape), a.dtype) for a in self.arrays]
+        usable = np.empty(count, bool)
+
+        def fill(first: int) -> None:
+            start, stop = max(first, span.start), min(first + self.block, span.stop)
+            for buffer, drawn in zip([*buffers, usable], block(first), strict=True):
+                own = np.asarray(drawn)[start - first : stop - first]
+                buffer[start - span.start : stop - span.start] = own
+
+        fill(firsts[0])  # alone, or every thread would compile it
+        in_parallel(fill, firsts[1:])
+        return jax.device_put(buffers, device, may_alias=True), usable
+
+
+def _key(seed: AnyArray) -> jax.Array:
+    """Always threefry: under `vmap`, the other generators make a replicate depend on its batch."""
+    return jax.random.wrap_key_data(seed, impl="threefry2x32")
+
+
+def _replicate(model: Callable[[jax.Array], Any], key: jax.Array) -> list[jax.Array]:
+    with jax.default_matmul_precision("highest"):
+        drawn = model(key)
+    arrays = drawn if isinstance(drawn, tuple | list) else [drawn]
+    return [jnp.asarray(array) for array in arrays]
+
+
+def _block(
+    model: Callable[[jax.Array], Any], seed: jax.Array, numbers: jax.Array, gaps_allowed: bool
+) -> list[jax.Array]:
+    def one(number: jax.Array) -> list[jax.Array]:
+        arrays = _replicate(model, jax.random.fold_in(_key(seed), number))
+        flaws = [jnp.isinf(a) if gaps_allowed else ~jnp.isfinite(a) for a in arrays]
+        return [*arrays, ~jnp.stack([flaw.any() for flaw in flaws]).any()]
+
+    return jax.vmap(one)(numbers)
+
+
+@cache
+def _of_any_model(gaps_allowed: bool) -> Callable[..., Any]:
+    return jitted(partial(_block, gaps_allowed=gaps_allowed))
+
+
+def _checked_outputs(model: Any) -> list[Any]:
+    def trace() -> ClosedJaxpr:
+        return jax.make_jaxpr(lambda key: _replicate(model, key))(_key(np.zeros(2, np.uint32)))
+
+    try:
+        traced, again = trace(), trace()
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"model cannot be traced ({type(error).__name__}: {str(error).partition(chr(10))[0]}); "
+            "write it as model(key) returning a tuple of arrays, with jax.random and jax.numpy in "
+            "place of NumPy, jnp.where in place of `if`, and shapes that do not depend on the key"
+        ) from error
+    if not traced.out_avals:
+        raise InputError("model returned no arrays; return a tuple of them, such as (X, y)")
+    for first, second in zip(_constants(traced), _constants(again), strict=False):
+        if first.tobytes() != second.tobytes():
+            raise InputError(
+                "model draws from a generator outside JAX, such as NumPy's, so every replicate "
+                "would get the same values; draw with jax.random from its key, or draw what "
+                "should stay fixed outside the model"
+            )
+    return list(traced.out_avals)
+
+
+def _constants(traced: ClosedJaxpr) -> list[np.ndarray]:
+    atoms = [*traced.jaxpr.outvars, *(atom for step in traced.eqns for atom in step.invars)]
+    values = [*traced.consts, *(atom.val for atom in atoms if isinstance(atom, Literal))]
+    keys = jax.dtypes.prng_key
+    return [np.asarray(v) for v in values if not jnp.issubdtype(jax.typeof(v).dtype, keys)]

@@ -1,0 +1,124 @@
+"""`simulate`: draws replicates a chunk at a time, measures them, and keeps only the measures."""
+
+import inspect
+import threading
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import reduce
+from itertools import takewhile
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from screening._core.arguments import seed_of, whole
+from screening._core.errors import InputError
+from screening._data.problems import Missing, allows_gaps
+from screening._runtime.resources import Device, Resources, check_fits, default_device, slices
+from screening._studies.drawing import Drawer
+from screening._studies.results import Study
+from screening._studies.tally import Tally
+
+# The rest of the memory is for what a measure makes of its chunk.
+SHARE_FOR_DRAWS = 1 / 3
+MOST_IN_CHUNK = 2**16
+
+
+def simulate(
+    model: Callable[[jax.Array], Any],
+    measure: Callable[..., Mapping[str, Any]],
+    *,
+    replicates: int,
+    seed: int = 0,
+    missing: Missing = "raise",
+    memory: float | None = None,
+    devices: Sequence[Device] | None = None,
+    progress: bool = False,
+) -> Study:
+    """A Monte-Carlo study: the mean of each measure over replicates of a model, with its error.
+
+    Args:
+        model: a JAX function that takes a key and returns one replicate, as a tuple of arrays.
+        measure: takes those arrays for a chunk of replicates, stacked on a new first axis, and returns
+            a dict of arrays that lead with that axis. It is not traced, so it may call anything.
+        seed: replicate r is `model(jax.random.fold_in(jax.random.key(seed), r))`, in any chunk.
+        missing: a replicate with a NaN or an infinity fails. With "allow", NaNs reach the measure.
+        memory: a budget in bytes, of which a chunk's arrays take a third.
+        devices: the chunks go round them, and `measure` runs in a thread for each.
+        progress: whether to show a bar on standard error.
+
+    >>> study = simulate(
+    ...     lambda key: (jax.random.normal(key, (2,)),),
+    ...     lambda z: {"both positive": (z > 0).all(axis=1)},
+    ...     replicates=100_000,
+    ... )
+    >>> round(study.mean["both positive"], 2), round(study.se["both positive"], 4)
+    (0.25, 0.0014)
+    """
+    replicates, seed = whole(replicates, "replicates", 1, 2**32), seed_of(seed)
+    if not callable(measure):
+        raise InputError(f"measure is {measure!r}; pass a function of the model's arrays")
+    resources = Resources.of(memory, devices, progress)
+    hosts, devices = resources.hosts, resources.devices
+    drawer = Drawer(model, seed, allows_gaps(missing), devices[0])
+    check_fits(drawer.bytes, "one replicate", "make the model smaller")
+    _check_arguments(measure, len(drawer.arrays))
+    chunks = _chunks(replicates, hosts.count * len(devices), drawer, resources.memory)
+    own, tally = chunks[hosts.index :: hosts.count], Tally(replicates)
+
+    def on_device(spans: list[slice], device: Device) -> None:
+        for span in takewhile(lambda _: not stop.is_set(), spans):
+            with jax.enable_x64(drawer.x64), jax.default_device(device):
+                tally.add(measure, span, *drawer.draw(span, device))
+            bar.update(span.stop - span.start)
+
+    def on_host() -> Tally:
+        jobs = [(own[i :: len(devices)], device) for i, device in enumerate(devices)]
+        if len(jobs) == 1:
+            on_device(*jobs[0])
+            return tally
+        with ThreadPoolExecutor(len(jobs)) as pool:
+            try:
+                for job in as_completed([pool.submit(on_device, *job) for job in jobs]):
+                    job.result()
+            finally:
+                stop.set()
+        return tally
+
+    stop, total = threading.Event(), sum(span.stop - span.start for span in own)
+    with tqdm(total=total, unit=" replicates", disable=not resources.progress, leave=False) as bar:
+        first, *others = hosts.each(on_host, about=(seed, replicates))
+    study = reduce(Tally.merged, others, first).study(seed)
+    if study.failed or study.troubles:
+        warnings.warn(study.report(), RuntimeWarning, stacklevel=2)
+    return study
+
+
+def redraw(model: Callable[[jax.Array], Any], r: int, *, seed: int = 0) -> tuple[np.ndarray, ...]:
+    """Replicate r of a study, exactly as its measure saw it."""
+    r, device = whole(r, "r", 0, 2**32 - 1), default_device()
+    arrays, _ = Drawer(model, seed_of(seed), False, device).draw(slice(r, r + 1), device)
+    return tuple(np.array(array)[0] for array in arrays)
+
+
+def _check_arguments(measure: Callable[..., Any], count: int) -> None:
+    try:
+        inspect.signature(measure).bind(*range(count))
+    except TypeError as error:
+        raise InputError(
+            f"measure cannot take the model's {count} arrays ({error}); give it an argument for each"
+        ) from error
+    except ValueError:  # a built-in that has no signature
+        pass
+
+
+def _chunks(replicates: int, least: int, drawer: Drawer, memory: int) -> list[slice]:
+    """Nearly equal, so that a measure meets few shapes."""
+    most = min(max(int(SHARE_FOR_DRAWS * memory) // drawer.bytes, 1), MOST_IN_CHUNK)
+    size = -(-replicates // max(-(-replicates // most), least))
+    # A measure that reduces the wrong axis would pass for right if that were as long as the chunk.
+    while size > 1 and any(size in array.shape for array in drawer.arrays):
+        size -= 1
+    return slices(replicates, size)
