@@ -59,7 +59,4 @@ class Criterion:
         if self.family == "gaussian":
             share = deviance / np.where(self.null_deviance > 0, self.null_deviance, 1)
             return self.rows * np.log(np.maximum(share, EXACT_FIT))
-        if self.family == "poisson":
-            # Counts often vary more than Poisson's law allows, so their dispersion is any from 1 up.
-            return self.rows * (np.minimum(deviance, 1) + np.log(np.maximum(deviance, 1)))
         return self.rows * deviance

@@ -13,6 +13,7 @@ from screening._runtime.buffers import to_length
 from screening._runtime.compiling import compiled
 from screening._runtime.resources import Resources, default_device, slices
 from screening._selection import lists
+from screening._selection.overdispersion import negative_binomial_deviance
 from screening._sources.source import resolution_of
 from screening._sources.tiling import padded
 from screening_kernels.linalg.products import matmul
@@ -28,7 +29,7 @@ class Fits(NamedTuple):
 
     given: np.ndarray  # (P, L, 1 + c): the intercept and the covariates' coefficients
     coef: np.ndarray  # (P, L, w)
-    deviance: np.ndarray  # (P, L): its weighted mean over the rows
+    deviance: np.ndarray  # (P, L): its weighted mean over the rows, allowing for overdispersion
     separable: np.ndarray  # (P, L): whether the likelihood has no maximum
     status: np.ndarray  # (P, L)
 
@@ -69,6 +70,11 @@ def refit(some: Problems, values: np.ndarray, family: str, finite: bool = False)
     fitted = lanes.null_models(loss)
     free = np.array(fitted.free)
     separable = fitted.diverging & (lanes.status == 0)
+    deviance = 2 * fitted.loss
+    if family == "poisson":
+        y, weights, basis = lanes.response(slice(None))
+        eta = np.where(weights > 0, matmul(free[:, None], basis)[:, 0], 0)
+        deviance = np.fmin(deviance, negative_binomial_deviance(y, np.exp(eta), weights))
     if finite and separable.any():
         program = compiled(firth, batched=True, loss=loss)
         arguments = [lanes.response(np.flatnonzero(separable))]
@@ -77,7 +83,7 @@ def refit(some: Problems, values: np.ndarray, family: str, finite: bool = False)
         )
     every = lanes.given(free[:, None]).reshape(count, length, -1)
     given, coef = np.split(every, [every.shape[2] - values.shape[2]], axis=2)
-    facts = (2 * fitted.loss, separable, lanes.status)
+    facts = (deviance, separable, lanes.status)
     return Fits(given, coef[..., :width], *(fact.reshape(count, length) for fact in facts))
 
 
