@@ -20,6 +20,7 @@ SUITES = [
     "selection",
     "sources",
     "papers",
+    "accuracy",
 ]
 
 

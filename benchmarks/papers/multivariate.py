@@ -50,13 +50,14 @@ LINKS = {
     "u / (0.5 + (v + 1.5)²)": lambda xp, u, v: [u / (0.5 + (v + 1.5) ** 2)],
     "tanh 2u, cos v, u + v² / 2": lambda xp, u, v: [xp.tanh(2 * u), xp.cos(v), u + v**2 / 2],
 }
+SPARSE_SEEDS = {link: 100 + i for i, link in enumerate(LINKS)}
 
 
 def sparse_sections(folder: Path, quick: bool, replicates: int | None) -> Iterator[str]:
     simulate = _simulator(quick, replicates)
     rows = [
-        [name, *_cells(simulate(partial(sparse_model, name), seed=100 + i))]
-        for i, name in enumerate(list(LINKS)[: 1 if quick else None])
+        [name, *_cells(simulate(partial(sparse_model, name), seed=SPARSE_SEEDS[name]))]
+        for name in list(LINKS)[: 1 if quick else None]
     ]
     yield f"### Nonlinear sparse models\n\n{table(['link', *METHODS], rows)}"
 
@@ -97,7 +98,6 @@ def sparse_model(link: str, key: Any) -> tuple[Any, ...]:
 
 
 def prediction_errors(X: Any, Y: Any, X_test: Any, Y_test: Any) -> dict[str, np.ndarray]:
-    """The mean over the test rows of the squared error, summed over the responses."""
     net = screening.lasso_cv(
         X, Y, l1_ratio=0.5, folds=5, ratios=np.geomspace(1, 0.01, 30), tol=1e-4
     )
@@ -109,5 +109,10 @@ def prediction_errors(X: Any, Y: Any, X_test: Any, Y_test: Any) -> dict[str, np.
         net.best.predict(X_test).mT,
         np.mean(Y, axis=1, keepdims=True),
     ]
-    errors = [((np.asarray(Y_test) - found) ** 2).sum(axis=2).mean(axis=1) for found in predictions]
+    errors = [prediction_error(Y_test, predicted) for predicted in predictions]
     return dict(zip(METHODS, errors, strict=True))
+
+
+def prediction_error(Y_test: Any, predicted: np.ndarray) -> np.ndarray:
+    """The mean over the test rows of the squared error, summed over the responses."""
+    return ((np.asarray(Y_test) - predicted) ** 2).sum(axis=2).mean(axis=1)
