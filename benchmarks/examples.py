@@ -8,18 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.dummy import DummyRegressor
-from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 
 import screening
 from screening.estimators import (
     LassoClassifierCV,
-    LassoCV,
-    RidgeCV,
     Screener,
-    SISClassifier,
-    SISRegressor,
 )
 
 
@@ -53,45 +48,24 @@ def yeast_cycle(X: np.ndarray, Y: np.ndarray) -> dict[str, float]:
     return _errors(predictions | {"mean only": Y[train].mean(axis=0)}, Y[test])
 
 
-def riboflavin_genes(X: np.ndarray, y: np.ndarray) -> dict[str, float]:
-    """Errors over five folds. Each model screens anew inside each of them."""
-    print(screening.sis(X, y), screening.stability_selection(X, y), sep="\n")
-    models = {
-        "screen and ridge": make_pipeline(Screener(200), RidgeCV()),
-        "lasso": LassoCV(),
-        "sis": SISRegressor(),
-        "mean only": DummyRegressor(),
-    }
-    folds = KFold(5, shuffle=True, random_state=0)
-    return _errors({name: cross_val_predict(m, X, y, cv=folds) for name, m in models.items()}, y)
-
-
 def leukemia_classes(X: np.ndarray, y: np.ndarray) -> dict[str, float]:
-    """Error rates over five folds; and with shuffled classes, what screening outside the folds claims."""
-    folds, shuffled = (
-        StratifiedKFold(5, shuffle=True, random_state=0),
-        np.random.default_rng(0).permutation(y),
-    )
+    """Error rates over five folds with shuffled classes, if the screen is inside the folds or not."""
+    folds = StratifiedKFold(5, shuffle=True, random_state=0)
+    shuffled = np.random.default_rng(0).permutation(y)
     pipeline = make_pipeline(Screener(), LassoClassifierCV(cv=5))
     trials = {
-        "screen and lasso": (pipeline, X, y),
-        "sis": (SISClassifier(), X, y),
-        "shuffled, screened inside": (pipeline, X, shuffled),
-        "shuffled, screened outside": (
-            pipeline[-1],
-            Screener().fit_transform(X, shuffled),
-            shuffled,
-        ),
+        "screened inside": (pipeline, X),
+        "screened outside": (pipeline[-1], Screener().fit_transform(X, shuffled)),
     }
     return {
-        name: float(np.mean(cross_val_predict(*t, cv=folds) != t[2])) for name, t in trials.items()
+        name: float(np.mean(cross_val_predict(*trial, shuffled, cv=folds) != shuffled))
+        for name, trial in trials.items()
     }
 
 
 EXAMPLES = {
     "concrete": (concrete_strength, "y"),
     "yeast": (yeast_cycle, "Y"),
-    "riboflavin": (riboflavin_genes, "y"),
     "leukemia": (leukemia_classes, "y"),
 }
 

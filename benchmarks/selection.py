@@ -34,7 +34,7 @@ def cases(machine: Machine, quick: bool) -> Iterator[Case | Report]:
             partial(_hidden, 200, m // shrink, dtype),
             [_ours(lambda X, y: screening.sis(X, y).indices), READ],
             lambda _, found: None if set(found) >= {0, 1, 2, 3} else f"it found {found}",
-            targets={READ.name: 1 / 20} if m > 50_000 else {},
+            targets={READ.name: 1 / 50} if m > 50_000 else {},
         )
     for method, n, m, peer, reference in (
         ("spearman", 200, 100_000, Contender("SciPy", _rankdata), _spearman),
@@ -64,11 +64,13 @@ def cases(machine: Machine, quick: bool) -> Iterator[Case | Report]:
 
 
 def _hidden(n: int, m: int, dtype: str) -> Data:
-    """Correlation 0.5, and column 3 matters but is uncorrelated with y."""
+    """Fan and Lv's example II: column 3 is the others' common factor, and is uncorrelated with y."""
     X, rng = draw((n, m), dtype), np.random.default_rng(1)
-    X += rng.standard_normal((n, 1))
+    factor = rng.standard_normal(n)
+    X += factor[:, None]
     X *= 0.5**0.5
-    return X, X[:, :4] @ [5, 5, 5, -7.5] + rng.standard_normal(n)
+    X[:, 3] = factor
+    return X, X[:, :4] @ [5, 5, 5, -15 * 0.5**0.5] + rng.standard_normal(n)
 
 
 def _ours(function: Callable[..., Any]) -> Contender:

@@ -13,7 +13,7 @@ from benchmarks.accuracy.rows import Settings
 from benchmarks.harness import Report
 from benchmarks.machine import Machine
 
-PARTS = ["holp", "dcor", "mave_sier"]
+PARTS = ["sis", "holp", "dcor", "mave_sier", "real"]
 
 
 def cases(machine: Machine, quick: bool) -> Iterator[Report]:

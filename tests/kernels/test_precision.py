@@ -1,5 +1,7 @@
 """A GPU multiplies float32 in TF32 unless told otherwise, so look at what would be sent to one."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -7,6 +9,10 @@ import pytest
 from screening_kernels import holp, lasso_path, local_linear, pearson, ridge_path
 from screening_kernels.marginal.residuals import Geometry
 from screening_kernels.marginal.scores import Correlation
+from screening_kernels.penalised.firth import firth
+from screening_kernels.penalised.glm import Response
+from screening_kernels.penalised.losses import Binomial
+from screening_kernels.penalised.stepwise import stepwise
 from screening_kernels.reduction import mave, sier, spls
 from screening_kernels.reduction.convex import Rotated, Sparsity
 from screening_kernels.reduction.local import Anchors, Sample
@@ -43,6 +49,8 @@ KERNELS = {
         spls.Partial.empty(3, 4, ones(6, 9), ones(2, 6)),
         1,
     ),
+    "stepwise": (stepwise, np.ones((9, 9)), np.full(4, -1), 3, 0.0),
+    "firth": (partial(firth, loss=Binomial()), Response(np.ones(9), np.ones(9), np.ones((2, 9)))),
     "pearson": (pearson, ones(9, 5), ones(9)),
     "lasso": (lasso_path, ones(9, 5), ones(9), ones(2)),
     "ridge": (ridge_path, ones(9, 5), ones(9), ones(2)),

@@ -3,7 +3,13 @@ import pytest
 from scipy import special
 from sklearn.linear_model import lars_path
 
-from screening import InputError, permutation_threshold, scores, stability_selection
+from screening import (
+    InputError,
+    larger_is_better,
+    permutation_threshold,
+    scores,
+    stability_selection,
+)
 from screening._selection import stability
 
 
@@ -69,3 +75,23 @@ def test_stability_of_a_screen_keeps_its_bound_on_noise(rng):
     for options, message in [({"resamples": 7}, "even"), ({"cutoff": 0.5}, "cutoff is")]:
         with pytest.raises(InputError, match=message):
             stability_selection(X, Y, **options)
+
+
+def test_stability_goes_on_past_a_dominant_column(rng):
+    X = rng.standard_normal((101, 200))
+    y = X[:, :3] @ [2, -2, 2] + 5000 * X[:, 9] + rng.standard_normal(101)
+    assert set(stability_selection(X, y, resamples=20, k=6).indices) == {0, 1, 2, 9}
+
+
+def test_an_own_score_for_which_larger_is_better_keeps_its_sign(rng):
+    X = rng.standard_normal((60, 40))
+    y = X[:, 7] + 0.1 * rng.standard_normal(60)
+    closeness = larger_is_better(lambda x, y: -((x - y) ** 2).mean())
+    threshold = permutation_threshold(X, y, permutations=99, method=closeness)
+    assert np.flatnonzero(scores(X, y, method=closeness) > threshold).tolist() == [7]
+    assert stability_selection(X, y, resamples=20, k=1, method=closeness).indices.tolist() == [7]
+
+
+def test_too_many_permutations_are_refused_at_once():
+    with pytest.raises(InputError, match="ask for fewer"):
+        permutation_threshold(np.eye(5), np.arange(5.0), permutations=10**14)

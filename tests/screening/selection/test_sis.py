@@ -3,9 +3,9 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
+from scipy import optimize, special
 
-from screening import InputError, LinearFit, Status, sis
+from screening import InputError, LinearFit, Status, larger_is_better, sis
 
 
 def hidden(rng, *lead, n=200, m=3000):
@@ -42,13 +42,11 @@ def test_the_result_is_a_model_with_its_rounds(rng):
     assert fit.criterion == pytest.approx(ebic, abs=0.01)
     model = set()
     for own in fit.rounds:
-        assert set(own.entered) <= set(own.screened) and len(own.screened) + len(model) <= 37
+        assert not set(own.screened) & model
         model = model - set(own.left) | set(own.entered)
-    assert (
-        model == {0, 1, 2, 3}
-        and len(fit.rounds[0].screened) == 24
-        and "g3" in fit.history()["entered"][1]
-    )
+        assert model == set(own.model)
+    assert model == {0, 1, 2, 3} and "g3" in fit.history()["entered"][1]
+    assert (np.diff([own.criterion for own in fit.rounds]) <= 0).all()
 
 
 @pytest.mark.parametrize(
@@ -103,3 +101,67 @@ def test_exact_constant_and_narrow_problems(rng):
     ]:
         with pytest.raises(InputError, match=message):
             sis(X, X[:, 0], **options)
+
+
+def test_a_budget_a_round_limit_and_a_penalty_each_change_the_fit(rng):
+    X = rng.standard_normal((200, 3000), np.float32)
+    y = X[:, :4] @ [4, 3, 2, 1] + rng.standard_normal(200)
+    refitted = sis(X, y)
+    assert refitted.indices.tolist() == [0, 1, 2, 3] and refitted.alpha == 0
+    assert sis(X, y, k=2).indices.tolist() == [0, 1]
+    assert sis(X, y, max_rounds=2).n_rounds == 2
+    assert len(sis(X, y, ebic_gamma=0).indices) > 4
+    shrunken = sis(X, y, penalty="lasso")
+    assert shrunken.alpha > 0 and (shrunken.coef < refitted.coef).all()
+    closeness = larger_is_better(lambda x, y: -((x - y) ** 2).mean())
+    assert sis(X, y, k=2, method=closeness, iterate=False).indices.tolist() == [0, 1]
+
+
+def test_cross_validation_does_not_flatter_columns_that_were_picked_on_noise(rng):
+    X, Y = rng.standard_normal((100, 1000)), rng.standard_normal((100, 6))
+    fit = sis(X, Y, tune="cv", folds=4)
+    assert np.median((fit.indices >= 0).sum(axis=1)) == 0
+    assert (fit.criterion > 0.8 * Y.var(axis=0)).all()
+
+
+def test_counts_whose_variance_grows_as_the_square_of_their_mean_get_no_false_columns(rng):
+    X = rng.standard_normal((200, 1000))
+    mean = np.exp(2 + X[:, 0] - 0.7 * X[:, 1])[:, None]
+    fit = sis(X, rng.poisson(mean * rng.gamma(2, 0.5, (200, 4))), family="poisson")
+    assert fit.indices.tolist() == [[0, 1]] * 4
+
+
+def test_classes_that_can_be_separated_get_firths_coefficients(rng):
+    X = rng.standard_normal((200, 1000))
+    y = X[:, 3] + X[:, 8] > 0
+    fit = sis(X, y, family="binomial")
+    assert fit.indices.tolist() == [3, 8] and fit.separable and "Firth" in repr(fit)
+    A = np.column_stack([np.ones(200), X[:, [3, 8]]])
+
+    def penalised_loss(coef):
+        eta = A @ coef
+        information = A.T * (special.expit(eta) * special.expit(-eta)) @ A
+        return (np.logaddexp(0, eta) - y * eta).sum() - np.linalg.slogdet(information)[1] / 2
+
+    expected = optimize.minimize(penalised_loss, [0, 1, 1], tol=1e-8).x
+    np.testing.assert_allclose([fit.intercept, *fit.coef], expected, rtol=1e-3, atol=1e-3)
+
+
+def test_the_mouse_model_is_no_worse_than_forward_selections(shared):
+    mice = shared("data/mice_gwas")
+    y = mice["Y"][:, mice["response_names"].tolist().index("Biochem.HDL")]
+    fit = sis(mice["X"], y, covariates=mice["sex"].astype(str), missing="allow")
+
+    rows = ~np.isnan(y)
+    left = np.column_stack([mice["X"][rows], y[rows]]).astype(float)
+    for sex in np.unique(mice["sex"]):
+        left[mice["sex"][rows] == sex] -= left[mice["sex"][rows] == sex].mean(axis=0)
+    n, null, criteria = rows.sum(), left[:, -1] @ left[:, -1], []
+    for size in range(1, 16):
+        lengths = np.maximum(np.linalg.norm(left[:, :-1], axis=0), 1e-3)
+        best = np.argmax(np.abs(left[:, -1] @ left[:, :-1]) / lengths)
+        unit = left[:, best] / lengths[best]
+        left -= np.outer(unit, unit @ left)
+        charge = size * np.log(n) + 2 * np.log(special.comb(len(lengths), size))
+        criteria.append(n * np.log(left[:, -1] @ left[:, -1] / null) + charge)
+    assert fit.criterion <= min(criteria)
