@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,13 +11,12 @@ from screening._core.arguments import one_of
 from screening._core.errors import InputError, TooFewRowsError
 from screening._core.frames import row_labels
 from screening._core.labels import Table, label, numbers, order_of
+from screening._core.types import Missing
 from screening._data.coding import coded, numbered, positive_classes
 from screening._data.covariance import covariance
 from screening._data.design import Design, not_finite
 from screening._runtime.resources import Resources, slices
 from screening._sources.source import resolution_of
-
-Missing = Literal["raise", "allow", "rows"]
 
 
 class Own(NamedTuple):

@@ -1,0 +1,55 @@
+"""Names for what users may pass, for use in signatures.
+
+They are protocols and not unions of other libraries' classes, so that this module imports neither
+JAX nor an optional library. docs/inputs.md says how each kind of input is read.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Literal, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+class Shaped(Protocol):
+    """A sparse matrix, a Zarr or HDF5 array, an AnnData, an Arrow table or a `Design`."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+class LazyTable(Protocol):
+    """A polars LazyFrame."""
+
+    def collect(self) -> object: ...
+
+
+class Splitter(Protocol):
+    """A scikit-learn splitter, such as `KFold`."""
+
+    def split(
+        self, X: np.ndarray, y: np.ndarray, groups: np.ndarray | None, /
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]: ...
+
+
+# Nested lists, or anything that NumPy converts: its own arrays, JAX's, and pandas, polars, Arrow
+# and xarray objects. These serve for weights, penalties, covariances and other numeric arguments.
+Numbers: TypeAlias = ArrayLike
+
+# X: (n, m), or (R, n, m) for replicates.
+Matrix: TypeAlias = ArrayLike | Shaped | LazyTable
+
+# y: (n,) or (n, q), after any axis of replicates. It holds numbers, or classes as text or categories.
+Responses: TypeAlias = ArrayLike | Shaped | LazyTable
+
+# (n,), (n, c) or (R, n, c). Columns of text or categories become indicators.
+Covariates: TypeAlias = ArrayLike | Shaped | LazyTable
+
+# A label for each row, such as its cluster or its fold.
+Labels: TypeAlias = ArrayLike | Iterable[Hashable]
+
+# A number of folds, a fold for each row, a splitter, or pairs of training rows and held-out rows.
+Folds: TypeAlias = int | Labels | Splitter | Iterable[tuple[ArrayLike, ArrayLike]]
+
+# Where a missing value is accepted: nowhere, anywhere, or only in y and the covariates.
+Missing: TypeAlias = Literal["raise", "allow", "rows"]
