@@ -188,12 +188,14 @@ def _held_out_losses(search: Search, penalty: str | None, splits: Splits) -> np.
     for part in slices(len(splits), max(search.resources.memory // (256 * y.size), 1)):
         some = [splits[number] for number in range(part.start, part.stop)]
         training = training_problems(problems, some)
-        own = Search(training, search.budget.repeat(len(some)), search.plan, search.resources)
-        own.run()
+        inner = Search(training, search.budget.repeat(len(some)), search.plan, search.resources)
+        inner.run()
         weights = np.stack([split.held_out * present_weights(problems) for split in some], axis=2)
         weights = weights.reshape(-1, 1, y.shape[2])
-        for finalists in _finalists(own, own.best.ranking):
-            models = _nested(own, finalists) if penalty is None else _path(own, finalists, penalty)
+        for finalists in _finalists(inner, inner.best.ranking):
+            models = (
+                _nested(inner, finalists) if penalty is None else _path(inner, finalists, penalty)
+            )
             eta = predictor(finalists.problems, models.given, models.coef, finalists.values)
             problem = finalists.lanes // len(some)
             held = weights[finalists.lanes]

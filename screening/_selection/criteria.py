@@ -1,6 +1,6 @@
 """The information criteria by which `sis` compares models."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -26,8 +26,7 @@ class Criterion:
 
     def of(self, lanes: np.ndarray) -> "Criterion":
         """For some of the problems."""
-        own = {"rows": self.rows[lanes], "null_deviance": self.null_deviance[lanes]}
-        return Criterion(**vars(self) | own)
+        return replace(self, rows=self.rows[lanes], null_deviance=self.null_deviance[lanes])
 
     def value(self, deviance: np.ndarray, size: np.ndarray) -> np.ndarray:
         """The criterion as the literature defines it."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from screening._core.arguments import real, seed_of, whole
 from screening._core.errors import InputError, Status, TooFewRowsError, warn_of
+from screening._core.types import Covariates, Matrix, Numbers, Responses
 from screening._data.design import as_design
 from screening._data.problems import Missing, Problems
 from screening._data.row_groups import group_covariates, row_groups
@@ -23,16 +24,16 @@ BEST = Rule(1, None, None)
 
 
 def permutation_threshold(
-    X: Any,
-    y: Any,
+    X: Matrix,
+    y: Responses,
     *,
     permutations: int = 1000,
     level: float = 0.05,
     seed: int = 0,
     method: str | Callable[..., Any] = "pearson",
     family: str = "gaussian",
-    covariates: Any = None,
-    weights: Any = None,
+    covariates: Covariates | None = None,
+    weights: Numbers | None = None,
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
@@ -42,7 +43,24 @@ def permutation_threshold(
 
     It allows for the columns' correlation. With covariates, y's residuals are permuted and then adjusted
     again, as Freedman and Lane do. With unequal weights their signs are flipped instead.
-    The other arguments are those of `scores`.
+
+    Args:
+        X: (n, m), or (R, n, m) for replicates.
+        y: (n,), or (n, q) for several responses.
+        permutations: how many to draw. They are scored together, as extra responses.
+        level: the chance that any unrelated column passes the threshold.
+        seed: draws the permutations.
+        method: how to score a column, as in `scores`.
+        family: "binomial" or "poisson" for that model's score test.
+        covariates: (n,) or (n, c), which the scores allow for.
+        weights: (n,), of the rows.
+        missing: "raise", "allow" or "rows", as in `scores`.
+        memory: bytes of working memory.
+        devices: the JAX devices to work on.
+        progress: whether to show a bar on standard error.
+
+    Returns:
+        A threshold for each problem, which is infinite if the problem has no scores.
 
     >>> X = np.random.default_rng(0).standard_normal((100, 1000))
     >>> print(f"{permutation_threshold(X, X[:, 0]):.1f}")
@@ -63,13 +81,16 @@ def permutation_threshold(
     return found.reshape(problems.batch).astype(problems.precision)[()]
 
 
+@dataclass(frozen=True)
 class Permutations:
-    def __init__(self, count: int, rank: int, seed: int) -> None:
-        self.count, self.rank, self.seed = count, rank, seed
+    count: int
+    rank: int  # of the threshold among their maxima, from 1 for the least
+    seed: int
 
     @classmethod
-    def of(cls, count: Any, level: Any, seed: Any) -> "Permutations":
-        count, level = whole(count, "permutations"), real(level, "level", 0, 1)
+    def of(cls, count: int, level: float, seed: int) -> "Permutations":
+        count = whole(count, "permutations")
+        level = real(level, "level", 0, 1)
         rank = math.ceil((1 - level) * (count + 1) - 1e-9)
         if rank > count:
             raise InputError(
@@ -82,7 +103,8 @@ class Permutations:
         self, problems: Problems, method: Method, resources: Resources
     ) -> tuple[np.ndarray, np.ndarray]:
         """(R, q), infinite for a problem that has no scores; and the statuses."""
-        (replicates, responses, n), used = problems.y.shape, problems.used
+        replicates, responses, n = problems.y.shape
+        used = problems.used
         check_fits(
             16 * replicates * responses * self.count, "the permutations' maxima", "ask for fewer"
         )
@@ -125,7 +147,9 @@ def _drawn_together(rows: int) -> int:
 
 def _shuffled(problems: Problems, part: slice, seed: int, flip: bool) -> Problems:
     """One response, with the same rows in each replicate, as some of its permutations or sign flips."""
-    own, y, used = problems.own, problems.y, np.flatnonzero(problems.used[0, 0])
+    own = problems.own
+    y = problems.y
+    used = np.flatnonzero(problems.used[0, 0])
     if own:  # with one response, what is its own can be shared by its permutations
         weights = problems.weights if own.weights is None else own.weights[:, 0]
         covariates = group_covariates(problems, y.shape[:2])[:, 0]
@@ -136,13 +160,12 @@ def _shuffled(problems: Problems, part: slice, seed: int, flip: bool) -> Problem
         y = left.vector * (left.unit * (left.length > 0))[..., None]
     shuffled = np.full((len(y), part.stop - part.start, y.shape[2]), np.nan)
     rows = slice(None) if len(used) == y.shape[2] else used
-    values, scale = y[:, 0, rows], 1 / root[..., rows]
+    values = y[:, 0, rows]
+    scale = 1 / root[..., rows]
 
     def draw(some: slice) -> None:
-        rng, size = (
-            np.random.default_rng([seed, part.start + some.start]),
-            (some.stop - some.start, len(used)),
-        )
+        rng = np.random.default_rng([seed, part.start + some.start])
+        size = (some.stop - some.start, len(used))
         if flip:
             drawn = values[:, None] * rng.choice([-1.0, 1.0], size)
         else:

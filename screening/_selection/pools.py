@@ -47,7 +47,7 @@ def best_subsets(
         return program.sharded(resources.devices[: len(gram)], arguments, padded(len(gram), 1))
     # Searches differ in length, so a core takes one at a time.
     program = compiled(stepwise)
-    found = [fetched(program(*own)) for own in zip(*arguments, strict=True)]
+    found = [fetched(program(*one)) for one in zip(*arguments, strict=True)]
     return jax.tree.map(lambda *parts: np.stack(parts), *found)
 
 

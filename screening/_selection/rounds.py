@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from screening._linear.results import LinearFit, common_fields
 from screening._selection import lists
 from screening._selection.choosing import Chosen
 from screening._selection.search import Trace
+
+if TYPE_CHECKING:
+    import pandas
 
 
 class Round(NamedTuple):
@@ -35,18 +38,23 @@ class ScreenedFit(LinearFit):
         n_rounds: (…), how many passes over X its search took.
         separable: (…), whether its columns predict some rows perfectly. The likelihood then has
             no maximum, and unpenalised coefficients are Firth's.
+
+    >>> from screening import sis
+    >>> X = np.random.default_rng(0).standard_normal((100, 5000))
+    >>> sis(X, 2 * X[:, 42]).rounds[0].entered
+    array([42])
     """
 
     tune: str
-    criterion: Any
-    n_rounds: Any
-    separable: Any
+    criterion: np.ndarray
+    n_rounds: np.ndarray
+    separable: np.ndarray
     _screened: np.ndarray  # (…, rounds, w)
     _models: np.ndarray
     _criteria: np.ndarray  # (…, rounds)
 
     @classmethod
-    def of(
+    def _of(
         cls,
         problems: Problems,
         family: str,
@@ -93,8 +101,12 @@ class ScreenedFit(LinearFit):
             before = model
         return rounds
 
-    def history(self) -> Any:
-        """`rounds` as a data frame, with the columns' names if X had any."""
+    def history(self) -> "pandas.DataFrame":
+        """One problem's `rounds` as a table.
+
+        Returns:
+            A row for each round, with the columns' names if X had any.
+        """
         names = self._inputs.names
         rows = [
             [*((a if names is None else names[a]).tolist() for a in r[:-1]), r.criterion]

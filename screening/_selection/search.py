@@ -180,9 +180,9 @@ class Search:
         larger = np.flatnonzero((self.going & (self.failures > 0))[lanes])
         lane_bytes = 64 * residual.shape[1] * (int(lists.sizes(self.carried).max()) + 1)
         for some in (larger[p] for p in slices(len(larger), self.resources.memory // lane_bytes)):
-            own = lanes.ravel()[some]
-            chosen = picked(problems, own)
-            values = gathered(problems, own, lists.first(self.carried[own], self.most[own]))
+            at = lanes.ravel()[some]
+            chosen = picked(problems, at)
+            values = gathered(problems, at, lists.first(self.carried[at], self.most[at]))
             fit = refit(chosen, values[:, None], "gaussian")
             residual[some] -= predictor(chosen, fit.given, fit.coef, values)[:, 0]
         leading = lists.first(kept, np.maximum(self.best.size[lanes], ADJUSTING_COLUMNS))
@@ -226,8 +226,8 @@ class Search:
         members = np.asarray(subsets.members)[np.arange(len(lanes)), np.minimum(size, reached)]
         larger = lists.taken(pool, lists.packed(np.where(lists.among(order, members), order, -1)))
         room = self.carried.shape[1]
-        own = lists.widened(lists.first(self.best.ranking[lanes], best), room)
-        carried = np.where(improved[:, None], own, lists.widened(larger, room))
+        best_model = lists.widened(lists.first(self.best.ranking[lanes], best), room)
+        carried = np.where(improved[:, None], best_model, lists.widened(larger, room))
         moved = (lists.ascending(carried) != lists.ascending(self.carried[lanes])).any(axis=1)
         exact = self.best.deviance[lanes] <= EXACT_FIT * self.criterion.null_deviance[lanes, 0]
         self.carried[lanes] = carried

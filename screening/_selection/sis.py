@@ -7,6 +7,7 @@ import numpy as np
 
 from screening._core.arguments import one_of, real, whole
 from screening._core.errors import InputError, warn_of
+from screening._core.types import Covariates, Folds, Labels, Matrix, Numbers, Responses
 from screening._data.design import as_design
 from screening._data.families import in_range
 from screening._data.problems import Missing, problems_of
@@ -24,8 +25,8 @@ CAUTION = {"gaussian": 1, "poisson": 2, "binomial": 4}
 
 
 def sis(
-    X: Any,
-    y: Any,
+    X: Matrix,
+    y: Responses,
     k: int | None = None,
     *,
     iterate: bool = True,
@@ -37,11 +38,11 @@ def sis(
     permutations: int | None = None,
     level: float = 0.05,
     max_rounds: int = 20,
-    folds: Any = 10,
-    groups: Any = None,
+    folds: Folds = 10,
+    groups: Labels | None = None,
     seed: int = 0,
-    covariates: Any = None,
-    weights: Any = None,
+    covariates: Covariates | None = None,
+    weights: Numbers | None = None,
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
@@ -121,6 +122,6 @@ def sis(
         search = Search(problems, np.minimum(budget, problems.columns), plan, resources)
         traces = search.run()
         chosen = chosen_models(search, penalty, splits)
-    result = ScreenedFit.of(problems, family, classes, tune, chosen, traces)
+    result = ScreenedFit._of(problems, family, classes, tune, chosen, traces)
     warn_of(np.asarray(result.status))
     return result

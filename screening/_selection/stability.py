@@ -10,6 +10,7 @@ import numpy as np
 
 from screening._core.arguments import real, seed_of, whole
 from screening._core.errors import InputError, Status, warn_of
+from screening._core.types import Covariates, Labels, Matrix, Numbers, Responses
 from screening._data.design import as_design
 from screening._data.folds import assign
 from screening._data.new_rows import Inputs
@@ -28,11 +29,25 @@ RATIOS = np.geomspace(0.95, 1e-6, 144)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Stability(Batch):
-    """`indices` and `names` list the columns whose frequency reaches the cutoff, most frequent first."""
+    """How often each column was chosen on half of the rows.
 
-    frequencies: np.ndarray  # (…, m): the share of the half-samples that chose each column
+    `indices` and `names` list the columns whose frequency reaches the cutoff, most frequent first.
+
+    Attributes:
+        frequencies: (…, m), the share of the half-samples that chose each column.
+        cutoff: the frequency that selects a column.
+        k: how many columns were chosen on each half-sample.
+        resamples: how many half-samples there were.
+
+    >>> X = np.random.default_rng(0).standard_normal((40, 100))
+    >>> found = stability_selection(X, X[:, 42], k=1, method="pearson")
+    >>> found.indices, float(found.frequencies[42]), found.bound
+    (array([42]), 1.0, 0.02)
+    """
+
+    frequencies: np.ndarray
     cutoff: float
-    k: int  # columns chosen on each half-sample
+    k: int
     resamples: int
     _inputs: Inputs
 
@@ -53,7 +68,11 @@ class Stability(Batch):
         return self.names_of(self.indices, self._inputs.names)
 
     def to_dict(self) -> dict[str, np.ndarray]:
-        """A row for each problem and selected column."""
+        """The selected columns as a table.
+
+        Returns:
+            An array for each heading, with a row for each problem and selected column.
+        """
         frequency = np.take_along_axis(self.frequencies, self.indices, axis=-1)
         return self.listed(
             self.indices >= 0,
@@ -72,8 +91,8 @@ class Stability(Batch):
 
 
 def stability_selection(
-    X: Any,
-    y: Any,
+    X: Matrix,
+    y: Responses,
     *,
     resamples: int = 100,
     seed: int = 0,
@@ -81,9 +100,9 @@ def stability_selection(
     cutoff: float = 0.75,
     method: str | Callable[..., Any] = "lasso",
     family: str = "gaussian",
-    groups: Any = None,
-    covariates: Any = None,
-    weights: Any = None,
+    groups: Labels | None = None,
+    covariates: Covariates | None = None,
+    weights: Numbers | None = None,
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
@@ -91,21 +110,35 @@ def stability_selection(
 ) -> Stability:
     """Choose k columns on each of many half-samples, and keep those that are nearly always chosen.
 
+    The half-samples are weights on X, which is not copied.
+
     Args:
+        X: (n, m), or (R, n, m) for replicates.
+        y: (n,), or (n, q) for several responses.
         resamples: half-samples, in complementary pairs (Shah and Samworth 2013), stratified for two classes.
+        seed: draws the half-samples.
         k: the default is the most for which `bound` is at most 1, up to an eighth of the rows.
         cutoff: the frequency that selects a column, above 0.5.
         method: "lasso" for the first k columns to enter its path, or a method of `scores` for its best k.
+        family: "gaussian", "binomial" or "poisson".
         groups: (n,) labels of rows that must stay in one half.
+        covariates: (n,) or (n, c), which the scores allow for.
+        weights: (n,), of the rows.
+        missing: "raise", "allow" or "rows", as in `scores`.
+        memory: bytes of working memory.
+        devices: the JAX devices to work on.
+        progress: whether to show a bar on standard error.
 
-    The other arguments are those of `scores`. The half-samples are weights on X, which is not copied.
+    Returns:
+        A `Stability`, with `indices`, `frequencies` and `bound`.
 
     >>> rng = np.random.default_rng(0)
     >>> X = rng.standard_normal((100, 300))
     >>> stability_selection(X, 2 * X[:, 42] + rng.standard_normal(100)).indices
     array([42])
     """
-    resamples, seed = whole(resamples, "resamples", 2), seed_of(seed)
+    resamples = whole(resamples, "resamples", 2)
+    seed = seed_of(seed)
     if resamples % 2:
         raise InputError(
             f"resamples is {resamples}; they come in complementary pairs, so pass an even number"
@@ -122,7 +155,8 @@ def stability_selection(
         request = request_of(
             **locals() | fixed, alphas=None, ratios=RATIOS, standardize=True, fit_intercept=True
         )
-        problems, resources = request.problems, request.resources
+        problems = request.problems
+        resources = request.resources
     else:
         chosen, design = (
             method_of(method, family, covariates=covariates, weights=weights),
@@ -145,15 +179,14 @@ def stability_selection(
         settings = request.settings._replace(enough=k)
         path = solve(request._replace(problems=halves, grid=grid, classes=None, settings=settings))
         assert path.entry_order is not None
-        picked, status = path.entry_order[..., :k], path.status
+        picked = path.entry_order[..., :k]
+        status = path.status
     else:
         hits = best_columns(halves, chosen, Rule(k, None, None), resources, inflation=False)
         picked = np.where(chosen.strength(hits.scores) > chosen.no_score, hits.indices, -1)
         status = hits.status
-    picked, status = (
-        picked.reshape(count, resamples * picked.shape[-1]),
-        status.reshape(count, resamples),
-    )
+    picked = picked.reshape(count, resamples * picked.shape[-1])
+    status = status.reshape(count, resamples)
     counts = np.array([np.bincount(row[row >= 0], minlength=problems.columns) for row in picked])
     # A half on which the response is constant rightly chooses nothing.
     flat = status == Status.CONSTANT_RESPONSE
@@ -171,11 +204,11 @@ def stability_selection(
     ).settled()
 
 
-def _halves(problems: Problems, resamples: int, groups: Any, seed: int) -> Problems:
-    """Each response as `resamples` of them, with gaps in the other half."""
+def _halves(problems: Problems, resamples: int, groups: Labels | None, seed: int) -> Problems:
+    """Each response as `resamples` of them, each missing on the other half."""
     binary = len(np.unique(problems.y[~np.isnan(problems.y)])) <= 2
     seeds = np.random.SeedSequence(seed).generate_state(resamples // 2).tolist()
-    sides = np.stack([assign(problems, 2, groups, own, binary) for own in seeds], axis=2)
+    sides = np.stack([assign(problems, 2, groups, each, binary) for each in seeds], axis=2)
     y = np.where(
         sides[:, :, :, None] == np.arange(2)[:, None], problems.y[:, :, None, None], np.nan
     )

@@ -32,18 +32,18 @@ class Model:
 
 class Drawer:
     def __init__(
-        self, model: Callable[[jax.Array], Any], seed: int, gaps_allowed: bool, device: Device
+        self, model: Callable[[jax.Array], Any], seed: int, missing_allowed: bool, device: Device
     ) -> None:
         self.x64 = bool(jax.enable_x64.value)  # type: ignore[attr-defined]
         self.seed = np.array(divmod(seed, 2**32), np.uint32)
         self.compiled: Callable[..., Any]
         if isinstance(model, Model):
             self.arrays = jax.eval_shape(model, _key(self.seed))
-            self.compiled = partial(_of_any_model(gaps_allowed), model)
+            self.compiled = partial(_of_any_model(missing_allowed), model)
         else:
             # Compiled anew for each study, since a function may read variables that have changed.
             self.arrays = _checked_outputs(model)
-            self.compiled = jitted(partial(_block, model, gaps_allowed=gaps_allowed))
+            self.compiled = jitted(partial(_block, model, missing_allowed=missing_allowed))
         self.bytes = max(sum(math.prod(a.shape) * a.dtype.itemsize for a in self.arrays), 64)
         fitting = (CPU_BLOCK_BYTES if is_host(device) else GPU_BLOCK_BYTES) // self.bytes
         self.block = 1 << max(fitting.bit_length() - 1, 0)
@@ -92,19 +92,19 @@ def _replicate(model: Callable[[jax.Array], Any], key: jax.Array) -> list[jax.Ar
 
 
 def _block(
-    model: Callable[[jax.Array], Any], seed: jax.Array, numbers: jax.Array, gaps_allowed: bool
+    model: Callable[[jax.Array], Any], seed: jax.Array, numbers: jax.Array, missing_allowed: bool
 ) -> list[jax.Array]:
     def one(number: jax.Array) -> list[jax.Array]:
         arrays = _replicate(model, jax.random.fold_in(_key(seed), number))
-        flaws = [jnp.isinf(a) if gaps_allowed else ~jnp.isfinite(a) for a in arrays]
+        flaws = [jnp.isinf(a) if missing_allowed else ~jnp.isfinite(a) for a in arrays]
         return [*arrays, ~jnp.stack([flaw.any() for flaw in flaws]).any()]
 
     return jax.vmap(one)(numbers)
 
 
 @cache
-def _of_any_model(gaps_allowed: bool) -> Callable[..., Any]:
-    return jitted(partial(_block, gaps_allowed=gaps_allowed))
+def _of_any_model(missing_allowed: bool) -> Callable[..., Any]:
+    return jitted(partial(_block, missing_allowed=missing_allowed))
 
 
 def _checked_outputs(model: Any) -> list[Any]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,24 +10,38 @@ from screening._core.errors import Status, optional
 from screening._data.results import frozen
 from screening._runtime.resources import slices
 
+if TYPE_CHECKING:
+    import pandas
+
 SHOWN = 12
 SUMMED_CELLS = 2**20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Study:
-    """The measures of R replicates. `mean` and `se` are over those that did not fail."""
+    """The measures of R replicates. `mean` and `se` are over those that did not fail.
 
-    values: dict[str, np.ndarray]  # each (R, …); NaN for a replicate that could not be measured
-    status: np.ndarray  # (R,)
-    troubles: dict[Status, int]  # how many fits inside the measure ended with each bad status
+    Attributes:
+        values: each measure, (R, …), with NaN for a replicate that could not be measured.
+        status: (R,), which says why a replicate failed.
+        troubles: how many fits inside the measure ended with each bad status.
+        seed: the study's seed, with which `redraw` gives any replicate again.
+
+    >>> study = Study({"error": np.array([1.0, 3.0])}, np.zeros(2, int), {}, seed=0)
+    >>> study.mean, study.se
+    ({'error': 2.0}, {'error': 1.0})
+    """
+
+    values: dict[str, np.ndarray]
+    status: np.ndarray
+    troubles: dict[Status, int]
     seed: int
 
     def __post_init__(self) -> None:
         for array in (self.status, *self.values.values()):
             frozen(array)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Study, (self.values, self.status, self.troubles, self.seed)
 
     @property
@@ -52,7 +66,7 @@ class Study:
             for name, values in self.values.items()
         }
 
-    def _average(self, values: np.ndarray, centre: Any, power: int) -> np.ndarray:
+    def _average(self, values: np.ndarray, centre: float | np.ndarray, power: int) -> np.ndarray:
         """In float64, a few replicates at a time."""
         parts = slices(len(values), SUMMED_CELLS // max(values[:1].size, 1))
         kept = (values[part][self.status[part] == Status.OK].astype(float) for part in parts)
@@ -64,7 +78,12 @@ class Study:
         return {name: values[r] for name, values in self.values.items()}
 
     def to_dict(self) -> dict[str, list[Any]]:
-        """A row for each number that is measured, with its place in the measure's array."""
+        """The means and their errors as a table.
+
+        Returns:
+            A list for each heading, with a row for each number that is measured and its place in
+            the measure's array.
+        """
         rows = [
             (name, place, np.asarray(mean)[place], np.asarray(self.se[name])[place])
             for name, mean in self.mean.items()
@@ -77,12 +96,20 @@ class Study:
         counts = {"replicates": self.replicates - self.failed, "failed": self.failed}
         return table | {column: [count] * len(rows) for column, count in counts.items()}
 
-    def to_frame(self) -> Any:
-        """The table of `to_dict` as a pandas data frame."""
+    def to_frame(self) -> "pandas.DataFrame":
+        """The table of `to_dict`, for pandas.
+
+        Returns:
+            A data frame.
+        """
         return optional("pandas", "to_frame").DataFrame(self.to_dict())
 
     def report(self) -> str:
-        """What went wrong, if anything did."""
+        """What went wrong, if anything did.
+
+        Returns:
+            A line for each cause, with its remedy.
+        """
         lines = [
             f"{count:,} of {self.replicates:,} replicates failed and are left out of the means, "
             f"first {np.argmax(self.status == cause)}: {Status(cause).advice}"

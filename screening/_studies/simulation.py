@@ -43,11 +43,15 @@ def simulate(
         model: a JAX function that takes a key and returns one replicate, as a tuple of arrays.
         measure: takes those arrays for a chunk of replicates, stacked on a new first axis, and returns
             a dict of arrays that lead with that axis. It is not traced, so it may call anything.
+        replicates: how many to draw.
         seed: replicate r is `model(jax.random.fold_in(jax.random.key(seed), r))`, in any chunk.
         missing: a replicate with a NaN or an infinity fails. With "allow", NaNs reach the measure.
         memory: a budget in bytes, of which a chunk's arrays take a third.
         devices: the chunks go round them, and `measure` runs in a thread for each.
         progress: whether to show a bar on standard error.
+
+    Returns:
+        A `Study`, with each measure's `mean`, `se` and `values`.
 
     >>> study = simulate(
     ...     lambda key: (jax.random.normal(key, (2,)),),
@@ -57,7 +61,8 @@ def simulate(
     >>> round(study.mean["both positive"], 2), round(study.se["both positive"], 4)
     (0.25, 0.0014)
     """
-    replicates, seed = whole(replicates, "replicates", 1, 2**32), seed_of(seed)
+    replicates = whole(replicates, "replicates", 1, 2**32)
+    seed = seed_of(seed)
     if not callable(measure):
         raise InputError(f"measure is {measure!r}; pass a function of the model's arrays")
     resources = Resources.of(memory, devices, progress)
@@ -97,8 +102,24 @@ def simulate(
 
 
 def redraw(model: Callable[[jax.Array], Any], r: int, *, seed: int = 0) -> tuple[np.ndarray, ...]:
-    """Replicate r of a study, exactly as its measure saw it."""
-    r, device = whole(r, "r", 0, 2**32 - 1), default_device()
+    """Replicate r of a study, exactly as its measure saw it.
+
+    Args:
+        model: the study's model.
+        r: the replicate's number, from 0.
+        seed: the study's seed.
+
+    Returns:
+        The model's arrays, as NumPy's.
+
+    >>> def model(key):
+    ...     return (jax.random.normal(key, (2,)),)
+    >>> study = simulate(model, lambda z: {"z": z}, replicates=10)
+    >>> bool((redraw(model, 7)[0] == study[7]["z"]).all())
+    True
+    """
+    r = whole(r, "r", 0, 2**32 - 1)
+    device = default_device()
     arrays, _ = Drawer(model, seed_of(seed), False, device).draw(slice(r, r + 1), device)
     return tuple(np.array(array)[0] for array in arrays)
 

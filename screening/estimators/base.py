@@ -1,11 +1,11 @@
 """What the estimators share: scikit-learn's checks of X and y, and its rules on rows and weights."""
 
 import warnings
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils import _safe_indexing
+from sklearn.utils import Tags, _safe_indexing
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from screening._core.errors import InputError
@@ -16,8 +16,12 @@ from screening._core.labels import (
     numbers,
     row_labels,
 )
+from screening._core.types import Matrix, Numbers, Responses
 from screening._data.design import Design
 from screening._runtime.resources import check_fits
+
+if TYPE_CHECKING:
+    import pandas
 
 SPARSE = ["csr", "csc"]
 
@@ -57,7 +61,7 @@ class Estimator(BaseEstimator):
     missing: str
     _many_responses = False
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing == "allow"
         tags.input_tags.sparse = True
@@ -65,13 +69,13 @@ class Estimator(BaseEstimator):
         tags.target_tags.multi_output = self._many_responses
         return tags
 
-    def _training(self, X: Any, y: Any, numeric: bool, **by_row: Any) -> Training:
+    def _training(self, X: Matrix, y: Responses, numeric: bool, **by_row: Any) -> Training:
         if isinstance(X, Design):
             raise InputError(
                 "scikit-learn cannot split or transform a Design; pass it to screening.screen or "
                 "another function, or pass an array here"
             )
-        if is_frame(X) and any(map(is_categorical_type, set(X.dtypes))):
+        if is_frame(X) and any(map(is_categorical_type, set(cast("pandas.DataFrame", X).dtypes))):
             numbers(X, "X")  # which names the column
         if numeric and (
             is_categorical(y) or any(isinstance(value, str) for value in np.asarray(y).flat[:1])
@@ -82,13 +86,13 @@ class Estimator(BaseEstimator):
             )
         by_row = {name: values for name, values in by_row.items() if values is not None}
         warn_of_labels(X, y=y, **by_row)
-        gaps = (
+        absent = (
             self.missing != "raise" and np.asarray(y).dtype.kind == "f" and np.isnan(np.asarray(y))
         )
-        if np.any(gaps):  # scikit-learn refuses them
-            y = np.where(gaps, 0, y)
+        if np.any(absent):  # scikit-learn refuses them
+            y = np.where(absent, 0, np.asarray(y))
         # The function's own pass finds a NaN, so X is not read an extra time for that.
-        X, y = validate_data(
+        X, values = validate_data(
             self,
             X,
             y,
@@ -98,14 +102,15 @@ class Estimator(BaseEstimator):
             multi_output=self._many_responses,
             y_numeric=numeric,
         )
-        y = np.where(np.reshape(gaps, y.shape), np.nan, y) if np.any(gaps) else y
+        if np.any(absent):
+            values = np.where(np.reshape(absent, values.shape), np.nan, values)
         if "sample_weight" in by_row:
             if "weights" in by_row:
                 raise InputError("sample_weight and weights are both given; pass one of them")
-            by_row["weights"] = _sample_weight(by_row.pop("sample_weight"), len(y))
-        return Training(X, y, {name: _unlabelled(values) for name, values in by_row.items()})
+            by_row["weights"] = _sample_weight(by_row.pop("sample_weight"), len(values))
+        return Training(X, values, {name: _unlabelled(given) for name, given in by_row.items()})
 
-    def _new(self, X: Any) -> Any:
+    def _new(self, X: Matrix) -> Any:
         check_is_fitted(self)
         return validate_data(
             self,
@@ -119,12 +124,22 @@ class Estimator(BaseEstimator):
 class WarningScore:
     """scikit-learn's `score`, with the same warning as `fit` if the rows' labels disagree."""
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Matrix, y: Responses, sample_weight: Numbers | None = None) -> float:
+        """Judge the predictions for new rows.
+
+        Args:
+            X: (n, m), with the columns that `fit` saw.
+            y: their true responses.
+            sample_weight: (n,), of the rows.
+
+        Returns:
+            R² for a regressor, and the accuracy for a classifier.
+        """
         warn_of_labels(X, y=y, sample_weight=sample_weight)
         return super().score(X, y, sample_weight=sample_weight)  # type: ignore[misc]
 
 
-def warn_of_labels(X: Any, **others: Any) -> None:
+def warn_of_labels(X: Matrix, **others: Any) -> None:
     """Rows go by position, as everywhere in scikit-learn. Labels that disagree suggest a slip."""
     labelled = {name: row_labels(data) for name, data in ({"X": X} | others).items()}
     found = [(name, labels) for name, labels in labelled.items() if labels is not None]

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 
 from screening._core.errors import collected_troubles
+from screening._core.types import Matrix
 from screening._marginal.hits import Screen
 from screening._marginal.methods import Method, method_of
 from screening._marginal.screen import scores, screen
@@ -47,7 +48,7 @@ class TwoTests:
     neg_log10_p: np.ndarray  # negative where twice the p-value is over 1
 
 
-def evidence_of(X: Any, y: np.ndarray, rule: dict[str, Any], options: dict[str, Any]) -> OneTest:
+def evidence_of(X: Matrix, y: np.ndarray, rule: dict[str, Any], options: dict[str, Any]) -> OneTest:
     """`rule` is what `screen` takes beyond the `options` of `scores`."""
     hits = screen(X, y, **rule, **options)
     with collected_troubles():  # `screen` has warned of them

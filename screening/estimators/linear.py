@@ -6,18 +6,20 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 
 from screening._core.arguments import one_of, real, whole
 from screening._core.errors import InputError
 from screening._core.labels import numbers
+from screening._core.types import Folds, Labels, Matrix, Numbers, Responses
 from screening._data.problems import Missing
 from screening._data.splits import counts_of
 from screening._linear.cross_validation import lasso_cv
 from screening._linear.results import LinearFit
 from screening._selection.sis import sis
 from screening.estimators.base import Estimator, Training, WarningScore
-from screening.estimators.splitting import Splitting
+from screening.estimators.splitting import CheckedFolds, RandomState, Splitting
 
 # scikit-learn's defaults for a grid that is asked for by its length or by its depth.
 PENALTIES = 100
@@ -25,12 +27,12 @@ EPS = 1e-3
 
 
 class _Linear(Splitting, Estimator):
-    def _model(self, data: Training, folds: Any, **options: Any) -> LinearFit:
+    def _model(self, data: Training, folds: CheckedFolds, **options: Any) -> LinearFit:
         """`options` are the parameters, with `seed` for `random_state`."""
         raise NotImplementedError
 
     def _fit(
-        self, X: Any, data: Training, counted: bool, metadata: dict[str, Any], **options: Any
+        self, X: Matrix, data: Training, counted: bool, metadata: dict[str, object], **options: Any
     ) -> Self:
         """X is as it was given. If `counted`, the weights came as `sample_weight`."""
         folds = self._folds_of(X, data, metadata)
@@ -43,7 +45,7 @@ class _Linear(Splitting, Estimator):
         self.intercept_ = model.intercept
         return self
 
-    def _counted(self, data: Training, folds: Any) -> tuple[Training, Any]:
+    def _counted(self, data: Training, folds: CheckedFolds) -> tuple[Training, Any]:
         """Weights already act as repeated rows, unless the method counts rows."""
         return data, folds
 
@@ -53,13 +55,13 @@ class LinearRegressor(WarningScore, RegressorMixin, _Linear):
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        groups: Any = None,
+        X: Matrix,
+        y: Responses,
+        sample_weight: Numbers | None = None,
+        groups: Labels | None = None,
         *,
-        weights: Any = None,
-        **metadata: Any,
+        weights: Numbers | None = None,
+        **metadata: object,
     ) -> Self:
         """Fit a model to each response. Rows are matched by position.
 
@@ -85,26 +87,34 @@ class LinearRegressor(WarningScore, RegressorMixin, _Linear):
             data = data._replace(y=data.y[:, 0])
         return self._fit(X, data, sample_weight is not None, metadata)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Matrix) -> np.ndarray:
+        """Predict the responses of new rows.
+
+        Args:
+            X: (n, m), with the columns that `fit` saw.
+
+        Returns:
+            (n,) or (n, q), like y.
+        """
         X = self._new(X)
         return self.model_.predict(X).T
 
 
 class _Classifier(WarningScore, ClassifierMixin, _Linear):
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        groups: Any = None,
+        X: Matrix,
+        y: Responses,
+        sample_weight: Numbers | None = None,
+        groups: Labels | None = None,
         *,
-        weights: Any = None,
-        **metadata: Any,
+        weights: Numbers | None = None,
+        **metadata: object,
     ) -> Self:
         """Fit a logistic model for the second of `classes_`. Rows are matched by position.
 
@@ -140,14 +150,38 @@ class _Classifier(WarningScore, ClassifierMixin, _Linear):
         self.intercept_ = np.array([self.intercept_])
         return self
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Matrix) -> np.ndarray:
+        """Score new rows.
+
+        Args:
+            X: (n, m), with the columns that `fit` saw.
+
+        Returns:
+            (n,): the log odds of the second of `classes_`.
+        """
         X = self._new(X)
         return self.model_.predict(X, kind="link")
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Matrix) -> np.ndarray:
+        """Predict the probabilities of the classes.
+
+        Args:
+            X: (n, m), with the columns that `fit` saw.
+
+        Returns:
+            (n, 2), in the order of `classes_`.
+        """
         return special.expit(np.outer(self.decision_function(X), [-1, 1]))
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Matrix) -> np.ndarray:
+        """Predict the more probable class.
+
+        Args:
+            X: (n, m), with the columns that `fit` saw.
+
+        Returns:
+            (n,), of `classes_`.
+        """
         positive = self.decision_function(X) > 0
         return self.classes_[positive.astype(int)]
 
@@ -163,8 +197,8 @@ class _SIS(_Linear):
         ebic_gamma: float = 1.0,
         method: Any = "pearson",
         permutations: int | None = None,
-        cv: Any = "auto",
-        random_state: Any = 0,
+        cv: Folds | None = "auto",
+        random_state: RandomState = 0,
         missing: Missing = "raise",
     ) -> None:
         self.k = k
@@ -178,16 +212,18 @@ class _SIS(_Linear):
         self.random_state = random_state
         self.missing = missing
 
-    def _folds(self, X: Any, y: np.ndarray, groups: Any, metadata: dict[str, Any]) -> Any:
+    def _folds(
+        self, X: Matrix, y: np.ndarray, groups: Labels | None, metadata: dict[str, object]
+    ) -> Any:
         return super()._folds(X, y, groups, metadata) if self.tune == "cv" else self._usual_folds
 
-    def _counted(self, data: Training, folds: Any) -> tuple[Training, Any]:
+    def _counted(self, data: Training, folds: CheckedFolds) -> tuple[Training, Any]:
         """The budget and the criteria count rows. Copies of a row stay on one side of a split."""
         rows = len(data.y)
         data, source = data.repeated()
         if source is None or self.tune != "cv":
             return data, folds
-        if isinstance(folds, Integral):
+        if isinstance(folds, int):
             return data._replace(by_row={"groups": source} | data.by_row), folds
         if isinstance(folds, np.ndarray):
             return data, folds[source]
@@ -195,7 +231,7 @@ class _SIS(_Linear):
         splits = (counts_of(pair, number, rows) for number, pair in enumerate(folds))
         return data, [[copies.repeat(side[source]) for side in split] for split in splits]
 
-    def _model(self, data: Training, folds: Any, **options: Any) -> LinearFit:
+    def _model(self, data: Training, folds: CheckedFolds, **options: Any) -> LinearFit:
         self.result_ = sis(data.X, data.y, folds=folds, **data.by_row, **options)
         return self.result_
 
@@ -203,15 +239,15 @@ class _SIS(_Linear):
 class _Lasso(_Linear):
     def __init__(
         self,
-        alphas: Any = None,
+        alphas: Numbers | None = None,
         *,
         eps: float | None = None,
         l1_ratio: float = 1.0,
         penalty: str = "lasso",
         rule: str = "best",
         measure: str = "deviance",
-        cv: Any = "auto",
-        random_state: Any = 0,
+        cv: Folds | None = "auto",
+        random_state: RandomState = 0,
         tol: float = 1e-5,
         standardize: bool = True,
         fit_intercept: bool = True,
@@ -230,7 +266,7 @@ class _Lasso(_Linear):
         self.fit_intercept = fit_intercept
         self.missing = missing
 
-    def _model(self, data: Training, folds: Any, **options: Any) -> LinearFit:
+    def _model(self, data: Training, folds: CheckedFolds, **options: Any) -> LinearFit:
         rule = one_of(options.pop("rule"), "rule", ("best", "one_se"))
         options |= _grid(options.pop("alphas"), options.pop("eps"))
         self.result_ = found = lasso_cv(data.X, data.y, folds=folds, **data.by_row, **options)
@@ -255,11 +291,45 @@ def _grid(alphas: Any, eps: float | None) -> dict[str, Any]:
 
 
 class SISRegressor(_SIS, LinearRegressor):
-    """`sis`, for each response. `cv` and `random_state` give the splits of `tune="cv"`."""
+    """`sis`, for each response.
+
+    Args:
+        k: the most columns that a model may have.
+        iterate: False for one round among the best k columns.
+        penalty: "scad", "mcp" or "lasso" for shrunken coefficients; by default they are refitted.
+        tune: how models are compared: "ebic", "bic", "aic" or "cv".
+        ebic_gamma: the weight of the extended BIC's allowance for the choice among all columns.
+        method: the first round's, as in `scores`.
+        permutations: if given, a column must pass `permutation_threshold` with so many.
+        cv: the splits of `tune="cv"`: "auto" for ten shuffled folds, or any `cv` of scikit-learn.
+        random_state: draws the permutations, and shuffles the folds of "auto".
+        missing: "raise", "allow" or "rows", as in `scores`.
+
+    >>> X = np.random.default_rng(0).standard_normal((100, 5000))
+    >>> SISRegressor().fit(X, 2 * X[:, 42]).model_.indices
+    array([42])
+    """
 
 
 class SISClassifier(_SIS, _Classifier):
-    """`sis`, for two classes. `cv` and `random_state` give the splits of `tune="cv"`."""
+    """`sis`, for two classes.
+
+    Args:
+        k: the most columns that a model may have.
+        iterate: False for one round among the best k columns.
+        penalty: "scad", "mcp" or "lasso" for shrunken coefficients; by default they are refitted.
+        tune: how models are compared: "ebic", "bic", "aic" or "cv".
+        ebic_gamma: the weight of the extended BIC's allowance for the choice among all columns.
+        method: the first round's, as in `scores`.
+        permutations: if given, a column must pass `permutation_threshold` with so many.
+        cv: the splits of `tune="cv"`: "auto" for ten shuffled folds, or any `cv` of scikit-learn.
+        random_state: draws the permutations, and shuffles the folds of "auto".
+        missing: "raise", "allow" or "rows", as in `scores`.
+
+    >>> X = np.random.default_rng(0).standard_normal((100, 5000))
+    >>> SISClassifier().fit(X, X[:, 42] > 0).model_.indices
+    array([42])
+    """
 
 
 class LassoCV(_Lasso, LinearRegressor):
@@ -286,4 +356,23 @@ class LassoCV(_Lasso, LinearRegressor):
 
 
 class LassoClassifierCV(_Lasso, _Classifier):
-    """`lasso_cv`, for two classes, with the parameters of `LassoCV`. Its folds are stratified."""
+    """`lasso_cv`, for two classes. Its folds are stratified.
+
+    Args:
+        alphas: the penalties, or how many of them; by default those of `lasso_cv`.
+        eps: the least penalty over the largest; 10⁻³ if `alphas` is a number of them.
+        rule: "best" for the least mean loss over the splits, or "one_se".
+        cv: "auto" for ten shuffled folds, or anything that scikit-learn takes as `cv`.
+        random_state: shuffles the folds of "auto".
+        l1_ratio: the lasso's share of an elastic net.
+        penalty: "lasso", "scad" or "mcp".
+        measure: the loss on held-out rows, as in `lasso_cv`.
+        tol: the bound on each fit's relative duality gap.
+        standardize: whether to penalise columns scaled to unit variance.
+        fit_intercept: whether to fit an unpenalised intercept.
+        missing: "raise", "allow" or "rows", as in `scores`.
+
+    >>> X = np.arange(20.0)[:, None]
+    >>> LassoClassifierCV([0.1], cv=2).fit(X, X[:, 0] > 9).predict([[2], [17]])
+    array([False,  True])
+    """

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, RegressorMixin, TransformerMixin
 
+from screening._core.types import Folds, Labels, Matrix, Responses
 from screening._data.problems import Missing
 from screening._reduction.mave import mave
 from screening._reduction.mave_sier import mave_sier
@@ -12,7 +13,7 @@ from screening._reduction.results import Subspace
 from screening._reduction.sier import sier
 from screening._reduction.spls import spls
 from screening.estimators.base import Estimator, Training, WarningScore
-from screening.estimators.splitting import Splitting
+from screening.estimators.splitting import RandomState, Splitting
 
 
 class _Reducer(
@@ -26,24 +27,46 @@ class _Reducer(
     def _fit(self, data: Training, **options: Any) -> Self:
         self.result_ = found = self._function(data.X, data.y, **data.by_row, **options)
         if isinstance(found, Subspace):
-            self.components_, self.dim_ = found.basis.T, found.dim
+            self.components_ = found.basis.T
+            self.dim_ = found.dim
         else:
-            self.components_, self.n_components_ = found.weights.T, found.n_components
-            self.coef_, self.intercept_ = found.coef.T, found.intercept
-        self.support_, self._n_features_out = found.support, len(self.components_)
+            self.components_ = found.weights.T
+            self.n_components_ = found.n_components
+            self.coef_ = found.coef.T
+            self.intercept_ = found.intercept
+        self.support_ = found.support
+        self._n_features_out = len(self.components_)
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: Matrix) -> np.ndarray:
+        """Project new rows on the directions.
+
+        Args:
+            X: (n, m), with the columns that `fit` saw.
+
+        Returns:
+            (n, d): their indices.
+        """
         X = self._new(X)
         return self.result_.transform(X)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Matrix) -> np.ndarray:
+        """Predict the responses of new rows.
+
+        Args:
+            X: (n, m), with the columns that `fit` saw.
+
+        Returns:
+            (n,) or (n, q), like y.
+        """
         X = self._new(X)
         return self.result_.predict(X)
 
 
 class _TunedReducer(Splitting, _Reducer):
-    def fit(self, X: Any, y: Any, groups: Any = None, **metadata: Any) -> Self:
+    def fit(
+        self, X: Matrix, y: Responses, groups: Labels | None = None, **metadata: object
+    ) -> Self:
         """Find the indices, and a model of y on them. Rows are matched by position.
 
         Args:
@@ -65,7 +88,25 @@ class _TunedReducer(Splitting, _Reducer):
 
 
 class MAVE(_Reducer):
-    """`mave`. It keeps at least one direction, so that the next step of a pipeline has a column."""
+    """`mave`, as a regressor and a transformer.
+
+    It keeps at least one direction, so that the next step of a pipeline has a column.
+
+    Args:
+        dim: how many directions; by default it is chosen from the data.
+        method: the estimator of the directions, as in `mave`.
+        space: "mean" for the directions on which y's mean depends, or "central" for its whole law.
+        anchors: how many rows the local fits are made at, as in `mave`.
+        solver: how the directions are updated, as in `mave`.
+        max_dim: the most directions to consider.
+        keep: how many columns to screen X down to first.
+        standardize_y: whether to scale several responses to unit variance.
+        missing: "raise", "allow" or "rows", as in `scores`.
+
+    >>> X = np.random.default_rng(0).standard_normal((30, 5))
+    >>> MAVE(1).fit(X, X[:, 2]).transform(X).shape
+    (30, 1)
+    """
 
     def __init__(
         self,
@@ -90,7 +131,7 @@ class MAVE(_Reducer):
         self.standardize_y = standardize_y
         self.missing = missing
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Matrix, y: Responses) -> Self:
         """Find the directions, and a smoother of y on them. Rows are matched by position.
 
         Args:
@@ -107,14 +148,29 @@ class MAVE(_Reducer):
         return self._fit(self._training(X, y, True), **self.get_params())
 
     @staticmethod
-    def _function(X: Any, y: np.ndarray, **options: Any) -> Subspace:
+    def _function(X: Matrix, y: np.ndarray, **options: Any) -> Subspace:
         found = mave(X, y, **options)
         options["dim"] = 1
         return found if found.dim or found.status else mave(X, y, **options)
 
 
 class SiER(_TunedReducer):
-    """`sier`."""
+    """`sier`, as a regressor and a transformer.
+
+    Args:
+        n_components: how many components; by default it is tuned.
+        tau: the strength of the penalty; by default it is tuned.
+        lam: the penalty's share that makes directions sparse; by default it is tuned.
+        standardize: whether to scale the columns to unit variance; by default, as in the function.
+        standardize_y: whether to scale several responses to unit variance; by default, as in the function.
+        cv: "auto" for five shuffled folds, or anything that scikit-learn takes as `cv`.
+        random_state: shuffles the folds of "auto".
+        missing: "raise", "allow" or "rows", as in `scores`.
+
+    >>> X = np.random.default_rng(0).standard_normal((30, 5))
+    >>> SiER(1, tau=0.1, lam=0.5).fit(X, X[:, 2]).transform(X).shape
+    (30, 1)
+    """
 
     _function = staticmethod(sier)
     _usual_folds = 5
@@ -127,8 +183,8 @@ class SiER(_TunedReducer):
         lam: float | None = None,
         standardize: bool | None = None,
         standardize_y: bool | None = None,
-        cv: Any = "auto",
-        random_state: Any = 0,
+        cv: Folds | None = "auto",
+        random_state: RandomState = 0,
         missing: Missing = "raise",
     ) -> None:
         self.n_components = n_components
@@ -142,7 +198,20 @@ class SiER(_TunedReducer):
 
 
 class SPLS(_TunedReducer):
-    """`spls`."""
+    """`spls`, as a regressor and a transformer.
+
+    Args:
+        n_components: how many components; by default it is tuned.
+        eta: from 0 to 1, how sparse the directions are; by default it is tuned.
+        standardize_y: whether to scale several responses to unit variance; by default, as in the function.
+        cv: "auto" for ten shuffled folds, or anything that scikit-learn takes as `cv`.
+        random_state: shuffles the folds of "auto".
+        missing: "raise", "allow" or "rows", as in `scores`.
+
+    >>> X = np.random.default_rng(0).standard_normal((30, 5))
+    >>> SPLS(1, eta=0.9).fit(X, X[:, 2]).transform(X).shape
+    (30, 1)
+    """
 
     _function = staticmethod(spls)
 
@@ -152,8 +221,8 @@ class SPLS(_TunedReducer):
         *,
         eta: float | None = None,
         standardize_y: bool | None = None,
-        cv: Any = "auto",
-        random_state: Any = 0,
+        cv: Folds | None = "auto",
+        random_state: RandomState = 0,
         missing: Missing = "raise",
     ) -> None:
         self.n_components = n_components
@@ -165,7 +234,22 @@ class SPLS(_TunedReducer):
 
 
 class MAVESiER(_TunedReducer):
-    """`mave_sier`."""
+    """`mave_sier`, as a regressor and a transformer.
+
+    Args:
+        dim: how many directions; by default it is tuned.
+        tau: the strength of the penalty; by default it is tuned.
+        lam: the penalty's share that makes directions sparse; by default it is tuned.
+        bandwidth: of the local fits, as in `mave_sier`.
+        standardize: whether to scale the columns to unit variance; by default, as in the function.
+        standardize_y: whether to scale several responses to unit variance; by default, as in the function.
+        cv: "auto" for five shuffled folds, or anything that scikit-learn takes as `cv`.
+        random_state: shuffles the folds of "auto".
+        missing: "raise", "allow" or "rows", as in `scores`.
+
+    >>> MAVESiER(2).get_params()["dim"]
+    2
+    """
 
     _function = staticmethod(mave_sier)
     _usual_folds = 5
@@ -179,8 +263,8 @@ class MAVESiER(_TunedReducer):
         bandwidth: float | None = None,
         standardize: bool | None = None,
         standardize_y: bool | None = None,
-        cv: Any = "auto",
-        random_state: Any = 0,
+        cv: Folds | None = "auto",
+        random_state: RandomState = 0,
         missing: Missing = "raise",
     ) -> None:
         self.dim = dim

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from screening._core.errors import InputError, collected_troubles
+from screening._core.types import Folds, Labels, Matrix, Numbers
 from screening._data.problems import Missing
 from screening._data.row_groups import centred
 from screening._data.splits import listed_splits
@@ -12,7 +13,7 @@ from screening._linear.results import LinearFit
 from screening._linear.ridge import ridge_path
 from screening.estimators.base import Training
 from screening.estimators.linear import LinearRegressor
-from screening.estimators.splitting import Pairs
+from screening.estimators.splitting import CheckedFolds, Pairs
 from screening_kernels.linalg.products import dots
 
 
@@ -36,9 +37,9 @@ class RidgeCV(LinearRegressor):
 
     def __init__(
         self,
-        alphas: Any = None,
+        alphas: Numbers | None = None,
         *,
-        cv: Any = None,
+        cv: Folds | None = None,
         alpha_per_target: bool = True,
         standardize: bool = True,
         fit_intercept: bool = True,
@@ -51,7 +52,9 @@ class RidgeCV(LinearRegressor):
         self.fit_intercept = fit_intercept
         self.missing = missing
 
-    def _folds(self, X: Any, y: np.ndarray, groups: Any, metadata: dict[str, Any]) -> Any:
+    def _folds(
+        self, X: Matrix, y: np.ndarray, groups: Labels | None, metadata: dict[str, object]
+    ) -> Any:
         if self.cv is None and groups is not None:
             raise InputError(
                 "RidgeCV leaves out single rows, so it cannot honour groups; pass cv=5 as well"
@@ -64,7 +67,7 @@ class RidgeCV(LinearRegressor):
             self.alpha_ = float(np.ravel(self.alpha_)[0])
         return self
 
-    def _model(self, data: Training, folds: Any, **options: Any) -> LinearFit:
+    def _model(self, data: Training, folds: CheckedFolds, **options: Any) -> LinearFit:
         del options["alpha_per_target"]
         weights = data.by_row.get("weights")
         path = ridge_path(data.X, data.y, weights=weights, **options)
@@ -75,7 +78,7 @@ class RidgeCV(LinearRegressor):
         assert path.loo_mse is not None
         self.alphas_ = path.alphas
         self.loo_mse_ = loss = path.loo_mse
-        if folds is not None:
+        if isinstance(folds, list):
             options["alphas"] = path.alphas
             loss = _unexplained(data, folds, options)
         loss = np.nansum(loss, axis=0) if shared else np.nan_to_num(loss, nan=np.inf)

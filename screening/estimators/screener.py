@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from screening._core.errors import InputError
 from screening._core.labels import is_categorical
+from screening._core.types import Covariates, Matrix, Numbers, Responses
 from screening._data.problems import Missing
 from screening.estimators.base import Estimator, Training
 from screening.estimators.evidence import OneTest, either, evidence_of, kept
@@ -54,12 +55,12 @@ class Screener(SelectorMixin, Estimator):
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        covariates: Any = None,
+        X: Matrix,
+        y: Responses,
+        sample_weight: Numbers | None = None,
+        covariates: Covariates | None = None,
         *,
-        weights: Any = None,
+        weights: Numbers | None = None,
     ) -> Self:
         """Score every column, and choose those to keep. Rows are matched by position.
 

@@ -12,11 +12,15 @@ from sklearn.utils.validation import check_random_state
 
 from screening._core.errors import InputError
 from screening._core.labels import is_frame
+from screening._core.types import Labels, Matrix
 from screening._data.folds import is_splitter
 from screening._data.splits import pairs_of
 from screening.estimators.base import Training
 
+RandomState = int | np.random.RandomState | None
 Pairs = list[tuple[np.ndarray, np.ndarray]]
+# A number of folds, each row's fold, or the training and the held-out rows of each split.
+CheckedFolds = int | np.ndarray | Pairs
 
 
 class Splitting(BaseEstimator):
@@ -28,13 +32,18 @@ class Splitting(BaseEstimator):
     __metadata_request__fit = {"groups": False}  # noqa: RUF012
 
     def get_metadata_routing(self) -> MetadataRouter:
+        """Tell scikit-learn what `fit` and the splitter in `cv` ask for.
+
+        Returns:
+            The router.
+        """
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         if is_splitter(self.cv):
             mapping = MethodMapping().add(caller="fit", callee="split")
             router.add(splitter=self.cv, method_mapping=mapping)
         return router
 
-    def _folds_of(self, X: Any, data: Training, metadata: dict[str, Any]) -> Any:
+    def _folds_of(self, X: Matrix, data: Training, metadata: dict[str, object]) -> Any:
         """X is as it was given, since a purged splitter reads a frame's index."""
         if metadata and not (get_config()["enable_metadata_routing"] and is_splitter(self.cv)):
             raise InputError(
@@ -44,7 +53,9 @@ class Splitting(BaseEstimator):
         rows = X if is_frame(X) else data.X
         return self._folds(rows, data.y, data.by_row.get("groups"), metadata)
 
-    def _pairs(self, X: Any, y: np.ndarray, groups: Any, metadata: dict[str, Any]) -> Pairs:
+    def _pairs(
+        self, X: Matrix, y: np.ndarray, groups: Labels | None, metadata: dict[str, object]
+    ) -> Pairs:
         """The training and the held-out rows of each split that scikit-learn would make."""
         if groups is not None and (self.cv is None or isinstance(self.cv, Integral)):
             kind = StratifiedGroupKFold if is_classifier(self) else GroupKFold
@@ -55,10 +66,14 @@ class Splitting(BaseEstimator):
         groups = routed.pop("groups", groups)
         return list(pairs_of(splitter, X, np.nan_to_num(y), groups, **routed))
 
-    def _folds(self, X: Any, y: np.ndarray, groups: Any, metadata: dict[str, Any]) -> Any:
+    def _folds(
+        self, X: Matrix, y: np.ndarray, groups: Labels | None, metadata: dict[str, object]
+    ) -> Any:
         """The function's `folds`."""
         if isinstance(self.cv, str) and self.cv == "auto":
-            return min(self._usual_folds, len(y) if groups is None else len(np.unique(groups)))
+            return min(
+                self._usual_folds, len(y) if groups is None else len(np.unique(np.asarray(groups)))
+            )
         return _as_labels(self._pairs(X, y, groups, metadata), len(y))
 
     def _options(self) -> dict[str, Any]:
@@ -70,7 +85,7 @@ class Splitting(BaseEstimator):
         return options
 
 
-def _seed(random_state: Any) -> int:
+def _seed(random_state: RandomState) -> int:
     if isinstance(random_state, Integral):
         return int(random_state)
     return int(check_random_state(random_state).randint(2**31 - 1))
