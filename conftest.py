@@ -15,10 +15,10 @@ def pytest_configure(config):
     """Most of the suite's time is compiling, which the workers and later runs can share."""
     import jax
 
-    from screening._runtime import resources
+    from screening._runtime import placement
 
     if config.getoption("gpu_route"):
-        resources.HOST_PLATFORMS.clear()
+        placement.HOST_PLATFORMS.clear()
     if cache := getattr(config, "cache", None):
         jax.config.update("jax_compilation_cache_dir", str(cache.mkdir("jax")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -39,7 +39,7 @@ def describe() -> Machine:
 def _describe() -> Machine:
     import threadpoolctl
 
-    from screening._runtime.resources import default_device
+    from screening._runtime.placement import default_device
     from screening._runtime.threads import cores
 
     cpuinfo = Path("/proc/cpuinfo")

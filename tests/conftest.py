@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from screening._runtime import resources
+from screening._runtime import placement
 from screening._sources import tiling
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -34,7 +34,7 @@ def in_place(monkeypatch):
 @pytest.fixture
 def gpu_route(monkeypatch):
     """A CPU is treated as a device with memory of its own."""
-    monkeypatch.setattr(resources, "HOST_PLATFORMS", set())
+    monkeypatch.setattr(placement, "HOST_PLATFORMS", set())
 
 
 @pytest.fixture

@@ -8,7 +8,8 @@ from screening._core.errors import InputError
 from screening._core.output import print_table
 from screening._data.prepared import prepare
 from screening._marginal.screen import screen
-from screening._runtime.resources import check_fits, default_device, is_host
+from screening._runtime.memory import check_fits
+from screening._runtime.placement import Placement
 
 PLANTED = 3
 NOISE = 0.25
@@ -29,15 +30,15 @@ def demo(rows: int, columns: int, seed: int) -> None:
     y = X[:, planted] @ (-1.0) ** np.arange(PLANTED) + NOISE * rng.standard_normal(rows)
     print("y depends on columns", ", ".join(map(str, planted)), end="\n\n", flush=True)
 
-    device = default_device()
-    design = X if is_host(device) else prepare(X)
+    placement = Placement.default()
+    design = X if placement.shares_memory else prepare(X)
     first = seconds(lambda: screen(design, y, 2 * PLANTED))
     warm = min(seconds(lambda: screen(design, y, 2 * PLANTED)) for _ in range(3))
     hits = screen(design, y, 2 * PLANTED)
     print_table(hits.to_dict())
     found = np.isin(planted, hits.indices[:PLANTED]).sum()
     print(f"\nFound {found} of the {PLANTED} planted columns in the top {PLANTED}.")
-    print(f"Device:     {device.device_kind}")
+    print(f"Device:     {placement.name}")
     print(f"Time:       {warm * 1e3:.3g} ms; the first call, which compiles, took {first:.2f} s")
     print(
         f"Throughput: {columns / warm / 1e6:.3g} million columns/s, {X.nbytes / warm / 1e9:.3g} GB/s"

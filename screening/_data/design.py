@@ -14,13 +14,14 @@ from screening._core.frames import is_tabular
 from screening._core.labels import NUMERIC_KINDS, label, numbers
 from screening._data.identifiers import id_among
 from screening._runtime.compiling import compiled
-from screening._runtime.resources import Device, Resources, is_host
-from screening._runtime.threads import own_settings
+from screening._runtime.placement import BADLY_SHARDED, is_host
+from screening._runtime.resources import Resources
+from screening._runtime.shards import Device
+from screening._runtime.threads import kernel_settings
 from screening._sources.chunked import ChunkedSource, mapped
-from screening._sources.distributed import SplitSource, check_same_on_all
+from screening._sources.distributed import SplitSource
 from screening._sources.ndarray import HostSource
 from screening._sources.resident import ResidentSource
-from screening._sources.shards import even_spans
 from screening._sources.source import Source
 from screening._sources.sparse import SparseSource
 from screening_kernels.linalg.products import AnyArray
@@ -28,10 +29,6 @@ from screening_kernels.scan.windows import precision_of
 
 # The attributes by which kinds of X are told apart, without importing their libraries.
 _TELLING = ("var_names", "tocsr", "to_memory", "chunks", "shape")
-_BADLY_SHARDED = (
-    "across hosts, X must be one matrix, sharded so that each process holds one run of its columns; "
-    "pass the replicates that a process holds as its own array, with devices=jax.local_devices()"
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +76,7 @@ class Design:
             raise InputError(
                 f"indices must be whole numbers from 0 to {count - 1}; drop any padding of -1"
             )
-        with own_settings():
+        with kernel_settings():
             values = self.source.gather(
                 np.arange(replicates).repeat(picked.size), np.tile(picked.astype(int), replicates)
             )
@@ -89,26 +86,13 @@ class Design:
         self, memory: float | None, devices: Sequence[Device] | None, progress: bool
     ) -> Resources:
         """A call's resources. By default the work goes to where X is."""
-        source = self.source
-        if devices is None and source.shards:
-            devices = list(source.shards)
-        resources = Resources.of(memory, devices, progress, everywhere=bool(source.owned))
-        hosts, (_, _, columns) = resources.hosts, source.shape
-        if source.owned:
-            hosts.columns = source.owned
-            if sum(hosts.each(lambda: len(source.owned or ()))) != columns:
-                raise InputError(_BADLY_SHARDED)
-        elif hosts.together and not self.batched and columns >= hosts.count**2:
-            own = even_spans(range(columns), hosts.count)[hosts.index]
-            hosts.columns = range(own.first, own.end)
-        else:
-            check_same_on_all(source, hosts)
-        return resources
+        return Resources.of(memory, devices, progress, self.source, self.batched)
 
     def split(self, resources: Resources) -> "Design":
-        """As the hosts of a call share it."""
-        split = resources.hosts.columns
-        return replace(self, source=SplitSource(self.source, resources.hosts)) if split else self
+        """As a call reads it, which may have divided the columns."""
+        if not resources.placement.divides_columns:
+            return self
+        return replace(self, source=SplitSource(self.source, resources.placement))
 
     def finite_columns(
         self, replicates: np.ndarray, columns: np.ndarray, gaps_allowed: bool = False
@@ -127,7 +111,7 @@ class Design:
 
     def padded_columns(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The (…, k) columns of replicates (…) as (…, k, n) in float64, with zeros for each -1."""
-        with own_settings():
+        with kernel_settings():
             values = self.finite_columns(
                 replicates.repeat(columns.shape[-1]), columns.ravel().clip(0)
             )
@@ -240,14 +224,14 @@ def _resident(X: jax.Array, name: str) -> Source | None:
     _check_shape(X.shape, name)
     if X.is_fully_replicated and is_host(next(iter(X.devices()))):
         return None
-    with own_settings():
+    with kernel_settings():
         source = ResidentSource.of(X)
     if X.is_fully_addressable or X.is_fully_replicated:
         return source
     spans = [shard.columns for shard in source.shards.values()] if source else []
     if source is None or X.ndim == 3:
-        raise InputError(_BADLY_SHARDED)
-    source.owned = range(min(s.first for s in spans), max(s.end for s in spans))
+        raise InputError(BADLY_SHARDED)
+    source.local_columns = range(min(s.first for s in spans), max(s.end for s in spans))
     return source
 
 

@@ -11,7 +11,7 @@ from screening._core.labels import Table
 from screening._data.column_matching import ZEROS, ByAllele, ByName, Columns
 from screening._data.design import Design, as_design
 from screening._data.problems import Problems
-from screening._runtime.threads import own_settings
+from screening._runtime.threads import kernel_settings
 from screening._sources.frame_columns import FrameSource
 
 PLOIDY = 2
@@ -43,7 +43,7 @@ class NewRows(NamedTuple):
         return values, gaps
 
     def _read(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        with own_settings():
+        with kernel_settings():
             return np.array(
                 self.design.finite_columns(replicates, columns, gaps_allowed=True), float
             )
@@ -68,7 +68,7 @@ class Inputs(NamedTuple):
     def new_rows(self, X: Any, replicates: tuple[int, ...]) -> NewRows:
         """`replicates` is the fit's (R,), or ()."""
         design = self._design(X)
-        if design.source.owned:
+        if design.source.local_columns:
             design = design.split(design.resources(None, None, False))
         matching = self._matching(design)
         if design.batched and design.shape[:1] != replicates:

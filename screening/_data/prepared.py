@@ -12,15 +12,16 @@ from screening._core.errors import InputError
 from screening._data.design import Design, as_design
 from screening._data.problems import Missing, allows_gaps
 from screening._runtime.buffers import device_dtype, stored
-from screening._runtime.resources import Device, Resources, check_fits, free_memory, slices
-from screening._runtime.threads import in_parallel, own_settings
+from screening._runtime.memory import check_fits, slices
+from screening._runtime.placement import free_memory
+from screening._runtime.resources import Resources
+from screening._runtime.shards import Block, Device
+from screening._runtime.threads import in_parallel, kernel_settings
 from screening._sources.dense import DenseSource
-from screening._sources.distributed import check_same_on_all
 from screening._sources.interactions import ProductSource
 from screening._sources.ndarray import HostSource
 from screening._sources.resident import ResidentSource
-from screening._sources.shards import shards_of
-from screening._sources.source import Block, Scan, Source, plain_probe
+from screening._sources.source import Scan, Source, plain_vectors
 from screening._sources.sparse import SparseSource
 from screening._sources.tiling import CELLS_IN_CACHE
 from screening_kernels.linalg.pytree import pytree
@@ -65,36 +66,44 @@ def prepare(
         return replace(design, source=design.source.copy())
     if isinstance(design.source, ProductSource):  # it has its own copy of the factors
         return design
-    check_same_on_all(design.source, resources.hosts)
-    with own_settings():
-        return resources.hosts.own(lambda: _measured(design, gaps_allowed, resources))
+    with kernel_settings():
+        return resources.placement.locally(lambda: _measured(design, gaps_allowed, resources))
 
 
 def _measured(design: Design, gaps_allowed: bool, resources: Resources) -> Design:
     source = _copy(design.source, resources)
     design, statistics = replace(design, source=source), _statistics(source, resources)
-    own = resources.hosts.own_columns(source.shape[2])
+    own = resources.placement.columns(source.shape[2])
     replicates, columns = np.nonzero(
         ~np.isfinite(statistics[..., own.start : own.stop]).all(axis=1)
     )
     for part in slices(len(columns) * (not gaps_allowed), CELLS_IN_CACHE // source.shape[1]):
         design.finite_columns(replicates[part], own.start + columns[part])
-    source.statistics, source.owned = HostSource(statistics), resources.hosts.columns
+    source.statistics = HostSource(statistics)
+    if resources.placement.divides_columns:
+        source.local_columns = own
     if source.shards:
         source.statistics = ResidentSource.copied(source.statistics, source.shards)
     return design
 
 
 def _copy(source: Source, resources: Resources) -> DenseSource:
-    shards, dtype = shards_of(source, range(source.shape[0]), resources), device_dtype(source.dtype)
+    shards, dtype = (
+        resources.placement.shards_of(source, range(source.shape[0])),
+        device_dtype(source.dtype),
+    )
     r, j = next(iter(shards.values()))
     size = r.size * source.shape[1] * j.size * dtype.itemsize
-    if resources.on_cpu:
+    if resources.placement.shares_memory:
         check_fits(size * len(shards), "a copy of X", "pass it without prepare")
-    if len(shards) > 1 or resources.hosts.columns or not resources.on_cpu:
+    if (
+        len(shards) > 1
+        or resources.placement.divides_columns
+        or not resources.placement.shares_memory
+    ):
         if resident := _on_devices(source, shards, size):
             return resident
-        if resources.hosts.columns:
+        if resources.placement.divides_columns:
             raise InputError("X is too large for these devices; pass it without prepare")
         check_fits(size * len(shards), "a copy of X", "pass it without prepare")
     values = np.asarray(source.read(*[slice(None)] * 3))
@@ -133,6 +142,6 @@ def _statistics(source: DenseSource, resources: Resources) -> np.ndarray:
     def keep(block: Block, stacked: jax.Array) -> None:
         block.write(statistics, stacked)
 
-    probe = plain_probe(np.empty((1, 0, rows), statistics.dtype))
+    probe = plain_vectors(np.empty((1, 0, rows), statistics.dtype))
     source.scan(Scan(probe, _Stacked(), range(replicates)), keep, resources)
     return statistics

@@ -15,7 +15,8 @@ from screening._core.types import Missing
 from screening._data.coding import coded, numbered, positive_classes
 from screening._data.covariance import covariance
 from screening._data.design import Design, not_finite
-from screening._runtime.resources import Resources, slices
+from screening._runtime.memory import slices
+from screening._runtime.resources import Resources
 from screening._sources.source import resolution_of
 
 
@@ -175,7 +176,7 @@ def problems_of(
     if noise_cov is not None:
         variances, correlation, _ = covariance(noise_cov, "noise_cov", n, "row", rows.labels)
         row_weights = (1 if row_weights is None else row_weights) / variances[None]
-    resources.hosts.each(tuple, about=(design.shape, responses, row_weights, known, correlation))
+    resources.placement.check_same_call((design.shape, responses, row_weights, known, correlation))
     return Problems(
         design,
         responses,

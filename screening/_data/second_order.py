@@ -7,7 +7,7 @@ import numpy as np
 from screening._core.errors import InputError
 from screening._data.design import Design, as_design
 from screening._runtime.compiling import fetched
-from screening._runtime.resources import check_fits
+from screening._runtime.memory import check_fits
 from screening._sources.interactions import PairNames, ProductSource
 
 

@@ -12,7 +12,8 @@ from screening._data.design import as_design
 from screening._data.problems import Missing, problems_of
 from screening._marginal.methods import METHODS
 from screening._marginal.panels import score_table
-from screening._runtime.resources import Device, slices
+from screening._runtime.memory import slices
+from screening._runtime.shards import Device
 
 
 def direction(
@@ -48,7 +49,7 @@ def direction(
     warn_of(_without_zero_responses(status))
     if metric is not None:
         rows = table.reshape(-1, columns)
-        for part in slices(len(rows), resources.memory // (32 * columns)):
+        for part in slices(len(rows), resources.memory.block_size(32 * columns)):
             rows[part] = inner.solve(rows[part])
     return table
 

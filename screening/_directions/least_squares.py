@@ -12,7 +12,8 @@ from screening._data.problems import Missing, Rows, filled, problems_of
 from screening._data.row_groups import distinct
 from screening._directions.matrix import Inverse, Matrix
 from screening._passes.float64 import gram_bytes
-from screening._runtime.resources import Device, check_fits, slices
+from screening._runtime.memory import check_fits, slices
+from screening._runtime.shards import Device
 
 
 def least_squares(
@@ -45,7 +46,7 @@ def least_squares(
     coef = np.empty((replicates, responses, problems.columns), problems.precision)
     gaps = np.isnan(problems.y)
     each = gram_bytes(design) + 24 * responses * (n + problems.columns)
-    for part in slices(replicates, 1 if gaps.any() else resources.memory // 2 // each):
+    for part in slices(replicates, 1 if gaps.any() else resources.memory.panel_size(each)):
         firsts, group = distinct(gaps[part.start])
         for g, absent in enumerate(gaps[part.start, firsts]):
             own = assumed.without(absent) if absent.any() else assumed

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from screening._data.covariance import Covariance
 from screening._data.design import Design
 from screening._passes.float64 import EVERYTHING, Tile, Tiles, cut_like, of_tile
-from screening._runtime.resources import Resources, slices
+from screening._runtime.memory import slices
+from screening._runtime.resources import Resources
 from screening._runtime.threads import cores, in_parallel, one_blas_thread
 from screening._sources.source import resolution_of
 from screening_kernels.linalg.products import AnyArray, dots, matmul
@@ -33,7 +33,7 @@ class Matrix(Tiles):
     @classmethod
     def panels(cls, design: Design, each: int, resources: Resources) -> Iterator["Matrix"]:
         """As many replicates at a time as memory allows, if each needs `each` bytes."""
-        for part in slices(design.source.shape[0], resources.memory // 2 // each):
+        for part in slices(design.source.shape[0], resources.memory.panel_size(each)):
             yield cls.of(design, part, resources)
 
     @property
@@ -99,7 +99,7 @@ class Matrix(Tiles):
         return self.summed(1 + self.wide, terms, "multiplying X")[0]
 
     def _turned(self, tile: Tile) -> AnyArray:
-        values = (np if self.resources.on_cpu else jnp).asarray(tile.values, np.float64)
+        values = self.resources.placement.for_products(tile.values, np.float64)
         return values if self.wide else values.mT
 
 

@@ -19,7 +19,7 @@ from screening._data.row_groups import divided
 from screening._directions.matrix import Inverse, Matrix
 from screening._linear.grids import penalties
 from screening._passes.float64 import gram_bytes
-from screening._runtime.resources import Device
+from screening._runtime.shards import Device
 from screening_kernels.linalg.products import dots, matmul
 
 ESTIMATORS = ("optimal", "blue", "ols")

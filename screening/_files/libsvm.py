@@ -12,7 +12,7 @@ from screening._core.errors import optional, require
 from screening._data.design import Design
 from screening._files.delimited import OPENERS, kind_of
 from screening._files.matrix_options import MatrixOptions
-from screening._runtime.resources import check_fits
+from screening._runtime.memory import check_fits
 from screening._sources.recoded import without_codes
 
 SUFFIXES = (".libsvm", ".svm", ".svmlight")

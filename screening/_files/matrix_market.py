@@ -11,7 +11,7 @@ from screening._data.design import Design
 from screening._files import tenx
 from screening._files.delimited import OPENERS, kind_of
 from screening._files.matrix_options import MatrixOptions
-from screening._runtime.resources import check_fits
+from screening._runtime.memory import check_fits
 
 # Two indices and a value as they are parsed, and again once they are compressed.
 BYTES_PER_ENTRY = 32

@@ -10,7 +10,7 @@ from scipy import sparse
 from screening._data.new_rows import NewRows
 from screening._data.units import narrowed
 from screening._passes.shortlist import spread
-from screening._runtime.resources import slices
+from screening._runtime.memory import slices
 
 GATHERED_CELLS = 2**22
 

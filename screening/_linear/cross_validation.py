@@ -17,7 +17,8 @@ from screening._linear.held_out import held_out_losses
 from screening._linear.lasso import solve
 from screening._linear.request import Request, request_of
 from screening._linear.results import LinearFit, Path, positive_class
-from screening._runtime.resources import Device, check_fits
+from screening._runtime.memory import check_fits
+from screening._runtime.shards import Device
 
 MEASURES = ("deviance", "auc", "error")
 DEEPER_RATIOS, DEEPER_TOL = np.geomspace(1, 1e-4, 100), 1e-8

@@ -9,14 +9,14 @@ import numpy as np
 from screening._core.errors import Status
 from screening._linear.coefficients import Entries
 from screening._linear.kkt_pass import SPARE_COLUMNS, PassPools
-from screening._linear.launches import Launch, follow_lanes, launches
+from screening._linear.launches import follow_lanes
 from screening._linear.pools import WholePools, is_slight
 from screening._linear.settings import Settings, Solved
 from screening._passes.lanes import Lanes
-from screening._runtime.compiling import compiled, fetched
+from screening._runtime.compiling import compiled, padded
+from screening._runtime.placement import Launch
 from screening._runtime.resources import Resources
-from screening._runtime.threads import one_blas_thread, own_settings
-from screening._sources.tiling import padded
+from screening._runtime.threads import kernel_settings, one_blas_thread
 from screening_kernels.penalised.descent import Solver, is_crowded
 from screening_kernels.penalised.entry import CHECKED
 from screening_kernels.penalised.glm import Response
@@ -68,7 +68,7 @@ def directly(
     lanes: Lanes, grid: np.ndarray, relative: bool, settings: Settings, resources: Resources
 ) -> Solved:
     """Solve each lane at its decreasing `grid` (P, L) of penalties, or of ratios if `relative`."""
-    with one_blas_thread(), own_settings():
+    with one_blas_thread(), kernel_settings():
         return Driver(lanes, grid, relative, settings, resources).run()
 
 
@@ -144,14 +144,21 @@ class Driver:
             # On a long path the lanes of a larger set drift too far apart to gain.
             abreast = size <= MOST_IN_LANES // (2 if self.steps > CHECKED else 1)
             usual = len(alike if self.pools.partial else self.lanes)
-            yield from launches(self.lanes, alike, 40 * cells, abreast, usual, self.resources)
+            yield from self.resources.placement.launches(
+                self.lanes.problems.design.source,
+                alike,
+                self.lanes.replicate(alike),
+                (self.lanes.problems.replicates, len(self.lanes)),
+                affordable=self.resources.memory.panel_size(40 * cells),
+                lock_step=usual if abreast else 0,
+            )
 
     def _attempts(self, launch: Launch) -> list[Attempt]:
-        some = next(lanes for lanes in launch.lanes if len(lanes))
+        some = next(lanes for lanes in launch.problems if len(lanes))
         operands, pools = zip(
             *(
                 self._operands(np.resize(own if len(own) else some, launch.size), len(own))
-                for own in launch.lanes
+                for own in launch.problems
             ),
             strict=True,
         )
@@ -160,10 +167,10 @@ class Driver:
             tuning="large",
             scaling=self.settings.scaling,
             by_column=self.pools.by_column,
-            on_cpu=self.resources.on_cpu,
+            lock_step=self.resources.placement.vector_lanes,
         )
-        found, attempts = fetched(program.on(launch.devices, operands)), []
-        for lanes, padded_stretch, pool in zip(launch.lanes, found, pools, strict=True):
+        found, attempts = launch.run(program, operands), []
+        for lanes, padded_stretch, pool in zip(launch.problems, found, pools, strict=True):
             stretch = Stretch(*(field[: len(lanes)] for field in padded_stretch))
             if pool is not None:
                 pool = pool[: len(lanes)]
@@ -187,7 +194,10 @@ class Driver:
         start = Start(offer.slots, self.coef[lanes, :size], *own)
         response = Response(*(pools.on_rows(a, lanes) for a in self.lanes.response(lanes)))
         l1, l2, tol = np.array([settings.l1_ratio, 1 - settings.l1_ratio, settings.tol])
-        mix, rough = Mix.on(self.resources.on_cpu, size), bool(self.rough[lanes[0]])
+        mix, rough = (
+            Mix.on(self.resources.placement.fast_scalar_loops, size),
+            bool(self.rough[lanes[0]]),
+        )
         solver = Solver(settings.loss, settings.shape, l1, l2, tol, size, mix, rough, pools.partial)
         return (solver, offer.columns, offer.factors, response, grid, start), offer.numbers
 

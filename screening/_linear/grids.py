@@ -7,7 +7,7 @@ import numpy as np
 
 from screening._core.errors import InputError
 from screening._core.labels import numbers
-from screening._runtime.resources import check_fits
+from screening._runtime.memory import check_fits
 
 
 def penalties(given: Any, name: str, batch: tuple[int, ...], zero_allowed: bool) -> np.ndarray:

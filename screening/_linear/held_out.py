@@ -19,7 +19,7 @@ from screening._linear.lasso import solve
 from screening._linear.measures import mean_loss
 from screening._linear.request import Request
 from screening._linear.results import Path
-from screening._runtime.resources import slices
+from screening._runtime.memory import slices
 from screening_kernels.linalg.products import dots, matmul
 
 # The usual numbers of folds stay in one batch, which shares its passes over X.
@@ -92,7 +92,7 @@ def _predicted(request: Request, path: Path, splits: Splits) -> Iterator[Predict
     alphas = path.alphas.reshape(-1, length)
     assert path.n_nonzero is not None
     split_bytes = 32 * problems.y.size + 200 * int(path.n_nonzero.sum()) + 64 * alphas.size
-    most = max(request.resources.memory // 4 // split_bytes, LEAST_SPLITS_PER_BATCH)
+    most = max(request.resources.memory.list_size(split_bytes), LEAST_SPLITS_PER_BATCH)
     replicate = np.arange(replicates).repeat(responses)
     for part in slices(len(splits), most):
         some = [splits[number] for number in range(part.start, part.stop)]

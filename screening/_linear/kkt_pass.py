@@ -11,11 +11,13 @@ from screening._linear.settings import Settings
 from screening._passes.lanes import Lanes
 from screening._passes.shortlist import Candidates, Shortlist, near
 from screening._runtime.buffers import aligned_empty, device_dtype, grown
-from screening._runtime.compiling import compiled
-from screening._runtime.resources import Resources, slices
+from screening._runtime.compiling import compiled, padded
+from screening._runtime.memory import slices
+from screening._runtime.resources import Resources
+from screening._runtime.shards import Block
 from screening._runtime.threads import in_parallel
-from screening._sources.source import Block, Scan
-from screening._sources.tiling import MOST_ROWS, padded
+from screening._sources.source import Scan
+from screening._sources.tiling import MOST_ROWS
 from screening_kernels.linalg.products import AnyArray, dots
 from screening_kernels.marginal.finishes import Bounds
 from screening_kernels.penalised.entry import (
@@ -27,7 +29,7 @@ from screening_kernels.penalised.entry import (
     exact_urgency,
     is_unsure,
 )
-from screening_kernels.scan.moments import Probe
+from screening_kernels.scan.moments import RowVectors
 
 # What a pool holds beyond twice the working set.
 SPARE_COLUMNS = 1024
@@ -54,7 +56,7 @@ class PassPools:
         # A half-sample is solved on its own rows alone.
         used = int(np.count_nonzero(lanes.weights, axis=1).max(initial=1))
         self.height, self.own_rows = padded(self.rows, 8), None
-        if 0 < padded(used, 8) < 0.7 * self.rows and not self.design.source.shards:
+        if 0 < padded(used, 8) < 0.7 * self.rows and not self.design.source.on_device:
             self.height = padded(used, 8)
             self.own_rows = np.argsort(lanes.weights == 0, axis=1, kind="stable")[:, : self.height]
         self.listed: list[tuple[np.ndarray, np.ndarray]] = []  # each lane's columns and urgencies
@@ -126,7 +128,7 @@ class PassPools:
         floor = np.where(active, 0, np.inf).reshape(self.lanes.shape)
         own = partial(self._most_urgent, scan, floor, self.width(size) + 1)
         lane, column, urgency, _ = Candidates.joined(
-            self.resources.hosts.by_columns(own, about=duals)
+            self.resources.placement.collect(own, about=duals)
         )
         order = np.argsort(lane * self.count + column)
         edges = pairwise(np.searchsorted(lane[order], np.arange(len(duals) + 1)))
@@ -153,7 +155,7 @@ class PassPools:
         group, margin = lanes.group[None, : lanes.shape[1]], self.margin.reshape(lanes.shape)
         finish = Urgency(group, limits, totals, margin, factors, rounding, self.scaling)
         rows = lanes.weights.reshape(*lanes.groups_shape, -1).astype(dtype)
-        probe = Probe(unit.reshape(lanes.shape[0], -1, self.rows).astype(dtype), rows, rows)
+        probe = RowVectors(unit.reshape(lanes.shape[0], -1, self.rows).astype(dtype), rows, rows)
         return Scan(
             probe, finish, problems.replicates, plain=problems.unweighted and len(rows) == 1
         )

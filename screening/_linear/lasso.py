@@ -15,7 +15,8 @@ from screening._linear.request import Request, request_of
 from screening._linear.results import Path, common_fields
 from screening._linear.tall import is_tall, through_gram
 from screening._passes.lanes import Lanes, lanes_of
-from screening._runtime.resources import Device, check_fits
+from screening._runtime.memory import check_fits
+from screening._runtime.shards import Device
 from screening._sources.source import resolution_of
 from screening_kernels.linalg.products import dots
 
@@ -103,7 +104,7 @@ def solve(request: Request) -> Path:
     )
     parts, first = [], 0
     for panel in problems.panels(
-        request.resources.memory // 2 // each, count if whole else MOST_PATHS_PER_PASS
+        request.resources.memory.panel_size(each), count if whole else MOST_PATHS_PER_PASS
     ):
         panel = _with_columns_as_covariates(panel, request.unpenalised)
         # In units of its own size, no response leaves the range of the solver's float32 steps.

@@ -9,8 +9,7 @@ import scipy
 
 from screening._data.row_groups import divided
 from screening._runtime.buffers import to_length
-from screening._runtime.compiling import compiled
-from screening._sources.tiling import padded
+from screening._runtime.compiling import compiled, padded
 from screening_kernels.linalg.products import dots, matmul
 from screening_kernels.penalised.losses import LOSSES
 

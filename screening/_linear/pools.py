@@ -7,7 +7,7 @@ import numpy as np
 
 from screening._passes.lanes import Lanes
 from screening._runtime.buffers import grown, to_length
-from screening._sources.tiling import padded
+from screening._runtime.compiling import padded
 from screening_kernels.linalg.products import AnyArray
 
 # Columns with fewer rows than this are too short for a vector unit, so the pool is stored by row.

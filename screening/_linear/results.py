@@ -16,7 +16,7 @@ from screening._data.problems import Problems, Rows, covariates_of
 from screening._data.results import Batch, frozen
 from screening._data.units import narrowed
 from screening._linear.coefficients import Coefficients, Sparse
-from screening._runtime.resources import check_fits
+from screening._runtime.memory import check_fits
 from screening_kernels.linalg.products import matmul
 
 Kind = Literal["mean", "link", "class"]

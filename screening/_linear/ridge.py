@@ -17,7 +17,7 @@ from screening._passes.decomposition import decomposed, with_loo_mse
 from screening._passes.factored import Factored
 from screening._passes.float64 import gram_bytes
 from screening._passes.lanes import lanes_of
-from screening._runtime.resources import Device
+from screening._runtime.shards import Device
 from screening_kernels.linalg.standardise import Scaling
 from screening_kernels.penalised.ridge import PENALTIES_AT_ONCE, Spectrum
 
@@ -91,7 +91,7 @@ def ridge_path(
         + gram_bytes(problems.design) // responses
     )
     # The responses of a replicate stay together, since they share its decomposition.
-    for panel in problems.panels(max(resources.memory // 2 // each, responses), responses):
+    for panel in problems.panels(max(resources.memory.panel_size(each), responses), responses):
         lanes = lanes_of(panel, scaling.centre, linear=True)
         own = slice(first, first + len(lanes))
         free, offset = np.empty((len(lanes), length, fixed)), np.empty((len(lanes), length))

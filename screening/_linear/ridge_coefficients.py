@@ -4,7 +4,6 @@ import math
 import pickle
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,8 +14,7 @@ from screening._data.new_rows import NewRows
 from screening._data.units import check_coefficients, narrowed
 from screening._linear.coefficients import Entries, Sparse
 from screening._passes.factored import BLOCK_CELLS, Factored, Primal
-from screening._runtime.resources import slices
-from screening._runtime.threads import serially
+from screening._runtime.memory import slices
 from screening_kernels.linalg.products import matmul
 
 MOST_PICKLED_BYTES = 2**30
@@ -86,7 +84,7 @@ class Spectral:
                 with lock:
                     total[problems, run] += term
 
-        with serially() if new.design.source.owned else nullcontext():  # hosts gather in one order
+        with new.design.source.parallel_reads():
             self._deliver(add, total)
         return total
 

@@ -6,7 +6,8 @@ import numpy as np
 from screening._marginal.methods.scoring import Scoring
 from screening._marginal.rescoring import Rescorer
 from screening._runtime.resources import Resources
-from screening._sources.source import Block, Scan
+from screening._runtime.shards import Block
+from screening._sources.source import Scan
 from screening_kernels.marginal.finishes import Table
 from screening_kernels.marginal.scores import InnerProduct
 
@@ -30,6 +31,6 @@ def tabulate(scoring: Scoring, table: np.ndarray, resources: Resources) -> None:
 
     scan = Scan(probe, Table(scoring.scorer), scoring.problems.replicates, plain=plain)
     source = scoring.problems.design.source
-    resources.hosts.add_up(
+    resources.placement.add_up(
         lambda: source.scan(scan, keep, resources), table, about=scoring.responses
     )

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,14 +15,13 @@ from screening._marginal.rescoring import Rescorer
 from screening._passes.shortlist import BYTES_PER_CANDIDATE, Candidates, Shortlist, near
 from screening._runtime.compiling import compiled, fetched
 from screening._runtime.resources import Resources
-from screening._sources.ndarray import HostSource
-from screening._sources.resident import ResidentSource
-from screening._sources.source import Block, Scan
+from screening._runtime.shards import Block
+from screening._sources.source import Scan
 from screening._sources.tiling import MOST_ROWS
 from screening_kernels.linalg.products import AnyArray
 from screening_kernels.marginal.finishes import Bounds, Bracket
 from screening_kernels.marginal.scores import Correlation, Exact
-from screening_kernels.scan.moments import Probe
+from screening_kernels.scan.moments import RowVectors
 
 # A rough product pays if responses are many and each rescores a small share of the columns.
 ROUGH_LEAST_RESPONSES = 96
@@ -36,13 +34,13 @@ class Search:
     def __init__(self, scoring: Scoring, rule: Rule, stride: int, resources: Resources) -> None:
         self.rough = _suits_rough_product(scoring, rule)
         self.scoring = _with_rough_error(scoring) if self.rough else scoring
-        self.rule, self.stride, self.hosts = rule, stride, resources.hosts
+        self.rule, self.stride, self.placement = rule, stride, resources.placement
         # Under the null this share of a block becomes candidates, each far larger than a score.
         share = rule.fdr or (0 if rule.k else rule.p or 0)
-        self.resources = replace(resources, memory=int(resources.memory / (1 + 12 * share)))
+        self.resources = replace(resources, memory=resources.memory.with_overhead(12 * share))
         self.rescorer = Rescorer(scoring, resources)
         self.columns, self.ok = scoring.problems.columns, scoring.status == Status.OK
-        self.capacity = resources.memory // 4 // BYTES_PER_CANDIDATE
+        self.capacity = resources.memory.list_size(BYTES_PER_CANDIDATE)
 
     def run(self) -> tuple[Hits, np.ndarray | None]:
         """The hits and, where there is a test, each problem's inflation factor."""
@@ -71,7 +69,10 @@ class Search:
         level, before = np.full(self.ok.shape, rate), 2 * self.ok.size * self.columns + 1
         shortlist = self._shortlist(self._floor(level), None, inflation, may_drop=True)
         # A list that outgrows memory is dropped, and its count lowers the level for another pass.
-        while self._total(shortlist.size) < (offered := self._total(shortlist.offered)).sum():
+        while (
+            self.placement.total(shortlist.size)
+            < (offered := self.placement.total(shortlist.offered)).sum()
+        ):
             level = rate * offered.reshape(level.shape) / self.columns
             shortlist = self._shortlist(
                 self._floor(level), None, None, may_drop=2 * offered.sum() < before
@@ -79,15 +80,12 @@ class Search:
             before = offered.sum()
         found = shortlist.candidates()
         while True:
-            counts = self._total(np.bincount(found.problem, minlength=level.size))
+            counts = total(np.bincount(found.problem, minlength=level.size))
             floor = self._floor(rate * counts.reshape(level.shape) / self.columns)
             keep = found.upper >= floor.ravel()[found.problem]
-            if self._total(keep.sum()) >= 0.9 * counts.sum():
+            if total(keep.sum()) >= 0.9 * counts.sum():
                 return found.where(keep)
             found = found.where(keep)
-
-    def _total(self, count: Any) -> Any:
-        return sum(self.hosts.by_columns(lambda: count))
 
     def _shortlist(
         self, floor: np.ndarray, k: int | None, inflation: Inflation | None, may_drop: bool = False
@@ -124,7 +122,7 @@ class Search:
         scoring = self.scoring
         finish = Bracket(scoring.scorer)
         scan = Scan(scoring.probe, finish, scoring.problems.replicates, self.rough, scoring.plain)
-        self.hosts.add_up(
+        self.placement.add_up(
             partial(scoring.problems.design.source.scan, scan, consume, self.resources),
             *(inflation.tables if inflation else ()),
             about=(self.rule, scoring.responses),
@@ -133,7 +131,7 @@ class Search:
 
     def _ranked(self, found: Candidates) -> Hits:
         pairs = found.problem, found.column
-        parts = self.hosts.by_columns(lambda: (*pairs, *self.rescorer.pairs(*pairs)))
+        parts = self.placement.collect(lambda: (*pairs, *self.rescorer.pairs(*pairs)))
         problem, column, *exact = map(np.concatenate, zip(*parts, strict=True))
         scale = 0.0 if self.scoring.test is None else 0.05
         return ranked(problem, column, Exact(*exact), self.ok.size, scale)
@@ -180,7 +178,7 @@ def _suits_rough_product(scoring: Scoring, rule: Rule) -> bool:
 def _suits_float32(problems: Problems) -> bool:
     """Judged by a corner of X. A column beyond float32's range is only slower, since it is gathered."""
     source, first = problems.design.source, problems.replicates.start
-    if not isinstance(source, HostSource | ResidentSource) or source.owned:
+    if not source.is_dense_array:
         return False
     corner = np.abs(np.asarray(source.read(slice(first, first + 1), slice(8), slice(64))))
     return bool(1e-6 < corner.max() < 1e12)
@@ -191,7 +189,7 @@ def _with_rough_error(scoring: Scoring) -> Scoring:
 
     Summing n products in float32 adds at most n ε, even on hardware that truncates its sums.
     """
-    scorer, probe = scoring.scorer, Probe(*(part.astype(np.float32) for part in scoring.probe))
+    scorer, probe = scoring.scorer, RowVectors(*(part.astype(np.float32) for part in scoring.probe))
     assert isinstance(scorer, Correlation)
     responses, _, weights = probe
     rounding = rounding_of(responses.shape[2], np.dtype(np.float32))

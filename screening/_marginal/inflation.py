@@ -6,9 +6,9 @@ import numpy as np
 
 from screening._marginal.significance import Test
 from screening._runtime.compiling import compiled
-from screening._runtime.resources import slices
+from screening._runtime.memory import slices
+from screening._runtime.shards import Block
 from screening._runtime.threads import in_parallel
-from screening._sources.source import Block
 from screening_kernels.marginal.finishes import Bounds, Census, census
 
 NULL_MEDIAN = 0.4549364231195724

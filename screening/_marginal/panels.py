@@ -1,7 +1,7 @@
 """Runs a method over a batch, as many problems at a time as memory allows, and joins the results."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ from screening._marginal.methods import METHODS, Method
 from screening._marginal.methods.scoring import Tabled
 from screening._marginal.ranking import Hits, Rule, from_table
 from screening._passes.shortlist import BYTES_PER_CANDIDATE
-from screening._runtime.resources import Resources, check_fits
+from screening._runtime.memory import check_fits
+from screening._runtime.resources import Resources
 
 # More responses than this leave too few columns in a tile that fits the cache.
 MOST_RESPONSES = 1024
@@ -74,12 +75,11 @@ def best_columns(
     stride = sample_stride(count, problems.columns) * inflation
     held = 2 * BYTES_PER_CANDIDATE * (rule.k or 8) + (stride and 8 * problems.columns // stride)
 
-    def select(panels: Sequence[Problems]) -> list[tuple[Hits, dict[str, Any]]]:
-        turns = resources.in_turn(panels, "screening")
-        return [_selected(panel, method, rule, stride, own) for panel, own in turns]
+    def select(panel: Problems, resources: Resources) -> tuple[Hits, dict[str, Any]]:
+        return _selected(panel, method, rule, stride, resources)
 
     panels = list(_panels(problems, method, held, resources))
-    parts = select(panels) if resources.hosts.in_step else resources.hosts.dealt(select, panels)
+    parts = resources.deal_passes(select, panels, "screening")
     found = _assembled(
         parts, problems, method, rule.k if rule.p is None and rule.fdr is None else None
     )
@@ -114,9 +114,14 @@ def _panels(
             c.shape[-2] for c in (problems.covariates, own and own.covariates) if c is not None
         )
         each += 32 * n * (vectors + (0 if problems.correlation is None else n))
-    most = 1 if method.shared_rows and (used != used[0, 0]).any() else resources.memory // 2 // each
-    hands = resources.hosts.hands
-    return problems.panels(min(most, -(-used[..., 0].size // hands)), MOST_RESPONSES)
+    most = (
+        1
+        if method.shared_rows and (used != used[0, 0]).any()
+        else resources.memory.panel_size(each)
+    )
+    return problems.panels(
+        min(most, resources.placement.even_panel(used[..., 0].size)), MOST_RESPONSES
+    )
 
 
 def _selected(

@@ -9,19 +9,19 @@ import numpy as np
 from scipy import sparse
 
 from screening._marginal.methods.scoring import Scoring
-from screening._runtime.compiling import compiled, fetched
-from screening._runtime.resources import Resources, slices
-from screening._runtime.threads import cores, in_parallel, own_settings
+from screening._runtime.compiling import compiled, fetched, padded
+from screening._runtime.memory import slices
+from screening._runtime.placement import beside_columns
+from screening._runtime.resources import Resources
+from screening._runtime.threads import in_parallel
 from screening._sources.source import resolution_of
 from screening._sources.sparse import SparseSource
-from screening._sources.tiling import padded
 from screening_kernels.linalg.products import AnyArray
 from screening_kernels.marginal.residuals import LEAST_KEPT, Geometry
 from screening_kernels.marginal.scores import Correlation, Exact, InnerProduct
 
-# Values in a chunk of gathered columns: on a CPU its float64 copies should stay in cache.
-CPU_CELLS = 2**18
-GPU_CELLS = 2**27
+# The float64 copies of this many entries of a sparse X stay in cache.
+CACHED_ENTRIES = 2**18
 
 
 class Rescorer:
@@ -34,10 +34,7 @@ class Rescorer:
         self.resolution = max(scoring.problems.resolution, resolution_of(self.design.dtype))
         geometry = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), scoring.groups.geometry)
         self.tables = scoring.responses.reshape(-1, *scoring.responses.shape[2:]), geometry
-        home = self.design.source.shards and not resources.on_cpu
-        cells = min(
-            GPU_CELLS if home else CPU_CELLS, resources.memory // (2 if home else cores()) // 32
-        )
+        cells = resources.placement.gather_size(self.design.source, resources.memory, 32)
         self.chunk = max(cells // self.tables[0][0].size, 1)
 
     def pairs(self, problems: np.ndarray, columns: np.ndarray) -> Exact:
@@ -50,14 +47,14 @@ class Rescorer:
         score, norm = self._from_entries(problems, columns, groups)
         order = order[np.isnan(score[order])]
 
-        source, rows = self.design.source, self.design.shape[-2]
+        source = self.design.source
         replicates = replicates + self.first_replicate
         gather = source.holding(columns[order]) if len(order) else source.gather
 
         def rescore(job: tuple[np.ndarray, Any]) -> None:
             part, sent = job
             # A device compiles for each size, so it sees only a few.
-            full = np.resize(part, padded(len(part), 1)) if source.shards else part
+            full = np.resize(part, padded(len(part), 1)) if source.on_device else part
             values = gather(replicates[full], columns[full])
             group = groups[full[:1] if (groups[part] == groups[part[0]]).all() else full]
             own, scorer = (problems[full], group, self.resolution), type(self.scoring.scorer)
@@ -68,12 +65,8 @@ class Rescorer:
             score[part], norm[part] = (field[: len(part)] for field in found)
 
         jobs = []
-        for device, held in source.shards.items() if source.shards else [(None, None)]:
-            own = order[held.owns(replicates[order], columns[order])] if held else order
-            # A few columns are done sooner on the host than the tables could be sent to the device.
-            with own_settings():
-                sent = held and len(own) * rows > CPU_CELLS and jax.device_put(self.tables, device)
-            jobs += [(part, sent) for part in self._parts(own, groups[own])]
+        for places, sent in beside_columns(source, replicates[order], columns[order], self.tables):
+            jobs += [(part, sent) for part in self._parts(order[places], groups[order[places]])]
         in_parallel(rescore, jobs)
         return Exact(score, norm)
 
@@ -89,7 +82,7 @@ class Rescorer:
             return found
         distinct, which = np.unique(columns, return_inverse=True)
         stored = source.entries(distinct)
-        for part in slices(len(columns), CPU_CELLS * stored.shape[0] // (stored.nnz + 1)):
+        for part in slices(len(columns), CACHED_ENTRIES * stored.shape[0] // (stored.nnz + 1)):
             pair, row, value = sparse.find(stored[which[part]])
             group, total = (
                 groups[part][pair],

@@ -15,8 +15,8 @@ from screening._marginal.hits import Screen
 from screening._marginal.methods import Method, method_of
 from screening._marginal.panels import best_columns, problems_for, score_table
 from screening._marginal.ranking import Rule
-from screening._runtime.resources import Device
-from screening._runtime.threads import own_settings
+from screening._runtime.shards import Device
+from screening._runtime.threads import kernel_settings
 
 
 def scores(
@@ -64,7 +64,7 @@ def scores(
     array([ 1. ,  0. , -0.5])
     """
     chosen = method_of(method, family, covariates=covariates, weights=weights, noise_cov=noise_cov)
-    with own_settings():
+    with kernel_settings():
         design = as_design(X)
         resources = design.resources(memory, devices, progress)
         problems = problems_for(
@@ -124,7 +124,7 @@ def screen(
     """
     chosen = method_of(method, family, covariates=covariates, weights=weights, noise_cov=noise_cov)
     rule = _rule(k, p, fdr, chosen)
-    with own_settings():
+    with kernel_settings():
         design = as_design(X)
         resources = design.resources(memory, devices, progress)
         problems = problems_for(

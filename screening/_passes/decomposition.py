@@ -1,6 +1,5 @@
 """The decomposition of the smaller Gram matrix of a group of rows, and its leave-one-out errors."""
 
-from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import jax
@@ -14,8 +13,6 @@ from screening._passes.float64 import Tile, cut_like, of_tile
 from screening._passes.lanes import Whitened
 from screening._runtime.buffers import to_length
 from screening._runtime.compiling import compiled, fetched
-from screening._runtime.resources import slices
-from screening._runtime.threads import cores, in_parallel, one_blas_thread
 from screening_kernels.linalg.products import AnyArray, einsum, matmul
 from screening_kernels.linalg.standardise import Scaling, standardise
 from screening_kernels.penalised.ridge import (
@@ -79,7 +76,7 @@ def with_loo_mse(
 def _needs_unsquared(group: Whitened, doubted: np.ndarray) -> bool:
     far = farness(group, doubted)
     size = UNSQUARED_BYTES * group.X.weights.size * group.X.design.shape[-1]
-    if size <= max(group.X.resources.memory, LEAST_UNSQUARED_MEMORY):
+    if size <= LEAST_UNSQUARED_MEMORY or group.X.resources.memory.fits(size):
         return far > FAR
     if far > 10 * FAR:
         raise InputError(
@@ -121,18 +118,7 @@ def _singular(
 
 
 def _over_replicates(kernel: Any, group: Whitened, *arrays: Any) -> Any:
-    """LAPACK takes a batch one matrix at a time, so on a CPU each core gets a share of it."""
-    resources, count = group.X.resources, len(group.lanes)
-    devices = resources.devices[:count]
-    share = min(-(-count // cores()), 256) if resources.on_cpu else count
-    with one_blas_thread() if count > 1 else nullcontext():
-        found = in_parallel(
-            lambda part: compiled(kernel, batched=True).sharded(
-                devices, [a[part] for a in arrays], share
-            ),
-            slices(count, share),
-        )
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *found)
+    return group.X.resources.run_vectorised(kernel, *arrays)
 
 
 def _wide(group: Whitened) -> Decomposed:

@@ -11,7 +11,7 @@ from screening._core.errors import InputError
 from screening._passes.float64 import Tile
 from screening._passes.grams import Standardised, from_duals
 from screening._runtime.compiling import fetched
-from screening._runtime.resources import slices
+from screening._runtime.memory import slices
 from screening_kernels.linalg.products import matmul
 from screening_kernels.penalised.ridge import PENALTIES_AT_ONCE
 

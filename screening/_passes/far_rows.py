@@ -3,7 +3,7 @@
 import numpy as np
 
 from screening._passes.lanes import Whitened
-from screening._runtime.resources import slices
+from screening._runtime.memory import slices
 
 # A column's farness is its root mean square deviation over its typical one. A Gram matrix loses
 # twice as many digits as that has.

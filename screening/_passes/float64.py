@@ -5,7 +5,6 @@ Arrays lead with the replicates.
 
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,16 +14,14 @@ import numpy as np
 from screening._core.errors import InputError
 from screening._data.design import Design
 from screening._runtime.buffers import grown, to_length
-from screening._runtime.compiling import fetched
-from screening._runtime.resources import Device, Resources, check_fits, slices
-from screening._runtime.threads import cores, one_blas_thread, serially
-from screening._sources.shards import boxes, even_spans, shards_of
-from screening._sources.source import Block
-from screening._sources.tiling import padded
+from screening._runtime.compiling import fetched, padded
+from screening._runtime.memory import check_fits, slices
+from screening._runtime.resources import Resources
+from screening._runtime.shards import Block, Device, even_spans
+from screening._runtime.threads import one_blas_thread
+from screening._sources.shards import boxes
 from screening_kernels.linalg.products import AnyArray, matmul
 
-CPU_CELLS = 2**18
-GPU_CELLS = 2**26
 # A shorter product runs well below a processor's speed.
 LEAST_LENGTH = 1024
 EVERYTHING = slice(None)
@@ -56,21 +53,23 @@ class Tiles:
 
         `work` writes to `tables` of zeros, which in the end have the part of every host.
         """
-        hosts = self.resources.hosts
+        placement = self.resources.placement
         if axis == 2:
-            hosts.add_up(lambda: self._visit(axis, work, label), *tables)
+            placement.add_up(lambda: self._visit(axis, work, label), *tables)
             return
-        with serially() if hosts.in_step else nullcontext():  # each row takes every host's columns
+        with placement.reading_whole_rows():
             self._visit(axis, work, label)
 
     def _visit(self, axis: int, work: Callable[[Tile], Iterable[np.ndarray]], label: str) -> None:
         shape, first, resources = self.design.source.shape, self.first_replicate, self.resources
-        shards = shards_of(self.design.source, range(first, first + len(self.weights)), resources)
+        shards = resources.placement.shards_of(
+            self.design.source, range(first, first + len(self.weights))
+        )
         if axis == 1:
             shards = _by_rows(shards, shape[1])
         replicates, extent = (span.size for span in next(iter(shards.values())))
-        cells = CPU_CELLS if resources.on_cpu else GPU_CELLS
-        affordable = resources.memory // (32 * cores() * shape[3 - axis])
+        cells = resources.placement.tile_cells
+        affordable = resources.memory.tile_size(32 * shape[3 - axis])
         most = max(min(max(cells // shape[3 - axis], LEAST_LENGTH), affordable), 1)
         length = padded(-(-extent // len(slices(extent, most))), 8)
         count, weighed = min(replicates, max(most // length, 1)), self.weights[:, : shape[1]].all()
@@ -116,12 +115,13 @@ class Tiles:
         with one_blas_thread():
             self.each_tile(axis, add, label, *tables)
         if axis == 2:
-            self.resources.hosts.total(*totals[0])
+            for total in totals[0]:
+                total[...] = self.resources.placement.total(total)
         return totals[0]
 
     def gram(self, z: AnyArray, of_columns: bool = False) -> AnyArray:
         """On a CPU through a NumPy view, since BLAS knows that z zᵀ is symmetric and does half the work."""
-        z = np.asarray(z) if self.resources.on_cpu else z
+        z = self.resources.placement.for_products(z)
         with np.errstate(all="ignore"):
             return matmul(z.mT, z) if of_columns else matmul(z, z.mT)
 

@@ -12,9 +12,8 @@ from screening._data.problems import Problems
 from screening._data.row_groups import centred, divided, group_covariates, row_weights
 from screening._passes.grams import Standardised
 from screening._runtime.buffers import to_length
-from screening._runtime.compiling import compiled
-from screening._runtime.resources import Resources, default_device
-from screening._sources.tiling import padded
+from screening._runtime.compiling import compiled, padded
+from screening._runtime.resources import Resources
 from screening_kernels.linalg.products import dots, einsum, matmul
 from screening_kernels.linalg.standardise import Scaling
 from screening_kernels.marginal.residuals import ARITHMETIC_RESIDUE
@@ -59,7 +58,7 @@ class Lanes:
             )
         longer = [to_length(a, padded(max(y.shape[1], 64), 2)) for a in response]
         program = compiled(_null_model, batched=True, loss=loss)
-        found = program.sharded([default_device()], longer, padded(len(y), 1))
+        found = program.on_batch(longer, padded(len(y), 1))
         return found._replace(dual=found.dual[:, : y.shape[1]])
 
     def by_group(self, scaling: Scaling, resources: Resources) -> Iterator["Whitened"]:

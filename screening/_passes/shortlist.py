@@ -8,7 +8,7 @@ import numpy as np
 
 from screening._runtime.compiling import compiled, fetched
 from screening._runtime.resources import Resources
-from screening._sources.source import Block
+from screening._runtime.shards import Block
 from screening_kernels.linalg.products import AnyArray
 from screening_kernels.marginal.finishes import Bounds
 from screening_kernels.scan.largest import sift
@@ -138,4 +138,8 @@ def _sift_on_host(bounds: Bounds, floor: np.ndarray, k: int | None) -> Sifted:
 
 def near(bounds: Bounds, resources: Resources) -> Bounds:
     """NumPy reads a CPU's table in place, and a small one sooner than a GPU could sift it."""
-    return fetched(bounds) if resources.on_cpu or bounds.upper.size <= MOST_COPIED else bounds
+    return (
+        fetched(bounds)
+        if resources.placement.shares_memory or bounds.upper.size <= MOST_COPIED
+        else bounds
+    )

@@ -1,6 +1,5 @@
 """Host arrays with the rows last, of which only those `present` count: padding, centring and ranking."""
 
-from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -10,7 +9,7 @@ from scipy import special
 from screening._data.ranks import midranks
 from screening._data.row_groups import centred
 from screening._runtime.buffers import to_length
-from screening._sources.tiling import padded
+from screening._runtime.compiling import padded
 from screening_kernels.linalg.products import dots
 
 T = TypeVar("T")
@@ -19,10 +18,6 @@ LEAST_PADDED_ROWS = 64
 
 def grown_rows(array: np.ndarray) -> np.ndarray:
     return to_length(array, padded(max(array.shape[-1], LEAST_PADDED_ROWS), 8))
-
-
-def stacked(items: Sequence[T]) -> T:
-    return jax.tree.map(lambda *arrays: np.stack(arrays), *items)
 
 
 def picked(batch: T, which: Any) -> T:

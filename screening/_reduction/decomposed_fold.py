@@ -12,8 +12,8 @@ from screening._reduction.arrays import largest_positive, rescaled
 from screening._reduction.joint import Joint
 from screening._reduction.smoother import Projection
 from screening._runtime.buffers import grown
+from screening._runtime.compiling import padded
 from screening._sources.source import resolution_of
-from screening._sources.tiling import padded
 from screening_kernels.linalg.products import matmul
 from screening_kernels.reduction.convex import Rotated, Sparsity
 from screening_kernels.reduction.local import Sample

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import cycle
 from typing import Any, TypeVar
 
 import jax
@@ -15,11 +14,12 @@ from screening._data.problems import Missing, Problems, problems_of
 from screening._data.row_groups import centred
 from screening._data.splits import Split, splits_of
 from screening._passes.float64 import Tile, Tiles
-from screening._reduction.arrays import grown_rows, highest, picked, rescaled, stacked
-from screening._runtime.compiling import compiled, fetched
-from screening._runtime.resources import Device, Resources, check_fits
-from screening._runtime.threads import in_parallel, one_blas_thread
-from screening._sources.tiling import padded
+from screening._reduction.arrays import grown_rows, highest, rescaled
+from screening._runtime.compiling import compiled
+from screening._runtime.memory import check_fits
+from screening._runtime.resources import Resources
+from screening._runtime.shards import Device
+from screening._runtime.threads import one_blas_thread
 from screening_kernels.linalg.standardise import Scaling, standardise
 from screening_kernels.reduction import relevance
 
@@ -145,25 +145,12 @@ class Joint:
         return "large" if len(self.problems.y) == 1 else None
 
     def each(self, kernel: Callable[..., T], arguments: Sequence[tuple], **static: Any) -> list[T]:
-        """A kernel on several problems of one shape: a thread for each on a CPU, or else one batch."""
-        if self.resources.on_cpu:
-            jobs, program = (
-                list(zip(cycle(self.resources.devices), arguments)),
-                compiled(kernel, tuning=self._tuning, **static),
-            )
-            return in_parallel(lambda job: fetched(program.on(job[:1], job[1:]))[0], jobs)
-        found = self.batch(kernel, stacked(arguments), **static)
-        return [picked(found, i) for i in range(len(arguments))]
+        """A kernel on several problems of one shape."""
+        return self.resources.run_each(compiled(kernel, tuning=self._tuning, **static), arguments)
 
     def batch(self, kernel: Callable[..., Any], arguments: tuple, **static: Any) -> Any:
         """The same, for arguments and results that lead with the problems."""
-        count = len(jax.tree.leaves(arguments)[0])
-        if self.resources.on_cpu:
-            return stacked(
-                self.each(kernel, [picked(arguments, i) for i in range(count)], **static)
-            )
-        program = compiled(kernel, batched=True, tuning=self._tuning, **static)
-        return program.sharded(self.resources.devices[:count], arguments, padded(count, 2))
+        return self.resources.run_batch(compiled(kernel, tuning=self._tuning, **static), arguments)
 
 
 def joints_of(
@@ -218,17 +205,10 @@ def attempted(fit: Callable[[Joint], T], joint: Joint) -> T | UnfitError:
 
 def one_device_each(joints: list[Joint], together: int = 1) -> list[Joint]:
     """Replicates that are fitted one by one go round the devices."""
-    resources = joints[0].resources
-    own = [
-        replace(resources, devices=(device,))
-        for device in resources.devices
-        for _ in range(together)
+    each = joints[0].resources.for_each(len(joints), together)
+    return [
+        replace(joint, resources=resources) for joint, resources in zip(joints, each, strict=True)
     ]
-    return (
-        [replace(j, resources=r) for j, r in zip(joints, cycle(own))]
-        if joints[1:] and own[together:]
-        else joints
-    )
 
 
 def fit_each(fit: Callable[[Joint], T], joints: list[Joint]) -> list[T | UnfitError]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from screening._data.row_groups import centred
 from screening._data.splits import Split
-from screening._reduction.arrays import highest, level_and_spread, roughly, stacked
+from screening._reduction.arrays import highest, level_and_spread, roughly
 from screening._reduction.decomposed_fold import Fold
 from screening._reduction.descent import Descent
 from screening._reduction.hessian import hessian_index, residuals
@@ -16,6 +16,7 @@ from screening._reduction.sier import TUNING_TOL
 from screening._reduction.smoother import spread_anchors
 from screening._reduction.whitening import whitened
 from screening._runtime.buffers import grown
+from screening._runtime.compiling import stacked
 from screening._runtime.threads import in_parallel
 from screening._sources.source import resolution_of
 from screening_kernels.linalg.products import matmul

@@ -22,7 +22,8 @@ from screening._reduction.joint import (
     one_device_each,
 )
 from screening._reduction.results import Subspace
-from screening._runtime.resources import Device, check_fits, slices
+from screening._runtime.memory import check_fits, slices
+from screening._runtime.shards import Device
 from screening._runtime.threads import cores, one_blas_thread
 from screening_kernels.linalg.products import matmul
 from screening_kernels.reduction import relevance
@@ -130,11 +131,11 @@ def mave(
         return outcomes
 
     resources, lanes = first.resources, min(CPU_REPLICATES, -(-len(joints) // cores()))
-    if resources.on_cpu:
+    if not resources.placement.prefers_batches:
         joints = one_device_each(joints, lanes)
     else:  # several batches, so that the host prepares one while the devices fit another
-        lanes = min(resources.memory // (each * cores() // 4 + 2**22), MOST_REPLICATES)
-        lanes = len(resources.devices) << max(lanes, 1).bit_length() - 1
+        lanes = min(resources.memory.block_size(each * cores() // 4 + 2**22), MOST_REPLICATES)
+        lanes = resources.placement.batches_per_launch << lanes.bit_length() - 1
     with one_blas_thread():
         parts = resources.deal(
             fit, [joints[part] for part in slices(len(joints), lanes)], "fitting"

@@ -25,9 +25,9 @@ from screening._reduction.smoother import Smoother, over_widenings
 from screening._reduction.tuning import Ladder, Trial
 from screening._reduction.weighting import Weighting
 from screening._runtime.buffers import grown
-from screening._runtime.resources import Device
+from screening._runtime.compiling import padded
+from screening._runtime.shards import Device
 from screening._runtime.threads import in_parallel
-from screening._sources.tiling import padded
 from screening_kernels.linalg.products import dots, matmul
 from screening_kernels.reduction.local import Anchors, Sample, usual_bandwidth
 from screening_kernels.reduction.smoothing import lane_errors

@@ -13,7 +13,7 @@ from screening._reduction.arrays import largest_positive
 from screening._reduction.joint import Joint, UnfitError
 from screening._reduction.smoother import Projection, Smoother
 from screening._runtime.buffers import grown
-from screening._runtime.resources import check_fits
+from screening._runtime.memory import check_fits
 from screening._runtime.threads import in_parallel
 from screening_kernels.linalg.products import matmul
 from screening_kernels.reduction.local import Sample

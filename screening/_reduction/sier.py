@@ -28,7 +28,7 @@ from screening._reduction.results import Components
 from screening._reduction.smoother import Smoother
 from screening._reduction.tuning import Ladder, LinearChoice, Trial, best_count, linear_trial
 from screening._reduction.weighting import Weighting
-from screening._runtime.resources import Device
+from screening._runtime.shards import Device
 from screening._runtime.threads import in_parallel
 from screening_kernels.linalg.products import matmul
 from screening_kernels.reduction import relevance

@@ -21,8 +21,8 @@ from screening._reduction.mave import OPTIMISM, usual_keep
 from screening._reduction.results import Subspace
 from screening._reduction.smoother import MOST_JUDGED_ROWS, Smoother, spread_anchors
 from screening._reduction.tuning import Ladder, Trial, best_count
-from screening._runtime.resources import Device
-from screening._sources.tiling import padded
+from screening._runtime.compiling import padded
+from screening._runtime.shards import Device
 from screening_kernels.linalg.products import matmul
 from screening_kernels.reduction.convex import Sparsity
 from screening_kernels.reduction.local import usual_bandwidth

@@ -16,7 +16,8 @@ from screening._reduction.smoother import Smoother
 from screening._reduction.tuning import Ladder, LinearChoice, Trial, best_count, linear_trial
 from screening._reduction.weighting import Weighting
 from screening._runtime.buffers import grown
-from screening._runtime.resources import Device, check_fits
+from screening._runtime.memory import check_fits
+from screening._runtime.shards import Device
 from screening._runtime.threads import in_parallel
 from screening_kernels.reduction.spls import Partial, extend
 

@@ -8,7 +8,7 @@ from scipy import special
 from screening._data.row_groups import centred, divided
 from screening._reduction.arrays import normal_scores, rescaled
 from screening._runtime.buffers import grown
-from screening._sources.tiling import padded
+from screening._runtime.compiling import padded
 from screening_kernels.linalg.products import matmul
 from screening_kernels.reduction.local import Sample
 

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from screening._runtime.compiling import compiled
-from screening._runtime.resources import Device, is_host
+from screening._runtime.placement import default_device, is_host
+from screening._runtime.shards import Device
 from screening_kernels.linalg.products import AnyArray
 from screening_kernels.scan.windows import FlatWindow, GridWindow, Shape, Window
 
@@ -45,6 +46,11 @@ def share(array: np.ndarray, device: Device) -> tuple[jax.Array, int]:
     return jax.device_put(view, device, may_alias=True), lead
 
 
+def on_default_device(arrays: list[np.ndarray]) -> list[jax.Array]:
+    """Arrays from `aligned_empty`, committed to JAX's default device, which shares them if it can."""
+    return jax.device_put(arrays, default_device(), may_alias=True)
+
+
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize
     raw = np.empty(size + ALIGNMENT, np.uint8)
@@ -77,7 +83,7 @@ def flat_strides(shape: tuple[int, ...]) -> Shape:
 
 
 def staged_window(tile: AnyArray, shape: Shape, by_column: bool, device: Device) -> Window:
-    """A window on a copy of `tile`, padded to `shape` with zeros that a probe gives no weight."""
+    """A window on a copy of `tile`, padded to `shape` with zeros that a scan gives no weight."""
     dtype = device_dtype(tile.dtype)
     copy = stored(tile, by_column)
     if is_host(device) or tile.shape != shape or tile.dtype != dtype:

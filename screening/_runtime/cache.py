@@ -27,15 +27,15 @@ def keep_compiled_programs() -> None:
     The folder is the user's `JAX_COMPILATION_CACHE_DIR`, or else one of our own, which is cut down to
     `MOST_BYTES`. A run needs no cache, so a folder that cannot be read or written is no error.
     """
-    own = user_cache_dir("screening")
-    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", own)
+    default = user_cache_dir("screening")
+    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", default)
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     # XLA would keep its autotuning there too, and on a GPU a failure to write that is fatal.
     os.environ.setdefault("JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES", "none")
     warnings.filterwarnings("ignore", ".*persistent compilation cache")
     with suppress(OSError):
         if folder and os.access(folder, os.W_OK):
-            if Path(folder) == Path(own):
+            if Path(folder) == Path(default):
                 _remove_least_used(Path(folder))
             _remove_torn(Path(folder))
 

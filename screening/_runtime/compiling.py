@@ -1,17 +1,18 @@
 """Compiles kernels for one device or for several. The options reach no other code in the process."""
 
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from screening._runtime.threads import check_not_forked, own_settings
+from screening._runtime.shards import Device
+from screening._runtime.threads import check_not_forked, kernel_settings
 
 T = TypeVar("T")
 
@@ -45,27 +46,37 @@ _TUNINGS: dict[str | None, dict[str, Any]] = {
 _BY_DEVICE = PartitionSpec("devices")
 
 
+def padded(size: int, per_doubling: int = 4) -> int:
+    """The next of a few sizes per doubling, so that nearby shapes share a compiled program.
+
+    >>> padded(17), padded(20), padded(17, per_doubling=1)
+    (20, 20, 32)
+    """
+    step = 1 << max((size - 1).bit_length() - per_doubling.bit_length(), 0)
+    return -(-size // step) * step
+
+
 def jitted(function: Callable[..., Any], tuning: str | None = None) -> Callable[..., Any]:
     return jax.jit(function, compiler_options=_OPTIONS | _TUNINGS[tuning])
 
 
 @dataclass(frozen=True)
-class Program:
+class Program(Generic[T]):
     """A kernel with its static arguments. Only the most recently used compilations are kept."""
 
-    kernel: Callable[..., Any]
-    static: tuple[tuple[str, Hashable], ...]
+    kernel: Callable[..., T]
+    static: tuple[tuple[str, object], ...]
     batched: bool
     tuning: str | None
 
     def __call__(self, *arguments: Any) -> Any:
         check_not_forked()
         leaves, tree = jax.tree.flatten(arguments)
-        with own_settings():
+        with kernel_settings():
             return self._for(tree, leaves, None)(*arguments)
 
-    def on(self, devices: Sequence[Any], arguments: Sequence[tuple]) -> list[Any]:
-        """Each device's result for its own arguments, of one shape, from one launch of one program."""
+    def on(self, devices: Sequence[Device], arguments: Sequence[tuple]) -> list[T]:
+        """Each device's result for its arguments, of one shape, from one launch of one program."""
         if len(devices) == 1:
             with jax.default_device(devices[0]):
                 return [self(*arguments[0])]
@@ -73,7 +84,7 @@ class Program:
         first, tree = jax.tree.flatten(arguments[0])
         sharding = NamedSharding(Mesh(np.array(devices), _BY_DEVICE[:]), _BY_DEVICE)
         pieces = zip(*map(jax.tree.leaves, arguments), strict=True)
-        with own_settings():
+        with kernel_settings():
             shaped, flat = self._for(tree, first, sharding)([_joined(p, sharding) for p in pieces])
             found = [_pieces(leaf, devices) for leaf in flat]
             scalars = [leaf.ndim == 1 for leaf in jax.tree.leaves(shaped)]
@@ -85,24 +96,25 @@ class Program:
                 for i in range(len(devices))
             ]
 
-    def sharded(self, devices: Sequence[Any], arguments: Sequence[Any], lanes: int) -> Any:
-        """For host arrays that lead with one batch, which is padded to `lanes` and split evenly.
+    def on_batch(self, arguments: Sequence[object], size: int, devices: Sequence[Device] = ()) -> T:
+        """For host arrays that lead with one batch, which is padded to `size` and split evenly.
 
-        A device takes at most `MOST_LANES` in a launch.
+        A device takes at most `MOST_LANES` in a launch. Without `devices`, JAX's default takes all.
         """
         count = len(jax.tree.leaves(arguments)[0])
-        launches = -(-lanes // (len(devices) * MOST_LANES))
-        share = -(-lanes // (len(devices) * launches))
-        picks = (np.arange(launches * len(devices) * share) % count).reshape(-1, share)
-        own = (
-            [jax.tree.map(itemgetter(p), tuple(arguments)) for p in picks]
-            if picks.shape != (1, count)
-            else [tuple(arguments)]
-        )
-        found = []
-        for first in range(0, len(own), len(devices)):
-            found += fetched(self.on(devices, own[first : first + len(devices)]))
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *found)
+        width = len(devices) or 1
+        launches = -(-size // (width * MOST_LANES))
+        share = -(-size // (width * launches))
+        picks = (np.arange(launches * width * share) % count).reshape(-1, share)
+        if picks.shape == (1, count):
+            shares = [tuple(arguments)]
+        else:
+            shares = [jax.tree.map(itemgetter(pick), tuple(arguments)) for pick in picks]
+        found: list[T] = []
+        for first in range(0, len(shares), width):
+            some = shares[first : first + width]
+            found += fetched(self.on(devices, some) if devices else [self(*some[0])])
+        return jax.tree.map(itemgetter(slice(count)), concatenated(found))
 
     def _for(self, tree: Any, leaves: list[Any], sharding: NamedSharding | None) -> Any:
         shapes = tuple((getattr(a, "shape", ()), getattr(a, "dtype", None)) for a in leaves)
@@ -111,12 +123,12 @@ class Program:
 
 
 def compiled(
-    kernel: Callable[..., Any],
+    kernel: Callable[..., T],
     *,
     batched: bool = False,
     tuning: str | None = None,
-    **static: Any,
-) -> Program:
+    **static: object,
+) -> Program[T]:
     """If `batched`, the kernel is mapped over the first axis of every argument."""
     return Program(kernel, tuple(static.items()), batched, tuning)
 
@@ -129,10 +141,20 @@ def fetched(results: T) -> T:
     ]
     if not pending:
         return results
-    with own_settings():
+    with kernel_settings():
         for leaf in pending[1:]:
             leaf.copy_to_host_async()
         return jax.tree.unflatten(tree, map(np.asarray, leaves))
+
+
+def stacked(trees: Sequence[T]) -> T:
+    """Trees of arrays as one tree, whose arrays have a new first axis."""
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *trees)
+
+
+def concatenated(trees: Sequence[T]) -> T:
+    """Trees of arrays as one tree, whose arrays are joined along their first axis."""
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *trees)
 
 
 @lru_cache(MOST_PROGRAMS)
@@ -146,8 +168,8 @@ def _compilation(
 
     def on_one(pieces: list[jax.Array]) -> tuple[Any, list[jax.Array]]:
         """A shard needs an axis, so scalars travel with one. The empty arrays tell which they were."""
-        own = (piece.reshape(shape) for piece, (shape, _) in zip(pieces, shapes, strict=True))
-        found = bound(*tree.unflatten(own))
+        leaves = (piece.reshape(shape) for piece, (shape, _) in zip(pieces, shapes, strict=True))
+        found = bound(*tree.unflatten(leaves))
         shaped = jax.tree.map(lambda a: jax.numpy.zeros((1,) + (0,) * (np.ndim(a) > 0)), found)
         return shaped, [jax.numpy.atleast_1d(leaf) for leaf in jax.tree.leaves(found)]
 
@@ -163,7 +185,7 @@ def _joined(pieces: Sequence[Any], sharding: NamedSharding) -> jax.Array:
     return jax.make_array_from_single_device_arrays(shape, sharding, placed)
 
 
-def _pieces(array: jax.Array, devices: Sequence[Any]) -> list[Any]:
+def _pieces(array: jax.Array, devices: Sequence[Device]) -> list[Any]:
     if not array.size:  # XLA replicates an empty result
         return [np.empty((len(array) // len(devices), *array.shape[1:]), array.dtype)] * len(
             devices

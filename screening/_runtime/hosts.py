@@ -4,14 +4,14 @@ import zlib
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
 
 from screening._core.errors import InputError
 from screening._runtime.messages import decoded, encoded
-from screening._runtime.threads import own_settings, serially
+from screening._runtime.threads import kernel_settings, serially
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -24,7 +24,7 @@ LENGTH_BYTES = 8
 _apart: ContextVar[bool] = ContextVar("apart", default=False)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Hosts:
     """They either split the columns of one matrix, or deal out work on a stack that each can read.
 
@@ -33,7 +33,7 @@ class Hosts:
 
     count: int = 1
     index: int = 0
-    columns: range | None = None  # this process's own, if they are split
+    columns: range | None = None  # those that this process reads, if they are split
 
     @property
     def apart(self) -> bool:
@@ -49,16 +49,7 @@ class Hosts:
         """Whether reading X needs the other processes, so that all must read in one order."""
         return self.together and self.columns is not None
 
-    @property
-    def hands(self) -> int:
-        """Among how many processes `dealt` divides its items."""
-        return 1 if self.columns else self.count
-
-    def own_columns(self, count: int) -> range:
-        """Those that this process reads, of a matrix with `count` columns."""
-        return self.columns or range(count)
-
-    def each(self, work: Callable[[], T], about: Any = None) -> list[T]:
+    def each(self, work: Callable[[], T], about: object = None) -> list[T]:
         """Every process's result. An error in any is raised in all, as is a difference in `about`.
 
         A result must be something that `messages` can carry.
@@ -66,15 +57,15 @@ class Hosts:
         if not self.together:
             return [work()]
         mark = checksum(about)
-        own_failure = None
+        local_failure = None
         token = _apart.set(True)
         try:
             with serially(False):
                 result = work()
-            with own_settings():
+            with kernel_settings():
                 message = encoded((mark, result, None))
         except Exception as error:
-            own_failure = error
+            local_failure = error
             message = encoded((mark, None, error))
         finally:
             _apart.reset(token)
@@ -84,26 +75,16 @@ class Hosts:
                 "the processes are not making the same call; give each the same arguments, with X "
                 "whole or as one sharded JAX array, on machines of one kind"
             )
-        if own_failure is not None:
-            raise own_failure
+        if local_failure is not None:
+            raise local_failure
         for index, failure in enumerate(failures):
             if failure is not None:
                 failure.add_note(f"It was raised in process {index}.")
                 raise failure
         return list(results)
 
-    def own(self, work: Callable[[], T]) -> T:
-        """`each`, for a result that stays in this process. Only an error is shared."""
-        found: list[T] = []
-        self.each(lambda: found.append(work()))
-        return found[0]
-
-    def by_columns(self, work: Callable[[], T], about: Any = None) -> list[T]:
-        """The results of `work` on each process's own columns."""
-        return self.each(work, about) if self.in_step else [work()]
-
-    def add_up(self, work: Callable[[], object], *tables: np.ndarray, about: Any = None) -> None:
-        """`work` fills zeros of `tables` from its own columns. They then get the other hosts' too."""
+    def add_up(self, work: Callable[[], object], *tables: np.ndarray, about: object = None) -> None:
+        """`work` fills zeros of `tables` from this host's columns. They then get the other hosts' too."""
         if not self.in_step:
             work()
             return
@@ -111,13 +92,13 @@ class Hosts:
         for table, (box, _) in zip(tables, earlier, strict=True):
             table[box] = 0
         self.each(work, about)
-        self.total(*tables)
+        self._total(*tables)
         for table, (box, values) in zip(tables, earlier, strict=True):
             table[box] += values
 
-    def total(self, *tables: np.ndarray) -> None:
+    def _total(self, *tables: np.ndarray) -> None:
         """Put in each table its sum over the hosts that split the columns."""
-        if not (self.in_step and tables):
+        if not tables:
             return
         sent = self.each(lambda: [(box := _occupied(table), table[box]) for table in tables])
         for table, *parts in zip(tables, *sent, strict=True):
@@ -134,11 +115,11 @@ class Hosts:
             with serially():
                 found = work(items)
             return self.each(lambda: found[: 0 if self.index else None])[0]
-        hands = self.each(lambda: work(items[self.index :: self.count]), about=len(items))
-        return [hands[i % self.count][i // self.count] for i in range(len(items))]
+        shares = self.each(lambda: work(items[self.index :: self.count]), about=len(items))
+        return [shares[i % self.count][i // self.count] for i in range(len(items))]
 
 
-def checksum(facts: Any) -> int:
+def checksum(facts: object) -> int:
     """Of the numbers in a tree of arrays, whatever their order in memory."""
     leaves = (np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(facts))
     return zlib.crc32(b"".join(leaves))
@@ -158,7 +139,7 @@ def _all_gathered(body: bytes) -> list[bytes]:
     def exchanged(size: int) -> np.ndarray:
         padded = np.frombuffer(message[:size].ljust(size), np.uint8)
         try:
-            with own_settings(), jax.default_device(None):
+            with kernel_settings(), jax.default_device(None):
                 return process_allgather(padded)
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             raise ConnectionError(

@@ -94,9 +94,9 @@ def _described(value: object, arrays: list[np.ndarray]) -> Any:
 
 def _described_error(error: Exception) -> list[str]:
     """As the nearest known type, with its own type's name in the message if that is another."""
-    own = type(error)
-    known = next((base for base in own.__mro__ if base in _ERRORS.values()), RuntimeError)
-    return [known.__name__, str(error) if known is own else f"{own.__name__}: {error}"]
+    kind = type(error)
+    known = next((base for base in kind.__mro__ if base in _ERRORS.values()), RuntimeError)
+    return [known.__name__, str(error) if known is kind else f"{kind.__name__}: {error}"]
 
 
 def _built(description: Any, stream: io.BytesIO) -> Any:

@@ -1,39 +1,40 @@
-"""What a call may use: a memory budget, devices and hosts, and how it shows progress."""
+"""What a call may use, and the ways to run work with it: passes, small problems and batches."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cache
+from itertools import cycle, islice
 from numbers import Real
-from typing import Any, Self, TypeVar
+from operator import itemgetter
+from typing import Self, TypeVar
 
 import jax
+import numpy as np
 
 from screening._core.errors import InputError
+from screening._runtime.compiling import Program, compiled, concatenated, fetched, padded, stacked
 from screening._runtime.forecast import Forecast
-from screening._runtime.hosts import Hosts
-from screening._runtime.quotas import memory_quota
-from screening._runtime.threads import check_not_forked, cores, in_parallel, workers
+from screening._runtime.memory import MemoryPlan, slices
+from screening._runtime.placement import Placement
+from screening._runtime.shards import Device, Located
+from screening._runtime.threads import cores, in_parallel, one_blas_thread, workers
 
 T = TypeVar("T")
 U = TypeVar("U")
-Device = Any
 
-CPU_MEMORY_PER_CORE = 128 * 2**20
-SHARE_OF_FREE_MEMORY = 0.25
-LEAST_DEFAULT_MEMORY = 2**24
-# A list of this many blocks already takes seconds and a gigabyte.
-MOST_BLOCKS = 2**22
-# The platforms whose memory is the host's. Tests empty it, to take a GPU's route on a CPU.
-HOST_PLATFORMS = {"cpu"}
+# A core takes at most this many small decompositions in one call.
+MOST_PER_CORE = 256
 
 
 @dataclass(frozen=True)
 class Resources:
-    memory: int
-    devices: tuple[Device, ...]  # this process's
+    """A call's memory plan and placement, and how it shows its progress."""
+
+    memory: MemoryPlan
+    placement: Placement
     progress: bool
-    hosts: Hosts = field(default_factory=Hosts)
     forecast: Forecast = field(default_factory=Forecast, compare=False)
     repeats: int = 1  # how often the loops around this work will still do it, counting this time
 
@@ -43,49 +44,29 @@ class Resources:
         memory: float | None,
         devices: Sequence[Device] | None,
         progress: bool,
-        everywhere: bool = False,
+        X: Located | None = None,
+        batched: bool = False,
     ) -> Self:
-        """Check a caller's settings and fill in the defaults. X may be `everywhere`: on every host."""
-        check_not_forked()
-        if devices is None:
-            devices = [default_device()]
-        if not (
-            isinstance(devices, list | tuple)
-            and all(isinstance(device, jax.Device) for device in devices)
-            and len({device.platform for device in devices}) == 1
-        ):
-            raise InputError(
-                f"devices is {devices!r}; pass a list of JAX devices of one kind, such as jax.devices()"
-            )
-        named = {device.process_index for device in devices}
-        index, count = jax.process_index(), jax.process_count()
-        if named != {index} and len(named) < count:
-            raise InputError(
-                f"devices belong to the processes {sorted(named)} of {count}; pass jax.devices() in "
-                "every process, or this process's own jax.local_devices()"
-            )
-        own = tuple(dict.fromkeys(device for device in devices if device.process_index == index))
+        """Check a caller's settings and fill in the defaults, for work on X if there is one."""
+        placement = Placement.of(devices, X)
         if memory is None:
-            memory = min(map(_default_memory, own))
+            memory = placement.default_memory()
         if not isinstance(memory, Real) or not 1 <= memory < float("inf"):
             raise InputError(
                 f"memory is {memory!r}; pass a positive number of bytes, such as 2**30"
             )
-        if everywhere or len(named) > 1:
-            hosts = Hosts(count, index)
-            budgets, counts = zip(*hosts.each(lambda: (memory, len(own))), strict=True)
-            if len(set(counts)) > 1:
-                raise InputError(f"the processes have {counts} devices; give each as many")
-            return cls(int(min(budgets)), own, progress and not index, hosts)
-        return cls(int(memory), own, progress)
-
-    @property
-    def on_cpu(self) -> bool:
-        return is_host(self.devices[0])
+        plan = placement.agreed_memory(memory)
+        if X is not None:
+            placement = placement.dividing(X, batched)
+        return cls(plan, placement, progress and not placement.hosts.index)
 
     def alone(self) -> Self:
-        """For work that every host does whole."""
-        return replace(self, hosts=Hosts())
+        """For work on another matrix than the call's X, which is not divided."""
+        return replace(self, placement=Placement(self.placement.devices))
+
+    def as_arguments(self) -> dict[str, object]:
+        """The keywords with which a public function would work `alone` with these resources."""
+        return {"memory": self.memory.total, "devices": self.placement.devices}
 
     def map(self, work: Callable[[T], U], items: Sequence[T], label: str) -> list[U]:
         """`in_parallel`, with a progress bar if one was asked for, or else a forecast if it is long."""
@@ -108,67 +89,112 @@ class Resources:
             timer()
 
     def deal(self, work: Callable[[T], U], items: Sequence[T], label: str) -> list[U]:
-        """`map`, for small problems whose results every host needs."""
-        return self.hosts.dealt(lambda some: self.map(work, some, label), items)
+        """`map`, for small problems that may read any columns. Each result must be plain data."""
+        return self.placement.hosts.dealt(lambda some: self.map(work, some, label), items)
 
+    def deal_passes(self, work: Callable[[T, Self], U], items: Sequence[T], label: str) -> list[U]:
+        """The same for items that each make passes over X, and so run `in_turn`."""
 
-def is_host(device: Device) -> bool:
-    return device.platform in HOST_PLATFORMS
+        def run(some: Sequence[T]) -> list[U]:
+            return [work(item, resources) for item, resources in self.in_turn(some, label)]
 
+        hosts = self.placement.hosts
+        return run(items) if hosts.in_step else hosts.dealt(run, items)
 
-def default_device() -> Device:
-    """The device that JAX would use, which honours `jax.default_device`."""
-    check_not_forked()
-    chosen = jax.default_device.value  # type: ignore[attr-defined]
-    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+    def for_each(self, count: int, together: int = 1) -> list[Self]:
+        """Resources for `count` problems that are fitted apart. Runs of `together` share a device."""
+        devices = self.placement.devices
+        if count == 1 or len(devices) == 1:
+            return [self] * count
+        singles = [replace(self, placement=replace(self.placement, devices=(d,))) for d in devices]
+        return list(islice(cycle(single for single in singles for _ in range(together)), count))
 
+    def run_each(self, program: Program[T], arguments: Sequence[tuple]) -> list[T]:
+        """An iterative program on several problems of one shape, given the arguments of each."""
+        if self.placement.prefers_batches:
+            found = self.run_batch(program, stacked(arguments))
+            return [jax.tree.map(itemgetter(i), found) for i in range(len(arguments))]
+        # Problems differ in how long they take, so a core takes one at a time.
+        jobs = list(zip(cycle(self.placement.devices), arguments))
+        return in_parallel(lambda job: fetched(program.on(job[:1], job[1:]))[0], jobs)
 
-def _default_memory(device: Device) -> int:
-    free = free_memory(device)
-    if free is None:
-        return int(min(CPU_MEMORY_PER_CORE * cores(), SHARE_OF_FREE_MEMORY * machine_memory()))
-    return max(int(SHARE_OF_FREE_MEMORY * free), LEAST_DEFAULT_MEMORY)
-
-
-def free_memory(device: Device) -> int | None:
-    """None for a device that has no memory of its own, or whose allocator does not say how much.
-
-    The limit is optional, and `cuda_async` gives 0 unless it preallocates.
-    """
-    stats = device.memory_stats() or {}
-    limit = stats.get("bytes_limit", 0)
-    return max(limit - stats.get("bytes_in_use", 0), 0) if limit > 0 else None
-
-
-def slices(length: int, size: int) -> list[slice]:
-    """Consecutive slices of at most `size` that cover `range(length)`."""
-    size = max(size, 1)
-    return [slice(start, min(start + size, length)) for start in block_starts(length, size)]
-
-
-def block_starts(length: int, size: int) -> range:
-    """Where the blocks of an axis start. Work with too many even to list is refused at once."""
-    starts = range(0, length, size)
-    if len(starts) > MOST_BLOCKS:
-        raise InputError(
-            f"this would take {len(starts):,} blocks of {size:,}, and the limit is {MOST_BLOCKS:,}; "
-            "screen X first, ask for less, or allow more memory"
+    def run_batch(self, program: Program[T], arguments: tuple, sizes_per_doubling: int = 2) -> T:
+        """The same, for arguments and results that lead with the problems."""
+        count = len(jax.tree.leaves(arguments)[0])
+        if not self.placement.prefers_batches:
+            each = [jax.tree.map(itemgetter(i), arguments) for i in range(count)]
+            return stacked(self.run_each(program, each))
+        size = padded(count, sizes_per_doubling)
+        return replace(program, batched=True).on_batch(
+            arguments, size, self.placement.devices[:count]
         )
-    return starts
 
+    def run_vectorised(
+        self, kernel: Callable[..., T], *arguments: np.ndarray, **static: Hashable
+    ) -> T:
+        """A kernel of fixed cost, such as a decomposition, over the first axis of its arguments."""
+        count = len(arguments[0])
+        devices = self.placement.devices[:count]
+        program = compiled(kernel, batched=True, tuning=None, **static)
+        if self.placement.prefers_batches:
+            return program.on_batch(arguments, count, devices)
+        # LAPACK takes a batch one matrix at a time, so each core gets a share of it.
+        share = min(-(-count // cores()), MOST_PER_CORE)
 
-@cache
-def machine_memory() -> float:
-    """The machine's bytes, or fewer if a container's quota says so."""
-    if not hasattr(os, "sysconf"):
-        return float("inf")
-    return min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), memory_quota())
+        def run(part: slice) -> T:
+            return program.on_batch([array[part] for array in arguments], share, devices)
 
+        with one_blas_thread() if count > 1 else nullcontext():
+            return concatenated(in_parallel(run, slices(count, share)))
 
-def check_fits(size: int, what: str, advice: str) -> None:
-    """Refuse at once an array of more bytes than the machine has."""
-    if size > (total := machine_memory()):
-        raise InputError(
-            f"{what} would take {size / 1e9:,.1f} GB, and this machine has "
-            f"{total / 1e9:,.1f} GB; {advice}"
-        )
+    @property
+    def streams(self) -> int:
+        """How many jobs `run_streams` does at a time."""
+        return self.placement.hosts.count * len(self.placement.devices)
+
+    def run_streams(
+        self,
+        work: Callable[[slice], None],
+        jobs: Sequence[slice],
+        results: U,
+        unit: str,
+        about: object,
+    ) -> list[U]:
+        """Run a caller's code on runs of items, with a thread for each device, which is its default.
+
+        Unlike `map`, this leaves JAX's settings alone, and leaves the cores free for `work` to use.
+
+        Returns:
+            Every copy of `results`, which `work` fills in. Between them they cover all the jobs.
+        """
+        from tqdm import tqdm
+
+        hosts = self.placement.hosts
+        devices = self.placement.devices
+        local = jobs[hosts.index :: hosts.count]
+        stop = threading.Event()
+
+        def on_device(number: int) -> None:
+            for job in local[number :: len(devices)]:
+                if stop.is_set():
+                    return
+                with jax.default_device(devices[number]):
+                    work(job)
+                bar.update(job.stop - job.start)
+
+        def on_host() -> U:
+            if len(devices) == 1:
+                on_device(0)
+                return results
+            with ThreadPoolExecutor(len(devices)) as pool:
+                try:
+                    streams = [pool.submit(on_device, number) for number in range(len(devices))]
+                    for stream in as_completed(streams):
+                        stream.result()
+                finally:
+                    stop.set()
+            return results
+
+        total = sum(job.stop - job.start for job in local)
+        with tqdm(total=total, unit=unit, disable=not self.progress, leave=False) as bar:
+            return hosts.each(on_host, about)

@@ -58,7 +58,7 @@ def check_not_forked() -> None:
 
 
 @contextmanager
-def own_settings() -> Iterator[None]:
+def kernel_settings() -> Iterator[None]:
     """JAX's settings as the kernels need them, whatever the caller's are. They hold in this thread only."""
     if getattr(_thread, "settled", False):
         yield
@@ -101,7 +101,7 @@ def workers() -> int:
 def in_parallel(
     work: Callable[[T], U], items: Iterable[T], after_each: Callable[[], object] = lambda: None
 ) -> list[U]:
-    """Map over the threads, under `own_settings`. The first error ends it.
+    """Map over the threads, under `kernel_settings`. The first error ends it.
 
     The work sees the caller's context variables and default device. `after_each` is called in the
     caller's thread, as each result arrives.
@@ -110,7 +110,7 @@ def in_parallel(
     results: list[U] = []
 
     def run(item: T) -> U:
-        with own_settings(), jax.default_device(device):
+        with kernel_settings(), jax.default_device(device):
             return work(item)
 
     items = items if isinstance(items, Sequence) else list(items)

@@ -17,11 +17,11 @@ from screening._linear.held_out import present_weights, training_problems
 from screening._linear.lasso import lasso_path
 from screening._linear.measures import mean_loss
 from screening._runtime.buffers import to_length
-from screening._runtime.resources import slices
+from screening._runtime.compiling import padded
+from screening._runtime.memory import slices
 from screening._selection import lists
 from screening._selection.refitting import gathered, picked, predictor, refit, refit_subsets
 from screening._selection.search import Search
-from screening._sources.tiling import padded
 from screening_kernels.linalg.products import dots
 
 # A classifier's path ends sooner, since it soon separates the classes. Least squares goes on far enough
@@ -86,7 +86,7 @@ def _finalists(search: Search, ranking: np.ndarray) -> Iterator[Finalists]:
     """The problems, as many at a time as memory allows."""
     columns = lists.widened(ranking, max(lists.sizes(ranking).max(), 1))
     lane_bytes = 64 * search.problems.y.shape[2] * (columns.shape[1] + len(RATIOS["gaussian"]))
-    for part in slices(len(columns), search.resources.memory // lane_bytes):
+    for part in slices(len(columns), search.resources.memory.block_size(lane_bytes)):
         lanes = np.arange(part.start, part.stop)
         values = gathered(search.problems, lanes, columns[lanes])
         yield Finalists(lanes, picked(search.problems, lanes), columns[lanes], values)
@@ -155,8 +155,7 @@ def _path(search: Search, finalists: Finalists, penalty: str) -> Candidates:
         "tol": TOLERANCES[family],
         "weights": some.weights,
         "covariates": None if some.covariates is None else some.covariates.mT,
-        "memory": search.resources.memory,
-        "devices": search.resources.devices,
+        **search.resources.as_arguments(),
     }
     X = to_length(finalists.values.mT, padded(max(width, 16), 2))
     with collected_troubles():  # only those of the chosen point matter
@@ -185,7 +184,7 @@ def _held_out_losses(search: Search, penalty: str | None, splits: Splits) -> np.
     length = search.depth.max() + 1 if penalty is None else len(RATIOS[search.plan.family])
     totals = np.zeros((count, length))
     judged = np.zeros((count, 1))
-    for part in slices(len(splits), max(search.resources.memory // (256 * y.size), 1)):
+    for part in slices(len(splits), search.resources.memory.block_size(256 * y.size)):
         some = [splits[number] for number in range(part.start, part.stop)]
         training = training_problems(problems, some)
         own = Search(training, search.budget.repeat(len(some)), search.plan, search.resources)

@@ -16,7 +16,9 @@ from screening._data.row_groups import group_covariates, row_groups
 from screening._marginal.methods import METHODS, Method, method_of
 from screening._marginal.panels import MOST_RESPONSES, best_columns, problems_for
 from screening._marginal.ranking import Rule
-from screening._runtime.resources import Device, Resources, check_fits, slices
+from screening._runtime.memory import check_fits, slices
+from screening._runtime.resources import Resources
+from screening._runtime.shards import Device
 from screening._runtime.threads import in_parallel
 
 BEST = Rule(1, None, None)
@@ -88,7 +90,7 @@ class Permutations:
         )
         maxima = np.empty((replicates, responses, self.count))
         status = np.zeros((replicates, responses), int)
-        cells = resources.memory // (128 * n)
+        cells = resources.memory.block_size(128 * n)
         at_once = min(
             self.count,
             max(cells - cells % _drawn_together(n), _drawn_together(n), 64),

@@ -1,14 +1,12 @@
 """The best subsets of a pool of columns, for each of several problems."""
 
-import jax
 import numpy as np
 
 from screening._data.problems import Problems
 from screening._data.row_groups import divided, row_groups
-from screening._runtime.compiling import compiled, fetched
+from screening._runtime.compiling import compiled, padded
 from screening._runtime.resources import Resources
 from screening._selection import lists
-from screening._sources.tiling import padded
 from screening_kernels.linalg.products import matmul
 from screening_kernels.marginal.residuals import residualise
 from screening_kernels.penalised.stepwise import Subsets, stepwise
@@ -42,13 +40,7 @@ def best_subsets(
         limit,
         LEAST_GAIN / rows,
     )
-    if not resources.on_cpu:
-        program = compiled(stepwise, batched=True)
-        return program.sharded(resources.devices[: len(gram)], arguments, padded(len(gram), 1))
-    # Searches differ in length, so a core takes one at a time.
-    program = compiled(stepwise)
-    found = [fetched(program(*own)) for own in zip(*arguments, strict=True)]
-    return jax.tree.map(lambda *parts: np.stack(parts), *found)
+    return resources.run_batch(compiled(stepwise), arguments, sizes_per_doubling=1)
 
 
 def by_persistence(members: np.ndarray, pool: int) -> np.ndarray:

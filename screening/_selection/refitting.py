@@ -10,11 +10,11 @@ from screening._data.problems import Own, Problems
 from screening._data.row_groups import row_weights
 from screening._passes.lanes import lanes_of
 from screening._runtime.buffers import to_length
-from screening._runtime.compiling import compiled
-from screening._runtime.resources import Resources, default_device, slices
+from screening._runtime.compiling import compiled, padded
+from screening._runtime.memory import slices
+from screening._runtime.resources import Resources
 from screening._selection import lists
 from screening._sources.source import resolution_of
-from screening._sources.tiling import padded
 from screening_kernels.linalg.products import matmul
 from screening_kernels.penalised.firth import firth
 from screening_kernels.penalised.losses import LOSSES, Loss
@@ -72,9 +72,7 @@ def refit(some: Problems, values: np.ndarray, family: str, finite: bool = False)
     if finite and separable.any():
         program = compiled(firth, batched=True, loss=loss)
         arguments = [lanes.response(np.flatnonzero(separable))]
-        free[separable] = program.sharded(
-            [default_device()], arguments, padded(int(separable.sum()), 1)
-        )
+        free[separable] = program.on_batch(arguments, padded(int(separable.sum()), 1))
     every = lanes.given(free[:, None]).reshape(count, length, -1)
     given, coef = np.split(every, [every.shape[2] - values.shape[2]], axis=2)
     facts = (2 * fitted.loss, separable, lanes.status)
@@ -88,7 +86,7 @@ def refit_subsets(
     subset_bytes = 64 * len(values) * values.shape[2] * (members.shape[2] + 2)
     parts = [
         refit(some, lists.taken(values, members[:, part], 0), family)
-        for part in slices(members.shape[1], resources.memory // subset_bytes)
+        for part in slices(members.shape[1], resources.memory.block_size(subset_bytes))
     ]
     return Fits(*(np.concatenate(field, axis=1) for field in zip(*parts, strict=True)))
 

@@ -15,7 +15,8 @@ from screening._data.problems import Own, Problems
 from screening._marginal.methods import METHODS, Method
 from screening._marginal.panels import best_columns
 from screening._marginal.ranking import Rule
-from screening._runtime.resources import Resources, slices
+from screening._runtime.memory import slices
+from screening._runtime.resources import Resources
 from screening._runtime.threads import in_parallel, workers
 from screening._selection import lists
 from screening._selection.criteria import Criterion
@@ -138,7 +139,7 @@ class Search:
         lanes = np.flatnonzero(ran & (self.status == Status.OK))
         self.going[:] = False
         lane_bytes = 48 * pool.shape[1] * (self.problems.y.shape[2] + pool.shape[1])
-        for part in slices(len(lanes), self.resources.memory // lane_bytes):
+        for part in slices(len(lanes), self.resources.memory.block_size(lane_bytes)):
             self._search_each(lanes[part], pool[lanes[part]], working)
         # If the pool was all of X, another pass has nothing new to offer.
         whole = (width == self.problems.columns) & (self.plan.permutations is None)
@@ -179,7 +180,9 @@ class Search:
         residual = np.array(part.y).reshape(lanes.size, -1)
         larger = np.flatnonzero((self.going & (self.failures > 0))[lanes])
         lane_bytes = 64 * residual.shape[1] * (int(lists.sizes(self.carried).max()) + 1)
-        for some in (larger[p] for p in slices(len(larger), self.resources.memory // lane_bytes)):
+        for some in (
+            larger[p] for p in slices(len(larger), self.resources.memory.block_size(lane_bytes))
+        ):
             own = lanes.ravel()[some]
             chosen = picked(problems, own)
             values = gathered(problems, own, lists.first(self.carried[own], self.most[own]))
@@ -199,7 +202,7 @@ class Search:
         at_once = min(LANES_PER_CORE, -(-len(lanes) // workers()))
         in_parallel(
             lambda part: self._search(lanes[part], pool[part], values[part], working),
-            slices(len(lanes), at_once if self.resources.on_cpu else len(lanes)),
+            slices(len(lanes), len(lanes) if self.resources.placement.prefers_batches else at_once),
         )
 
     def _search(

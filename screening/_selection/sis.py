@@ -12,7 +12,7 @@ from screening._data.families import in_range
 from screening._data.problems import Missing, problems_of
 from screening._data.splits import splits_of
 from screening._marginal.methods import method_of
-from screening._runtime.resources import Device
+from screening._runtime.shards import Device
 from screening._runtime.threads import one_blas_thread
 from screening._selection.choosing import chosen_models
 from screening._selection.permutation import Permutations

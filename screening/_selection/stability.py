@@ -20,7 +20,8 @@ from screening._linear.request import request_of
 from screening._marginal.methods import method_of
 from screening._marginal.panels import best_columns, problems_for
 from screening._marginal.ranking import Rule
-from screening._runtime.resources import Device, check_fits
+from screening._runtime.memory import check_fits
+from screening._runtime.shards import Device
 
 # A path stops once k columns have entered, so only a dominant column takes it far down this grid.
 RATIOS = np.geomspace(0.95, 1e-6, 144)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from screening._core.errors import reading
-from screening._runtime.resources import slices
+from screening._runtime.memory import slices
 from screening._runtime.threads import in_parallel
 from screening._sources.dense import DenseSource
 from screening._sources.source import Gatherer

@@ -6,11 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from screening._runtime.compiling import compiled
+from screening._runtime.compiling import compiled, padded
 from screening._runtime.resources import Resources
-from screening._runtime.threads import cores
-from screening._sources.source import Block, Scan, Span
-from screening._sources.tiling import padded
+from screening._runtime.shards import Block, Span
+from screening._sources.source import Scan
 from screening_kernels.scan.moments import Moments, Place
 
 MOST_COLUMNS = 2**18
@@ -26,9 +25,9 @@ def finish_blocks(
     share: int = 1,
 ) -> None:
     """For one replicate. `moments` gives the four fields of `Moments`, each (count, columns)."""
-    vectors, dtype = 1 + sum(part.shape[1] for part in scan.probe), scan.probe.responses.dtype
-    affordable = max(min(resources.memory // (48 * cores() * vectors), most), 16)
-    own = resources.hosts.own_columns(columns)
+    vectors, dtype = 1 + sum(part.shape[1] for part in scan.vectors), scan.vectors.responses.dtype
+    affordable = max(min(resources.memory.tile_size(48 * vectors), most), 16)
+    own = resources.placement.columns(columns)
     width = min(1 << affordable.bit_length() - 1, padded(-(-len(own) // share)))
 
     def deliver(first: int) -> None:
@@ -38,7 +37,8 @@ def finish_blocks(
         with np.errstate(over="ignore"):
             for field, part in zip(fields, found, strict=True):
                 field[0, :, span.local] = part
-        with jax.default_device(resources.devices[span.start // width % len(resources.devices)]):
+        devices = resources.placement.devices
+        with jax.default_device(devices[span.start // width % len(devices)]):
             finished = compiled(_finish)(scan.finish, Moments._make([*fields, None]), block.place)
         consume(block, finished)
 

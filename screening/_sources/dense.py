@@ -12,12 +12,13 @@ import numpy as np
 
 from screening._runtime.buffers import staged_window
 from screening._runtime.compiling import Program, compiled
-from screening._runtime.resources import Device, Resources, slices
-from screening._runtime.threads import cores, in_parallel, own_settings
-from screening._sources.shards import shards_of
-from screening._sources.source import Block, Scan, Source, Span
+from screening._runtime.memory import slices
+from screening._runtime.resources import Resources
+from screening._runtime.shards import Block, Device, Span
+from screening._runtime.threads import cores, in_parallel, kernel_settings
+from screening._sources.source import Scan, Source
 from screening._sources.tiling import Layout, plan
-from screening_kernels.scan.moments import Moments, Place, Probe, tile_moments
+from screening_kernels.scan.moments import Moments, Place, RowVectors, tile_moments
 from screening_kernels.scan.walks import Walk, typical_row
 from screening_kernels.scan.windows import GridWindow, Window
 
@@ -49,9 +50,11 @@ class DenseSource(Source):
     def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
         known = self.statistics if scan.plain else None
         if known:
-            responses = scan.probe.responses
-            scan = replace(scan, probe=Probe(responses, responses[:1, :0], responses[:1, :0]))
-        with own_settings():
+            responses = scan.vectors.responses
+            scan = replace(
+                scan, vectors=RowVectors(responses, responses[:1, :0], responses[:1, :0])
+            )
+        with kernel_settings():
             work = _Pass(self, known, scan, resources)
 
         def deliver(tile: Block) -> None:
@@ -70,7 +73,10 @@ class _Pass:
     def __init__(
         self, source: DenseSource, known: DenseSource | None, scan: Scan, resources: Resources
     ) -> None:
-        shards, first = shards_of(source, scan.replicates, resources), scan.replicates.start
+        shards, first = (
+            resources.placement.shards_of(source, scan.replicates),
+            scan.replicates.start,
+        )
         self.scan, self.devices = scan, list(shards)
         self.shards = [Block(r.moved(-first), j) for r, j in shards.values()]
         at_home = source.shards is None or source.shards.keys() == shards.keys()
@@ -81,8 +87,8 @@ class _Pass:
         self.known = self._reader(known) if known else lambda blocks, rows: [None] * len(blocks)
         walk = self.tiling.walk
         tuning = "reordered" if walk == "sweep" else None
-        self.contract = compiled(_contract, tuning=tuning, walk=walk, rough=scan.rough)
-        self.shared: dict[Span, list[tuple[Probe, Any]]] = {}
+        self.contract = compiled(_contract, tuning=tuning, walk=walk, rough=scan.bfloat16)
+        self.shared: dict[Span, list[tuple[RowVectors, Any]]] = {}
 
     def finished(self, blocks: list[Block]) -> list[Any]:
         rows, known = self.tiling.rows, self.known(blocks, THREE_ROWS)
@@ -134,13 +140,13 @@ class _Pass:
             window(*at, rows) for at in zip(self.devices, blocks, strict=True)
         ]
 
-    def _operands(self, blocks: list[Block], rows: Span) -> list[tuple[Probe, Any]]:
+    def _operands(self, blocks: list[Block], rows: Span) -> list[tuple[RowVectors, Any]]:
         """The probe and the finish, cut to each tile. Those that every launch shares are sent once."""
         if rows in self.shared:
             return self.shared[rows]
         operands = [
             (
-                Probe(*(_cut(_of_replicates(part, r), rows, 2) for part in self.scan.probe)),
+                RowVectors(*(_cut(_of_replicates(part, r), rows, 2) for part in self.scan.vectors)),
                 jax.tree.map(partial(_of_replicates, span=r), self.scan.finish),
             )
             for r, _ in blocks
@@ -167,7 +173,7 @@ def _cut(array: np.ndarray, span: Span, axis: int) -> np.ndarray:
 
 def _contract(
     tile: Window,
-    probe: Probe,
+    probe: RowVectors,
     known: Window | None,
     finish: Any = None,
     place: Place | None = None,

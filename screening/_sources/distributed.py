@@ -1,38 +1,30 @@
 """One matrix on several hosts, each of which reads only its own columns."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
-from screening._core.errors import InputError
-from screening._runtime.compiling import fetched
-from screening._runtime.hosts import Hosts, checksum
+from screening._runtime.placement import Placement
 from screening._runtime.resources import Resources
-from screening._sources.source import Block, Gatherer, Scan, Source
+from screening._runtime.shards import Block
+from screening._sources.source import Gatherer, Scan, Source
 from screening_kernels.linalg.products import AnyArray
 
 
-def check_same_on_all(source: Source, hosts: Hosts) -> None:
-    """Refuse matrices that only share a shape, as when each host was given just its own columns."""
-    if not hosts.together or source.owned:
-        return
-    if len(set(hosts.each(lambda: checksum((source.shape, fetched(source.sample())))))) > 1:
-        raise InputError(
-            "X is not the same in every process; give each the whole of X, or join their columns "
-            "with jax.make_array_from_process_local_data"
-        )
-
-
 class SplitSource(Source):
-    """While the hosts are apart it is just this one's part. Otherwise each sends what is asked of it."""
+    """Within a pass it is just the part that is here. Otherwise each part sends what is asked of it."""
 
-    def __init__(self, part: Source, hosts: Hosts) -> None:
-        assert hosts.columns
-        check_same_on_all(part, hosts)
-        self.part, self.hosts, self.own = part, hosts, hosts.columns
-        self.shape, self.dtype, self.by_column = part.shape, part.dtype, part.by_column
-        self.shards, self.owned = part.shards, part.owned
+    def __init__(self, part: Source, placement: Placement) -> None:
+        self.part = part
+        self.placement = placement
+        self.here = placement.columns(part.shape[2])
+        self.shape = part.shape
+        self.dtype = part.dtype
+        self.by_column = part.by_column
+        self.shards = part.shards
+        self.local_columns = part.local_columns
 
     @property
     def empty(self) -> np.ndarray | None:  # type: ignore[override]
@@ -42,16 +34,16 @@ class SplitSource(Source):
         self.part.scan(scan, consume, resources)
 
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> AnyArray:
-        if self.hosts.apart:
+        if not self.placement.reads_collectively:
             return self.part.gather(replicates, columns)
-        own = np.flatnonzero((self.own.start <= columns) & (columns < self.own.stop))
+        own = np.flatnonzero((self.here.start <= columns) & (columns < self.here.stop))
 
         def sent() -> tuple[np.ndarray, Any]:
             if not len(own):
                 return own, 0
             return own, np.asarray(self.part.gather(replicates[own], columns[own]))
 
-        parts = self.hosts.each(sent, about=columns)
+        parts = self.placement.collect(sent, about=columns)
         dtype = np.result_type(self.dtype, *(values for at, values in parts if len(at)))
         whole = np.empty((len(columns), self.shape[1]), dtype)
         for at, values in parts:
@@ -59,10 +51,10 @@ class SplitSource(Source):
         return whole
 
     def read(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
-        if self.hosts.apart:
+        if not self.placement.reads_collectively:
             return self.part.read(replicates, rows, columns)
         wanted = range(self.shape[2])[columns]
-        own = slice(max(wanted.start, self.own.start), min(wanted.stop, self.own.stop))
+        own = slice(max(wanted.start, self.here.start), min(wanted.stop, self.here.stop))
 
         def sent() -> tuple[int, np.ndarray] | None:
             if own.start >= own.stop:
@@ -70,11 +62,15 @@ class SplitSource(Source):
             return own.start, np.asarray(self.part.read(replicates, rows, own))
 
         about = wanted.start, wanted.stop, rows.start
-        parts = sorted(filter(None, self.hosts.each(sent, about)), key=lambda part: part[0])
+        parts = sorted(filter(None, self.placement.collect(sent, about)), key=lambda part: part[0])
         return np.concatenate([values for _, values in parts], axis=2)
 
     def holding(self, columns: np.ndarray) -> Gatherer:
-        return self.part.holding(columns) if self.hosts.apart else self.gather
+        return self.gather if self.placement.reads_collectively else self.part.holding(columns)
 
     def filled(self, weights: np.ndarray, resources: Resources) -> Source:
-        return SplitSource(self.hosts.own(lambda: self.part.filled(weights, resources)), self.hosts)
+        part = self.placement.locally(lambda: self.part.filled(weights, resources))
+        return SplitSource(part, self.placement)
+
+    def parallel_reads(self) -> AbstractContextManager[None]:
+        return self.placement.reading_whole_rows()

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from screening._runtime.resources import Device, Resources
-from screening._runtime.threads import cores
+from screening._runtime.resources import Resources
+from screening._runtime.shards import Device
 from screening._sources.dense import DenseSource
-from screening._sources.shards import boxes, shards_of
+from screening._sources.shards import boxes
 from screening._sources.tiling import CELLS_IN_CACHE, CELLS_TO_GPU
 from screening_kernels.linalg.products import AnyArray, einsum
 from screening_kernels.scan.windows import precision_of
@@ -46,7 +46,7 @@ def fill_gaps(source: DenseSource, weights: np.ndarray, resources: Resources) ->
     weights = np.broadcast_to(weights, (replicates, rows))
     means = np.zeros((replicates, columns), precision_of(source.dtype))
     most = CELLS_TO_GPU * 16 if source.shards else CELLS_IN_CACHE // 4
-    most = min(most, resources.memory // (32 * cores())) // rows
+    most = min(most, resources.memory.tile_size(32)) // rows
     most = max(most, 1 if source.by_column else 16)
 
     def find_means(box: tuple[Device, slice, slice]) -> bool:
@@ -57,7 +57,7 @@ def fill_gaps(source: DenseSource, weights: np.ndarray, resources: Resources) ->
             means[r, j] = _means(tile, gaps, weights[r])
         return found
 
-    blocks = boxes(shards_of(source, range(replicates), resources), most // columns, most)
+    blocks = boxes(resources.placement.shards_of(source, range(replicates)), most // columns, most)
     gapped = any(resources.map(find_means, blocks, "filling gaps"))
     return FilledSource(source, means) if gapped else source
 

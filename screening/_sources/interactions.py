@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from screening._runtime.resources import Resources
+from screening._runtime.shards import Block
 from screening._runtime.threads import one_blas_thread
 from screening._sources.computed import finish_blocks
 from screening._sources.filled import fill_gaps
 from screening._sources.ndarray import HostSource
-from screening._sources.source import Block, Scan, Source, evenly_sampled
+from screening._sources.source import Scan, Source, evenly_sampled
 from screening._sources.tiling import MOST_ROWS
 from screening_kernels.linalg.products import AnyArray, matmul
 
@@ -75,7 +76,7 @@ class ProductSource(Source):
         """With x = a + u, a product less its shift aᵢ aⱼ is uᵢ xⱼ + aᵢ uⱼ, whose sums are matrix products."""
         (count, rows), (responses, basis, weights) = (
             self.factors.shape,
-            (part[0] for part in scan.probe),
+            (part[0] for part in scan.vectors),
         )
         dtype = responses.dtype if rows <= MOST_ROWS else np.float64
         with np.errstate(all="ignore"):
@@ -114,7 +115,8 @@ class ProductSource(Source):
 
         # A block is whole rows of the triangle, and few of them would make a poor matrix product.
         most = max(
-            min(64 * count, 2**20, resources.memory // (64 * rows) * count // len(linear)), 16
+            min(64 * count, 2**20, resources.memory.block_size(64 * rows) * count // len(linear)),
+            16,
         )
         with one_blas_thread():
             finish_blocks(scan, consume, resources, self.shape[2], moments, most)

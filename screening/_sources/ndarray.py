@@ -7,20 +7,24 @@ from typing import Any
 import numpy as np
 
 from screening._runtime.buffers import can_share, flat_strides, share, stored
-from screening._runtime.resources import Device, Resources, is_host
+from screening._runtime.placement import is_host
+from screening._runtime.resources import Resources
+from screening._runtime.shards import Block, Device, Span
 from screening._runtime.threads import cores, one_blas_thread
 from screening._sources import tiling
 from screening._sources.computed import finish_blocks
 from screening._sources.dense import DenseSource
-from screening._sources.source import Block, Scan, Span, evenly_sampled
+from screening._sources.source import Scan, evenly_sampled
 from screening_kernels.linalg.products import AnyArray, dots, einsum, matmul
-from screening_kernels.scan.moments import Probe
+from screening_kernels.scan.moments import RowVectors
 from screening_kernels.scan.windows import FlatWindow, Window
 
 MOST_BLAS_VECTORS = 4
 
 
 class HostSource(DenseSource):
+    is_dense_array = True
+
     def __init__(self, array: np.ndarray) -> None:
         self.array = array if array.ndim == 3 else array[None]
         self.shape, self.dtype = self.array.shape, array.dtype
@@ -38,9 +42,9 @@ class HostSource(DenseSource):
 
     def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
         """BLAS sums a small float64 X where it lies, in less time than it takes to pad a copy."""
-        if not (resources.on_cpu and self._suits_blas(scan.probe)):
+        if not (resources.placement.shares_memory and self._suits_blas(scan.vectors)):
             return super().scan(scan, consume, resources)
-        X, (responses, basis, weights) = self.array[0], (part[0] for part in scan.probe)
+        X, (responses, basis, weights) = self.array[0], (part[0] for part in scan.vectors)
         linear = np.concatenate([responses, basis])
 
         @np.errstate(all="ignore")
@@ -56,7 +60,7 @@ class HostSource(DenseSource):
                 scan, consume, resources, X.shape[1], moments, share=cores() if shared else 1
             )
 
-    def _suits_blas(self, probe: Probe) -> bool:
+    def _suits_blas(self, probe: RowVectors) -> bool:
         """The sums are not shifted, so nearly all of a sample of columns must lie near zero."""
         X, (responses, basis, weights) = self.array[0], (part[0] for part in probe)
         if not (

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from screening._core.errors import InputError, optional, reading
-from screening._runtime.resources import Resources, slices
+from screening._runtime.memory import slices
+from screening._runtime.resources import Resources
+from screening._runtime.shards import Block
 from screening._runtime.threads import one_blas_thread
 from screening._sources.chunked import Box, ChunkedSource
 from screening._sources.computed import finish_blocks
-from screening._sources.source import Block, Gatherer, Scan, Source
+from screening._sources.source import Gatherer, Scan, Source
 from screening._sources.tiling import MOST_ROWS
 from screening_kernels.linalg.products import dots, matmul
 
@@ -81,7 +83,10 @@ class BedSource(ChunkedSource):
 
     def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
         """A table unpacks the calls several times faster than the reader, and multiplies them in cache."""
-        (_, samples, variants), (responses, basis, weights) = self.shape, (p[0] for p in scan.probe)
+        (_, samples, variants), (responses, basis, weights) = (
+            self.shape,
+            (p[0] for p in scan.vectors),
+        )
         packed = np.asarray(np.memmap(self.name, np.uint8, "r", 3, (variants, -(-samples // 4))))
         linear, even = np.concatenate([responses, basis]), len(weights) == 1 and not np.ptp(weights)
         step = max(CACHED_CALLS // samples, 16)

@@ -10,11 +10,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from screening._core.errors import InputError
 from screening._runtime.buffers import device_dtype, grown
-from screening._runtime.compiling import compiled, fetched
-from screening._runtime.resources import Device
+from screening._runtime.compiling import compiled, fetched, padded
+from screening._runtime.shards import Block, Device, Span
 from screening._sources.dense import DenseSource
-from screening._sources.source import Block, Source, Span
-from screening._sources.tiling import padded
+from screening._sources.source import Source
 from screening_kernels.linalg.products import AnyArray
 from screening_kernels.scan.windows import GridWindow, Window
 
@@ -23,6 +22,7 @@ class ResidentSource(DenseSource):
     """A piece stays (n, m) or (R, n, m) as it came, because adding an axis outside `jit` would copy it."""
 
     by_column = False
+    is_dense_array = True
     shards: dict[Device, Block]
 
     def __init__(

@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from screening._runtime.resources import Device, Resources
+from screening._runtime.resources import Resources
+from screening._runtime.shards import Block, Shards
 from screening_kernels.linalg.products import AnyArray
-from screening_kernels.scan.moments import Moments, Place, Probe
+from screening_kernels.scan.moments import Moments, Place, RowVectors
 
 Gatherer = Callable[[np.ndarray, np.ndarray], AnyArray]
 
@@ -18,92 +20,40 @@ MOST_COMPARED = 2**22
 SAMPLED_PLACES = 128
 
 
-class Span(NamedTuple):
-    """A tile's extent on one axis. It covers `size` from `start`, and answers for [first, end)."""
-
-    start: int
-    size: int
-    first: int
-    end: int
-
-    @property
-    def owned(self) -> slice:
-        return slice(self.first, self.end)
-
-    @property
-    def local(self) -> slice:
-        """The owned part, counted from the tile's start."""
-        return slice(self.first - self.start, self.end - self.start)
-
-    @property
-    def length(self) -> int:
-        return self.end - self.first
-
-    def owns(self, numbers: np.ndarray) -> np.ndarray:
-        return (self.first <= numbers) & (numbers < self.end)
-
-    def moved(self, by: int) -> "Span":
-        return Span(self.start + by, self.size, self.first + by, self.end + by)
-
-    def within(self, bounds: range) -> "Span":
-        """Owning no more than these. If that is nothing, `first` and `end` are still within the span."""
-        first = min(max(self.first, bounds.start), self.end)
-        return Span(self.start, self.size, first, max(min(self.end, bounds.stop), first))
-
-    def inside(self, outer: "Span") -> "Span":
-        """A span that is counted from the start of another, in that one's numbers."""
-        return self.moved(outer.start).within(range(outer.first, outer.end))
-
-
-class Block(NamedTuple):
-    """The replicates, counted from the scan's first, and the columns of one delivery of a scan."""
-
-    replicates: Span
-    columns: Span
-
-    @property
-    def place(self) -> Place:
-        r, j = self.replicates.local, self.columns.local
-        return Place(np.array([self.columns.start, r.start, r.stop, j.start, j.stop]))
-
-    def owns(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        return self.replicates.owns(replicates) & self.columns.owns(columns)
-
-    def write(self, table: np.ndarray, values: AnyArray) -> np.ndarray:
-        """Put what this block owns of `values` (replicates, ..., columns) in `table`, and return it."""
-        owned = table[self.replicates.owned, :, self.columns.owned]
-        owned[...] = np.asarray(values)[self.replicates.local, :, self.columns.local]
-        return owned
-
-
 @dataclass(frozen=True)
 class Scan:
-    """One pass over X: contract it with `probe`, and `finish` each block's moments on the device.
+    """One pass over X: contract it with `vectors`, and `finish` each block's moments on the device.
 
-    `finish` is a pytree. Its arrays, like the probe's, lead with the scanned replicates or with 1.
+    `finish` is a pytree. Its arrays, like the vectors, lead with the scanned replicates or with 1.
     """
 
-    probe: Probe
+    vectors: RowVectors
     finish: Callable[[Moments, Place], Any]
     replicates: range
-    rough: bool = False  # whether the responses' product may be rounded to bfloat16
-    plain: bool = False  # whether the basis and the weights are those of `plain_probe`
+    bfloat16: bool = False  # whether the responses' product may be rounded to bfloat16
+    plain: bool = False  # whether the basis and the weights are those of `plain_vectors`
 
 
-def plain_probe(responses: np.ndarray) -> Probe:
-    """A probe for `responses` and for each column's unweighted mean and mean square."""
+def plain_vectors(responses: np.ndarray) -> RowVectors:
+    """The vectors for `responses` and for each column's unweighted mean and mean square."""
     rows = responses.shape[2]
     uniform = np.full((1, 1, rows), 1 / rows, responses.dtype)
-    return Probe(responses, uniform, uniform)
+    return RowVectors(responses, uniform, uniform)
 
 
 class Source(ABC):
     shape: tuple[int, int, int]  # replicates, rows and columns; a plain matrix is one replicate
     dtype: np.dtype  # of the stored values
     by_column: bool  # whether a column's values lie together
-    shards: dict[Device, Block] | None = None  # what each device holds, if X is not on the host
-    owned: range | None = None  # this host's columns, if the others are only on other hosts
+    shards: Shards | None = None  # what each device holds, if X is not on the host
+    local_columns: range | None = None  # this process's, if only other processes have the rest
+    is_dense_array = False  # whether any corner of X can be read at no cost
     empty: np.ndarray | None = None  # (m,): columns known to be all zeros, which need no gathering
+
+    @property
+    def on_device(self) -> bool:
+        """Whether X lies in a device's memory, where each new shape of a read is compiled."""
+        return self.shards is not None
 
     @abstractmethod
     def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
@@ -133,6 +83,10 @@ class Source(ABC):
     def holding(self, columns: np.ndarray) -> Gatherer:
         """`gather`, for many calls among these columns. A source that needs a pass for them makes it once."""
         return self.gather
+
+    def parallel_reads(self) -> AbstractContextManager[None]:
+        """A context in which the threads of a pass may read any of this source's columns."""
+        return nullcontext()
 
     def sample(self) -> list[AnyArray]:
         """Values by which hosts tell whether they hold the same X. Of a store, a corner is cheap to read."""

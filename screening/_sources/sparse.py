@@ -11,11 +11,13 @@ import numpy as np
 from scipy import sparse
 
 from screening._core.errors import reading
-from screening._runtime.resources import Resources, machine_memory
+from screening._runtime.memory import machine_memory
+from screening._runtime.resources import Resources
+from screening._runtime.shards import Block
 from screening._runtime.threads import cores, in_parallel
 from screening._sources.computed import finish_blocks
 from screening._sources.filled import rounding_of_mean
-from screening._sources.source import MOST_COMPARED, Block, Gatherer, Scan, Source, evenly_sampled
+from screening._sources.source import MOST_COMPARED, Gatherer, Scan, Source, evenly_sampled
 from screening_kernels.linalg.products import AnyArray
 from screening_kernels.scan.windows import precision_of
 
@@ -75,12 +77,12 @@ class SparseSource(Source):
 
     def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
         _, rows, columns = self.shape
-        linear = np.concatenate([scan.probe.responses[0], scan.probe.basis[0]]).T.astype(
+        linear = np.concatenate([scan.vectors.responses[0], scan.vectors.basis[0]]).T.astype(
             float, order="C"
         )
         weights, count = (
-            scan.probe.weights[0].T.astype(float, order="F"),
-            scan.probe.responses.shape[1],
+            scan.vectors.weights[0].T.astype(float, order="F"),
+            scan.vectors.responses.shape[1],
         )
 
         def fields(sums: np.ndarray) -> list[np.ndarray]:
@@ -93,7 +95,7 @@ class SparseSource(Source):
             return fields(np.hstack([_sums(block, linear, weights, False) for block in blocks]))
 
         table = 8 * columns * (linear.shape[1] + weights.shape[1])
-        if not self.by_row or self.converted or 3 * table * cores() > resources.memory:
+        if not self.by_row or self.converted or not resources.memory.fits(3 * table * cores()):
             most = max(columns // (4 * cores()), 1024)
             finish_blocks(scan, consume, resources, columns, of_columns, min(most, 2**18))
             return

@@ -5,9 +5,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from screening._runtime.resources import Resources, block_starts
+from screening._runtime.compiling import padded
+from screening._runtime.memory import block_starts
+from screening._runtime.resources import Resources
+from screening._runtime.shards import Block, Span
 from screening._runtime.threads import cores
-from screening._sources.source import Block, Scan, Span
+from screening._sources.source import Scan
 from screening_kernels.scan.moments import MOST_THIN
 from screening_kernels.scan.walks import FOLD_SEGMENTS, GPU_COLUMNS, Walk, strip_columns
 
@@ -48,42 +51,41 @@ class Tiling(NamedTuple):
     kept: bool  # whether those copies are few enough to keep for the next pass
 
 
-def padded(size: int, per_doubling: int = 4) -> int:
-    """The next of a few sizes per doubling."""
-    step = 1 << max((size - 1).bit_length() - per_doubling.bit_length(), 0)
-    return -(-size // step) * step
-
-
 def plan(layout: Layout, shard: Block, scan: Scan, resources: Resources) -> Tiling:
     """The tiles of one shard, counted from its start."""
-    small = math.prod(layout.shape) <= SMALL and (resources.on_cpu or not layout.in_place)
+    small = math.prod(layout.shape) <= SMALL and (
+        resources.placement.shares_memory or not layout.in_place
+    )
     layout = layout._replace(shape=(shard.replicates.size, layout.shape[1], shard.columns.size))
     replicates, rows, columns = layout.shape
     staged = small or not layout.in_place
     row_spans = _spans(rows, rows if layout.whole_rows else MOST_ROWS, small)
-    height, itemsize = row_spans[0].size, scan.probe.responses.itemsize
-    walk = _walk(layout, height, resources.on_cpu)
+    height, itemsize = row_spans[0].size, scan.vectors.responses.itemsize
+    walk = _walk(layout, height, resources.placement.shares_memory)
 
-    vectors = sum(part.shape[1] for part in scan.probe)
+    vectors = sum(part.shape[1] for part in scan.vectors)
     copies = staged + (
         2 if vectors > MOST_THIN else vectors / FOLD_SEGMENTS * (walk in ("fold", "abreast"))
     )
-    # A GPU needs only one block in flight beside the one whose results the host is reading.
-    workers = cores() if resources.on_cpu or staged else 2
-    workers *= len(resources.devices) if resources.on_cpu else 1  # they share the host's memory
-    affordable = int(resources.memory / workers / itemsize / (copies * height + 4 * vectors + 4))
+    in_flight = resources.placement.tiles_in_flight(staged)
+    affordable = resources.memory.tile_size(
+        itemsize * (copies * height + 4 * vectors + 4), in_flight
+    )
     most = max(
-        min(_best_columns(walk, height, vectors, staged, itemsize // (1 + scan.rough)), affordable),
+        min(
+            _best_columns(walk, height, vectors, staged, itemsize // (1 + scan.bfloat16)),
+            affordable,
+        ),
         LEAST_COLUMNS,
     )
 
     if layout.chunks and not small:
-        budget = int(resources.memory / workers / itemsize)
+        budget = resources.memory.tile_size(itemsize, in_flight)
         row_spans, column_spans = _on_chunks(
             layout, row_spans, most, budget, copies + 1, 6 * vectors + 4
         )
-        walk = _walk(layout, row_spans[0].size, resources.on_cpu)
-    elif resources.on_cpu:
+        walk = _walk(layout, row_spans[0].size, resources.placement.shares_memory)
+    elif resources.placement.shares_memory:
         shared = replicates * len(row_spans) == 1 and (not small or rows * columns > CELLS_SHARED)
         share = cores() if shared else 1
         column_spans = _spans(columns, most, small, share, partial(_in_strips, itemsize=itemsize))
@@ -91,7 +93,7 @@ def plan(layout: Layout, shard: Block, scan: Scan, resources: Resources) -> Tili
         column_spans = _spans(columns, most, small, 1, _in_thread_blocks)
     whole_rows = len(column_spans) == 1 and walk != "stream"
     replicate_spans = _spans(replicates, most // column_spans[0].size if whole_rows else 1, small)
-    kept = small and 32 * math.prod(layout.shape) <= resources.memory
+    kept = small and resources.memory.fits(32 * math.prod(layout.shape))
     return Tiling(replicate_spans, row_spans, column_spans, walk, staged, kept)
 
 
@@ -131,8 +133,8 @@ def _best_columns(walk: Walk, height: int, vectors: int, staged: bool, itemsize:
     return min(cells // max(height, vectors), MOST_CPU_COLUMNS)
 
 
-def _walk(layout: Layout, height: int, on_cpu: bool) -> Walk:
-    if not on_cpu:
+def _walk(layout: Layout, height: int, shares_memory: bool) -> Walk:
+    if not shares_memory:
         return "abreast"
     if height <= FOLD_SEGMENTS:
         return "fold"

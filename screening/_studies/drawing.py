@@ -11,16 +11,15 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
 
 from screening._core.errors import InputError
-from screening._runtime.buffers import aligned_empty
+from screening._runtime.buffers import aligned_empty, on_default_device
 from screening._runtime.compiling import jitted
-from screening._runtime.resources import Device, is_host
+from screening._runtime.placement import Placement
 from screening._runtime.threads import in_parallel
 from screening_kernels.linalg.products import AnyArray
 
 # Replicates are drawn in blocks whose size depends on the model alone, each in the same place of the
 # same compiled code, so not even its rounding depends on the chunks. A CPU's block stays in cache.
-CPU_BLOCK_BYTES = 2**21
-GPU_BLOCK_BYTES = 2**27
+MOST_BLOCK_BYTES = 2**27
 
 
 class Model:
@@ -32,7 +31,7 @@ class Model:
 
 class Drawer:
     def __init__(
-        self, model: Callable[[jax.Array], Any], seed: int, gaps_allowed: bool, device: Device
+        self, model: Callable[[jax.Array], Any], seed: int, gaps_allowed: bool, placement: Placement
     ) -> None:
         self.x64 = bool(jax.enable_x64.value)  # type: ignore[attr-defined]
         self.seed = np.array(divmod(seed, 2**32), np.uint32)
@@ -45,19 +44,20 @@ class Drawer:
             self.arrays = _checked_outputs(model)
             self.compiled = jitted(partial(_block, model, gaps_allowed=gaps_allowed))
         self.bytes = max(sum(math.prod(a.shape) * a.dtype.itemsize for a in self.arrays), 64)
-        fitting = (CPU_BLOCK_BYTES if is_host(device) else GPU_BLOCK_BYTES) // self.bytes
+        fitting = min(8 * placement.tile_cells, MOST_BLOCK_BYTES) // self.bytes
+        self.joins_in_numpy = placement.shares_memory
         self.block = 1 << max(fitting.bit_length() - 1, 0)
 
-    def draw(self, span: slice, device: Device) -> tuple[list[jax.Array], np.ndarray]:
+    def draw(self, span: slice) -> tuple[list[jax.Array], np.ndarray]:
         """The arrays of some replicates, and which of the replicates are finite."""
 
         def block(first: int) -> list[AnyArray]:
             numbers = np.arange(first, first + self.block).astype(np.uint32)
-            with jax.enable_x64(self.x64), jax.default_device(device):
+            with jax.enable_x64(self.x64):
                 return self.compiled(self.seed, numbers)
 
         firsts = range(span.start - span.start % self.block, span.stop, self.block)
-        if not is_host(device):
+        if not self.joins_in_numpy:
             own = slice(span.start - firsts[0], span.stop - firsts[0])
             *arrays, finite = (
                 jnp.concatenate(p)[own] for p in zip(*map(block, firsts), strict=True)
@@ -76,7 +76,7 @@ class Drawer:
 
         fill(firsts[0])  # alone, or every thread would compile it
         in_parallel(fill, firsts[1:])
-        return jax.device_put(buffers, device, may_alias=True), usable
+        return on_default_device(buffers), usable
 
 
 def _key(seed: AnyArray) -> jax.Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from screening._core.errors import Status, optional
 from screening._data.results import frozen
-from screening._runtime.resources import slices
+from screening._runtime.memory import slices
 
 SHOWN = 12
 SUMMED_CELLS = 2**20

@@ -1,28 +1,27 @@
 """`simulate`: draws replicates a chunk at a time, measures them, and keeps only the measures."""
 
 import inspect
-import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import reduce
-from itertools import takewhile
 from typing import Any
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 from screening._core.arguments import seed_of, whole
 from screening._core.errors import InputError
 from screening._data.problems import Missing, allows_gaps
-from screening._runtime.resources import Device, Resources, check_fits, default_device, slices
+from screening._runtime.memory import MemoryPlan, check_fits, slices
+from screening._runtime.placement import Placement
+from screening._runtime.resources import Resources
+from screening._runtime.shards import Device
 from screening._studies.drawing import Drawer
 from screening._studies.results import Study
 from screening._studies.tally import Tally
 
-# The rest of the memory is for what a measure makes of its chunk.
-SHARE_FOR_DRAWS = 1 / 3
+# A chunk, and what a measure makes of it.
+COPIES_OF_DRAWS = 3
 MOST_IN_CHUNK = 2**16
 
 
@@ -61,35 +60,19 @@ def simulate(
     if not callable(measure):
         raise InputError(f"measure is {measure!r}; pass a function of the model's arrays")
     resources = Resources.of(memory, devices, progress)
-    hosts, devices = resources.hosts, resources.devices
-    drawer = Drawer(model, seed, allows_gaps(missing), devices[0])
+    drawer = Drawer(model, seed, allows_gaps(missing), resources.placement)
     check_fits(drawer.bytes, "one replicate", "make the model smaller")
     _check_arguments(measure, len(drawer.arrays))
-    chunks = _chunks(replicates, hosts.count * len(devices), drawer, resources.memory)
-    own, tally = chunks[hosts.index :: hosts.count], Tally.empty(replicates)
+    chunks = _chunks(replicates, resources.streams, drawer, resources.memory)
+    tally = Tally.empty(replicates)
 
-    def on_device(spans: list[slice], device: Device) -> None:
-        for span in takewhile(lambda _: not stop.is_set(), spans):
-            with jax.enable_x64(drawer.x64), jax.default_device(device):
-                tally.add(measure, span, *drawer.draw(span, device))
-            bar.update(span.stop - span.start)
+    def measure_chunk(span: slice) -> None:
+        with jax.enable_x64(drawer.x64):
+            tally.add(measure, span, *drawer.draw(span))
 
-    def on_host() -> Tally:
-        jobs = [(own[i :: len(devices)], device) for i, device in enumerate(devices)]
-        if len(jobs) == 1:
-            on_device(*jobs[0])
-            return tally
-        with ThreadPoolExecutor(len(jobs)) as pool:
-            try:
-                for job in as_completed([pool.submit(on_device, *job) for job in jobs]):
-                    job.result()
-            finally:
-                stop.set()
-        return tally
-
-    stop, total = threading.Event(), sum(span.stop - span.start for span in own)
-    with tqdm(total=total, unit=" replicates", disable=not resources.progress, leave=False) as bar:
-        first, *others = hosts.each(on_host, about=(seed, replicates))
+    first, *others = resources.run_streams(
+        measure_chunk, chunks, tally, " replicates", about=(seed, replicates)
+    )
     study = reduce(Tally.merged, others, first).study(seed)
     if study.failed or study.troubles:
         warnings.warn(study.report(), RuntimeWarning, stacklevel=2)
@@ -98,8 +81,8 @@ def simulate(
 
 def redraw(model: Callable[[jax.Array], Any], r: int, *, seed: int = 0) -> tuple[np.ndarray, ...]:
     """Replicate r of a study, exactly as its measure saw it."""
-    r, device = whole(r, "r", 0, 2**32 - 1), default_device()
-    arrays, _ = Drawer(model, seed_of(seed), False, device).draw(slice(r, r + 1), device)
+    r = whole(r, "r", 0, 2**32 - 1)
+    arrays, _ = Drawer(model, seed_of(seed), False, Placement.default()).draw(slice(r, r + 1))
     return tuple(np.array(array)[0] for array in arrays)
 
 
@@ -114,9 +97,9 @@ def _check_arguments(measure: Callable[..., Any], count: int) -> None:
         pass
 
 
-def _chunks(replicates: int, least: int, drawer: Drawer, memory: int) -> list[slice]:
+def _chunks(replicates: int, least: int, drawer: Drawer, memory: MemoryPlan) -> list[slice]:
     """Nearly equal, so that a measure meets few shapes."""
-    most = min(max(int(SHARE_FOR_DRAWS * memory) // drawer.bytes, 1), MOST_IN_CHUNK)
+    most = min(memory.block_size(COPIES_OF_DRAWS * drawer.bytes), MOST_IN_CHUNK)
     size = -(-replicates // max(-(-replicates // most), least))
     # A measure that reduces the wrong axis would pass for right if that were as long as the chunk.
     while size > 1 and any(size in array.shape for array in drawer.arrays):

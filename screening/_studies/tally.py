@@ -11,7 +11,7 @@ import numpy as np
 
 from screening._core.errors import InputError, NotFiniteError, Status, collected_troubles
 from screening._core.labels import NUMERIC_KINDS
-from screening._runtime.resources import check_fits, slices
+from screening._runtime.memory import check_fits, slices
 from screening._studies.results import Study
 
 Measure = Callable[..., Mapping[str, Any]]

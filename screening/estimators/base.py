@@ -17,7 +17,7 @@ from screening._core.labels import (
     row_labels,
 )
 from screening._data.design import Design
-from screening._runtime.resources import check_fits
+from screening._runtime.memory import check_fits
 
 SPARSE = ["csr", "csc"]
 

@@ -11,7 +11,7 @@ from screening_kernels.reduction import mave, sier, spls
 from screening_kernels.reduction.convex import Rotated, Sparsity
 from screening_kernels.reduction.local import Anchors, Sample
 from screening_kernels.reduction.sparse_directions import localise
-from screening_kernels.scan.moments import Probe, tile_moments
+from screening_kernels.scan.moments import RowVectors, tile_moments
 from screening_kernels.scan.windows import GridWindow
 
 
@@ -21,7 +21,7 @@ def ones(*shape):
 
 def moments(responses, others, rough):
     window = GridWindow(ones(40, 64), np.zeros(3, int), (1, 40, 64), by_column=False)
-    probe = Probe(ones(1, responses, 40), ones(1, others, 40), ones(1, others, 40))
+    probe = RowVectors(ones(1, responses, 40), ones(1, others, 40), ones(1, others, 40))
     return lambda *operands: tile_moments(*operands, None, "fold", rough), window, probe
 
 

@@ -38,7 +38,7 @@ def matmul(a: AnyArray, b: AnyArray) -> AnyArray:
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
 
 
-def rough_einsum(subscripts: str, a: jax.Array, b: jax.Array) -> jax.Array:
+def bfloat16_einsum(subscripts: str, a: jax.Array, b: jax.Array) -> jax.Array:
     """A contraction of operands rounded to bfloat16, summed in float32.
 
     It may only discard columns: whatever survives its error bound is rescored in full.

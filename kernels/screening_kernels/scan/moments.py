@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from screening_kernels.linalg.products import AnyArray, einsum, rough_einsum
+from screening_kernels.linalg.products import AnyArray, bfloat16_einsum, einsum
 from screening_kernels.scan.walks import WALKS, Terms, Walk, typical_row, typical_value
 from screening_kernels.scan.windows import Window
 
@@ -15,7 +15,7 @@ from screening_kernels.scan.windows import Window
 MOST_THIN = 14
 
 
-class Probe(NamedTuple):
+class RowVectors(NamedTuple):
     """Row vectors to contract with, each (replicates or 1, count, rows); a count may be 0."""
 
     responses: AnyArray
@@ -49,7 +49,7 @@ class Place(NamedTuple):
 
 
 def tile_moments(
-    window: Window, probe: Probe, shift: jax.Array | None, walk: Walk, rough: bool = False
+    window: Window, probe: RowVectors, shift: jax.Array | None, walk: Walk, rough: bool = False
 ) -> Moments:
     """The moments of a tile in the probe's precision, about `shift` or one of the tile's own.
 
@@ -89,7 +89,7 @@ def tile_moments(
 
     return Moments(
         centre,
-        times(probe.responses, d, rough_einsum if rough else einsum) if multiplied[0] else cross,
+        times(probe.responses, d, bfloat16_einsum if rough else einsum) if multiplied[0] else cross,
         times(probe.basis, d) if multiplied[1] else basis,
         times(probe.weights, d * d) if multiplied[2] else square,
         rounding if rough else None,
@@ -103,7 +103,7 @@ def _lost_in_bfloat16(d: jax.Array) -> jax.Array:
 _FORMS = (jnp.positive, jnp.positive, jnp.square, _lost_in_bfloat16)
 
 
-def _multiplied(probe: Probe) -> list[bool]:
+def _multiplied(probe: RowVectors) -> list[bool]:
     """Which parts of a probe go through a matrix product: the largest, until the rest are thin."""
     counts = [part.shape[1] for part in probe]
     multiplied = [False] * 3

@@ -10,7 +10,7 @@ import numpy as np
 
 import screening
 from screening._linear.results import least_loo_error
-from screening._runtime.resources import slices
+from screening._runtime.memory import slices
 from screening._runtime.threads import in_parallel, one_blas_thread
 from screening_kernels.linalg.products import dots, matmul
 

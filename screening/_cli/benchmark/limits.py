@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from screening._runtime.resources import default_device, free_memory, is_host, machine_memory
-from screening._runtime.threads import cores, own_settings
+from screening._runtime.memory import machine_memory
+from screening._runtime.placement import Placement
+from screening._runtime.threads import kernel_settings
 from screening_kernels.linalg.products import matmul
 
 
 class Limits(NamedTuple):
     device: str
-    on_cpu: bool
+    in_numpy: bool
     bandwidth: float  # bytes a second, in reading an array once
     flops: float  # a second, in a float64 matrix product
     room: float  # bytes for X
@@ -37,17 +38,19 @@ def warm_seconds(work: Callable[[], Any], budget: float = 1.0) -> float:
 
 def measure_limits(quick: bool = False) -> Limits:
     """With BLAS on a CPU, where it is faster than XLA at both."""
-    device = default_device()
-    on_cpu, free = is_host(device), free_memory(device)
-    room = min(0.4 * machine_memory(), 0.7 * (free or np.inf))
-    xp, columns = np if on_cpu else jax.numpy, int(min(room / 4, 2**23 if quick else 2**31)) // 400
-    side = 256 if quick else 2048 if on_cpu else 8192
-    with own_settings():
+    placement = Placement.default()
+    in_numpy = placement.shares_memory
+    room = min(0.4 * machine_memory(), 0.7 * (placement.free_memory() or np.inf))
+    xp, columns = (
+        np if in_numpy else jax.numpy,
+        int(min(room / 4, 2**23 if quick else 2**31)) // 400,
+    )
+    side = 256 if quick else 2048 if in_numpy else 8192
+    with kernel_settings():
         X, y, A = xp.ones((100, columns), "f4"), xp.ones(100, "f4"), xp.ones((side, side))
-        read = (lambda: matmul(y, X)) if on_cpu else X.sum
+        read = (lambda: matmul(y, X)) if in_numpy else X.sum
         best = [
             min(seconds(lambda: jax.block_until_ready(work())) for _ in range(6))  # noqa: B023
             for work in (read, lambda: matmul(A, A))
         ]
-    name = f"CPU, {cores()} cores" if on_cpu else device.device_kind
-    return Limits(name, on_cpu, X.nbytes / best[0], 2 * side**3 / best[1], room)
+    return Limits(placement.name, in_numpy, X.nbytes / best[0], 2 * side**3 / best[1], room)

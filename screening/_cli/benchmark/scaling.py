@@ -14,7 +14,7 @@ from screening._cli.benchmark.jobs import JOBS, Job
 from screening._cli.benchmark.limits import Limits, measure_limits, seconds, warm_seconds
 from screening._core.errors import InputError
 from screening._core.output import replacing
-from screening._runtime.resources import slices
+from screening._runtime.memory import slices
 from screening._runtime.threads import in_parallel
 
 Shape = tuple[int, int, int]
@@ -88,7 +88,7 @@ class Scaling:
 
     def steps(self) -> Iterator[tuple[Job, str, Shape]]:
         """Smallest first, so that a run that is cut short still covers every job."""
-        n = 200 if self.limits.on_cpu else 1000
+        n = 200 if self.limits.in_numpy else 1000
         for power in range(2 if self.quick else 6):
             for axis in ("columns", "replicates")[power == 5 :]:
                 for job in self.jobs:
@@ -138,7 +138,8 @@ def benchmark(names: list[str], quick: bool, output: Path | None) -> None:
     print(scaling.heading, flush=True)
     for job, axis, shape in scaling.steps():
         print(
-            scaling.record(job, axis, shape, *_timed(job, shape, scaling.limits.on_cpu)), flush=True
+            scaling.record(job, axis, shape, *_timed(job, shape, scaling.limits.in_numpy)),
+            flush=True,
         )
         if output:
             scaling.save(output)
@@ -146,8 +147,11 @@ def benchmark(names: list[str], quick: bool, output: Path | None) -> None:
         raise ArithmeticError("an answer was wrong on this device; please report the table above")
 
 
-def _timed(job: Job, shape: Shape, on_cpu: bool) -> tuple[float, float, str | None]:
+def _timed(job: Job, shape: Shape, in_numpy: bool) -> tuple[float, float, str | None]:
     X, y = drawn(shape)
-    call, answers = partial(job.run, X if on_cpu else jax.device_put(X).block_until_ready(), y), []
+    call, answers = (
+        partial(job.run, X if in_numpy else jax.device_put(X).block_until_ready(), y),
+        [],
+    )
     first = seconds(lambda: answers.append(call()))
     return first, warm_seconds(call), job.fault(X, y, answers[0])

@@ -12,17 +12,17 @@ from screening._core.labels import label
 from screening._data.problems import Problems
 from screening._marginal.methods.scoring import Tabled
 from screening._runtime.buffers import grown
-from screening._runtime.compiling import compiled
-from screening._runtime.resources import Device, Resources, default_device, is_host
-from screening._runtime.threads import cores, own_settings
-from screening._sources.shards import boxes, shards_of
-from screening._sources.tiling import padded
+from screening._runtime.compiling import compiled, padded
+from screening._runtime.placement import Placement
+from screening._runtime.resources import Resources
+from screening._runtime.shards import Device
+from screening._runtime.threads import kernel_settings
+from screening._sources.shards import boxes
 from screening_kernels.linalg.products import AnyArray
 from screening_kernels.marginal import dependence
 
 # A CPU's tile stays in cache while a scan runs down its rows.
-CPU_CELLS, CPU_COLUMNS = 2**18, 1024
-GPU_CELLS = 2**25
+CACHED_COLUMNS = 1024
 LEAST_ROWS = 3
 
 # From tiles (R, n, w) and their responses (R, q, n), the scores (R, q, w); NaN for a constant column.
@@ -37,9 +37,10 @@ def _tabled(score: Kernel, problems: Problems, resources: Resources) -> Tabled:
     table = np.zeros((*y.shape[:2], problems.columns))
     if n < LEAST_ROWS:
         return Tabled(problems, table + np.nan, np.full(y.shape[:2], Status.TOO_FEW_ROWS))
-    cells = min(CPU_CELLS if resources.on_cpu else GPU_CELLS, resources.memory // (64 * cores()))
-    most = min(max(cells // n, 64), CPU_COLUMNS if resources.on_cpu else cells)
-    shards = shards_of(design.source, problems.replicates, resources)
+    placement = resources.placement
+    cells = min(placement.tile_cells, resources.memory.tile_size(64))
+    most = min(max(cells // n, 64), CACHED_COLUMNS if placement.shares_memory else cells)
+    shards = placement.shards_of(design.source, problems.replicates)
     held = next(iter(shards.values()))
     width = min(1 << most.bit_length() - 1, padded(held.columns.size, 2))
     count = min(max(cells // (n * width), 1), padded(held.replicates.size, 1))
@@ -54,9 +55,7 @@ def _tabled(score: Kernel, problems: Problems, resources: Resources) -> Tabled:
             found = score(grown(x, (count, n, width)), np.resize(y[own], (count, *y.shape[1:])))
         table[own, :, j] = np.asarray(found)[: len(x), :, : x.shape[2]]
 
-    resources.hosts.add_up(
-        lambda: resources.map(fill, boxes(shards, count, width), "reading X"), table
-    )
+    placement.add_up(lambda: resources.map(fill, boxes(shards, count, width), "reading X"), table)
     flat = (y == y[..., :1]).all(axis=2)
     table[flat] = np.nan
     return Tabled(problems, table, flat * Status.CONSTANT_RESPONSE)
@@ -68,8 +67,8 @@ def _sirs(x: AnyArray, y: np.ndarray) -> AnyArray:
 
 def _dcor(x: AnyArray, y: np.ndarray) -> AnyArray:
     # NumPy sorts ten times faster than XLA does on a CPU.
-    on_cpu = is_host(default_device())
-    order = np.argsort(np.ascontiguousarray(x.mT), axis=2).astype(np.int32) if on_cpu else None
+    in_numpy = Placement.default().shares_memory
+    order = np.argsort(np.ascontiguousarray(x.mT), axis=2).astype(np.int32) if in_numpy else None
     return compiled(dependence.distance_correlation, batched=True)(
         x, order, y, np.argsort(y, axis=2)
     )
@@ -87,7 +86,7 @@ def of_function(
     def score(problems: Problems, resources: Resources) -> Tabled:
         column = jax.ShapeDtypeStruct((int(problems.used[0, 0].sum()),), problems.precision)
         try:
-            with own_settings():
+            with kernel_settings():
                 shape = jax.eval_shape(
                     lambda x, y: jax.numpy.asarray(function(x, y)), column, column
                 ).shape

@@ -13,12 +13,12 @@ from screening._marginal.methods.scoring import Scoring, rounding_of
 from screening._marginal.significance import Test
 from screening._passes.lanes import lanes_of
 from screening._runtime.resources import Resources
-from screening._sources.source import plain_probe
+from screening._sources.source import plain_vectors
 from screening_kernels.linalg.products import dots, einsum
 from screening_kernels.marginal.residuals import Geometry, unwhiten
 from screening_kernels.marginal.scores import Correlation
 from screening_kernels.penalised.losses import LOSSES
-from screening_kernels.scan.moments import Probe
+from screening_kernels.scan.moments import RowVectors
 
 # Rows that the covariates predict this surely carry no information, but must keep some weight.
 LEAST_VARIANCE = 1e-12
@@ -41,7 +41,7 @@ def pearson(problems: Problems, resources: Resources) -> Scoring:
 
 def correlating(
     problems: Problems, groups: RowGroups, responses: np.ndarray
-) -> tuple[Probe, Correlation, bool]:
+) -> tuple[RowVectors, Correlation, bool]:
     """For whitened unit residuals (R, q, k, n): the probe, its scorer, and whether the scan is plain."""
     dtype = problems.precision
     # With unit mean weights a moment has the size of X's values, so it overflows only if they do.
@@ -55,7 +55,7 @@ def correlating(
     idle = (groups.rows - groups.rank < 2)[..., None]
     if geometry.whitener is None:
         basis, weights = basis * ~idle[..., None], np.where(idle, 1 / weights.shape[2], weights)
-    probe = Probe(vectors, basis.reshape(len(basis), -1, basis.shape[3]), weights)
+    probe = RowVectors(vectors, basis.reshape(len(basis), -1, basis.shape[3]), weights)
 
     gain = 1.0
     if geometry.whitener is not None:
@@ -70,9 +70,9 @@ def correlating(
         rounding,
         geometry.whitener is not None,
     )
-    probe = Probe(*(part.astype(dtype) for part in probe))
+    probe = RowVectors(*(part.astype(dtype) for part in probe))
     plain = basis.shape[:3] == (1, 1, 1) and problems.unweighted
-    return plain_probe(probe.responses) if plain else probe, scorer, plain
+    return plain_vectors(probe.responses) if plain else probe, scorer, plain
 
 
 def _spread_probe(geometry: Geometry) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ from screening._data.row_groups import RowGroups
 from screening._marginal.significance import Test
 from screening._sources.tiling import MOST_ROWS
 from screening_kernels.marginal.scores import Scorer
-from screening_kernels.scan.moments import Probe
+from screening_kernels.scan.moments import RowVectors
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Scoring:
 
     problems: Problems
     groups: RowGroups
-    probe: Probe
+    probe: RowVectors
     scorer: Scorer
     responses: np.ndarray  # (R, q, …, n), as `scorer.exact` takes them
     status: np.ndarray

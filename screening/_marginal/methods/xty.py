@@ -7,7 +7,7 @@ from screening._data.problems import Problems
 from screening._data.row_groups import row_groups
 from screening._marginal.methods.scoring import Scoring, rounding_of
 from screening._runtime.resources import Resources
-from screening._sources.source import plain_probe
+from screening._sources.source import plain_vectors
 from screening_kernels.linalg.products import dots, einsum
 from screening_kernels.marginal.residuals import unwhiten, whiten
 from screening_kernels.marginal.scores import InnerProduct
@@ -42,5 +42,5 @@ def xty(problems: Problems, resources: Resources) -> Scoring:
             unit.astype(dtype), total, reach.astype(dtype), rounding_of(problems.y.shape[2], dtype)
         )
     return Scoring(
-        problems, groups, plain_probe(scaled.astype(dtype)), scorer, vectors, status, plain=True
+        problems, groups, plain_vectors(scaled.astype(dtype)), scorer, vectors, status, plain=True
     )

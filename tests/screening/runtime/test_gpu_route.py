@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import screening
-from screening._runtime import compiling, resources
+from screening._runtime import compiling, placement
 from tests import tour
 
 
@@ -74,7 +74,7 @@ def round_trips(monkeypatch):
 def test_the_route_is_right_and_lowers_for_cuda_at_full_precision(data, name, request, monkeypatch):
     (X, y), call = data(), tour.WIDE[name]
     expected = call(X, y)
-    monkeypatch.setattr(resources, "HOST_PLATFORMS", set())
+    monkeypatch.setattr(placement, "HOST_PLATFORMS", set())
     texts = request.getfixturevalue("lowered")
     tour.assert_same(call(resident(X), y), expected)
     assert texts

@@ -12,7 +12,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import screening
-from screening._runtime import quotas, resources, threads
+from screening._runtime import memory, placement, quotas, resources, threads
 from tests import tour
 
 DEVICES = jax.devices("cpu")
@@ -43,7 +43,7 @@ def test_threads_see_the_callers_default_device_and_context():
     variable = ContextVar("variable")
     variable.set("the caller's")
     with jax.default_device(DEVICES[2]):
-        seen = threads.in_parallel(lambda _: (resources.default_device(), variable.get()), range(4))
+        seen = threads.in_parallel(lambda _: (placement.default_device(), variable.get()), range(4))
     assert set(seen) == {(DEVICES[2], "the caller's")}
 
 
@@ -107,7 +107,8 @@ def cgroups(tmp_path, monkeypatch):
 
     monkeypatch.setattr(quotas, "MEMBERSHIP", tmp_path / "self")
     monkeypatch.setattr(quotas, "MOUNT", tmp_path)
-    monkeypatch.setattr(resources, "machine_memory", resources.machine_memory.__wrapped__)
+    for module in (placement, memory):
+        monkeypatch.setattr(module, "machine_memory", memory.machine_memory.__wrapped__)
     return write
 
 
@@ -115,7 +116,7 @@ def cgroups(tmp_path, monkeypatch):
 def test_a_containers_quotas_bound_the_cores_and_the_memory(cgroups, files):
     cgroups(files)
     assert threads.cores.__wrapped__() == 1
-    assert resources.Resources.of(None, DEVICES[:1], False).memory == 2**26
+    assert resources.Resources.of(None, DEVICES[:1], False).memory.total == 2**26
     with pytest.raises(screening.InputError, match=r"has 0\.3 GB"):
         screening.scores(np.broadcast_to(np.arange(4.0)[:, None], (4, 10**8)), np.arange(4))
 
@@ -137,5 +138,5 @@ def test_without_a_quota_there_is_no_bound(cgroups):
 )
 def test_any_allocator_gives_a_usable_budget(stats, free):
     device = SimpleNamespace(memory_stats=lambda: stats)
-    assert resources.free_memory(device) == free
-    assert resources._default_memory(device) >= 2**24
+    assert placement.free_memory(device) == free
+    assert placement._default_memory(device) >= 2**24

@@ -123,7 +123,7 @@ def test_a_device_gets_a_long_batch_in_several_launches(devices, monkeypatch):
         return 2 * values
 
     monkeypatch.setattr(compiling, "MOST_LANES", 4)
-    found = compiling.compiled(doubled).sharded(devices, [np.arange(21)], 21)
+    found = compiling.compiled(doubled).on_batch([np.arange(21)], 21, devices)
     assert_array_equal(found, 2 * np.arange(21))
     assert sizes == [4]
 
