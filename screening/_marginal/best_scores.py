@@ -69,10 +69,8 @@ class Search:
         level, before = np.full(self.ok.shape, rate), 2 * self.ok.size * self.columns + 1
         shortlist = self._shortlist(self._floor(level), None, inflation, may_drop=True)
         # A list that outgrows memory is dropped, and its count lowers the level for another pass.
-        while (
-            self.placement.total(shortlist.size)
-            < (offered := self.placement.total(shortlist.offered)).sum()
-        ):
+        total = self.placement.total
+        while total(shortlist.size) < (offered := total(shortlist.offered)).sum():
             level = rate * offered.reshape(level.shape) / self.columns
             shortlist = self._shortlist(
                 self._floor(level), None, None, may_drop=2 * offered.sum() < before
