@@ -3,6 +3,7 @@ from . import models as models
 from ._core.errors import InputError as InputError
 from ._core.errors import Status as Status
 from ._data.design import Design as Design
+from ._data.families import Family as Family
 from ._data.prepared import prepare as prepare
 from ._data.second_order import interactions as interactions
 from ._directions.ascent import BoxWilson as BoxWilson

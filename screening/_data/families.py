@@ -1,31 +1,69 @@
-"""What each family of responses accepts, and how it reports a prediction."""
+"""The `family` argument, the check of a response against it, and its methods outside `jit`."""
 
+import copy
+from collections.abc import Callable
 from dataclasses import replace
 
+import jax
 import numpy as np
-from scipy import special
 
 from screening._core.errors import InputError
 from screening._core.labels import label
 from screening._data.problems import Problems
+from screening._runtime.threads import own_settings
+from screening_kernels.linalg.products import AnyArray
+from screening_kernels.penalised.families import FAMILIES, Family
 
-MEAN_OF = {"gaussian": np.asarray, "binomial": special.expit, "poisson": np.exp}
+
+def family_of(given: str | Family) -> Family:
+    """The family that a caller named, or a copy of the caller's, which may be changed later."""
+    if isinstance(given, Family):
+        return copy.deepcopy(given)
+    if isinstance(given, str) and given in FAMILIES:
+        return FAMILIES[given]
+    raise InputError(
+        f"family is {given!r}; choose from {', '.join(map(repr, FAMILIES))}, "
+        "or pass an instance of a subclass of screening.Family"
+    )
 
 
-def in_range(problems: Problems, family: str) -> tuple[Problems, np.ndarray | None]:
-    """The problems with classes coded 0 and 1, and those classes (q, 2) if the family has them."""
-    table, y = problems.y_table, problems.y
-    if family == "binomial":
-        return _two_classes(problems)
+def evaluated(method: Callable[..., AnyArray], *arrays: np.ndarray) -> np.ndarray:
+    """A family's method on NumPy arrays, in float64 even if it is written with `jax.numpy`."""
+    # Rows of no weight may hold anything, and a constant response has an infinite intercept.
+    with own_settings(), np.errstate(all="ignore"):
+        return jax.tree.map(np.asarray, method(*arrays))
+
+
+def is_positive(family: Family, eta: np.ndarray) -> np.ndarray:
+    """Whether each predictor makes the second of two classes the more probable."""
+    return evaluated(family.mean, eta) > 0.5
+
+
+def for_each(family: Family, count: int) -> Family:
+    """The family as an argument of a batched program, with its parameters repeated `count` times."""
+    return jax.tree.map(lambda value: np.broadcast_to(value, (count, *np.shape(value))), family)
+
+
+def checked_responses(problems: Problems, family: Family) -> tuple[Problems, np.ndarray | None]:
+    """Refuse a response that the family cannot have.
+
+    Returns:
+        The problems, with any classes coded 0 and 1, and those classes (q, 2) if the family has them.
+    """
+    if family.has_classes:
+        return _two_classes(problems, family)
+    table = problems.y_table
     if table.classes:
         raise InputError(
-            f"y holds classes, which are not numbers; fit it with family='binomial', not {family!r}"
+            "y holds classes, which are not numbers; "
+            f"fit it with family='binomial', not {family.name!r}"
         )
-    if family == "poisson" and (y < 0).any():
-        replicate, response, row = np.argwhere(y < 0)[0]
+    accepted = evaluated(family.accepts, problems.y)
+    if not accepted.all() and (refused := ~accepted & ~np.isnan(problems.y)).any():
+        replicate, response, row = np.argwhere(refused)[0]
         raise InputError(
-            f"y is {y[replicate, response, row]:g} at row {label(table.rows, row)}{_of(problems, response)}, "
-            "but family 'poisson' takes counts; they cannot be negative"
+            f"y is {problems.y[replicate, response, row]:g} at row {label(table.rows, row)}"
+            f"{_of(problems, response)}, but family {family.name!r} takes {family.support}"
         )
     return problems, None
 
@@ -35,23 +73,25 @@ def _of(problems: Problems, response: int) -> str:
     return f" of response {label(problems.response_names, response)}" if several else ""
 
 
-def _two_classes(problems: Problems) -> tuple[Problems, np.ndarray]:
-    table, y = problems.y_table, problems.y
+def _two_classes(problems: Problems, family: Family) -> tuple[Problems, np.ndarray]:
+    table = problems.y_table
+    y = problems.y
     responses = y.shape[1]
     named = list(table.classes or [None])
     named = named if len(named) == responses else named * responses
     everywhere = np.unique(y[~np.isnan(y)])
-    coded, classes = np.empty_like(y), []
+    coded = np.empty_like(y)
+    classes = []
     for j, names in enumerate(named):
-        own = y[:, j]
-        values = everywhere if len(everywhere) <= 2 else np.unique(own[~np.isnan(own)])
+        response = y[:, j]
+        values = everywhere if len(everywhere) <= 2 else np.unique(response[~np.isnan(response)])
         if len(values) > 2:
             raise InputError(
                 f"y{_of(problems, j)} has {len(values)} different values, such as {values[0]:g}, "
-                f"{values[1]:g} and {values[2]:g}, but family 'binomial' takes two classes; recode it, "
-                "and if one of them means unknown, make that a gap"
+                f"{values[1]:g} and {values[2]:g}, but family {family.name!r} takes two classes; "
+                "recode it, and if one of them means unknown, make that a missing value"
             )
         values = np.array([0, 1]) if np.isin(values, (0, 1)).all() else values[[0, -1]]
-        coded[:, j] = np.where(np.isnan(own), np.nan, own == values[1])
+        coded[:, j] = np.where(np.isnan(response), np.nan, response == values[1])
         classes.append(values.astype(table.values.dtype) if names is None else names[[0, -1]])
     return replace(problems, y=coded), np.array(classes)

@@ -18,6 +18,7 @@ from screening._linear.lasso import solve
 from screening._linear.request import Request, request_of
 from screening._linear.results import LinearFit, Path, positive_class
 from screening._runtime.resources import Device, check_fits
+from screening_kernels.penalised.families import Family
 
 MEASURES = ("deviance", "auc", "error")
 DEEPER_RATIOS, DEEPER_TOL = np.geomspace(1, 1e-4, 100), 1e-8
@@ -67,7 +68,7 @@ class CrossValidation(Batch):
                 f", least loss {self.loss[self.best_index]:.4g} at alpha {self.best.alpha:.3g} "
                 f"with {len(self.best.indices):,} columns"
             )
-        measure = "squared error" if self.path.family == "gaussian" else self.measure
+        measure = "squared error" if self.path._family.least_squares else self.measure
         return self.summary(measure + positive_class(self.path.classes), facts)
 
 
@@ -84,7 +85,7 @@ def lasso_cv(
     l1_ratio: float = 1.0,
     penalty: str = "lasso",
     gamma: float | None = None,
-    family: str = "gaussian",
+    family: str | Family = "gaussian",
     penalty_factor: Any = None,
     tol: float = 1e-5,
     standardize: bool = True,
@@ -136,7 +137,9 @@ def lasso_cv(
     array([7])
     """
     request = request_of(**locals())
-    if measure not in MEASURES or (measure != "deviance" and request.family != "binomial"):
+    family = request.settings.family
+    assert not isinstance(family, str)
+    if measure not in MEASURES or (measure != "deviance" and not family.has_classes):
         raise InputError(
             f"measure is {measure!r}; it is 'deviance', or for family 'binomial' also 'auc' or 'error'"
         )
@@ -144,18 +147,18 @@ def lasso_cv(
     check_fits(
         32 * problems.y.size * length, "the held-out predictions", "pass fewer responses at a time"
     )
-    if request.family == "gaussian":
+    if family.least_squares:
         check_squares(response_sizes(problems), "y")
-    splits = splits_of(problems, folds, groups, seed, stratify=request.family == "binomial")
+    splits = splits_of(problems, folds, groups, seed, stratify=family.has_classes)
     check_fits(
         32 * request.grid.size * len(splits), "the folds' losses", "use fewer folds or penalties"
     )
-    if request.family == "binomial":
+    if family.has_classes:
         _check_classes(request, splits, measure)
 
     path = solve(request)
     found = held_out_losses(request, path, splits, measure)
-    default = alphas is None and ratios is None and family == "gaussian"
+    default = alphas is None and ratios is None and family.least_squares
     if default and (short := _still_falling(found.loss, problems)).any():
         deeper = np.where(short.reshape(-1, 1), DEEPER_RATIOS, request.grid)
         settings = request.settings._replace(tol=min(request.settings.tol, DEEPER_TOL))

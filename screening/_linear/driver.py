@@ -84,7 +84,7 @@ class Driver:
         self.lanes, self.grid, self.relative = lanes, grid, relative
         self.settings, self.resources = settings, resources
         (count, length), (_, rows, columns) = grid.shape, lanes.problems.design.source.shape
-        self.null = lanes.null_models(settings.loss)
+        self.null = lanes.null_models(settings.family)
         self.pools: WholePools | PassPools = (
             WholePools(lanes, settings.factors)
             if is_whole(rows, columns, settings)
@@ -188,7 +188,9 @@ class Driver:
         response = Response(*(pools.on_rows(a, lanes) for a in self.lanes.response(lanes)))
         l1, l2, tol = np.array([settings.l1_ratio, 1 - settings.l1_ratio, settings.tol])
         mix, rough = Mix.on(self.resources.on_cpu, size), bool(self.rough[lanes[0]])
-        solver = Solver(settings.loss, settings.shape, l1, l2, tol, size, mix, rough, pools.partial)
+        solver = Solver(
+            settings.family, settings.shape, l1, l2, tol, size, mix, rough, pools.partial
+        )
         return (solver, offer.columns, offer.factors, response, grid, start), offer.numbers
 
     def _check(self, pools: PassPools, attempts: list[Attempt]) -> None:
@@ -249,7 +251,7 @@ class Driver:
         i, step = at = np.nonzero(np.arange(self.steps) < kept[:, None])
         lane, penalty = lanes[i], self.next[lanes[i]] + step
         self.path_free[lane, penalty], self.gap[lane, penalty] = stretch.free[at], stretch.gap[at]
-        if not (self.settings.shape.convex or self.settings.loss.quadratic):
+        if not (self.settings.shape.convex or self.settings.family.least_squares):
             # Large counts make the null deviance large, while a sound fit still leaves about 1.
             perfect = stretch.loss[at] < SEPARATED * np.minimum(self.null.loss[lane], 1)
             self.status[lane[perfect]] = Status.SEPARABLE

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from screening._core.errors import Status
-from screening._data.families import MEAN_OF
+from screening._data.families import evaluated
 from screening._data.new_rows import NewRows
 from screening._data.problems import Own, Problems
 from screening._data.row_groups import divided
@@ -49,6 +49,7 @@ class Predicted(NamedTuple):
 def held_out_losses(request: Request, path: Path, splits: Splits, measure: str) -> HeldOut:
     """Refit `path`, which is the solution of `request`, on each split."""
     problems = request.problems
+    family = request.settings.family
     batch = problems.y.shape[:2]
     length = request.grid.shape[1]
     y = np.nan_to_num(problems.y)
@@ -61,12 +62,12 @@ def held_out_losses(request: Request, path: Path, splits: Splits, measure: str) 
     status = np.zeros(batch, int)
     for number, (rows, counts, eta, fitted) in enumerate(_predicted(request, path, splits)):
         judged = counts * weights[..., rows]
-        fold_loss[..., number] = mean_loss(request.family, measure, y[..., rows], eta, judged)
+        fold_loss[..., number] = mean_loss(family, measure, y[..., rows], eta, judged)
         fold_weight[..., number] = judged.sum(axis=2)
         held = counts > 0
         folds[..., rows] = np.where(held & (folds[..., rows] < 0), number, folds[..., rows])
         times_held_out[..., rows] += held
-        predictions[..., rows] += MEAN_OF[request.family](eta * held[:, :, None]) * held[:, :, None]
+        predictions[..., rows] += np.where(held[:, :, None], evaluated(family.mean, eta), 0)
         # A fold whose response is constant is fitted rightly by its mean.
         status = np.maximum(status, np.where(fitted == Status.CONSTANT_RESPONSE, Status.OK, fitted))
     predictions /= np.where(times_held_out > 0, times_held_out, np.nan)[:, :, None]

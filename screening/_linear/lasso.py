@@ -18,6 +18,7 @@ from screening._passes.lanes import Lanes, lanes_of
 from screening._runtime.resources import Device, check_fits
 from screening._sources.source import resolution_of
 from screening_kernels.linalg.products import dots
+from screening_kernels.penalised.families import Family
 
 # More paths than this leave too few columns in a tile of their shared pass.
 MOST_PATHS_PER_PASS = 64
@@ -32,7 +33,7 @@ def lasso_path(
     l1_ratio: float = 1.0,
     penalty: str = "lasso",
     gamma: float | None = None,
-    family: str = "gaussian",
+    family: str | Family = "gaussian",
     penalty_factor: Any = None,
     tol: float = 1e-5,
     standardize: bool = True,
@@ -92,7 +93,7 @@ def solve(request: Request) -> Path:
     largest, status = np.empty(count), np.empty(count, int)
 
     rows, columns = problems.y.shape[2], problems.columns
-    tall = settings.loss.quadratic and is_tall(rows, columns)
+    tall = settings.family.least_squares and is_tall(rows, columns)
     whole = tall or is_whole(rows, columns, settings)
     each = 40 * rows * (2 + covariates + len(request.unpenalised)) + (
         0 if whole else columns // 8 + 2**18 + 400 * rows
@@ -107,9 +108,13 @@ def solve(request: Request) -> Path:
     ):
         panel = _with_columns_as_covariates(panel, request.unpenalised)
         # In units of its own size, no response leaves the range of the solver's float32 steps.
-        unit = response_units(panel) if settings.loss.quadratic else np.ones(panel.y[..., 0].size)
+        unit = (
+            response_units(panel)
+            if settings.family.least_squares
+            else np.ones(panel.y[..., 0].size)
+        )
         panel = replace(panel, y=panel.y / unit.reshape(*panel.y.shape[:2], 1))
-        lanes = lanes_of(panel, settings.scaling.centre, settings.loss.quadratic)
+        lanes = lanes_of(panel, settings.scaling.centre, settings.family.least_squares)
         own = slice(first, first + len(lanes))
         drive = through_gram if tall else directly
         grid = descending[own] / (1 if request.relative else unit[:, None])
@@ -143,7 +148,7 @@ def solve(request: Request) -> Path:
         (*problems.batch, length),
     )
     return Path(
-        **common_fields(problems, status, given, request.family, request.classes),
+        **common_fields(problems, status, given, settings.family, request.classes),
         _coefficients=coefficients,
         penalty=request.penalty,
         alphas=alphas.reshape(shape),

@@ -1,22 +1,16 @@
 """How well held-out rows are predicted."""
 
-import math
-from typing import Any
-
-import jax
 import numpy as np
 import scipy
 
+from screening._data.families import evaluated, is_positive
 from screening._data.row_groups import divided
-from screening._runtime.buffers import to_length
-from screening._runtime.compiling import compiled
-from screening._sources.tiling import padded
 from screening_kernels.linalg.products import dots, matmul
-from screening_kernels.penalised.losses import LOSSES
+from screening_kernels.penalised.families import Family
 
 
 def mean_loss(
-    family: str, measure: str, y: np.ndarray, eta: np.ndarray, weights: np.ndarray
+    family: Family, measure: str, y: np.ndarray, eta: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     """The loss (R, q, L) of the predictors (R, q, L, n) of y (R, q, n), under weights like y."""
     if measure == "auc":
@@ -26,24 +20,10 @@ def mean_loss(
             losses[at] = 1 - _auc(eta[at][:, rows], y[at][rows], weights[at][rows])
         return losses
     y = y[:, :, None]
-    each = ((eta > 0) != y) * 1.0 if measure == "error" else deviances(family, y, eta)
     shares = divided(weights, weights.sum(axis=2))[:, :, None]
-    return dots(np.where(shares > 0, each, 0), shares)
-
-
-def _divergence(loss: Any, y: jax.Array, eta: jax.Array) -> jax.Array:
-    return loss.divergence(y, eta)
-
-
-def deviances(family: str, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
-    if family == "gaussian":
-        return (y - eta) ** 2
-    # Folds differ in size, so they are padded to share compiled code.
-    flat = (a.ravel() for a in np.broadcast_arrays(y, eta))
-    shape = np.broadcast_shapes(y.shape, eta.shape)
-    size = math.prod(shape)
-    operands = (to_length(a, padded(max(size, 4096), 2)) for a in flat)
-    return 2 * np.asarray(compiled(_divergence)(LOSSES[family], *operands))[:size].reshape(shape)
+    if measure == "error":
+        return dots(1.0 * (is_positive(family, eta) != y), shares)
+    return 2 * evaluated(family.loss, y, eta, shares)
 
 
 def _auc(scores: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:

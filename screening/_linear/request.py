@@ -4,17 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from screening._core.arguments import one_of, real
+from screening._core.arguments import real
 from screening._core.errors import InputError
 from screening._core.labels import label, numbers, order_of
 from screening._data.design import as_design
-from screening._data.families import in_range
+from screening._data.families import checked_responses, family_of
 from screening._data.problems import Problems, problems_of
 from screening._linear.grids import penalties
 from screening._linear.settings import Settings
 from screening._runtime.resources import Resources
 from screening_kernels.linalg.standardise import Scaling
-from screening_kernels.penalised.losses import LOSSES
 from screening_kernels.penalised.penalties import MCP, SCAD, Lasso, Shape
 
 DEFAULT_RATIOS = np.geomspace(1, 0.01, 100)
@@ -27,7 +26,6 @@ class Request(NamedTuple):
     classes: np.ndarray | None
     grid: np.ndarray  # (P, L)
     relative: bool
-    family: str
     penalty: str
     settings: Settings
     unpenalised: np.ndarray  # columns
@@ -36,7 +34,7 @@ class Request(NamedTuple):
 
 def request_of(X: Any, y: Any, alphas: Any, **options: Any) -> Request:
     """Takes the arguments of `lasso_path`."""
-    family, tol = one_of(options["family"], "family", LOSSES), real(options["tol"], "tol", 0, 1)
+    family, tol = family_of(options["family"]), real(options["tol"], "tol", 0, 1)
     l1_ratio = real(options["l1_ratio"], "l1_ratio", 0, 1, "[]")
     if not l1_ratio:
         raise InputError("l1_ratio is 0, which is ridge regression; use ridge_path")
@@ -47,7 +45,7 @@ def request_of(X: Any, y: Any, alphas: Any, **options: Any) -> Request:
     problems = problems_of(
         design, y, options["covariates"], options["weights"], None, options["missing"], resources
     )
-    problems, classes = in_range(problems, family)
+    problems, classes = checked_responses(problems, family)
     name, given = ("ratios", options["ratios"]) if alphas is None else ("alphas", alphas)
     grid = penalties(
         DEFAULT_RATIOS if given is None else given, name, problems.batch, zero_allowed=False
@@ -57,13 +55,12 @@ def request_of(X: Any, y: Any, alphas: Any, **options: Any) -> Request:
     if factors is not None:
         unpenalised, factors = np.flatnonzero(factors == 0), np.where(factors == 0, np.inf, factors)
     scaling = Scaling(bool(options["fit_intercept"]), bool(options["standardize"]))
-    settings = Settings(LOSSES[family], shape, l1_ratio, tol, scaling, factors)
+    settings = Settings(family, shape, l1_ratio, tol, scaling, factors)
     return Request(
         problems,
         classes,
         grid,
         alphas is None,
-        family,
         options["penalty"],
         settings,
         unpenalised,

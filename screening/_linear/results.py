@@ -10,7 +10,7 @@ import numpy as np
 from screening._core.errors import InputError
 from screening._core.labels import label, shown
 from screening._data.coding import coded
-from screening._data.families import MEAN_OF
+from screening._data.families import evaluated, is_positive
 from screening._data.new_rows import Inputs, NewRows
 from screening._data.problems import Problems, Rows, covariates_of
 from screening._data.results import Batch, frozen
@@ -18,6 +18,7 @@ from screening._data.units import narrowed
 from screening._linear.coefficients import Coefficients, Sparse
 from screening._runtime.resources import check_fits
 from screening_kernels.linalg.products import matmul
+from screening_kernels.penalised.families import GAUSSIAN, Family
 
 Kind = Literal["mean", "link", "class"]
 SHOWN_CLASSES = 3
@@ -31,6 +32,7 @@ class Linear(Batch):
     covariate_coef: (
         np.ndarray
     )  # with a last axis over the covariates, as indicators if they were text
+    _family: Family
     _inputs: Inputs
     _coefficients: Coefficients
 
@@ -84,8 +86,8 @@ class Linear(Batch):
                 c.reshape(*batch, *[1] * (eta.ndim - len(batch)))
                 for c in (self.classes[..., 0], self.classes[..., 1])
             )
-            return np.where(eta > 0, second, first)
-        return eta if kind == "link" else MEAN_OF[self.family](eta)
+            return np.where(is_positive(self._family, eta), second, first)
+        return eta if kind == "link" else evaluated(self._family.mean, eta)
 
     def _covariates(self, covariates: Any, new: NewRows) -> np.ndarray | None:
         like = self._inputs.covariates
@@ -244,7 +246,7 @@ def common_fields(
     problems: Problems,
     status: np.ndarray,
     given: np.ndarray,
-    family: str = "gaussian",
+    family: Family = GAUSSIAN,
     classes: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """The fields that every linear model takes from its problems, status (P,) and `given` (P, …, 1 + c)."""
@@ -253,7 +255,8 @@ def common_fields(
     given = given.reshape(*problems.batch, *given.shape[1:])
     return Batch.fields_of(problems) | {
         "status": status.astype(np.int8).reshape(problems.batch),
-        "family": family,
+        "family": family.name,
+        "_family": family,
         "classes": classes
         if classes is None
         else np.tile(classes, (len(problems.y), 1)).reshape(*problems.batch, 2),

@@ -7,7 +7,7 @@ import numpy as np
 
 from screening._core.errors import Status, warn_of
 from screening._data.design import as_design
-from screening._data.families import in_range
+from screening._data.families import checked_responses
 from screening._data.problems import Missing, problems_of, too_few_rows
 from screening._data.units import check_squares, response_sizes
 from screening._linear.grids import penalties
@@ -19,6 +19,7 @@ from screening._passes.float64 import gram_bytes
 from screening._passes.lanes import lanes_of
 from screening._runtime.resources import Device
 from screening_kernels.linalg.standardise import Scaling
+from screening_kernels.penalised.families import GAUSSIAN
 from screening_kernels.penalised.ridge import PENALTIES_AT_ONCE, Spectrum
 
 PENALTIES = 100
@@ -71,7 +72,7 @@ def ridge_path(
     design = as_design(X)
     resources = design.resources(memory, devices, progress)
     problems = problems_of(design, y, covariates, weights, None, missing, resources)
-    in_range(problems, "gaussian")
+    checked_responses(problems, GAUSSIAN)
     check_squares(response_sizes(problems), "y")
     given_alphas = np.ones(PENALTIES) if alphas is None else alphas
     grid = penalties(given_alphas, "alphas", problems.batch, zero_allowed=True).copy()

@@ -6,12 +6,12 @@ import numpy as np
 
 from screening._linear.coefficients import Entries
 from screening_kernels.linalg.standardise import Scaling
-from screening_kernels.penalised.losses import Loss
+from screening_kernels.penalised.families import Family
 from screening_kernels.penalised.penalties import Shape
 
 
 class Settings(NamedTuple):
-    loss: Loss
+    family: Family
     shape: Shape
     l1_ratio: float
     tol: float

@@ -10,6 +10,7 @@ from screening._data.row_groups import centred
 from screening._marginal.hits import Screen
 from screening._marginal.ranking import Rule
 from screening_kernels.linalg.products import dots
+from screening_kernels.penalised.families import Family
 
 LEAST_DISPERSION = 1.5
 LEAST_SKEW = 2.0
@@ -18,21 +19,22 @@ JUDGED_HITS, MOST_ERROR = 32, 100
 
 
 def dispersion(squares: np.ndarray, df: np.ndarray) -> np.ndarray:
-    """How many times a Poisson model's variance the counts have, or 1 unless that is clearly more."""
+    """How many times its family's variance a response has, or 1 unless that is clearly more."""
     ratio = squares / np.maximum(df, 1)
     return np.where(
         (ratio > LEAST_DISPERSION) & (special.chdtrc(np.maximum(df, 1), squares) < 1e-3), ratio, 1
     )
 
 
-def caution(hits: Screen, problems: Problems, family: str, rule: Rule) -> None:
+def caution(hits: Screen, problems: Problems, family: Family, rule: Rule) -> None:
     """For a selection by `p` or `fdr`."""
     if min(rule.p or 1, rule.fdr or 1) == 1 or not hits.indices.size:
         return
-    if family == "poisson" and (worst := np.max(dispersion(np.square(hits._scale), hits.df))) > 1:
+    advice = family.overdispersion_advice
+    if advice and (worst := np.max(dispersion(np.square(hits._scale), hits.df))) > 1:
         _warn(
-            f"the counts vary {worst:.1f} times as much as a Poisson model allows, so its p-values are "
-            "too small; leave family out, for a test that estimates the variance"
+            f"the counts vary {worst:.1f} times as much as family {family.name!r} allows, "
+            f"so its p-values are too small; {advice}"
         )
     elif hits.method == "pearson" and _tail_error(hits, problems, rule) > np.log(MOST_ERROR):
         _warn(

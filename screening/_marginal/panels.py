@@ -8,7 +8,7 @@ import numpy as np
 
 from screening._core.errors import Status
 from screening._data.design import Design
-from screening._data.families import in_range
+from screening._data.families import checked_responses
 from screening._data.problems import Missing, Problems, problems_of, too_few_rows
 from screening._marginal.all_scores import tabulate
 from screening._marginal.best_scores import Search
@@ -36,7 +36,9 @@ def problems_for(
 ) -> Problems:
     classes = method is METHODS["anova"]
     problems = problems_of(design, y, covariates, weights, noise_cov, missing, resources, classes)
-    return problems if method.family == "gaussian" else in_range(problems, method.family)[0]
+    if method.family.least_squares:  # two classes may be correlated with a column too
+        return problems
+    return checked_responses(problems, method.family)[0]
 
 
 def score_table(
@@ -107,7 +109,7 @@ def _panels(
         np.isnan(problems.y).any()
         or problems.differ_by_replicate
         or own
-        or method.family != "gaussian"
+        or not method.family.least_squares
     ):
         # Each problem may then have a group of its own.
         vectors = 2 + sum(

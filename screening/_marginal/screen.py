@@ -17,6 +17,7 @@ from screening._marginal.panels import best_columns, problems_for, score_table
 from screening._marginal.ranking import Rule
 from screening._runtime.resources import Device
 from screening._runtime.threads import own_settings
+from screening_kernels.penalised.families import Family
 
 
 def scores(
@@ -24,7 +25,7 @@ def scores(
     y: Any,
     *,
     method: str | Callable[..., Any] = "pearson",
-    family: str = "gaussian",
+    family: str | Family = "gaussian",
     covariates: Any = None,
     weights: Any = None,
     noise_cov: Any = None,
@@ -46,7 +47,7 @@ def scores(
             "anova": the F statistic of a column across y's classes.
             "holp": the least-squares coefficient of least norm, on standardised columns.
             "sirs" and "dcor": model-free measures of dependence.
-        family: "binomial" or "poisson" turns "pearson" into that model's score test.
+        family: "binomial", "poisson" or a `Family` turns "pearson" into that model's score test.
         covariates: (n, c) or (R, n, c). They may be redundant; text ones become indicators.
         weights: (n,) or (R, n), not negative. Whole numbers act like repeated rows.
         noise_cov: W, the covariance of the noise up to a factor: (n, n), or its diagonal (n,).
@@ -83,7 +84,7 @@ def screen(
     p: float | None = None,
     fdr: float | None = None,
     method: str | Callable[..., Any] = "pearson",
-    family: str = "gaussian",
+    family: str | Family = "gaussian",
     covariates: Any = None,
     weights: Any = None,
     noise_cov: Any = None,
@@ -104,7 +105,7 @@ def screen(
         fdr: keep the Benjamini-Hochberg discoveries at this rate, for each response over m tests.
         method: as in `scores`. Columns are ranked by the absolute value of their scores, unless it
             is a function wrapped in `larger_is_better`.
-        family: "binomial" or "poisson" turns "pearson" into that model's score test.
+        family: "binomial", "poisson" or a `Family` turns "pearson" into that model's score test.
         covariates: (n, c) or (R, n, c), to adjust for.
         weights: (n,) or (R, n), not negative.
         noise_cov: the covariance of the noise up to a factor: (n, n), or its diagonal (n,).
@@ -135,7 +136,7 @@ def screen(
             rule = rule._replace(k=int(rows / math.log(rows)))
         result = best_columns(problems, chosen, rule, resources)
     warn_of(np.asarray(result.status))
-    caution(result, problems, family, rule)
+    caution(result, problems, chosen.family, rule)
     return result
 
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from screening._core.errors import Status
+from screening._data.families import for_each
 from screening._data.problems import Problems
 from screening._data.row_groups import centred, divided, group_covariates, row_weights
 from screening._passes.grams import Standardised
@@ -18,8 +18,8 @@ from screening._sources.tiling import padded
 from screening_kernels.linalg.products import dots, einsum, matmul
 from screening_kernels.linalg.standardise import Scaling
 from screening_kernels.marginal.residuals import ARITHMETIC_RESIDUE
+from screening_kernels.penalised.families import Family
 from screening_kernels.penalised.glm import Null, Response, null_model
-from screening_kernels.penalised.losses import Loss
 
 
 @dataclass(frozen=True)
@@ -48,18 +48,20 @@ class Lanes:
         group = self.group[lanes]
         return Response(self.y[lanes], self.weights[group], self.basis[group])
 
-    def null_models(self, loss: Loss) -> Null:
+    def null_models(self, family: Family) -> Null:
         """Least squares needs no iteration, and so no compiling."""
         response = y, weights, basis = self.response(slice(None))
-        if loss.quadratic:
+        if family.least_squares:
             free = dots(basis, (weights * y)[:, None])
             left = y - einsum("pc,pcn->pn", free, basis)
             return Null(
                 free, dots(weights * left, left) / 2, weights * left, np.zeros(len(y), bool)
             )
         longer = [to_length(a, padded(max(y.shape[1], 64), 2)) for a in response]
-        program = compiled(_null_model, batched=True, loss=loss)
-        found = program.sharded([default_device()], longer, padded(len(y), 1))
+        program = compiled(null_model, batched=True)
+        found = program.sharded(
+            [default_device()], [for_each(family, len(y)), Response(*longer)], padded(len(y), 1)
+        )
         return found._replace(dual=found.dual[:, : y.shape[1]])
 
     def by_group(self, scaling: Scaling, resources: Resources) -> Iterator["Whitened"]:
@@ -143,10 +145,6 @@ def lanes_of(problems: Problems, fit_intercept: bool, linear: bool) -> Lanes:
         y_mean,
         status,
     )
-
-
-def _null_model(*response: jax.Array, loss: Loss) -> Null:
-    return null_model(loss, Response(*response))
 
 
 def _unpenalised(

@@ -23,6 +23,7 @@ from screening._selection.refitting import gathered, picked, predictor, refit, r
 from screening._selection.search import Search
 from screening._sources.tiling import padded
 from screening_kernels.linalg.products import dots
+from screening_kernels.penalised.families import FAMILIES
 
 # A classifier's path ends sooner, since it soon separates the classes. Least squares goes on far enough
 # to see past a dominant column.
@@ -197,7 +198,9 @@ def _held_out_losses(search: Search, penalty: str | None, splits: Splits) -> np.
             eta = predictor(finalists.problems, models.given, models.coef, finalists.values)
             problem = finalists.lanes // len(some)
             held = weights[finalists.lanes]
-            loss = mean_loss(search.plan.family, "deviance", y[problem], eta[:, None], held)[:, 0]
+            loss = mean_loss(
+                FAMILIES[search.plan.family], "deviance", y[problem], eta[:, None], held
+            )[:, 0]
             # A search that found fewer columns answers for the larger sizes with its largest model.
             loss = loss[:, np.minimum(np.arange(length), loss.shape[1] - 1)]
             np.add.at(totals, problem, loss * held.sum(axis=2))

@@ -18,6 +18,7 @@ from screening._marginal.panels import MOST_RESPONSES, best_columns, problems_fo
 from screening._marginal.ranking import Rule
 from screening._runtime.resources import Device, Resources, check_fits, slices
 from screening._runtime.threads import in_parallel
+from screening_kernels.penalised.families import GAUSSIAN, Family
 
 BEST = Rule(1, None, None)
 
@@ -30,7 +31,7 @@ def permutation_threshold(
     level: float = 0.05,
     seed: int = 0,
     method: str | Callable[..., Any] = "pearson",
-    family: str = "gaussian",
+    family: str | Family = "gaussian",
     covariates: Any = None,
     weights: Any = None,
     missing: Missing = "raise",
@@ -98,7 +99,7 @@ class Permutations:
         weights = np.ones(1) if problems.weights is None else problems.weights[problems.weights > 0]
         flip = bool(np.ptp(weights))
         together = cells // at_once if (used == used[0]).all() else 1
-        scoring = method._replace(transform=lambda panel: panel, family="gaussian")
+        scoring = method._replace(transform=lambda panel: panel, family=GAUSSIAN)
         parts = slices(self.count, at_once)
         panels = list(product(slices(replicates, together), range(responses)))
         for (r, j), panel_resources in resources.in_turn(panels, "permuting"):

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
+from screening._data.families import evaluated, for_each
 from screening._data.problems import Own, Problems
-from screening._data.row_groups import row_weights
+from screening._data.row_groups import divided, row_weights
 from screening._passes.lanes import lanes_of
 from screening._runtime.buffers import to_length
 from screening._runtime.compiling import compiled
@@ -16,8 +16,8 @@ from screening._selection import lists
 from screening._sources.source import resolution_of
 from screening._sources.tiling import padded
 from screening_kernels.linalg.products import matmul
+from screening_kernels.penalised.families import FAMILIES
 from screening_kernels.penalised.firth import firth
-from screening_kernels.penalised.losses import LOSSES, Loss
 
 # Rows that a model predicts this surely carry no information, but must keep some weight.
 LEAST_VARIANCE = 1e-12
@@ -61,17 +61,17 @@ def refit(some: Problems, values: np.ndarray, family: str, finite: bool = False)
     The fits maximise the likelihood. If `finite`, those for which it has no maximum are Firth's.
     """
     count, length, width, rows = values.shape
-    loss = LOSSES[family]
-    if not loss.quadratic:  # so that nearby sizes share compiled code
+    loss = FAMILIES[family]
+    if not loss.least_squares:  # so that nearby sizes share compiled code
         values = to_length(values.mT, padded(max(width, 16), 1)).mT
     each = replace(some, y=np.broadcast_to(some.y, (count, length, rows)), own=Own(None, values))
-    lanes = lanes_of(each, fit_intercept=True, linear=loss.quadratic)
+    lanes = lanes_of(each, fit_intercept=True, linear=loss.least_squares)
     fitted = lanes.null_models(loss)
     free = np.array(fitted.free)
     separable = fitted.diverging & (lanes.status == 0)
     if finite and separable.any():
-        program = compiled(firth, batched=True, loss=loss)
-        arguments = [lanes.response(np.flatnonzero(separable))]
+        program = compiled(firth, batched=True)
+        arguments = [for_each(loss, separable.sum()), lanes.response(np.flatnonzero(separable))]
         free[separable] = program.sharded(
             [default_device()], arguments, padded(int(separable.sum()), 1)
         )
@@ -103,16 +103,14 @@ def predictor(
 
 def linearised(problems: Problems, family: str, eta: np.ndarray) -> Problems:
     """The weighted least squares whose fit is one Newton step from the predictors (P, n)."""
-    loss = LOSSES[family]
-    if loss.quadratic:
+    loss = FAMILIES[family]
+    if loss.least_squares:
         return problems
     eta = np.where(problems.used, eta.reshape(problems.y.shape), 0)
-    mean, variance = map(np.asarray, compiled(_cumulants, loss=loss)(eta))
-    variance = np.maximum(variance, LEAST_VARIANCE)
     weights, group = row_weights(problems)
-    own = Own(weights[:, group] * variance, None)
-    return replace(problems, y=eta + (problems.y - mean) / variance, own=own, y_resolution=0.0)
-
-
-def _cumulants(eta: jax.Array, *, loss: Loss) -> tuple[jax.Array, jax.Array]:
-    return loss.mean(eta), loss.variance(eta)
+    weights = weights[:, group]
+    point = np.nan_to_num(problems.y), eta, divided(weights, weights.sum(axis=2))
+    variance = np.where(problems.used, evaluated(loss.curvature, *point), 0).clip(LEAST_VARIANCE)
+    step = np.where(problems.used, -evaluated(loss.gradient, *point) / variance, 0)
+    y = np.where(np.isnan(problems.y), np.nan, eta + step)
+    return replace(problems, y=y, own=Own(weights * variance, None), y_resolution=0.0)

@@ -13,6 +13,7 @@ from screening._linear.results import LinearFit, common_fields
 from screening._selection import lists
 from screening._selection.choosing import Chosen
 from screening._selection.search import Trace
+from screening_kernels.penalised.families import Family
 
 
 class Round(NamedTuple):
@@ -49,7 +50,7 @@ class ScreenedFit(LinearFit):
     def of(
         cls,
         problems: Problems,
-        family: str,
+        family: Family,
         classes: np.ndarray | None,
         tune: str,
         chosen: Chosen,

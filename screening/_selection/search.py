@@ -30,7 +30,7 @@ from screening._selection.refitting import (
     refit_subsets,
 )
 from screening._sources.source import resolution_of
-from screening_kernels.penalised.losses import LOSSES
+from screening_kernels.penalised.families import FAMILIES
 from screening_kernels.penalised.stepwise import EXACT_FIT, Subsets
 
 # The search ends after this many rounds without a better model. Each starts from a larger one.
@@ -246,7 +246,7 @@ class Search:
         each = np.arange(len(lanes))
         reached = np.isfinite(subsets.rss).sum(axis=1, keepdims=True) - 1
         sizes = np.minimum(np.arange(subsets.rss.shape[1]), reached)
-        if LOSSES[self.plan.family].quadratic:
+        if FAMILIES[self.plan.family].least_squares:
             deviances = (
                 np.take_along_axis(np.asarray(subsets.rss), sizes, axis=1) * criterion.null_deviance
             )

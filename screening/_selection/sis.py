@@ -8,7 +8,7 @@ import numpy as np
 from screening._core.arguments import one_of, real, whole
 from screening._core.errors import InputError, warn_of
 from screening._data.design import as_design
-from screening._data.families import in_range
+from screening._data.families import checked_responses
 from screening._data.problems import Missing, problems_of
 from screening._data.splits import splits_of
 from screening._marginal.methods import method_of
@@ -18,6 +18,7 @@ from screening._selection.choosing import chosen_models
 from screening._selection.permutation import Permutations
 from screening._selection.rounds import ScreenedFit
 from screening._selection.search import Plan, Search
+from screening_kernels.penalised.families import FAMILIES
 
 # The budget is n / log n over this, since a binary response or a count tells less than a measurement.
 CAUTION = {"gaussian": 1, "poisson": 2, "binomial": 4}
@@ -109,7 +110,7 @@ def sis(
     design = as_design(X)
     resources = design.resources(memory, devices, progress)
     problems = problems_of(design, y, covariates, weights, None, missing, resources)
-    problems, classes = in_range(problems, family)
+    problems, classes = checked_responses(problems, FAMILIES[family])
     rows = np.maximum(problems.used.sum(axis=2).ravel(), 3)
     usual = np.maximum(rows / np.log(rows) // CAUTION[family], 1).astype(int)
     budget = usual if k is None else np.full(len(rows), min(whole(k, "k"), problems.columns))
@@ -121,6 +122,6 @@ def sis(
         search = Search(problems, np.minimum(budget, problems.columns), plan, resources)
         traces = search.run()
         chosen = chosen_models(search, penalty, splits)
-    result = ScreenedFit.of(problems, family, classes, tune, chosen, traces)
+    result = ScreenedFit.of(problems, FAMILIES[family], classes, tune, chosen, traces)
     warn_of(np.asarray(result.status))
     return result

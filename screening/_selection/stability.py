@@ -21,6 +21,7 @@ from screening._marginal.methods import method_of
 from screening._marginal.panels import best_columns, problems_for
 from screening._marginal.ranking import Rule
 from screening._runtime.resources import Device, check_fits
+from screening_kernels.penalised.families import Family
 
 # A path stops once k columns have entered, so only a dominant column takes it far down this grid.
 RATIOS = np.geomspace(0.95, 1e-6, 144)
@@ -80,7 +81,7 @@ def stability_selection(
     k: int | None = None,
     cutoff: float = 0.75,
     method: str | Callable[..., Any] = "lasso",
-    family: str = "gaussian",
+    family: str | Family = "gaussian",
     groups: Any = None,
     covariates: Any = None,
     weights: Any = None,

@@ -8,9 +8,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from screening._core.errors import InputError
 from screening._core.labels import is_categorical
+from screening._data.families import family_of
 from screening._data.problems import Missing
 from screening.estimators.base import Estimator, Training
 from screening.estimators.evidence import OneTest, either, evidence_of, kept
+from screening_kernels.penalised.families import Family
 
 # Whole numbers with more values than this are taken for a measurement alone.
 MOST_NUMBERED_CLASSES = 100
@@ -25,7 +27,7 @@ class Screener(SelectorMixin, Estimator):
             Whole numbers may be a scale or codes for classes, so they get both tests.
         p: keep the columns whose p-value is at most this.
         fdr: keep the Benjamini-Hochberg discoveries at this rate.
-        family: "binomial" or "poisson" for that model's score test.
+        family: "binomial", "poisson" or a `Family`, for that model's score test.
         missing: "raise", "allow" or "rows", as in `scores`.
 
     `scores_` and `pvalues_` cover every column.
@@ -42,7 +44,7 @@ class Screener(SelectorMixin, Estimator):
         p: float | None = None,
         fdr: float | None = None,
         method: Any = "auto",
-        family: str = "gaussian",
+        family: str | Family = "gaussian",
         missing: Missing = "raise",
     ) -> None:
         self.k = k
@@ -117,7 +119,7 @@ class Screener(SelectorMixin, Estimator):
                     f"y has over two classes, which method {self.method!r} cannot order; use 'anova'"
                 )
             return [self.method]
-        if self.family != "gaussian":
+        if not family_of(self.family).least_squares:
             return ["pearson"]
         if declared or y.dtype.kind not in "iuf":
             return ["anova"]

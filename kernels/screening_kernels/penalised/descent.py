@@ -11,8 +11,8 @@ from jax import lax
 
 from screening_kernels.linalg.products import AnyArray, dots, einsum, matmul
 from screening_kernels.linalg.pytree import pytree, static
-from screening_kernels.penalised.glm import Local, Response, backtrack
-from screening_kernels.penalised.losses import Loss
+from screening_kernels.penalised.families import Family
+from screening_kernels.penalised.glm import QuadraticModel, Response, backtrack
 from screening_kernels.penalised.penalties import Penalty, Shape
 from screening_kernels.penalised.quadratic import Mix, Point, minimise
 
@@ -57,7 +57,7 @@ class Fit(NamedTuple):
 
 @pytree
 class Solver:
-    loss: Loss
+    family: Family
     shape: Shape
     l1_ratio: AnyArray
     l2_ratio: AnyArray  # 1 - l1_ratio, unless X or y was rescaled
@@ -77,7 +77,7 @@ class Solver:
         free: jax.Array,
         eta: jax.Array,
     ) -> Fit:
-        local = Local.at(self.loss, response, eta)
+        local = QuadraticModel.at(self.family, response, eta)
         dual = local.dual()
         pull = pool.dots(response.weights * dual)
         spread = jnp.zeros_like(pull).at[slots].add(coef)
@@ -94,7 +94,7 @@ class Solver:
         return Penalty(self.shape, self.l1_ratio * scaled, self.l2_ratio * scaled)
 
     def objective(self, pool: Pool, response: Response, fit: Fit, alpha: jax.Array) -> jax.Array:
-        return response.loss(self.loss, fit.eta) + self.penalty(pool, fit, alpha).value(fit.coef)
+        return response.loss(self.family, fit.eta) + self.penalty(pool, fit, alpha).value(fit.coef)
 
     def gap_unit(self, objective: jax.Array, null_unit: jax.Array) -> jax.Array:
         """What the gap is divided by before it is compared with `tol`."""
@@ -109,7 +109,7 @@ class Solver:
         penalty, l1 = self.penalty(pool, fit, alpha), alpha * self.l1_ratio
 
         def misfit(s: jax.Array) -> jax.Array:
-            return response._replace(y=response.y - s * fit.dual).loss(self.loss, fit.eta)
+            return self.family.dual_gap(response.y, fit.eta, response.weights, s * fit.dual)
 
         reach = jnp.maximum(fit.outside / l1, penalty.strain(fit.coef, fit.pull))
         if self.partial:
@@ -118,7 +118,7 @@ class Solver:
             reach = jnp.maximum(reach, 1 + jnp.minimum(spare, jnp.sqrt(self.tol) / 4))
         gap = penalty.gap(fit.coef, fit.pull, reach, misfit) / unit
         if not self.shape.convex:  # stationarity is of the residual itself, before its projection
-            projected = response.y - self.loss.mean(fit.eta) - fit.dual
+            projected = response.residual(self.family, fit.eta) - fit.dual
             gap += jnp.sqrt(
                 jnp.where(response.weights > 0, response.weights * projected**2, 0).sum()
             ) / (l1 * unit)
@@ -129,12 +129,15 @@ class Solver:
     ) -> Fit:
         """One proximal Newton step on the working set, with the basis eliminated; then select anew."""
         penalty, columns = self.penalty(pool, fit, alpha), pool.take(fit.slots)
-        local, loss = Local.at(self.loss, response, fit.eta), response.loss(self.loss, fit.eta)
+        local, loss = (
+            QuadraticModel.at(self.family, response, fit.eta),
+            response.loss(self.family, fit.eta),
+        )
         inner = jnp.float32 if self.rough else columns.dtype
         slopes = local.regress(columns)
-        rooted = ((columns - matmul(slopes, response.basis)) * jnp.sqrt(local.curvature)).astype(
-            inner
-        )
+        rooted = (
+            (columns - matmul(slopes, response.basis)) * jnp.sqrt(local.working_weights)
+        ).astype(inner)
         start, small = jax.tree.map(lambda a: a.astype(inner), (Point(fit.coef, fit.pull), penalty))
 
         def gap(point: Point) -> jax.Array:
@@ -152,11 +155,11 @@ class Solver:
         shift = matmul(move, columns) + matmul(free_move, response.basis)
 
         def objective(t: jax.Array) -> jax.Array:
-            return response.loss(self.loss, fit.eta + t * shift) + penalty.value(
+            return response.loss(self.family, fit.eta + t * shift) + penalty.value(
                 fit.coef + t * move
             )
 
-        t = backtrack(self.loss, objective, before)
+        t = backtrack(self.family, objective, before)
         return self.select(
             pool,
             response,

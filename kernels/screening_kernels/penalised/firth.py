@@ -1,57 +1,58 @@
 """Firth's (1993) fit, which is finite even where some columns predict the response perfectly."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from screening_kernels.linalg.decompositions import eigh
 from screening_kernels.linalg.products import einsum, matmul
-from screening_kernels.penalised.glm import Response, backtrack
-from screening_kernels.penalised.losses import Loss
+from screening_kernels.penalised.families import Family
+from screening_kernels.penalised.glm import NewtonState, Response, backtrack
 
 MOST_STEPS = 200
+# The fit ends with a step that changes no row's predictor by more than this.
 SETTLED = 1e-7
 
 
-class Scoring(NamedTuple):
-    coef: jax.Array
-    moved: jax.Array  # the last step's largest change of the predictor
-    steps: jax.Array
-
-
-def firth(response: Response, *, loss: Loss) -> jax.Array:
+def firth(family: Family, response: Response) -> jax.Array:
     """The basis's coefficients that maximise the likelihood times the root of the information's determinant.
 
     Each row of positive weight counts, on average, as one observation.
     """
-    y, weights, basis = response
+    weights = response.weights
+    basis = response.basis
     rows = jnp.count_nonzero(weights)
     # A zero vector of the basis gets unit information, so that its coefficient stays 0.
     unused = jnp.diag(~basis.any(axis=1))
 
-    def information(coef: jax.Array) -> tuple[jax.Array, ...]:
-        curvature = weights * loss.variance(matmul(coef, basis))
-        return eigh(einsum("an,bn->ab", basis * curvature, basis) + unused)
+    def information(free: jax.Array) -> tuple[jax.Array, ...]:
+        """The eigenvalues and eigenvectors of the information matrix."""
+        working_weights = weights * response.curvature(family, matmul(free, basis))
+        return eigh(einsum("an,bn->ab", basis * working_weights, basis) + unused)
 
-    def objective(coef: jax.Array) -> jax.Array:
-        determinant = jnp.log(information(coef)[0]).sum()
-        return response.loss(loss, matmul(coef, basis)) - determinant / (2 * rows)
+    def objective(free: jax.Array) -> jax.Array:
+        log_determinant = jnp.log(information(free)[0]).sum()
+        return response.loss(family, matmul(free, basis)) - log_determinant / (2 * rows)
 
-    def step(state: Scoring) -> Scoring:
-        eta = matmul(state.coef, basis)
-        values, vectors = information(state.coef)
+    def step(state: NewtonState) -> NewtonState:
+        eta = matmul(state.free, basis)
+        values, vectors = information(state.free)
         inverse = matmul(vectors / values, vectors.T)
-        spread = (basis * matmul(inverse, basis)).sum(axis=0)
-        third_cumulant = jax.jvp(loss.variance, (eta,), (jnp.ones_like(eta),))[1]
-        residual = y - loss.mean(eta) + spread * third_cumulant / (2 * rows)
-        move = matmul(inverse, matmul(basis, weights * residual))
-        before = objective(state.coef)
+        # The log determinant's derivative in a row's working weight is the variance of its predictor.
+        variance = (basis * matmul(inverse, basis)).sum(axis=0)
+        _, transposed = jax.vjp(lambda eta: response.curvature(family, eta), eta)
+        (adjustment,) = transposed(weights * variance / (2 * rows))
+        score = jnp.where(weights > 0, weights * response.residual(family, eta) + adjustment, 0)
+        move = matmul(inverse, matmul(basis, score))
+        before = objective(state.free)
         # `backtrack` takes a positive objective.
-        t = backtrack(loss, lambda t: 1 + objective(state.coef + t * move) - before, jnp.ones(()))
-        moved = jnp.abs(t * matmul(move, basis)).max()
-        return Scoring(state.coef + t * move, moved, state.steps + 1)
+        length = backtrack(
+            family, lambda t: 1 + objective(state.free + t * move) - before, jnp.ones(())
+        )
+        moved = jnp.abs(length * matmul(move, basis)).max()
+        return NewtonState(state.free + length * move, moved, state.steps + 1)
 
-    first = Scoring(jnp.zeros(len(basis)), jnp.ones(()), jnp.zeros((), int))
-    return lax.while_loop(lambda s: (s.steps < MOST_STEPS) & (s.moved > SETTLED), step, first).coef
+    def unsettled(state: NewtonState) -> jax.Array:
+        return (state.steps < MOST_STEPS) & (state.moved > SETTLED)
+
+    return lax.while_loop(unsettled, step, NewtonState.first(jnp.zeros(len(basis)))).free

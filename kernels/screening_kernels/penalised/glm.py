@@ -1,7 +1,7 @@
-"""A response with its unpenalised columns: the loss, its local quadratic model, and the null model."""
+"""A response with its unpenalised columns: the loss's quadratic model, and the null model."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,95 +9,134 @@ from jax import lax
 
 from screening_kernels.linalg.decompositions import solve_positive
 from screening_kernels.linalg.products import AnyArray, einsum, matmul
-from screening_kernels.penalised.losses import Loss
+from screening_kernels.penalised.families import Family
 
+# A null model that has not settled after this many Newton steps has no finite solution.
 MOST_NULL_STEPS = 40
+SHORTEST_STEP = 2**-60
 
 
 class Response(NamedTuple):
-    y: AnyArray  # (n,)
+    """All that a fit knows beside its penalised columns."""
+
+    y: AnyArray  # (n,); only the family looks inside it
     weights: AnyArray  # (n,), summing to 1
     basis: AnyArray  # (c, n): the unpenalised columns, orthonormal under the weights, or zero
 
-    def loss(self, loss: Loss, eta: jax.Array) -> jax.Array:
-        return jnp.where(self.weights > 0, self.weights * loss.divergence(self.y, eta), 0).sum()
+    def loss(self, family: Family, eta: jax.Array) -> jax.Array:
+        """The family's loss at the predictor `eta`."""
+        return family.loss(self.y, eta, self.weights)
+
+    def residual(self, family: Family, eta: jax.Array) -> jax.Array:
+        """Minus the family's gradient, which under a canonical link is y less its fitted mean."""
+        return jnp.where(self.weights > 0, -family.gradient(self.y, eta, self.weights), 0)
+
+    def curvature(self, family: Family, eta: jax.Array) -> jax.Array:
+        """The family's curvature per unit of weight, with 0 for the rows that are not used."""
+        return jnp.where(self.weights > 0, family.curvature(self.y, eta, self.weights), 0)
 
 
-class Local(NamedTuple):
-    """The quadratic model of the loss about a predictor."""
+class QuadraticModel(NamedTuple):
+    """The loss to second order about a predictor, as in iteratively reweighted least squares."""
 
     response: Response
-    residual: jax.Array
-    variance: jax.Array
-    curvature: jax.Array
-    inverse: jax.Array  # of the basis's Gram matrix under the curvature
+    residual: jax.Array  # (n,)
+    curvature: jax.Array  # (n,), per unit of weight
+    working_weights: jax.Array  # (n,): the curvature times the weights
+    inverse: jax.Array  # (c, c): of the basis's Gram matrix under the working weights
 
     @classmethod
-    def at(cls, loss: Loss, response: Response, eta: jax.Array) -> "Local":
-        eta = jnp.where(response.weights > 0, eta, 0)
-        variance, basis = loss.variance(eta), response.basis
-        curvature, inverse = response.weights * variance, jnp.eye(len(basis), dtype=eta.dtype)
-        if not loss.quadratic:
-            gram, limits = einsum("an,bn->ab", basis * curvature, basis), jnp.finfo(eta.dtype)
-            gram += (10 * limits.eps * jnp.trace(gram) + jnp.sqrt(limits.tiny)) * inverse
-            inverse = 1 / gram if len(basis) == 1 else solve_positive(gram, inverse)
-        return cls(response, response.y - loss.mean(eta), variance, curvature, inverse)
+    def at(cls, family: Family, response: Response, eta: jax.Array) -> Self:
+        """The model about the predictor `eta`."""
+        basis = response.basis
+        curvature = response.curvature(family, eta)
+        working_weights = response.weights * curvature
+        identity = jnp.eye(len(basis), dtype=eta.dtype)
+        inverse = identity
+        if not family.least_squares:
+            gram = einsum("an,bn->ab", basis * working_weights, basis)
+            # A slight ridge lets the basis hold zero vectors, and the curvature vanish.
+            limits = jnp.finfo(eta.dtype)
+            gram += (10 * limits.eps * jnp.trace(gram) + jnp.sqrt(limits.tiny)) * identity
+            inverse = 1 / gram if len(basis) == 1 else solve_positive(gram, identity)
+        return cls(response, response.residual(family, eta), curvature, working_weights, inverse)
 
     def regress(self, columns: jax.Array) -> jax.Array:
-        """The (S, c) coefficients of (S, n) columns on the basis."""
-        along = einsum("sn,cn->sc", columns, self.response.basis * self.curvature)
-        return matmul(along, self.inverse)
+        """The (S, c) coefficients of (S, n) columns on the basis, under the working weights."""
+        cross = einsum("sn,cn->sc", columns, self.response.basis * self.working_weights)
+        return matmul(cross, self.inverse)
 
     def free_step(self) -> jax.Array:
         """Newton's step for the basis's coefficients alone."""
-        pull = matmul(self.response.basis, self.response.weights * self.residual)
-        return matmul(self.inverse, pull)
+        score = matmul(self.response.basis, self.response.weights * self.residual)
+        return matmul(self.inverse, score)
 
     def dual(self) -> jax.Array:
-        """The residual, projected off the basis in the way that keeps it in the loss's dual domain."""
-        return self.residual - self.variance * matmul(self.free_step(), self.response.basis)
+        """The residual after that step. A dual point must be orthogonal to the basis, as this is.
+
+        Rows of little curvature move little, which keeps it in the domain of the loss's conjugate.
+        """
+        return self.residual - self.curvature * matmul(self.free_step(), self.response.basis)
 
 
 class Null(NamedTuple):
     """The fit of the unpenalised columns alone."""
 
-    free: AnyArray  # (c,)
+    free: AnyArray  # (c,): the coefficients of the basis
     loss: AnyArray
-    dual: AnyArray  # (n,), weighted
+    dual: AnyArray  # (n,), times the weights
     diverging: AnyArray  # whether some coefficient grows without end
 
 
-def null_model(loss: Loss, response: Response) -> Null:
-    def step(state: tuple) -> tuple:
-        count, free, _ = state
-        eta = matmul(free, response.basis)
-        move = Local.at(loss, response, eta).free_step()
+class NewtonState(NamedTuple):
+    """The state of a loop of Newton steps on the basis's coefficients."""
+
+    free: jax.Array
+    moved: jax.Array  # the last step's largest change of the predictor
+    steps: jax.Array
+
+    @classmethod
+    def first(cls, free: jax.Array) -> Self:
+        """Before any step."""
+        return cls(free, jnp.ones((), free.dtype), jnp.zeros((), int))
+
+
+def null_model(family: Family, response: Response) -> Null:
+    """Fit the unpenalised columns by Newton's method, from the family's starting predictor."""
+    start = jnp.where(response.weights > 0, response.weights * family.start(response.y), 0)
+    state = NewtonState.first(matmul(response.basis, start))
+    settled = jnp.sqrt(jnp.finfo(start.dtype).eps)
+
+    def step(state: NewtonState) -> NewtonState:
+        eta = matmul(state.free, response.basis)
+        move = QuadraticModel.at(family, response, eta).free_step()
         shift = matmul(move, response.basis)
-        t = backtrack(
-            loss, lambda t: response.loss(loss, eta + t * shift), response.loss(loss, eta)
+        length = backtrack(
+            family, lambda t: response.loss(family, eta + t * shift), response.loss(family, eta)
         )
-        return count + 1, free + t * move, jnp.abs(t * shift).max()
+        moved = jnp.abs(length * shift).max()
+        return NewtonState(state.free + length * move, moved, state.steps + 1)
 
-    def unsettled(state: tuple) -> jax.Array:
-        return (state[0] < MOST_NULL_STEPS) & (state[2] > jnp.sqrt(jnp.finfo(free.dtype).eps))
+    def unsettled(state: NewtonState) -> jax.Array:
+        return (state.steps < MOST_NULL_STEPS) & (state.moved > settled)
 
-    free, count = matmul(response.basis, response.weights * loss.guess(response.y)), 0
-    if not loss.quadratic:
-        count, free, _ = lax.while_loop(unsettled, step, (0, free, jnp.ones((), free.dtype)))
-    eta = matmul(free, response.basis)
-    dual = response.weights * Local.at(loss, response, eta).dual()
-    return Null(free, response.loss(loss, eta), dual, jnp.asarray(count >= MOST_NULL_STEPS))
+    if not family.least_squares:
+        state = lax.while_loop(unsettled, step, state)
+    eta = matmul(state.free, response.basis)
+    dual = response.weights * QuadraticModel.at(family, response, eta).dual()
+    return Null(state.free, response.loss(family, eta), dual, state.steps >= MOST_NULL_STEPS)
 
 
 def backtrack(
-    loss: Loss, objective: Callable[[jax.Array], jax.Array], before: jax.Array
+    family: Family, objective: Callable[[jax.Array], jax.Array], before: jax.Array
 ) -> jax.Array:
-    """The longest step of 1, 1/2, 1/4, ... that does not raise the objective, or else 0."""
-    ceiling, one = before * (1 + 100 * jnp.finfo(before.dtype).eps), jnp.ones_like(before)
-    if loss.quadratic:
+    """The longest step of 1, 1/2, 1/4, ... that does not raise a positive objective, or else 0."""
+    ceiling = before * (1 + 100 * jnp.finfo(before.dtype).eps)
+    one = jnp.ones_like(before)
+    if family.least_squares:  # the quadratic model is exact, so only rounding can spoil a step
         return one * (objective(one) <= ceiling)
 
-    def too_long(t: jax.Array) -> jax.Array:
-        return (t > 0) & ~(objective(t) <= ceiling)
+    def too_long(length: jax.Array) -> jax.Array:
+        return (length > 0) & ~(objective(length) <= ceiling)
 
-    return lax.while_loop(too_long, lambda t: t / 2 * (t > 2**-60), one)
+    return lax.while_loop(too_long, lambda length: length / 2 * (length > SHORTEST_STEP), one)

@@ -10,8 +10,8 @@ from jax import lax
 from screening_kernels.linalg.products import AnyArray, matmul
 from screening_kernels.linalg.standardise import Scaling, binary_unit, rescaled, standardise
 from screening_kernels.penalised.descent import Fit, Pool, Solver, is_crowded
+from screening_kernels.penalised.families import FAMILIES, Family
 from screening_kernels.penalised.glm import Response, null_model
-from screening_kernels.penalised.losses import LOSSES
 from screening_kernels.penalised.penalties import Lasso
 from screening_kernels.penalised.quadratic import Mix
 
@@ -77,7 +77,7 @@ def follow(
         go = sound & (i < grid.wanted)
         unit = start.null_loss if solver.shape.convex else largest / alpha
         fit, gap, reach = solver.solve(pool, response, fit, alpha, unit, go & (largest > 0))
-        gap, loss = jnp.where(largest > 0, gap, 0), response.loss(solver.loss, fit.eta)
+        gap, loss = jnp.where(largest > 0, gap, 0), response.loss(solver.family, fit.eta)
         dual = (response.weights * fit.dual)[: None if solver.partial else 1]
         state = fit, done + go, go & (persist | (gap <= solver.tol))
         return state, (fit.slots, fit.coef, fit.free, loss, gap, reach, dual)
@@ -116,7 +116,7 @@ def lasso_path(
     *,
     l1_ratio: float = 1.0,
     tol: float = 1e-5,
-    family: str = "gaussian",
+    family: str | Family = "gaussian",
     working_set: int | None = None,
     fit_intercept: bool = True,
     standardize: bool = True,
@@ -133,16 +133,18 @@ def lasso_path(
     Array([[0., 0.],
            [2., 0.]], dtype=float32)
     """
-    (n, m), dtype, loss = X.shape, jnp.result_type(X, y, jnp.float32), LOSSES[family]
+    n, m = X.shape
+    dtype = jnp.result_type(X, y, jnp.float32)
+    family = FAMILIES[family] if isinstance(family, str) else family
     size = min(working_set or n + n // 8 + 10, m)
     basis = jnp.full((1, n), fit_intercept, dtype)
     X = jnp.asarray(X, dtype)
     y = jnp.asarray(y, dtype)
     x_unit = binary_unit(X, 0 if standardize else None)
-    y_unit = binary_unit(y) if loss.quadratic else jnp.ones((), dtype)
+    y_unit = binary_unit(y) if family.least_squares else jnp.ones((), dtype)
     penalised_unit = 1 if standardize else x_unit
     response = Response(y / y_unit, jnp.full(n, 1 / n, dtype), basis)
-    null = null_model(loss, response)
+    null = null_model(family, response)
     # The barrier stops XLA from multiplying the two units first, which may overflow.
     alphas = lax.optimization_barrier(jnp.asarray(alphas, dtype) / y_unit) / penalised_unit
     l2_scale = jnp.where(l1_ratio < 1, y_unit / penalised_unit, 0)
@@ -153,7 +155,7 @@ def lasso_path(
 
     def on(cpu: bool) -> Stretch:
         l1, l2, bound = jnp.asarray([l1_ratio, 1 - l1_ratio, tol], dtype)
-        solver = Solver(loss, Lasso(), l1, l2, bound, size, Mix.on(cpu, size), False, False)
+        solver = Solver(family, Lasso(), l1, l2, bound, size, Mix.on(cpu, size), False, False)
         grid = Grid(alphas[order], False, len(alphas), l2_scale)
         scaling = Scaling(fit_intercept, standardize)
         factors = jnp.ones(m, dtype)

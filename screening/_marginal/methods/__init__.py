@@ -8,6 +8,7 @@ import numpy as np
 
 from screening._core.arguments import one_of
 from screening._core.errors import InputError
+from screening._data.families import family_of
 from screening._data.problems import Problems
 from screening._marginal.methods import columnwise
 from screening._marginal.methods.anova import anova
@@ -16,7 +17,7 @@ from screening._marginal.methods.holp import holp
 from screening._marginal.methods.scoring import Scoring, Tabled
 from screening._marginal.methods.xty import xty
 from screening._runtime.resources import Resources
-from screening_kernels.penalised.losses import LOSSES
+from screening_kernels.penalised.families import GAUSSIAN, Family
 
 
 class Method(NamedTuple):
@@ -27,7 +28,7 @@ class Method(NamedTuple):
     tabled: bool = False
     shared_rows: bool = False  # whether all the problems of a panel must use the same rows
     transform: Callable[[Problems], Problems] = lambda problems: problems
-    family: str = "gaussian"
+    family: Family = GAUSSIAN
     signed: bool = False  # whether the largest score is best, and not the largest in absolute value
 
     @property
@@ -55,9 +56,9 @@ METHODS = {
 }
 
 
-def method_of(given: Any, family: str, **options: Any) -> Method:
+def method_of(given: Any, family: str | Family, **options: Any) -> Method:
     """The method, once it is known to honour the family and each of the `options` that is not None."""
-    one_of(family, "family", LOSSES)
+    family = family_of(family)
     if callable(given):
         name = getattr(given, "__name__", "a function")
         signed = getattr(given, "signed", False)
@@ -65,10 +66,10 @@ def method_of(given: Any, family: str, **options: Any) -> Method:
         method = Method(name, score, tabled=True, shared_rows=True, signed=signed)
     else:
         method = METHODS[one_of(given, "method", METHODS)]
-    if family != "gaussian":
+    if not family.least_squares:
         if method is not METHODS["pearson"]:
             raise InputError(
-                f"method {method.name!r} takes no family, so leave family={family!r} out; "
+                f"method {method.name!r} takes no family, so leave family={family.name!r} out; "
                 "or for that family's score test, use method 'pearson'"
             )
         method = method._replace(
@@ -76,7 +77,7 @@ def method_of(given: Any, family: str, **options: Any) -> Method:
         )
     for name, value in options.items():
         if value is not None and name not in method.honours:
-            which = f"method {method.name!r}" if family == "gaussian" else f"family {family!r}"
+            which = f"method {method.name!r}" if family.least_squares else f"family {family.name!r}"
             raise InputError(
                 f"{which} cannot honour {name}; leave it out, or use Gaussian 'pearson'"
             )

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from screening._core.errors import Status
-from screening._data.families import MEAN_OF
+from screening._data.families import evaluated
 from screening._data.problems import Own, Problems
 from screening._data.ranks import RankSource, midranks
 from screening._data.row_groups import RowGroups, divided, row_groups
@@ -17,7 +17,7 @@ from screening._sources.source import plain_probe
 from screening_kernels.linalg.products import dots, einsum
 from screening_kernels.marginal.residuals import Geometry, unwhiten
 from screening_kernels.marginal.scores import Correlation
-from screening_kernels.penalised.losses import LOSSES
+from screening_kernels.penalised.families import Family
 from screening_kernels.scan.moments import Probe
 
 # Rows that the covariates predict this surely carry no information, but must keep some weight.
@@ -106,24 +106,31 @@ def ranked(problems: Problems) -> Problems:
     )
 
 
-def working(family: str, problems: Problems) -> Problems:
+def working(family: Family, problems: Problems) -> Problems:
     """The weighted least squares of one Newton step from the fit without X. Its noise has variance 1."""
     lanes, shape = lanes_of(problems, fit_intercept=True, linear=False), problems.y.shape
     response = lanes.response(slice(None))
     weights = (response.weights * np.count_nonzero(response.weights, axis=1)[:, None]).reshape(
         shape
     )
-    if alone := problems.covariates is None and problems.own is None:
-        mean = dots(response.y, response.weights).reshape(*shape[:2], 1)
+    alone = problems.covariates is None and problems.own is None
+    intercept = evaluated(family.null_intercept, response.y, response.weights) if alone else None
+    if intercept is None:
+        eta = einsum("pc,pcn->pn", lanes.null_models(family).free, response.basis)
     else:
-        free = lanes.null_models(LOSSES[family]).free
-        mean = MEAN_OF[family](einsum("pc,pcn->pn", free, response.basis)).reshape(shape)
-    variance = np.maximum(mean * (1 - mean if family == "binomial" else 1), LEAST_VARIANCE)
-    residual = np.where(np.abs(problems.y - mean) < 1e-9, 0, problems.y - mean)
-    residual *= (lanes.status == Status.OK).reshape(*shape[:2], 1)
-    if (
-        alone
-    ):  # the weights are the caller's times a number, so the responses still share their groups
+        eta = np.broadcast_to(intercept[:, None], response.y.shape)
+    gradient, curvature = (
+        evaluated(derivative, response.y, eta, response.weights).reshape(shape)
+        for derivative in (family.gradient, family.curvature)
+    )
+    tested = (weights > 0) & (lanes.status == Status.OK).reshape(*shape[:2], 1)
+    residual = np.where(tested & (np.abs(gradient) >= 1e-9), -gradient, 0)
+    residual[np.isnan(problems.y)] = np.nan
+    variance = np.where(tested, np.maximum(curvature, LEAST_VARIANCE), LEAST_VARIANCE)
+    largest = variance.max(axis=2, keepdims=True)
+    if alone and (variance == largest).all(where=tested):
+        # The weights are the caller's times a number, so the responses still share their groups.
+        variance = largest
         given = np.ones((1, 1, 1)) if problems.weights is None else problems.weights[:, None]
         factor = weights.max(axis=2, keepdims=True) / np.where(problems.used, given, 1e-300).max(
             axis=2, keepdims=True

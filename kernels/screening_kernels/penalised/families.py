@@ -1,0 +1,351 @@
+"""Families of responses: the abstract class, and the three that have names."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from types import ModuleType
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.special
+import numpy as np
+import scipy.special
+
+from screening_kernels.linalg.products import AnyArray
+from screening_kernels.penalised.parameterised import Parameterised
+
+
+class Family(Parameterised):
+    """How a response depends on a linear predictor η. Pass an instance as `family=`.
+
+    A subclass defines `deviance` and `mean`, with `jax.numpy`. The other methods are derived from
+    those, and may be overridden with closed forms. The loss must be convex and smooth in η.
+
+    Methods see whole vectors, so a loss may couple its rows. The rows are on the last axis of `y`,
+    `eta` and `weights`, and any axes before it are separate problems, which broadcast. The weights sum
+    to 1. A row of weight 0 is missing, held out or padding: its values mean nothing, and whatever a
+    method returns for it is ignored. The arguments are NumPy arrays, or JAX arrays under `jit`.
+
+    An instance's attributes are its parameters. Floats and arrays among them are traced.
+
+    Attributes:
+        name: the `family` field of results. The default is the class's name in lower case.
+        support: the responses that `accepts` allows, in words, for the error message.
+        has_classes: whether y is any two classes. They are coded 0 and 1 before a method sees them,
+            folds are stratified by them, and `mean` is the probability of the second.
+        least_squares: whether the deviance is (y − η)². Such a fit needs no Newton steps, does not
+            depend on y's unit, and is tested with an estimated variance. Otherwise the dispersion is 1.
+        overdispersion_advice: what `screen` advises if the residuals vary clearly more than the family
+            allows, or None if they cannot.
+
+    Examples:
+        Positive measurements whose standard deviation equals their mean, on a log link:
+
+        >>> import screening
+        >>> class Exponential(screening.Family):
+        ...     support = "positive numbers"
+        ...
+        ...     def accepts(self, y):
+        ...         return y > 0
+        ...
+        ...     def deviance(self, y, eta, weights):
+        ...         return 2 * (y * jnp.exp(-eta) - 1 + eta - jnp.log(y))
+        ...
+        ...     def mean(self, eta):
+        ...         return jnp.exp(eta)
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.standard_normal((60, 30))
+        >>> y = rng.exponential(np.exp(X[:, 7]))
+        >>> screening.screen(X, y, k=1, family=Exponential()).indices
+        array([7])
+    """
+
+    support: ClassVar[str] = "any numbers"
+    has_classes: ClassVar[bool] = False
+    least_squares: ClassVar[bool] = False
+    overdispersion_advice: ClassVar[str | None] = None
+
+    @abstractmethod
+    def deviance(self, y: AnyArray, eta: AnyArray, weights: AnyArray) -> AnyArray:
+        """Each row's deviance: twice the log likelihood that it lacks beside a perfect fit.
+
+        Args:
+            y: (…, n), the response.
+            eta: (…, n), the linear predictor.
+            weights: (…, n). They matter here only if a row's deviance depends on other rows.
+
+        Returns:
+            (…, n), not weighted. The weighted sum is never negative.
+
+        Examples:
+            >>> Gaussian().deviance(np.array([1.0, 3.0]), np.zeros(2), np.full(2, 0.5))
+            array([1., 9.])
+        """
+
+    @abstractmethod
+    def mean(self, eta: AnyArray) -> AnyArray:
+        """The prediction of the response, which is the inverse of the link function.
+
+        Args:
+            eta: (…, n), the linear predictor.
+
+        Returns:
+            (…, n), what `predict` returns.
+
+        Examples:
+            >>> Binomial().mean(np.zeros(2))
+            array([0.5, 0.5])
+        """
+
+    def accepts(self, y: np.ndarray) -> np.ndarray:
+        """The check of a response. A value that fails it raises an `InputError` that names its row.
+
+        Args:
+            y: (…, n), the response, which is finite or else missing.
+
+        Returns:
+            (…, n), whether each value is possible. By default all are.
+
+        Examples:
+            >>> Poisson().accepts(np.array([2.0, -1.0]))
+            array([ True, False])
+        """
+        return np.ones(y.shape, bool)
+
+    def start(self, y: AnyArray) -> AnyArray:
+        """A predictor near the response, from which Newton's method fits the null model.
+
+        Args:
+            y: (…, n), the response.
+
+        Returns:
+            (…, n), finite. The default is 0.
+
+        Examples:
+            >>> Binomial().start(np.array([0.0, 1.0]))
+            array([-2.,  2.])
+        """
+        return jnp.zeros_like(y)
+
+    def null_intercept(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+        """The fit of an intercept alone, in closed form, which spares a screen Newton's method.
+
+        Args:
+            y: (…, n), the response.
+            weights: (…, n), of the rows.
+
+        Returns:
+            (…), or by default None, for no closed form.
+
+        Examples:
+            >>> Poisson().null_intercept(np.array([[0.0, 2.0]]), np.full((1, 2), 0.5))
+            array([0.])
+        """
+        return None
+
+    def loss(self, y: AnyArray, eta: AnyArray, weights: AnyArray) -> AnyArray:
+        """What a fit minimises, beside its penalty: half the weighted mean of the deviances.
+
+        Args:
+            y: (…, n), the response.
+            eta: (…, n), the linear predictor.
+            weights: (…, n), of the rows.
+
+        Returns:
+            (…), the loss of each problem.
+
+        Examples:
+            >>> float(Gaussian().loss(np.array([1.0, 3.0]), np.zeros(2), np.full(2, 0.5)))
+            2.5
+        """
+        return weighted_sum(self.deviance(y, eta, weights), weights) / 2
+
+    def gradient(self, y: AnyArray, eta: AnyArray, weights: AnyArray) -> AnyArray:
+        """The derivative of `loss` in each row's predictor, per unit of that row's weight.
+
+        Args:
+            y: (…, n), the response.
+            eta: (…, n), the linear predictor.
+            weights: (…, n), of the rows.
+
+        Returns:
+            (…, n). Under a canonical link it is the mean less y.
+
+        Examples:
+            >>> Poisson().gradient(np.array([0.0, 3.0]), np.zeros(2), np.full(2, 0.5))
+            array([ 1., -2.])
+        """
+        weighted = jax.grad(lambda eta: self.loss(y, eta, weights).sum())(eta)
+        return weighted / jnp.where(weights > 0, weights, 1)
+
+    def curvature(self, y: AnyArray, eta: AnyArray, weights: AnyArray) -> AnyArray:
+        """Each row's weight in a Newton step, and the variance of its gradient in the score test.
+
+        The default is the derivative of the row's gradient, which is the observed information. The
+        expected information serves as well. If the loss couples rows, override this with a diagonal
+        that bounds its Hessian from above: fits are then still exact, and tests are conservative.
+
+        Args:
+            y: (…, n), the response.
+            eta: (…, n), the linear predictor.
+            weights: (…, n), of the rows.
+
+        Returns:
+            (…, n), positive, per unit of weight.
+
+        Examples:
+            >>> Binomial().curvature(np.array([0.0, 1.0]), np.zeros(2), np.full(2, 0.5))
+            array([0.25, 0.25])
+        """
+        return jax.jvp(lambda eta: self.gradient(y, eta, weights), (eta,), (jnp.ones_like(eta),))[1]
+
+    def dual_gap(self, y: AnyArray, eta: AnyArray, weights: AnyArray, dual: AnyArray) -> AnyArray:
+        """The loss's share of the duality gap, which is its Fenchel-Young gap at a dual point.
+
+        With F the loss, F* its convex conjugate and u = −weights × dual, it is F(η) + F*(u) − u·η.
+        The default is its expansion to second order, whose error vanishes faster than the gap as a
+        fit converges. The named families have it exactly.
+
+        Args:
+            y: (…, n), the response.
+            eta: (…, n), the linear predictor.
+            weights: (…, n), of the rows.
+            dual: (…, n), the dual point. At a solution it is minus the gradient.
+
+        Returns:
+            (…), which is 0 if `dual` is minus the gradient, and otherwise positive.
+
+        Examples:
+            >>> y = np.array([1.0, 3.0])
+            >>> float(Gaussian().dual_gap(y, np.zeros(2), np.full(2, 0.5), dual=y))
+            0.0
+        """
+        distance = dual + self.gradient(y, eta, weights)
+        curvature = jnp.maximum(self.curvature(y, eta, weights), jnp.finfo(eta.dtype).tiny)
+        return weighted_sum(distance**2 / curvature, weights) / 2
+
+    def cumulant(self, y: AnyArray, eta: AnyArray, weights: AnyArray, t: AnyArray) -> AnyArray:
+        """The cumulant generating function of each row's residual, which is minus its gradient.
+
+        The default is what half the deviance at η + t has beyond its tangent at η. That is exact for
+        independent rows under a canonical link, and otherwise has the right mean and variance.
+
+        Args:
+            y: (…, n), the response.
+            eta: (…, n), the linear predictor of the model that is taken to be true.
+            weights: (…, n), of the rows.
+            t: (…, n), the function's argument for each row.
+
+        Returns:
+            (…, n), log E exp(t × residual).
+
+        Examples:
+            >>> Gaussian().cumulant(np.ones(2), np.zeros(2), np.full(2, 0.5), np.array([1.0, 2.0]))
+            array([0.5, 2. ])
+        """
+        rise = self.deviance(y, eta + t, weights) - self.deviance(y, eta, weights)
+        return rise / 2 - t * self.gradient(y, eta, weights)
+
+
+class CanonicalFamily(Family):
+    """An exponential family under its canonical link, where the gradient and the dual are known.
+
+    The subclasses here compute with NumPy when they are given its arrays, which compiles nothing.
+    """
+
+    def gradient(self, y: AnyArray, eta: AnyArray, weights: AnyArray) -> AnyArray:
+        return self.mean(eta) - y
+
+    def dual_gap(self, y: AnyArray, eta: AnyArray, weights: AnyArray, dual: AnyArray) -> AnyArray:
+        # The Fenchel-Young gap is the loss itself, with y moved to another point of its range.
+        return self.loss(y - dual, eta, weights)
+
+
+@dataclass(frozen=True)
+class Gaussian(CanonicalFamily):
+    """Measurements, fitted by least squares."""
+
+    least_squares = True
+
+    def deviance(self, y: AnyArray, eta: AnyArray, weights: AnyArray) -> AnyArray:
+        return (y - eta) ** 2
+
+    def mean(self, eta: AnyArray) -> AnyArray:
+        return eta
+
+    def start(self, y: AnyArray) -> AnyArray:
+        return y
+
+    def curvature(self, y: AnyArray, eta: AnyArray, weights: AnyArray) -> AnyArray:
+        return _numpy_for(eta).ones_like(eta)
+
+
+@dataclass(frozen=True)
+class Binomial(CanonicalFamily):
+    """Two classes, on the logit link."""
+
+    has_classes = True
+
+    def deviance(self, y: AnyArray, eta: AnyArray, weights: AnyArray) -> AnyArray:
+        xp = _numpy_for(eta)
+        xlogy = _special_for(eta).xlogy
+        cross_entropy = xp.log1p(xp.exp(-abs(eta))) + xp.where(eta >= 0, 1 - y, y) * abs(eta)
+        return 2 * (cross_entropy + xlogy(y, y) + xlogy(1 - y, 1 - y))
+
+    def mean(self, eta: AnyArray) -> AnyArray:
+        return _special_for(eta).expit(eta)
+
+    def start(self, y: AnyArray) -> AnyArray:
+        return 4 * y - 2
+
+    def null_intercept(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.log(np.vecdot(y, weights)) - np.log(np.vecdot(1 - y, weights))
+
+    def curvature(self, y: AnyArray, eta: AnyArray, weights: AnyArray) -> AnyArray:
+        return self.mean(eta) * self.mean(-eta)
+
+
+@dataclass(frozen=True)
+class Poisson(CanonicalFamily):
+    """Counts, on the log link."""
+
+    support = "counts; they cannot be negative"
+    overdispersion_advice = "leave family out, for a test that estimates the variance"
+
+    def deviance(self, y: AnyArray, eta: AnyArray, weights: AnyArray) -> AnyArray:
+        xp = _numpy_for(eta)
+        # Written about log y, so that large counts do not cancel.
+        excess = eta - xp.log(xp.where(y == 0, 1, y))
+        return 2 * xp.where(y == 0, xp.exp(eta), y * (xp.expm1(excess) - excess))
+
+    def mean(self, eta: AnyArray) -> AnyArray:
+        return _numpy_for(eta).exp(eta)
+
+    def accepts(self, y: np.ndarray) -> np.ndarray:
+        return y >= 0
+
+    def start(self, y: AnyArray) -> AnyArray:
+        return _numpy_for(y).log(y + 0.1)
+
+    def null_intercept(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.log(np.vecdot(y, weights))
+
+    def curvature(self, y: AnyArray, eta: AnyArray, weights: AnyArray) -> AnyArray:
+        return self.mean(eta)
+
+
+GAUSSIAN = Gaussian()
+FAMILIES: dict[str, Family] = {family.name: family for family in (GAUSSIAN, Binomial(), Poisson())}
+
+
+def weighted_sum(values: AnyArray, weights: AnyArray) -> AnyArray:
+    """The sum along the last axis, to which a row of no weight adds nothing even if it holds a NaN."""
+    return _numpy_for(values).where(weights > 0, weights * values, 0).sum(axis=-1)
+
+
+def _numpy_for(array: AnyArray) -> ModuleType:
+    return np if isinstance(array, np.ndarray) else jnp
+
+
+def _special_for(array: AnyArray) -> ModuleType:
+    return scipy.special if isinstance(array, np.ndarray) else jax.scipy.special
