@@ -5,13 +5,13 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
+from screening_kernels.penalised.losses import Binomial
 
 from screening_kernels import holp, lasso_path, local_linear, pearson, ridge_path
 from screening_kernels.marginal.residuals import Geometry
 from screening_kernels.marginal.scores import Correlation
 from screening_kernels.penalised.firth import firth
 from screening_kernels.penalised.glm import Response
-from screening_kernels.penalised.losses import Binomial
 from screening_kernels.penalised.stepwise import stepwise
 from screening_kernels.reduction import mave, sier, spls
 from screening_kernels.reduction.convex import Rotated, Sparsity
