@@ -20,6 +20,7 @@ from screening._runtime.memory import check_fits, slices
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Device
 from screening._runtime.threads import in_parallel
+from screening_kernels.penalised.families import GAUSSIAN, Family
 
 BEST = Rule(1, None, None)
 
@@ -32,7 +33,7 @@ def permutation_threshold(
     level: float = 0.05,
     seed: int = 0,
     method: str | Callable[..., Any] = "pearson",
-    family: str = "gaussian",
+    family: str | Family = "gaussian",
     covariates: Any = None,
     weights: Any = None,
     missing: Missing = "raise",
@@ -100,7 +101,7 @@ class Permutations:
         weights = np.ones(1) if problems.weights is None else problems.weights[problems.weights > 0]
         flip = bool(np.ptp(weights))
         together = cells // at_once if (used == used[0]).all() else 1
-        scoring = method._replace(transform=lambda panel: panel, family="gaussian")
+        scoring = method._replace(transform=lambda panel: panel, family=GAUSSIAN)
         parts = slices(self.count, at_once)
         panels = list(product(slices(replicates, together), range(responses)))
         for (r, j), panel_resources in resources.in_turn(panels, "permuting"):
