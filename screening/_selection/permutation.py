@@ -17,8 +17,11 @@ from screening._data.row_groups import group_covariates, row_groups
 from screening._marginal.methods import METHODS, Method, method_of
 from screening._marginal.panels import MOST_RESPONSES, best_columns, problems_for
 from screening._marginal.ranking import Rule
-from screening._runtime.resources import Device, Resources, check_fits, slices
+from screening._runtime.memory import check_fits, slices
+from screening._runtime.resources import Resources
+from screening._runtime.shards import Device
 from screening._runtime.threads import in_parallel
+from screening_kernels.penalised.families import GAUSSIAN, Family
 
 BEST = Rule(1, None, None)
 
@@ -31,7 +34,7 @@ def permutation_threshold(
     level: float = 0.05,
     seed: int = 0,
     method: str | Callable[..., Any] = "pearson",
-    family: str = "gaussian",
+    family: str | Family = "gaussian",
     covariates: Covariates | None = None,
     weights: Numbers | None = None,
     missing: Missing = "raise",
@@ -110,7 +113,7 @@ class Permutations:
         )
         maxima = np.empty((replicates, responses, self.count))
         status = np.zeros((replicates, responses), int)
-        cells = resources.memory // (128 * n)
+        cells = resources.memory.block_size(128 * n)
         at_once = min(
             self.count,
             max(cells - cells % _drawn_together(n), _drawn_together(n), 64),
@@ -120,7 +123,7 @@ class Permutations:
         weights = np.ones(1) if problems.weights is None else problems.weights[problems.weights > 0]
         flip = bool(np.ptp(weights))
         together = cells // at_once if (used == used[0]).all() else 1
-        scoring = method._replace(transform=lambda panel: panel, family="gaussian")
+        scoring = method._replace(transform=lambda panel: panel, family=GAUSSIAN)
         parts = slices(self.count, at_once)
         panels = list(product(slices(replicates, together), range(responses)))
         for (r, j), panel_resources in resources.in_turn(panels, "permuting"):

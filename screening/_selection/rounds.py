@@ -13,6 +13,7 @@ from screening._linear.results import LinearFit, common_fields
 from screening._selection import lists
 from screening._selection.choosing import Chosen
 from screening._selection.search import Trace
+from screening_kernels.penalised.families import Family
 
 if TYPE_CHECKING:
     import pandas
@@ -57,7 +58,7 @@ class ScreenedFit(LinearFit):
     def _of(
         cls,
         problems: Problems,
-        family: str,
+        family: Family,
         classes: np.ndarray | None,
         tune: str,
         chosen: Chosen,

@@ -15,7 +15,8 @@ from screening._data.problems import Own, Problems
 from screening._marginal.methods import METHODS, Method
 from screening._marginal.panels import best_columns
 from screening._marginal.ranking import Rule
-from screening._runtime.resources import Resources, slices
+from screening._runtime.memory import slices
+from screening._runtime.resources import Resources
 from screening._runtime.threads import in_parallel, workers
 from screening._selection import lists
 from screening._selection.criteria import Criterion
@@ -30,7 +31,7 @@ from screening._selection.refitting import (
     refit_subsets,
 )
 from screening._sources.source import resolution_of
-from screening_kernels.penalised.losses import LOSSES
+from screening_kernels.penalised.families import FAMILIES
 from screening_kernels.penalised.stepwise import EXACT_FIT, Subsets
 
 # The search ends after this many rounds without a better model. Each starts from a larger one.
@@ -138,7 +139,7 @@ class Search:
         lanes = np.flatnonzero(ran & (self.status == Status.OK))
         self.going[:] = False
         lane_bytes = 48 * pool.shape[1] * (self.problems.y.shape[2] + pool.shape[1])
-        for part in slices(len(lanes), self.resources.memory // lane_bytes):
+        for part in slices(len(lanes), self.resources.memory.block_size(lane_bytes)):
             self._search_each(lanes[part], pool[lanes[part]], working)
         # If the pool was all of X, another pass has nothing new to offer.
         whole = (width == self.problems.columns) & (self.plan.permutations is None)
@@ -179,7 +180,9 @@ class Search:
         residual = np.array(part.y).reshape(lanes.size, -1)
         larger = np.flatnonzero((self.going & (self.failures > 0))[lanes])
         lane_bytes = 64 * residual.shape[1] * (int(lists.sizes(self.carried).max()) + 1)
-        for some in (larger[p] for p in slices(len(larger), self.resources.memory // lane_bytes)):
+        for some in (
+            larger[p] for p in slices(len(larger), self.resources.memory.block_size(lane_bytes))
+        ):
             at = lanes.ravel()[some]
             chosen = picked(problems, at)
             values = gathered(problems, at, lists.first(self.carried[at], self.most[at]))
@@ -199,7 +202,7 @@ class Search:
         at_once = min(LANES_PER_CORE, -(-len(lanes) // workers()))
         in_parallel(
             lambda part: self._search(lanes[part], pool[part], values[part], working),
-            slices(len(lanes), at_once if self.resources.on_cpu else len(lanes)),
+            slices(len(lanes), len(lanes) if self.resources.placement.prefers_batches else at_once),
         )
 
     def _search(
@@ -246,7 +249,7 @@ class Search:
         each = np.arange(len(lanes))
         reached = np.isfinite(subsets.rss).sum(axis=1, keepdims=True) - 1
         sizes = np.minimum(np.arange(subsets.rss.shape[1]), reached)
-        if LOSSES[self.plan.family].quadratic:
+        if FAMILIES[self.plan.family].least_squares:
             deviances = (
                 np.take_along_axis(np.asarray(subsets.rss), sizes, axis=1) * criterion.null_deviance
             )

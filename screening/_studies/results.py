@@ -8,7 +8,7 @@ import numpy as np
 
 from screening._core.errors import Status, optional
 from screening._data.results import frozen
-from screening._runtime.resources import slices
+from screening._runtime.memory import slices
 
 if TYPE_CHECKING:
     import pandas

@@ -18,7 +18,7 @@ from screening._core.labels import (
 )
 from screening._core.types import Matrix, Numbers, Responses
 from screening._data.design import Design
-from screening._runtime.resources import check_fits
+from screening._runtime.memory import check_fits
 
 if TYPE_CHECKING:
     import pandas
