@@ -39,6 +39,7 @@ from ._selection.rounds import ScreenedFit as ScreenedFit
 from ._selection.sis import sis as sis
 from ._selection.stability import Stability as Stability
 from ._selection.stability import stability_selection as stability_selection
+from ._sources.source import Source as Source
 from ._studies.results import Study as Study
 from ._studies.simulation import redraw as redraw
 from ._studies.simulation import simulate as simulate

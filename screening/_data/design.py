@@ -13,17 +13,16 @@ from screening._core.errors import InputError, NotFiniteError
 from screening._core.frames import is_tabular
 from screening._core.labels import NUMERIC_KINDS, label, numbers
 from screening._data.identifiers import id_among
-from screening._runtime.compiling import compiled
-from screening._runtime.placement import BADLY_SHARDED, is_host
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Device
 from screening._runtime.threads import kernel_settings
 from screening._sources.chunked import ChunkedSource, mapped
 from screening._sources.distributed import SplitSource
 from screening._sources.ndarray import HostSource
-from screening._sources.resident import ResidentSource
+from screening._sources.resident import source_of
 from screening._sources.source import Source
 from screening._sources.sparse import SparseSource
+from screening._sources.tiles import all_finite
 from screening_kernels.linalg.products import AnyArray
 from screening_kernels.scan.windows import precision_of
 
@@ -100,7 +99,7 @@ class Design:
         """Gathered columns (k, n), or an error that names a NaN or an infinity among them."""
         values = self.source.gather(replicates, columns)
         xp = values.__array_namespace__()
-        if _all_finite(values):
+        if all_finite(values):
             return values
         finite = ~xp.isinf(values) if gaps_allowed else xp.isfinite(values)
         if finite.all():
@@ -120,28 +119,18 @@ class Design:
 
     def finite_block(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
         """A box of X, or an error that names a NaN or an infinity in it."""
-        values = self.source.read(replicates, rows, columns)
+        values = self.source._read_box(replicates, rows, columns)
         return self._finite(values, range(self.source.shape[0])[replicates], columns.start or 0)
 
     def finite_stack(self, replicates: np.ndarray) -> AnyArray:
         """The same for whole replicates, in any order."""
-        return self._finite(self.source.stack(replicates), replicates, 0)
+        return self._finite(self.source._stack(replicates), replicates, 0)
 
     def _finite(self, box: AnyArray, replicates: range | np.ndarray, first_column: int) -> AnyArray:
-        if not _all_finite(box):
+        if not all_finite(box):
             r, _, j = np.argwhere(~np.isfinite(np.asarray(box)))[:1].T
             self.finite_columns(np.asarray(replicates)[r], j + first_column)
         return box
-
-
-def _all_finite(values: AnyArray) -> bool:
-    if values.dtype.kind in "biu":
-        return True
-    return bool((_is_finite if isinstance(values, np.ndarray) else compiled(_is_finite))(values))
-
-
-def _is_finite(values: AnyArray) -> AnyArray:
-    return values.__array_namespace__().isfinite(values).all()
 
 
 def not_finite(name: str, value: float, where: str, replicate: int | None = None) -> InputError:
@@ -154,14 +143,18 @@ def not_finite(name: str, value: float, where: str, replicate: int | None = None
 def as_design(X: Any, name: str = "X") -> Design:
     if isinstance(X, Design):
         return X
+    if isinstance(X, Source):
+        return _of_source(X, name)
     if isinstance(X, str | os.PathLike):
         raise InputError(f"X is a path; pass screening.open_design({os.fspath(X)!r})")
     if isinstance(X, jax.core.Tracer):
         raise InputError(
             "X is being traced; inside jit or vmap, use the functions of screening_kernels"
         )
-    if isinstance(X, jax.Array) and not jnp.iscomplexobj(X) and (source := _resident(X, name)):
-        return Design(source, X.ndim == 3)
+    if isinstance(X, jax.Array) and not jnp.iscomplexobj(X):
+        _check_shape(X.shape, name)
+        if source := source_of(X):
+            return Design(source, X.ndim == 3)
     has = set() if is_tabular(X) else {name for name in _TELLING if hasattr(X, name)}
     if "var_names" in has:
         return _of_anndata(X, name)
@@ -219,20 +212,31 @@ def _of_store(X: Any, name: str) -> Design:
     return Design(ChunkedSource(X, name) if array is None else HostSource(array), len(shape) == 3)
 
 
-def _resident(X: jax.Array, name: str) -> Source | None:
-    """None for an array that is best read as NumPy's."""
-    _check_shape(X.shape, name)
-    if X.is_fully_replicated and is_host(next(iter(X.devices()))):
-        return None
-    with kernel_settings():
-        source = ResidentSource.of(X)
-    if X.is_fully_addressable or X.is_fully_replicated:
-        return source
-    spans = [shard.columns for shard in source.shards.values()] if source else []
-    if source is None or X.ndim == 3:
-        raise InputError(BADLY_SHARDED)
-    source.local_columns = range(min(s.first for s in spans), max(s.end for s in spans))
-    return source
+def _of_source(source: Source, name: str) -> Design:
+    shape = getattr(source, "shape", None)
+    dtype = getattr(source, "dtype", None)
+    if not (isinstance(shape, tuple) and len(shape) == 3 and _are_sizes(shape)):
+        raise InputError(
+            f"{name} is a Source whose shape is {shape!r}; set it to the numbers of replicates, "
+            "rows and columns, which for one matrix are (1, n, m)"
+        )
+    if not (isinstance(dtype, np.dtype) and dtype.kind in NUMERIC_KINDS):
+        raise InputError(
+            f"{name} is a Source whose dtype is {dtype!r}; set it to a numpy.dtype of real "
+            'numbers, such as numpy.dtype("float32")'
+        )
+    chunks = source.chunks
+    if not (
+        chunks is None or (isinstance(chunks, tuple) and len(chunks) == 2 and _are_sizes(chunks))
+    ):
+        raise InputError(
+            f"{name} is a Source whose chunks are {chunks!r}; set them to (rows, columns), or None"
+        )
+    return Design(source, shape[0] > 1)
+
+
+def _are_sizes(sizes: tuple[object, ...]) -> bool:
+    return all(isinstance(size, int) and size > 0 for size in sizes)
 
 
 def _check_shape(shape: tuple[int, ...], name: str) -> None:

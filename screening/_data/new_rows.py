@@ -68,7 +68,7 @@ class Inputs(NamedTuple):
     def new_rows(self, X: Any, replicates: tuple[int, ...]) -> NewRows:
         """`replicates` is the fit's (R,), or ()."""
         design = self._design(X)
-        if design.source.local_columns:
+        if design.source._is_partial():
             design = design.split(design.resources(None, None, False))
         matching = self._matching(design)
         if design.batched and design.shape[:1] != replicates:
@@ -83,7 +83,7 @@ class Inputs(NamedTuple):
             return Design(FrameSource(values), False, column_names(values), row_labels(X))
         design = as_design(X)
         # A missing call must take the training mean, not that of whoever shares the new file.
-        return replace(design, source=getattr(design.source, "unfilled", design.source))
+        return replace(design, source=design.source._unfilled())
 
     def _matching(self, design: Design) -> ByName | None:
         factors = [getattr(names, "factors", None) for names in (design.names, self.names)]

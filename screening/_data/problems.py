@@ -131,7 +131,7 @@ def filled(
     if not allows_gaps(missing) or missing == "rows":
         return design
     counts = np.ones((1, design.shape[-2])) if weights is None else weights
-    return replace(design, source=design.source.filled(counts, resources))
+    return replace(design, source=design.source._filled(counts, resources))
 
 
 def problems_of(

@@ -3,27 +3,31 @@
 import numpy as np
 
 from screening._data.design import Design
-from screening._sources.dense import DenseSource
+from screening._sources.scanning import StagedTiles
+from screening._sources.source import Source
 from screening._sources.tiling import MOST_ROWS
 from screening_kernels.linalg.products import AnyArray
 
 SORTED_CELLS = 2**16
 
 
-class RankSource(DenseSource):
+class RankSource(Source):
     """Among the rows `used`. The others repeat the first of those."""
 
-    by_column = whole_rows = True
+    by_column = True
+    needs_whole_columns = True
 
     def __init__(self, design: Design, used: np.ndarray) -> None:
-        self.design, self.shape, self.used = design, design.source.shape, used
+        self.design = design
+        self.shape = design.source.shape
+        self.used = used
+        self._staged = StagedTiles()
         narrow = design.precision == np.float32 and len(used) <= MOST_ROWS
         self.dtype = np.dtype(np.float32 if narrow else np.float64)
 
     def read(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
-        return self._ranks(self.design.finite_block(replicates, slice(None), columns).mT).mT[
-            :, rows
-        ]
+        whole_columns = self.design.finite_block(replicates, slice(None), columns)
+        return self._ranks(whole_columns.mT).mT[:, rows]
 
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> AnyArray:
         return self._ranks(self.design.finite_columns(replicates, columns)[None])[0]
@@ -37,7 +41,8 @@ class RankSource(DenseSource):
 
 def midranks(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Along the last of three axes, from 0, a few columns at a time so that they stay in cache."""
-    ranks, n = np.empty(values.shape, dtype), values.shape[2]
+    ranks = np.empty(values.shape, dtype)
+    n = values.shape[2]
     step = max(SORTED_CELLS // n, 1)
     plain = np.tile(np.arange(n, dtype=dtype), step)
     # NumPy's vectorised sort takes no narrower type.
@@ -46,12 +51,13 @@ def midranks(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
         part = slice(first * step, (first + 1) * step)
         some = np.ascontiguousarray(values[r, part], wide)
         order = (np.argsort(some, axis=1) + n * np.arange(len(some))[:, None]).ravel()
-        ordered, own = some.ravel()[order], plain[: some.size]
+        ordered = some.ravel()[order]
+        ascending = plain[: some.size]
         starts = np.append(True, ordered[1:] != ordered[:-1])
         starts[::n] = True
         if not starts.all():
             firsts = np.flatnonzero(starts)
             lengths = np.diff(firsts, append=some.size)
-            own = (own[firsts] + (lengths - 1) / 2).astype(dtype).repeat(lengths)
-        ranks[r, part].reshape(-1)[order] = own
+            ascending = (ascending[firsts] + (lengths - 1) / 2).astype(dtype).repeat(lengths)
+        ranks[r, part].reshape(-1)[order] = ascending
     return ranks

@@ -1,17 +1,18 @@
 """`interactions`: a design of second-order terms."""
 
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from screening._core.errors import InputError
+from screening._core.types import Matrix
 from screening._data.design import Design, as_design
 from screening._runtime.compiling import fetched
 from screening._runtime.memory import check_fits
 from screening._sources.interactions import PairNames, ProductSource
 
 
-def interactions(X: Any) -> Design:
+def interactions(X: Matrix) -> Design:
     """The squares and pairwise products of X's m columns, as a design of m (m + 1) / 2 that is never stored.
 
     They are in the order of `numpy.triu_indices(m)`, and X is used as given. To screen them beyond
@@ -31,7 +32,7 @@ def interactions(X: Any) -> Design:
         raise InputError("interactions takes one matrix (n, m); call it for each replicate")
     rows, count = design.shape
     check_fits(48 * rows * count, "a dense copy of the factors", "screen them first")
-    factors = np.array(fetched(design.source.read(*[slice(None)] * 3))[0].T, float, order="C")
+    factors = np.array(fetched(design.source._read_box())[0].T, float, order="C")
     names = [f"x{j}" for j in range(count)] if design.names is None else map(str, design.names[:])
-    lazy: Any = PairNames(np.fromiter(names, object))
+    lazy = cast(np.ndarray, PairNames(np.fromiter(names, object)))
     return Design(ProductSource(factors, design.precision), False, lazy, design.row_labels)

@@ -11,7 +11,7 @@ from screening._data.design import as_design
 from screening._data.problems import Missing, Rows, filled, problems_of
 from screening._data.row_groups import distinct
 from screening._directions.matrix import Inverse, Matrix
-from screening._passes.float64 import gram_bytes
+from screening._passes.grams import gram_bytes
 from screening._runtime.memory import check_fits, slices
 from screening._runtime.shards import Device
 

@@ -8,11 +8,14 @@ import numpy as np
 
 from screening._data.covariance import Covariance
 from screening._data.design import Design
-from screening._passes.float64 import EVERYTHING, Tile, Tiles, cut_like, of_tile
+from screening._passes.grams import Tiles
 from screening._runtime.memory import slices
 from screening._runtime.resources import Resources
 from screening._runtime.threads import cores, in_parallel, one_blas_thread
 from screening._sources.source import resolution_of
+from screening._sources.streaming import EVERYTHING
+from screening._sources.tiles import Tile
+from screening._sources.tiling import Axis
 from screening_kernels.linalg.products import AnyArray, dots, matmul
 
 # A Gram matrix loses digits of the eigenvalues below this share of its largest.
@@ -44,6 +47,10 @@ class Matrix(Tiles):
     def wide(self) -> bool:
         return self.design.shape[-2] <= self.design.shape[-1]
 
+    @property
+    def long_axis(self) -> Axis:
+        return Axis.COLUMNS if self.wide else Axis.ROWS
+
     def times(self, vectors: np.ndarray) -> np.ndarray:
         return self._inward(vectors) if self.wide else self.outward(vectors)
 
@@ -60,21 +67,21 @@ class Matrix(Tiles):
         def multiply(tile: Tile) -> list[np.ndarray]:
             own = product[tile.replicates, :, tile.part]
             with np.errstate(all="ignore"):
-                found = np.asarray(reduce(matmul(of_tile(vectors, tile), self._turned(tile))))
+                found = np.asarray(reduce(matmul(tile.of_replicates(vectors), self._turned(tile))))
             own[...] = found[: len(own), :, : own.shape[2]]
             return [own]
 
         with one_blas_thread():
-            self.each_tile(1 + self.wide, multiply, "multiplying X", product)
+            self.each_tile(self.long_axis, multiply, "multiplying X", product)
         return product
 
     def _inward(self, vectors: np.ndarray) -> np.ndarray:
         def terms(tile: Tile) -> list[AnyArray]:
             z = self._turned(tile)
             with np.errstate(all="ignore"):
-                return [matmul(cut_like(vectors, tile, 1 + self.wide), z.mT)]
+                return [matmul(tile.of_lines(vectors), z.mT)]
 
-        return self.summed(1 + self.wide, terms, "multiplying X")[0]
+        return self.summed(self.long_axis, terms, "multiplying X")[0]
 
     def short_gram(self, noise: Covariance, mixing: np.ndarray | None) -> np.ndarray:
         """Of X whitened, on its shorter side; or of the combinations `mixing` (R, k, k) of that side."""
@@ -87,19 +94,19 @@ class Matrix(Tiles):
         # Correlated rows cannot be cut apart, but a tall X is smaller than their covariance.
         whole = self.design.finite_block(self.replicates, EVERYTHING, EVERYTHING)
         z = noise.whiten(np.asarray(whole, float).mT)
-        return np.asarray(self.gram(z if mixing is None else matmul(mixing, z)))
+        return _gram_of(z if mixing is None else matmul(mixing, z))
 
     def _gram(self, mixing: np.ndarray | None, scales: np.ndarray | None) -> np.ndarray:
         def terms(tile: Tile) -> list[AnyArray]:
             z = self._turned(tile)
             with np.errstate(all="ignore"):
-                z = z if scales is None else z * cut_like(scales[:, None], tile, 1 + self.wide)
-                return [self.gram(z if mixing is None else matmul(of_tile(mixing, tile), z))]
+                z = z if scales is None else z * tile.of_lines(scales[:, None])
+                return [_gram_of(z if mixing is None else matmul(tile.of_replicates(mixing), z))]
 
-        return self.summed(1 + self.wide, terms, "multiplying X")[0]
+        return self.summed(self.long_axis, terms, "multiplying X")[0]
 
     def _turned(self, tile: Tile) -> AnyArray:
-        values = self.resources.placement.for_products(tile.values, np.float64)
+        values = self.resources.placement.for_products(tile.padded(), np.float64)
         return values if self.wide else values.mT
 
 
@@ -173,6 +180,11 @@ class Inverse:
         else:
             variance = squares(matmul(left.mT, self.basis / root))
         return variance[:, 0], squares(left).sum(axis=(1, 2))
+
+
+@np.errstate(all="ignore")
+def _gram_of(lines: AnyArray) -> AnyArray:
+    return matmul(lines, lines.mT)
 
 
 def _on_all_cores(decompose: Callable[[np.ndarray], Any], matrices: np.ndarray) -> list[np.ndarray]:

@@ -18,7 +18,7 @@ from screening._data.problems import Missing, Rows, filled
 from screening._data.row_groups import divided
 from screening._directions.matrix import Inverse, Matrix
 from screening._linear.grids import penalties
-from screening._passes.float64 import gram_bytes
+from screening._passes.grams import gram_bytes
 from screening._runtime.shards import Device
 from screening_kernels.linalg.products import dots, matmul
 

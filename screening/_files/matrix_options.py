@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +11,6 @@ from scipy import sparse
 from screening._core.errors import InputError
 from screening._data.design import Design, as_design
 from screening._sources.chunked import mapped
-from screening._sources.dense import DenseSource
 from screening._sources.recoded import RecodedSource, StoredSparse, TurnedArray, without_codes
 
 Choice = TypeVar("Choice")
@@ -68,7 +67,7 @@ class MatrixOptions:
         design = as_design(array, self.name)
         if (codes := self.codes) is None:
             return design
-        return replace(design, source=RecodedSource(cast(DenseSource, design.source), codes))
+        return replace(design, source=RecodedSource(design.source, codes))
 
     def sparse(self, matrix: sparse.sparray) -> Design:
         """The design of a SciPy matrix that was just read, and so may be changed."""

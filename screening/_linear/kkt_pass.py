@@ -16,7 +16,7 @@ from screening._runtime.memory import slices
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Block
 from screening._runtime.threads import in_parallel
-from screening._sources.source import Scan
+from screening._sources.scanning import Scan
 from screening._sources.tiling import MOST_ROWS
 from screening_kernels.linalg.products import AnyArray, dots
 from screening_kernels.marginal.finishes import Bounds
@@ -189,7 +189,7 @@ class PassPools:
     def _exact(self, lane: int, columns: np.ndarray) -> np.ndarray:
         """Gather these columns, and judge them against the last pass's duals in float64."""
         duals, limit = (part[lane] for part in self.checked)
-        weights, empty = self.lanes.weights[self.lanes.group[lane]], self.design.source.empty
+        weights, empty = self.lanes.weights[self.lanes.group[lane]], self.design.source.zero_columns
         urgency, judge = (
             np.full(len(columns), USELESS),
             compiled(exact_urgency, scaling=self.scaling),

@@ -15,12 +15,13 @@ from screening._linear.results import Path, common_fields
 from screening._linear.ridge_coefficients import Spectral
 from screening._passes.decomposition import decomposed, with_loo_mse
 from screening._passes.factored import Factored
-from screening._passes.float64 import gram_bytes
+from screening._passes.grams import gram_bytes
 from screening._passes.lanes import lanes_of
 from screening._runtime.shards import Device
+from screening_kernels.linalg.spectrum import Spectrum
 from screening_kernels.linalg.standardise import Scaling
 from screening_kernels.penalised.families import GAUSSIAN
-from screening_kernels.penalised.ridge import PENALTIES_AT_ONCE, Spectrum
+from screening_kernels.penalised.ridge import PENALTIES_AT_ONCE
 
 PENALTIES = 100
 # The most that the rounding of the eigenvalues may be, as a share of what a coefficient divides by.

@@ -13,7 +13,7 @@ import numpy as np
 from screening._data.new_rows import NewRows
 from screening._data.units import check_coefficients, narrowed
 from screening._linear.coefficients import Entries, Sparse
-from screening._passes.factored import BLOCK_CELLS, Factored, Primal
+from screening._passes.factored import BLOCK_CELLS, Factored
 from screening._runtime.memory import slices
 from screening_kernels.linalg.products import matmul
 
@@ -84,7 +84,7 @@ class Spectral:
                 with lock:
                     total[problems, run] += term
 
-        with new.design.source.parallel_reads():
+        with new.design.source._parallel_reads():
             self._deliver(add, total)
         return total
 
@@ -108,7 +108,7 @@ class Spectral:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A wide path is saved as its coefficients, since X may not be there when it is loaded."""
-        if isinstance(self.parts[0].columns, Primal):
+        if all(part.columns.primal for part in self.parts):
             return Spectral, (self.parts, self.shape)
         if 8 * math.prod(self.shape) > MOST_PICKLED_BYTES:
             raise pickle.PicklingError(

@@ -9,10 +9,12 @@ from screening._data.design import as_design
 from screening._data.row_groups import divided
 from screening._linear.driver import directly
 from screening._linear.settings import Settings, Solved
+from screening._passes.decomposition import projected_gram
 from screening._passes.far_rows import DOUBTFUL, FAR, farness
 from screening._passes.lanes import Lanes, lanes_of
 from screening._runtime.resources import Resources
 from screening_kernels.linalg.products import dots, matmul
+from screening_kernels.linalg.spectrum import spectrum_of_gram
 from screening_kernels.linalg.standardise import Scaling
 
 LEAST_ROWS = 2048
@@ -33,20 +35,19 @@ def through_gram(
     mean, gain = np.empty((2, count, m))
     free, along = np.empty((count, fixed_count)), np.empty((count, fixed_count, m))
     for group in lanes.by_group(settings.scaling, resources):
-        statistics = group.X.column_statistics()
-        sums = group.X.column_sums(*statistics, np.concatenate([group.fixed, group.y], axis=1))
-        slopes, cross = np.split(sums.cross, [fixed_count], axis=1)
+        gram, cross, slopes, squares, statistics = projected_gram(group)
         # On a unit diagonal, a column's unit does not decide what is lost to rounding.
-        norms = np.sqrt(sums.gram.diagonal(0, 1, 2))
-        scaled = divided(divided(sums.gram - matmul(slopes.mT, slopes), norms).mT, norms)
-        values, vectors = np.linalg.eigh(scaled)
+        norms = np.sqrt(squares)
+        spectrum = spectrum_of_gram(divided(divided(gram, norms).mT, norms), trace=m)
+        values = spectrum.values * spectrum.kept
+        vectors = spectrum.vectors.mT
         # A far row takes the other rows' digits from the Gram matrix, but not from their residuals.
         sound = (values > DOUBTFUL * values[:, -1:]).sum(axis=1)
         largest = 1 if relative else np.abs(cross).max(axis=2) / settings.l1_ratio
         deep = (grid[group.lanes, -1] < DEEP * largest).any(axis=1)
         if farness(group, deep & (sound < np.count_nonzero(norms, axis=1))) > FAR:
             return directly(lanes, grid, relative, settings, resources)
-        roots = np.sqrt(np.where(values > 10 * m * np.finfo(float).eps, values, 0))
+        roots = np.sqrt(values)
         fitted = divided(matmul(vectors.mT, divided(cross.mT, norms)), roots).mT
         rest = np.sqrt(np.maximum(dots(group.y, group.y) - dots(fitted, fitted), 0))
         X[group.lanes, :m] = (roots[..., None] * vectors.mT * norms[:, None])[:, None]

@@ -7,7 +7,7 @@ from screening._marginal.methods.scoring import Scoring
 from screening._marginal.rescoring import Rescorer
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Block
-from screening._sources.source import Scan
+from screening._sources.scanning import Scan
 from screening_kernels.marginal.finishes import Table
 from screening_kernels.marginal.scores import InnerProduct
 

@@ -16,7 +16,7 @@ from screening._passes.shortlist import BYTES_PER_CANDIDATE, Candidates, Shortli
 from screening._runtime.compiling import compiled, fetched
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Block
-from screening._sources.source import Scan
+from screening._sources.scanning import Scan
 from screening._sources.tiling import MOST_ROWS
 from screening_kernels.linalg.products import AnyArray
 from screening_kernels.marginal.finishes import Bounds, Bracket
@@ -178,7 +178,7 @@ def _suits_float32(problems: Problems) -> bool:
     source, first = problems.design.source, problems.replicates.start
     if not source.is_dense_array:
         return False
-    corner = np.abs(np.asarray(source.read(slice(first, first + 1), slice(8), slice(64))))
+    corner = np.abs(np.asarray(source._read_box(slice(first, first + 1), slice(8), slice(64))))
     return bool(1e-6 < corner.max() < 1e12)
 
 

@@ -49,7 +49,7 @@ class Rescorer:
 
         source = self.design.source
         replicates = replicates + self.first_replicate
-        gather = source.holding(columns[order]) if len(order) else source.gather
+        gather = source._holding(columns[order]) if len(order) else source.gather
 
         def rescore(job: tuple[np.ndarray, Any]) -> None:
             part, sent = job
@@ -81,7 +81,7 @@ class Rescorer:
         if not (suits and isinstance(source := self.design.source, SparseSource)):
             return found
         distinct, which = np.unique(columns, return_inverse=True)
-        stored = source.entries(distinct)
+        stored = source._entries(distinct)
         for part in slices(len(columns), CACHED_ENTRIES * stored.shape[0] // (stored.nnz + 1)):
             pair, row, value = sparse.find(stored[which[part]])
             group, total = (
@@ -121,7 +121,7 @@ class Rescorer:
         self, replicates: np.ndarray, columns: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Check these columns, and yield the problem, column and score of each pair that has a score."""
-        if (empty := self.design.source.empty) is not None:
+        if (empty := self.design.source.zero_columns) is not None:
             replicates, columns = replicates[~empty[columns]], columns[~empty[columns]]
         for part in slices(len(columns), self.chunk):
             r, j = replicates[part], columns[part]

@@ -1,6 +1,6 @@
 """The decomposition of the smaller Gram matrix of a group of rows, and its leave-one-out errors."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,19 +9,19 @@ import numpy as np
 from screening._core.errors import InputError
 from screening._passes.factored import Dual, Primal
 from screening._passes.far_rows import DOUBTFUL, FAR, farness
-from screening._passes.float64 import Tile, cut_like, of_tile
 from screening._passes.lanes import Whitened
 from screening._runtime.buffers import to_length
 from screening._runtime.compiling import compiled, fetched
+from screening._sources.gram import standardised_rows
+from screening._sources.tiles import ColumnScales, Tile
+from screening._sources.tiling import Axis
 from screening_kernels.linalg.products import AnyArray, einsum, matmul
+from screening_kernels.linalg.spectrum import Singular, Spectrum, spectrum_of_gram
 from screening_kernels.linalg.standardise import Scaling, standardise
 from screening_kernels.penalised.ridge import (
-    Singular,
-    Spectrum,
     Unfitted,
     loo_sums,
     singular,
-    spectrum,
     unfitted,
     unfitted_in_full,
 )
@@ -54,7 +54,7 @@ def decomposed(group: Whitened) -> Decomposed:
     """Through the smaller Gram matrix, unless a far row has cost that its digits."""
     rows, columns = group.X.design.shape[-2:]
     found = _wide(group) if rows <= columns else _tall(group)
-    values = found.spectrum.values * found.spectrum.vectors.any(axis=2)
+    values = found.spectrum.values * found.spectrum.kept
     sound = (values > DOUBTFUL * values.max(axis=1, keepdims=True)).sum(axis=1)
     free_rows = np.count_nonzero(group.X.weights, axis=1) - group.fixed.any(axis=2).sum(axis=1)
     doubted = sound < np.minimum(free_rows, columns)
@@ -90,16 +90,17 @@ def _needs_unsquared(group: Whitened, doubted: np.ndarray) -> bool:
 def _unsquared(group: Whitened) -> Decomposed:
     """From the singular values of X itself, which is held whole."""
     X = group.X
-    everything = slice(0, X.design.shape[-1])
-    values = np.stack([X.columns(replicate, everything) for replicate in range(len(X.weights))])
+    replicates = X.first_replicate + np.arange(len(X.weights))
+    every_column = np.tile(np.arange(X.design.shape[-1]), (len(replicates), 1))
+    values = X.design.padded_columns(replicates, every_column)
     values = to_length(values, X.weights.shape[1])
     kernel = compiled(_singular, batched=True, scaling=X.scaling)
     found, rest, mean, gain, slopes = fetched(kernel(values, X.weights, group.fixed, group.y))
-    kept = found.left.any(axis=2)[..., None]
+    kept = found.spectrum.kept[..., None]
     right = found.right * found.values[..., None] * kept
     columns = Primal(right * gain[:, None], mean, gain, slopes)
     return Decomposed(
-        Spectrum(found.values**2, found.left, found.noise**2),
+        found.spectrum,
         matmul(group.y, found.left.mT),
         matmul(right, slopes.mT),
         einsum("rkm,rm->rk", columns.vectors, mean),
@@ -117,64 +118,81 @@ def _singular(
     return found, unfitted_in_full(found, fixed, y), mean, gain, matmul(fixed, z)
 
 
-def _over_replicates(kernel: Any, group: Whitened, *arrays: Any) -> Any:
-    return group.X.resources.run_vectorised(kernel, *arrays)
-
-
 def _wide(group: Whitened) -> Decomposed:
-    sums = group.X.row_sums()
-    found = _over_replicates(_projected_spectrum, group, sums.gram, group.fixed)
-    left = found.vectors
-    explained = matmul(left, matmul(sums.gram, group.fixed.mT))
-    columns = Dual(left, group.X, sums.fingerprint)
+    gram = group.X.row_gram()
+    spectrum = group.X.resources.run_vectorised(_projected_spectrum, gram.matrix, group.fixed)
+    left = spectrum.vectors
     return Decomposed(
-        found, matmul(group.y, left.mT), explained, einsum("rkn,rn->rk", left, sums.offset), columns
+        spectrum,
+        along=matmul(group.y, left.mT),
+        explained=matmul(left, matmul(gram.matrix, group.fixed.mT)),
+        offset=einsum("rkn,rn->rk", left, gram.offset),
+        columns=Dual(left, group.X, gram.fingerprint),
     )
+
+
+class Projected(NamedTuple):
+    """The Gram matrix of what the basis leaves of a tall X, and X's products with the other vectors."""
+
+    gram: np.ndarray  # (m, m)
+    cross: np.ndarray  # (q, m): y times the standardised columns
+    slopes: np.ndarray  # (c, m): of those columns on the basis
+    squares: np.ndarray  # (m,): their sums of squares, before the basis took its part
+    scales: ColumnScales
+
+
+def projected_gram(group: Whitened) -> Projected:
+    sums = group.X.column_gram(np.concatenate([group.fixed, group.y], axis=1))
+    slopes, cross = np.split(sums.cross, [group.fixed.shape[1]], axis=1)
+    gram = sums.matrix - matmul(slopes.mT, slopes)
+    return Projected(gram, cross, slopes, sums.matrix.diagonal(0, 1, 2), sums.scales)
 
 
 def _tall(group: Whitened) -> Decomposed:
-    mean, gain = group.X.column_statistics()
-    sums = group.X.column_sums(mean, gain, np.concatenate([group.fixed, group.y], axis=1))
-    slopes, cross = np.split(sums.cross, [group.fixed.shape[1]], axis=1)
-    found = _over_replicates(
-        spectrum, group, sums.gram - matmul(slopes.mT, slopes), sums.gram.trace(0, 1, 2)
-    )
-    root = np.sqrt(found.values)
-    right = found.vectors * root[..., None]
+    gram, cross, slopes, squares, (mean, gain) = projected_gram(group)
+    spectrum = group.X.resources.run_vectorised(spectrum_of_gram, gram, squares.sum(axis=1))
+    root = np.sqrt(spectrum.values)
+    right = spectrum.vectors * root[..., None]
     columns = Primal(right * gain[:, None], mean, gain, slopes)
-    along = matmul(cross, found.vectors.mT) / root[:, None]
     return Decomposed(
-        found, along, matmul(right, slopes.mT), einsum("rkm,rm->rk", columns.vectors, mean), columns
+        spectrum,
+        along=matmul(cross, spectrum.vectors.mT) / root[:, None],
+        explained=matmul(right, slopes.mT),
+        offset=einsum("rkm,rm->rk", columns.vectors, mean),
+        columns=columns,
     )
 
 
 def _left_out(group: Whitened, found: Decomposed, alphas: np.ndarray) -> LeftOut:
+    X = group.X
     values, vectors, _ = found.spectrum
-    weights = group.X.weights
     shared = values, found.along, alphas
+    none_doubtful = np.zeros(len(X.weights))
     if found.unfitted is not None:
-        program = compiled(_sums, batched=True)
-        sums = fetched(program(vectors, *shared, found.unfitted, weights))
-        return sums._replace(doubtful=np.zeros(len(weights)))
-    columns = found.columns
-    if isinstance(columns, Dual):
-        sums = _over_replicates(_loo, group, vectors, group.fixed, group.y, weights, *shared)
+        sums = fetched(compiled(_sums, batched=True)(vectors, *shared, found.unfitted, X.weights))
+        return sums._replace(doubtful=none_doubtful)
+    primal = found.columns.primal
+    if primal is None:
+        sums = X.resources.run_vectorised(_loo, vectors, group.fixed, group.y, X.weights, *shared)
         # Every row of a wide X has leverage 1, so that is no sign of a far one.
-        return sums._replace(doubtful=np.zeros(len(weights)))
+        return sums._replace(doubtful=none_doubtful)
     to_left = vectors / np.sqrt(values)[..., None]
+    on_basis = matmul(to_left, primal.slopes.mT)
+    scales = ColumnScales(primal.mean, primal.gain)
 
     def terms(tile: Tile) -> LeftOut:
-        z = group.X.rows_of(tile, columns.mean, columns.gain)
-        by_row = (cut_like(a, tile) for a in (group.fixed, group.y, weights))
-        whole = (of_tile(a, tile) for a in (to_left, columns.slopes, *shared))
-        return compiled(_loo_of_rows)(z, *by_row, *whole)
+        z = standardised_rows(tile, X.weights, scales, X.scaling)
+        by_row = (tile.of_lines(array) for array in (group.fixed, group.y, X.weights))
+        whole = (tile.of_replicates(array) for array in (on_basis, *shared))
+        product = z.times(tile.of_replicates(to_left))
+        return compiled(_loo_of_rows, batched=True)(product, *by_row, *whole)
 
-    return group.X.summed(1, terms, "leaving rows out")
+    return X.summed(Axis.ROWS, terms, "leaving rows out", outputs=values.shape[1])
 
 
 def _projected_spectrum(matrix: jax.Array, fixed: jax.Array) -> Spectrum:
     half = matrix - matmul(fixed.T, matmul(fixed, matrix))
-    return spectrum(half - matmul(matmul(half, fixed.T), fixed), jnp.trace(matrix))
+    return spectrum_of_gram(half - matmul(matmul(half, fixed.T), fixed), jnp.trace(matrix))
 
 
 def _sums(
@@ -202,15 +220,14 @@ def _loo(
 
 
 def _loo_of_rows(
-    z: jax.Array,
+    product: jax.Array,
     fixed: jax.Array,
     y: jax.Array,
     weights: jax.Array,
-    to_left: jax.Array,
-    slopes: jax.Array,
+    on_basis: jax.Array,
     values: jax.Array,
     along: jax.Array,
     alphas: jax.Array,
 ) -> LeftOut:
-    left = einsum("rkm,rnm->rkn", to_left, z - matmul(fixed.mT, slopes))
-    return jax.vmap(_loo)(left, fixed, y, weights, values, along, alphas)
+    """`product` is the left singular vectors on these rows, with their part `on_basis` still in."""
+    return _loo(product - matmul(on_basis, fixed), fixed, y, weights, values, along, alphas)

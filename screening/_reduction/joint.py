@@ -13,13 +13,15 @@ from screening._data.design import as_design
 from screening._data.problems import Missing, Problems, problems_of
 from screening._data.row_groups import centred
 from screening._data.splits import Split, splits_of
-from screening._passes.float64 import Tile, Tiles
+from screening._passes.grams import Tiles
 from screening._reduction.arrays import grown_rows, highest, rescaled
 from screening._runtime.compiling import compiled
 from screening._runtime.memory import check_fits
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Device
 from screening._runtime.threads import one_blas_thread
+from screening._sources.tiles import Tile
+from screening._sources.tiling import Axis
 from screening_kernels.linalg.standardise import Scaling, standardise
 from screening_kernels.reduction import relevance
 
@@ -93,12 +95,14 @@ class Joint:
         design, table = self.problems.design, np.zeros(self.problems.columns)
 
         def measure(tile: Tile) -> list[np.ndarray]:
-            found = compiled(_scored, score=score, scale=scale)(tile.values, vectors, present)
+            found = compiled(_scored, score=score, scale=scale)(tile.padded(), vectors, present)
             table[tile.part] = np.asarray(found)[: tile.part.stop - tile.part.start]
             return [table[tile.part]]
 
         quiet = replace(self.resources, progress=False)
-        Tiles(design, self.replicate, present[None], quiet).each_tile(2, measure, "", table)
+        Tiles(design, self.replicate, present[None], quiet).each_tile(
+            Axis.COLUMNS, measure, "", table
+        )
         return table
 
     def best(

@@ -51,6 +51,15 @@ def on_default_device(arrays: list[np.ndarray]) -> list[jax.Array]:
     return jax.device_put(arrays, default_device(), may_alias=True)
 
 
+def copy_to(values: AnyArray, dtype: np.dtype, device: Device) -> jax.Array:
+    """A copy that no change to `values` reaches. `jnp.array` would hold it twice on the device."""
+    if not isinstance(values, np.ndarray):
+        return jax.device_put(values, device).astype(dtype)
+    if device.platform == "cpu":  # it would share the caller's memory
+        return jax.device_put(grown(values, values.shape), device, may_alias=True)
+    return jax.device_put(values.astype(dtype, copy=False), device)
+
+
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize
     raw = np.empty(size + ALIGNMENT, np.uint8)

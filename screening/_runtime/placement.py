@@ -4,7 +4,7 @@ The layers above say what they want done, and never ask which devices or how man
 Where the best way to compute differs by device, they read a property that names the difference.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self, TypeVar
@@ -77,7 +77,7 @@ class Placement:
         """Check a caller's `devices`. By default the work goes to where X is."""
         check_not_forked()
         if devices is None:
-            devices = list(X.shards) if X and X.shards else [default_device()]
+            devices = list(X._shards) if X and X._shards else [default_device()]
         if not (
             isinstance(devices, list | tuple)
             and all(isinstance(device, jax.Device) for device in devices)
@@ -95,7 +95,7 @@ class Placement:
                 "every process, or this process's own jax.local_devices()"
             )
         local = tuple(dict.fromkeys(device for device in devices if device.process_index == index))
-        if len(named) > 1 or (X and X.local_columns):
+        if len(named) > 1 or (X and X._local_columns):
             return cls(local, Hosts(count, index))
         return cls(local)
 
@@ -116,12 +116,12 @@ class Placement:
         if not hosts.together:
             return self
         columns = X.shape[2]
-        if local := X.local_columns:
+        if local := X._local_columns:
             if sum(hosts.each(lambda: len(local))) != columns:
                 raise InputError(BADLY_SHARDED)
             return replace(self, hosts=replace(hosts, columns=local))
         # Matrices may only share a shape, as when each host was given just its columns.
-        if len(set(hosts.each(lambda: checksum((X.shape, fetched(X.sample())))))) > 1:
+        if len(set(hosts.each(lambda: checksum((X.shape, fetched(X._sample())))))) > 1:
             raise InputError(
                 "X is not the same in every process; give each the whole of X, or join their columns "
                 "with jax.make_array_from_process_local_data"
@@ -141,7 +141,7 @@ class Placement:
     @property
     def shares_memory(self) -> bool:
         """Whether NumPy and the device read each other's arrays in place, so either may do a step."""
-        return is_host(self.devices[0])
+        return shares_memory(self.devices)
 
     @property
     def prefers_batches(self) -> bool:
@@ -232,13 +232,13 @@ class Placement:
 
     def shards_of(self, X: Located, replicates: range) -> Shards:
         """The part of these replicates that each device works on. All have one shape."""
-        if X.shards and X.shards.keys() == set(self.devices):
-            return narrowed_shards(X.shards, replicates)
+        if X._shards and X._shards.keys() == set(self.devices):
+            return narrowed_shards(X._shards, replicates)
         return even_shards(self.devices, replicates, self.columns(X.shape[2]))
 
     def gather_size(self, X: Located, memory: MemoryPlan, cell_bytes: int) -> int:
         """How many values of X to gather and work on at a time."""
-        if X.shards and not self.shares_memory:
+        if X._shards and not self.shares_memory:
             return min(ACCELERATOR_CELLS, memory.tile_size(cell_bytes, in_flight=2))
         return min(CACHED_CELLS, memory.tile_size(cell_bytes))
 
@@ -289,7 +289,7 @@ class Placement:
         if len(devices) == 1:
             return devices, [problems]
         shards = self.shards_of(X, panel)
-        if not X.shards or len({shard.columns for shard in shards.values()}) > 1:
+        if not X._shards or len({shard.columns for shard in shards.values()}) > 1:
             return devices, np.array_split(problems, len(devices))
         return tuple(shards), [problems[r.owns(replicates)] for r, _ in shards.values()]
 
@@ -303,15 +303,20 @@ def beside_columns(
         The places of some of the columns in the list, and the operands on their device. Those are
         None where NumPy should do the work, as it does sooner for a few columns.
     """
-    if not X.shards:
+    if not X._shards:
         yield np.arange(len(columns)), None
         return
-    for device, shard in X.shards.items():
+    for device, shard in X._shards.items():
         places = np.flatnonzero(shard.owns(replicates, columns))
         with kernel_settings():
             many = len(places) * X.shape[1] > CACHED_CELLS
             sent = jax.device_put(operands, device) if many else None
         yield places, sent
+
+
+def shares_memory(devices: Iterable[Device]) -> bool:
+    """Whether these devices and NumPy read each other's arrays in place."""
+    return all(map(is_host, devices))
 
 
 def is_host(device: Device) -> bool:

@@ -18,7 +18,7 @@ from screening._runtime.compiling import Program, compiled, concatenated, fetche
 from screening._runtime.forecast import Forecast
 from screening._runtime.memory import MemoryPlan, slices
 from screening._runtime.placement import Placement
-from screening._runtime.shards import Device, Located
+from screening._runtime.shards import Block, Device, Located, Shards
 from screening._runtime.threads import cores, in_parallel, one_blas_thread, workers
 
 T = TypeVar("T")
@@ -77,6 +77,29 @@ class Resources:
 
         with tqdm(total=len(items), desc=label, unit="block", leave=False) as bar:
             return in_parallel(work, items, bar.update)
+
+    def map_on_shards(
+        self,
+        work: Callable[[Block], object],
+        shards: Shards,
+        blocks: Callable[[int], list[Block]],
+        count: int,
+        label: str,
+    ) -> None:
+        """`map` over `count` blocks of each shard, with its device as the default. The devices take turns.
+
+        From a number, `blocks` gives that block of every shard. Those that own nothing are skipped.
+        """
+        devices = list(shards)
+
+        def run(job: int) -> None:
+            number, turn = divmod(job, len(devices))
+            block = blocks(number)[turn]
+            if not block.is_empty:
+                with jax.default_device(devices[turn]):
+                    work(block)
+
+        self.map(run, range(count * len(devices)), label)
 
     def in_turn(self, items: Sequence[T], label: str) -> Iterator[tuple[T, Self]]:
         """For a loop over passes of one size: each item, and the resources for its pass.

@@ -71,6 +71,11 @@ class Block(NamedTuple):
         j = self.columns.local
         return Place(np.array([self.columns.start, r.start, r.stop, j.start, j.stop]))
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it owns nothing."""
+        return not (self.replicates.length and self.columns.length)
+
     def owns(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return self.replicates.owns(replicates) & self.columns.owns(columns)
 
@@ -88,10 +93,10 @@ class Located(Protocol):
     """What the runtime needs to know of X in order to place the work on it."""
 
     shape: tuple[int, int, int]
-    shards: Shards | None  # what each device holds, if X is in their memory
-    local_columns: range | None  # this process's columns, if only other processes have the rest
+    _shards: Shards | None  # what each device holds, if X is in their memory
+    _local_columns: range | None  # this process's columns, if only other processes have the rest
 
-    def sample(self) -> list[AnyArray]: ...
+    def _sample(self) -> list[AnyArray]: ...
 
 
 def even_spans(whole: range, count: int) -> list[Span]:

@@ -1,16 +1,22 @@
-"""One matrix on several hosts, each of which reads only its own columns."""
+"""One matrix whose columns the runtime has divided, so that a pass here covers only some of them."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from screening._runtime.placement import Placement
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Block
-from screening._sources.source import Gatherer, Scan, Source
+from screening._sources.scanning import Scan
+from screening._sources.source import Gatherer, Source
+from screening._sources.streaming import TileRequest
+from screening._sources.tiles import Tile
+from screening._sources.tiling import Axis
 from screening_kernels.linalg.products import AnyArray
+
+T = TypeVar("T")
 
 
 class SplitSource(Source):
@@ -23,54 +29,64 @@ class SplitSource(Source):
         self.shape = part.shape
         self.dtype = part.dtype
         self.by_column = part.by_column
-        self.shards = part.shards
-        self.local_columns = part.local_columns
+        self.on_device = part.on_device
+        self._shards = part._shards
+        self._local_columns = part._local_columns
 
     @property
-    def empty(self) -> np.ndarray | None:  # type: ignore[override]
-        return self.part.empty
+    def zero_columns(self) -> np.ndarray | None:  # type: ignore[override]
+        return self.part.zero_columns
 
-    def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
-        self.part.scan(scan, consume, resources)
+    def read(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
+        if not self.placement.reads_collectively:
+            return self.part._read_box(replicates, rows, columns)
+        here = slice(max(columns.start, self.here.start), min(columns.stop, self.here.stop))
+
+        def sent() -> np.ndarray | None:
+            if here.start >= here.stop:
+                return None
+            return np.asarray(self.part._read_box(replicates, rows, here))
+
+        about = columns.start, columns.stop, rows.start
+        parts = self.placement.collect(lambda: (here.start, sent()), about)
+        parts.sort(key=lambda part: part[0])
+        return np.concatenate([values for _, values in parts if values is not None], axis=2)
 
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> AnyArray:
         if not self.placement.reads_collectively:
             return self.part.gather(replicates, columns)
-        own = np.flatnonzero((self.here.start <= columns) & (columns < self.here.stop))
+        here = np.flatnonzero((self.here.start <= columns) & (columns < self.here.stop))
 
-        def sent() -> tuple[np.ndarray, Any]:
-            if not len(own):
-                return own, 0
-            return own, np.asarray(self.part.gather(replicates[own], columns[own]))
+        def sent() -> tuple[np.ndarray, np.ndarray]:
+            if not len(here):
+                return here, np.empty((0, self.shape[1]), self.dtype)
+            return here, np.asarray(self.part.gather(replicates[here], columns[here]))
 
         parts = self.placement.collect(sent, about=columns)
-        dtype = np.result_type(self.dtype, *(values for at, values in parts if len(at)))
+        dtype = np.result_type(*(values for _, values in parts))
         whole = np.empty((len(columns), self.shape[1]), dtype)
-        for at, values in parts:
-            whole[at] = values
+        for places, values in parts:
+            whole[places] = values
         return whole
 
-    def read(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
-        if not self.placement.reads_collectively:
-            return self.part.read(replicates, rows, columns)
-        wanted = range(self.shape[2])[columns]
-        own = slice(max(wanted.start, self.here.start), min(wanted.stop, self.here.stop))
+    def scan(
+        self, scan: Scan[T], consume: Callable[[Block, T], None], resources: Resources
+    ) -> None:
+        self.part.scan(scan, consume, resources)
 
-        def sent() -> tuple[int, np.ndarray] | None:
-            if own.start >= own.stop:
-                return None
-            return own.start, np.asarray(self.part.read(replicates, rows, own))
+    def _map_tiles(self, request: TileRequest, work: Callable[[Tile], object]) -> None:
+        # Every process can read all of a sparse X, and rows that were sent would be dense.
+        if request.cut.axis == Axis.COLUMNS or self.part.is_sparse:
+            self.part._map_tiles(request, work)
+        else:
+            super()._map_tiles(request, work)
 
-        about = wanted.start, wanted.stop, rows.start
-        parts = sorted(filter(None, self.placement.collect(sent, about)), key=lambda part: part[0])
-        return np.concatenate([values for _, values in parts], axis=2)
+    def _holding(self, columns: np.ndarray) -> Gatherer:
+        return self.gather if self.placement.reads_collectively else self.part._holding(columns)
 
-    def holding(self, columns: np.ndarray) -> Gatherer:
-        return self.gather if self.placement.reads_collectively else self.part.holding(columns)
-
-    def filled(self, weights: np.ndarray, resources: Resources) -> Source:
-        part = self.placement.locally(lambda: self.part.filled(weights, resources))
+    def _filled(self, weights: np.ndarray, resources: Resources) -> Source:
+        part = self.placement.locally(lambda: self.part._filled(weights, resources))
         return SplitSource(part, self.placement)
 
-    def parallel_reads(self) -> AbstractContextManager[None]:
+    def _parallel_reads(self) -> AbstractContextManager[None]:
         return self.placement.reading_whole_rows()

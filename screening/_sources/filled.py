@@ -1,65 +1,78 @@
-"""A dense X with gaps, read as if each gap held its column's mean."""
+"""A dense X with missing values, read as if each held its column's mean."""
 
 import numpy as np
 
 from screening._runtime.resources import Resources
-from screening._runtime.shards import Device
-from screening._sources.dense import DenseSource
-from screening._sources.shards import boxes
-from screening._sources.tiling import CELLS_IN_CACHE, CELLS_TO_GPU
+from screening._sources.scanning import StagedTiles
+from screening._sources.source import Source
+from screening._sources.streaming import BYTES_PER_VALUE, TileRequest
+from screening._sources.tiles import Tile
+from screening._sources.tiling import CELLS_IN_CACHE, Axis, Cut
 from screening_kernels.linalg.products import AnyArray, einsum
 from screening_kernels.scan.windows import precision_of
 
+# Each step on a device's tile is a launch, so its tiles are large.
+CELLS_ON_DEVICE = 2**28
 
-class FilledSource(DenseSource):
-    def __init__(self, gapped: DenseSource, means: np.ndarray) -> None:
-        self.gapped, self.means = gapped, means
-        self.shape, self.dtype, self.by_column = gapped.shape, means.dtype, gapped.by_column
-        self.chunks, self.shards = gapped.chunks, gapped.shards
+
+class FilledSource(Source):
+    def __init__(self, incomplete: Source, means: np.ndarray) -> None:
+        self.incomplete = incomplete
+        self.means = means
+        self.shape = incomplete.shape
+        self.dtype = means.dtype
+        self.by_column = incomplete.by_column
+        self.chunks = incomplete.chunks
+        self.on_device = incomplete.on_device
+        self._shards = incomplete._shards
+        self._staged = StagedTiles()
 
     def read(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
-        tile = self.gapped.read(replicates, rows, columns)
-        return _filled(tile, self.means[replicates, None, columns])
-
-    def stack(self, replicates: np.ndarray) -> AnyArray:
-        return _filled(self.gapped.stack(replicates), self.means[replicates, None])
+        tile = self.incomplete._read_box(replicates, rows, columns)
+        return _with_means(tile, self.means[replicates, None, columns])
 
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> AnyArray:
-        return _filled(
-            self.gapped.gather(replicates, columns), self.means[replicates, columns, None]
-        )
+        values = self.incomplete.gather(replicates, columns)
+        return _with_means(values, self.means[replicates, columns, None])
 
-    def sample(self) -> list[AnyArray]:
-        return self.gapped.sample()
+    def _stack(self, replicates: np.ndarray) -> AnyArray:
+        return _with_means(self.incomplete._stack(replicates), self.means[replicates, None])
+
+    def _sample(self) -> list[AnyArray]:
+        return self.incomplete._sample()
 
 
-def _filled(values: AnyArray, means: AnyArray) -> AnyArray:
+def _with_means(values: AnyArray, means: AnyArray) -> AnyArray:
     xp = values.__array_namespace__()
     return xp.where(xp.isnan(values), means, values)
 
 
-def fill_gaps(source: DenseSource, weights: np.ndarray, resources: Resources) -> DenseSource:
-    """`source` itself if it has no gaps. The means are weighted by `weights`, (replicates or 1, n)."""
+def fill_missing(source: Source, weights: np.ndarray, resources: Resources) -> Source:
+    """`source` itself if it is complete. The means are weighted by `weights`, (replicates or 1, n)."""
     if source.dtype.kind in "biu":
         return source
     replicates, rows, columns = source.shape
     weights = np.broadcast_to(weights, (replicates, rows))
     means = np.zeros((replicates, columns), precision_of(source.dtype))
-    most = CELLS_TO_GPU * 16 if source.shards else CELLS_IN_CACHE // 4
-    most = min(most, resources.memory.tile_size(32)) // rows
-    most = max(most, 1 if source.by_column else 16)
+    incomplete = False
 
-    def find_means(box: tuple[Device, slice, slice]) -> bool:
-        _, r, j = box
-        tile = source.read(r, slice(None), j)
-        gaps = tile.__array_namespace__().isnan(tile)
-        if found := bool(gaps.any()):
-            means[r, j] = _means(tile, gaps, weights[r])
-        return found
+    def find_means(tile: Tile) -> None:
+        nonlocal incomplete
+        missing = tile.values.__array_namespace__().isnan(tile.values)
+        if missing.any():
+            incomplete = True
+            r = tile.replicates
+            means[r, tile.part] = _means(tile.values, missing, weights[r])
 
-    blocks = boxes(resources.placement.shards_of(source, range(replicates)), most // columns, most)
-    gapped = any(resources.map(find_means, blocks, "filling gaps"))
-    return FilledSource(source, means) if gapped else source
+    cut = Cut(
+        Axis.COLUMNS,
+        line_bytes=BYTES_PER_VALUE * rows,
+        best_lines=(CELLS_ON_DEVICE if source.on_device else CELLS_IN_CACHE // 4) // rows,
+        least_lines=1 if source.by_column else 16,
+    )
+    request = TileRequest(range(replicates), cut, "filling missing values", resources)
+    source._map_tiles(request, find_means)
+    return FilledSource(source, means) if incomplete else source
 
 
 def rounding_of_mean(mean: AnyArray, spread: AnyArray) -> AnyArray:
@@ -71,9 +84,9 @@ def rounding_of_mean(mean: AnyArray, spread: AnyArray) -> AnyArray:
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def _means(tile: AnyArray, gaps: AnyArray, weights: np.ndarray) -> AnyArray:
+def _means(tile: AnyArray, missing: AnyArray, weights: np.ndarray) -> AnyArray:
     xp = tile.__array_namespace__()
-    counted = ~gaps & (weights > 0)[..., None]
+    counted = ~missing & (weights > 0)[..., None]
     # About a value of its own, the mean of a constant column is exactly that constant.
     shift = xp.take_along_axis(tile, counted.argmax(axis=1)[:, None], axis=1).astype(np.float64)
     shift = xp.where(xp.isfinite(shift), shift, 0)

@@ -1,26 +1,25 @@
 """X as a data frame of which only a few columns will be read."""
 
-from typing import Any
-
 import numpy as np
 
 from screening._core.frames import columns_at
 from screening._core.labels import numbers
-from screening._sources.dense import DenseSource
+from screening._core.types import Shaped
+from screening._sources.source import Source
 
 
-class FrameSource(DenseSource):
+class FrameSource(Source):
     """A column becomes numbers when it is read, so the others may hold anything."""
 
     by_column = True
 
-    def __init__(self, frame: Any) -> None:
+    def __init__(self, frame: Shaped) -> None:
         self.frame = frame
         self.shape = 1, frame.shape[0], frame.shape[1]
         self.dtype = np.dtype(np.float64)
 
     def read(self, replicates: slice, rows: slice, columns: slice) -> np.ndarray:
-        wanted = np.arange(self.shape[2])[columns]
+        wanted = np.arange(columns.start, columns.stop)
         return self.gather(np.zeros_like(wanted), wanted).T[None, rows]
 
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -2,22 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Block
 from screening._runtime.threads import one_blas_thread
-from screening._sources.computed import finish_blocks
-from screening._sources.filled import fill_gaps
+from screening._sources.filled import fill_missing
 from screening._sources.ndarray import HostSource
-from screening._sources.source import Scan, Source, evenly_sampled
+from screening._sources.scanning import Scan, scan_moments
+from screening._sources.source import Source, evenly_sampled
 from screening._sources.tiling import MOST_ROWS
 from screening_kernels.linalg.products import AnyArray, matmul
 
+T = TypeVar("T")
 
-def pairs_of(factors: int, columns: Any) -> tuple[np.ndarray, np.ndarray]:
+
+def pairs_of(factors: int, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The two factors i ≤ j of each column. The order is (0, 0), (0, 1), … (1, 1), (1, 2), …"""
     number = np.arange(factors)
     starts = number * factors - number * (number - 1) // 2
@@ -34,12 +37,10 @@ class PairNames:
     def __len__(self) -> int:
         return len(self.factors) * (len(self.factors) + 1) // 2
 
-    def __getitem__(self, columns: Any) -> Any:
-        columns = (
-            np.arange(*columns.indices(len(self)))
-            if isinstance(columns, slice)
-            else np.asarray(columns)
-        )
+    def __getitem__(self, columns: slice | ArrayLike) -> np.ndarray:
+        if isinstance(columns, slice):
+            columns = np.arange(*columns.indices(len(self)))
+        columns = np.asarray(columns)
         if (columns >= len(self)).any():
             raise IndexError(f"there are {len(self):,} columns")
         i, j = pairs_of(len(self.factors), columns.ravel() % len(self))
@@ -52,7 +53,8 @@ class ProductSource(Source):
 
     def __init__(self, factors: np.ndarray, dtype: np.dtype) -> None:
         """`factors` (m, n) is float64, so that a gathered product of narrower values is exact."""
-        self.factors, self.dtype = factors, dtype
+        self.factors = factors
+        self.dtype = dtype
         self.shape = 1, factors.shape[1], len(factors) * (len(factors) + 1) // 2
 
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -61,37 +63,45 @@ class ProductSource(Source):
             return self.factors[i] * self.factors[j]
 
     def read(self, replicates: slice, rows: slice, columns: slice) -> np.ndarray:
-        own = ProductSource(self.factors[:, rows], self.dtype)
-        return own.gather(np.empty(0), np.arange(*columns.indices(self.shape[2]))).T[None]
+        some_rows = ProductSource(self.factors[:, rows], self.dtype)
+        numbers = np.arange(columns.start, columns.stop)
+        return some_rows.gather(np.zeros_like(numbers), numbers).T[None]
 
-    def filled(self, weights: np.ndarray, resources: Resources) -> Source:
-        # The hosts split the products, for which each needs all the factors.
-        factors = fill_gaps(HostSource(self.factors.T), weights, resources.alone())
-        return ProductSource(factors.read(*[slice(None)] * 3)[0].T, self.dtype)
+    def _prepared(self) -> Source:
+        return self  # it has its own copy of the factors
 
-    def sample(self) -> list[AnyArray]:
+    def _filled(self, weights: np.ndarray, resources: Resources) -> Source:
+        # Any part of the products needs all the factors.
+        factors = fill_missing(HostSource(self.factors.T), weights, resources.alone())
+        return ProductSource(factors._read_box()[0].T, self.dtype)
+
+    def _sample(self) -> list[AnyArray]:
         return [evenly_sampled(self.factors)]
 
-    def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
+    def scan(
+        self, scan: Scan[T], consume: Callable[[Block, T], None], resources: Resources
+    ) -> None:
         """With x = a + u, a product less its shift aᵢ aⱼ is uᵢ xⱼ + aᵢ uⱼ, whose sums are matrix products."""
-        (count, rows), (responses, basis, weights) = (
-            self.factors.shape,
-            (part[0] for part in scan.vectors),
-        )
+        count, rows = self.factors.shape
+        responses, basis, weights = (part[0] for part in scan.vectors)
         dtype = responses.dtype if rows <= MOST_ROWS else np.float64
         with np.errstate(all="ignore"):
             mean = self.factors.mean(axis=1, keepdims=True)
             a = np.where(
                 np.abs(mean) > 2 * self.factors.std(axis=1, keepdims=True), mean, 0
             ).astype(dtype)
-            x, u = self.factors.astype(dtype), (self.factors - a).astype(dtype)
-            squares, mixed = x * x, x * u
+            x = self.factors.astype(dtype)
+            u = (self.factors - a).astype(dtype)
+            squares = x * x
+            mixed = x * u
             linear = np.concatenate([responses, basis]).astype(dtype)
-            sums, square_sums = matmul(linear, u.T)[:, None], matmul(weights, (u * u).T)[:, None]
+            sums = matmul(linear, u.T)[:, None]
+            square_sums = matmul(weights, (u * u).T)[:, None]
 
         def moments(part: slice) -> list[np.ndarray]:
             (top, bottom), (left, _) = pairs_of(count, np.array([part.start, part.stop - 1]))
-            i, j = slice(top, bottom + 1), slice(top, count)
+            i = slice(top, bottom + 1)
+            j = slice(top, count)
 
             def product(vectors: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
                 stacked = (vectors[:, None] * first).reshape(-1, rows)
@@ -102,14 +112,14 @@ class ProductSource(Source):
                 return np.concatenate(lines, axis=1)[:, : part.stop - part.start]
 
             with np.errstate(all="ignore"):
-                cross, square = product(linear, u[i], x), product(weights, u[i] ** 2, squares)
+                cross = product(linear, u[i], x)
+                square = product(weights, u[i] ** 2, squares)
                 if a[i].any():
                     cross += a[i] * sums[..., j]
                     square += a[i] ** 2 * square_sums[..., j]
                     rest = square + product(weights, 2 * a[i] * u[i], mixed)
-                    square = np.where(
-                        rest > square / 8, rest, np.nan
-                    )  # cancelled, so left to a gather
+                    # A sum that has cancelled is left to a gather.
+                    square = np.where(rest > square / 8, rest, np.nan)
                 shift = listed((a[i] * a[j].T)[None])
             return [shift, *np.split(listed(cross), [len(responses)]), listed(square)]
 
@@ -119,4 +129,4 @@ class ProductSource(Source):
             16,
         )
         with one_blas_thread():
-            finish_blocks(scan, consume, resources, self.shape[2], moments, most)
+            scan_moments(self, scan, consume, resources, moments, most)

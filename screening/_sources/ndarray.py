@@ -2,34 +2,38 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from screening._runtime.buffers import can_share, flat_strides, share, stored
-from screening._runtime.placement import is_host
+from screening._runtime.placement import shares_memory
 from screening._runtime.resources import Resources
-from screening._runtime.shards import Block, Device, Span
+from screening._runtime.shards import Block, Device, Shards, Span
 from screening._runtime.threads import cores, one_blas_thread
 from screening._sources import tiling
-from screening._sources.computed import finish_blocks
-from screening._sources.dense import DenseSource
-from screening._sources.source import Scan, evenly_sampled
+from screening._sources.scan_plan import CELLS_SHARED
+from screening._sources.scanning import Scan, StagedTiles, scan_moments
+from screening._sources.source import Source, evenly_sampled
 from screening_kernels.linalg.products import AnyArray, dots, einsum, matmul
 from screening_kernels.scan.moments import RowVectors
 from screening_kernels.scan.windows import FlatWindow, Window
 
+T = TypeVar("T")
+
 MOST_BLAS_VECTORS = 4
 
 
-class HostSource(DenseSource):
+class HostSource(Source):
     is_dense_array = True
 
     def __init__(self, array: np.ndarray) -> None:
         self.array = array if array.ndim == 3 else array[None]
-        self.shape, self.dtype = self.array.shape, array.dtype
+        self.shape = self.array.shape
+        self.dtype = array.dtype
         _, row_stride, column_stride = np.abs(self.array.strides)
         self.by_column = bool(0 < row_stride < column_stride)
+        self._staged = StagedTiles()
 
     def read(self, replicates: slice, rows: slice, columns: slice) -> np.ndarray:
         return self.array[replicates, rows, columns]
@@ -37,14 +41,17 @@ class HostSource(DenseSource):
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return self.array[replicates, :, columns]
 
-    def sample(self) -> list[AnyArray]:
+    def _sample(self) -> list[AnyArray]:
         return [evenly_sampled(self.array)]
 
-    def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
+    def scan(
+        self, scan: Scan[T], consume: Callable[[Block, T], None], resources: Resources
+    ) -> None:
         """BLAS sums a small float64 X where it lies, in less time than it takes to pad a copy."""
         if not (resources.placement.shares_memory and self._suits_blas(scan.vectors)):
             return super().scan(scan, consume, resources)
-        X, (responses, basis, weights) = self.array[0], (part[0] for part in scan.vectors)
+        X = self.array[0]
+        responses, basis, weights = (part[0] for part in scan.vectors)
         linear = np.concatenate([responses, basis])
 
         @np.errstate(all="ignore")
@@ -54,15 +61,15 @@ class HostSource(DenseSource):
             square = weights[:, :1] * _squares(x, self.by_column) if len(weights) else cross[:0]
             return [np.zeros_like(cross[:1]), *np.split(cross, [len(responses)]), square]
 
-        shared = X.size > tiling.CELLS_SHARED and len(weights) > 0
+        shared = X.size > CELLS_SHARED and len(weights) > 0
         with one_blas_thread() if shared else nullcontext():
-            return finish_blocks(
-                scan, consume, resources, X.shape[1], moments, share=cores() if shared else 1
-            )
+            blocks = cores() if shared else 1
+            return scan_moments(self, scan, consume, resources, moments, least_blocks=blocks)
 
-    def _suits_blas(self, probe: RowVectors) -> bool:
+    def _suits_blas(self, vectors: RowVectors) -> bool:
         """The sums are not shifted, so nearly all of a sample of columns must lie near zero."""
-        X, (responses, basis, weights) = self.array[0], (part[0] for part in probe)
+        X = self.array[0]
+        responses, basis, weights = (part[0] for part in vectors)
         if not (
             self.array.size == X.size <= tiling.SMALL
             and X.dtype == responses.dtype == np.float64
@@ -79,10 +86,10 @@ class HostSource(DenseSource):
                 <= sample.shape[1] // 16
             )
 
-    def is_readable_by(self, device: Device) -> bool:
-        return is_host(device) and can_share(stored(self.array, self.by_column))
+    def _is_readable_in_place(self, shards: Shards) -> bool:
+        return shares_memory(shards) and can_share(stored(self.array, self.by_column))
 
-    def windows(self, device: Device) -> Callable[[Span, Span, Span], Window]:
+    def _windows(self, device: Device) -> Callable[[Span, Span, Span], Window]:
         memory = stored(self.array, self.by_column)
         data, lead = share(memory, device)
         strides = flat_strides(memory.shape)

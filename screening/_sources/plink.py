@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from copy import copy
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,15 +14,18 @@ from screening._runtime.resources import Resources
 from screening._runtime.shards import Block
 from screening._runtime.threads import one_blas_thread
 from screening._sources.chunked import Box, ChunkedSource
-from screening._sources.computed import finish_blocks
-from screening._sources.source import Gatherer, Scan, Source
+from screening._sources.scanning import Scan, scan_moments
+from screening._sources.source import Source
 from screening._sources.tiling import MOST_ROWS
 from screening_kernels.linalg.products import dots, matmul
+
+T = TypeVar("T")
 
 # Each byte's four calls, lowest bits first, as one item.
 _CALLS = np.array([2, np.nan, 1, 0], np.float32)[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3]
 UNPACKED = _CALLS.view(np.complex128).ravel()
 CACHED_CALLS = 2**20
+MOST_VARIANTS = 2**13
 
 
 class BedSource(ChunkedSource):
@@ -30,12 +33,11 @@ class BedSource(ChunkedSource):
     fills = True  # whether a missing call takes its variant's mean, or is NaN
 
     def __init__(self, path: Path, samples: int, variants: int) -> None:
-        self.name, self.shape, self.dtype = (
-            str(path.resolve()),
-            (1, samples, variants),
-            np.dtype(np.float32),
-        )
-        self.chunks, self.last = (samples, 1), threading.local()
+        self.name = str(path.resolve())
+        self.shape = 1, samples, variants
+        self.dtype = np.dtype(np.float32)
+        self.chunks = samples, 1
+        self.last = threading.local()
         expected = 3 + variants * -(-samples // 4)
         if (size := path.stat().st_size) != expected:
             raise InputError(
@@ -51,48 +53,45 @@ class BedSource(ChunkedSource):
         with reading(self.name, "its first bytes"):
             self.bed = open_bed(path.resolve(), samples, variants, num_threads=1)
 
-    @property
-    def unfilled(self) -> "BedSource":
-        """For gathering columns with NaN for each missing call."""
+    def _unfilled(self) -> Source:
         source = copy(self)
         source.fills = False
         return source
 
-    def load(self, box: Box) -> np.ndarray:
+    def load(self, *box: slice) -> np.ndarray:
         return self._variants(box[2]).T[None, box[1]]
 
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return self._variants(columns)
 
-    def holding(self, columns: np.ndarray) -> Gatherer:
-        return self.gather
-
-    def filled(self, weights: np.ndarray, resources: Resources) -> Source:
+    def _filled(self, weights: np.ndarray, resources: Resources) -> Source:
         return self
 
-    def _may_hold(self, edges: list[tuple[int, int]]) -> bool:
+    def _may_hold(self, box: Box) -> bool:
         """A variant's mean needs all its calls, so they are read in any case."""
-        return (edges[2][1] - edges[2][0]) * self.shape[1] <= 2**27
+        return (box[2].stop - box[2].start) * self.shape[1] <= 2**27
 
-    def _variants(self, which: Any) -> np.ndarray:
+    def _variants(self, which: slice | np.ndarray) -> np.ndarray:
         with reading(self.name, "its genotypes"):
             values = self.bed.read(np.s_[:, which], "float32").T
         if self.fills:
             _fill(values)
         return values
 
-    def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
+    def scan(
+        self, scan: Scan[T], consume: Callable[[Block, T], None], resources: Resources
+    ) -> None:
         """A table unpacks the calls several times faster than the reader, and multiplies them in cache."""
-        (_, samples, variants), (responses, basis, weights) = (
-            self.shape,
-            (p[0] for p in scan.vectors),
-        )
+        _, samples, variants = self.shape
+        responses, basis, weights = (part[0] for part in scan.vectors)
         packed = np.asarray(np.memmap(self.name, np.uint8, "r", 3, (variants, -(-samples // 4))))
-        linear, even = np.concatenate([responses, basis]), len(weights) == 1 and not np.ptp(weights)
+        linear = np.concatenate([responses, basis])
+        even = len(weights) == 1 and not np.ptp(weights)
         step = max(CACHED_CALLS // samples, 16)
 
         def moments(part: slice) -> list[np.ndarray]:
-            calls, room = packed[part], np.empty((step, packed.shape[1]), UNPACKED.dtype)
+            calls = packed[part]
+            room = np.empty((step, packed.shape[1]), UNPACKED.dtype)
             shift, cross, square = (
                 np.zeros((k, len(calls))) for k in (1, len(linear), len(weights))
             )
@@ -100,7 +99,8 @@ class BedSource(ChunkedSource):
                 x = UNPACKED.take(calls[j], out=room[: j.stop - j.start], mode="wrap").view(
                     np.float32
                 )
-                shift[0, j] = nearest = _fill(x[:, :samples]).round()
+                nearest = _fill(x[:, :samples]).round()
+                shift[0, j] = nearest
                 x -= nearest[:, None]
                 for i in slices(samples, MOST_ROWS):
                     d = x[:, i]
@@ -111,11 +111,11 @@ class BedSource(ChunkedSource):
             return [shift, *np.split(cross, [len(responses)]), square]
 
         with one_blas_thread():
-            finish_blocks(scan, consume, resources, variants, moments, 2**13)
+            scan_moments(self, scan, consume, resources, moments, MOST_VARIANTS)
 
 
 def _fill(calls: np.ndarray) -> np.ndarray:
-    """Put each variant's mean in its gaps, and return the means."""
+    """Put each variant's mean in its missing calls, and return the means."""
     ones = np.ones(calls.shape[1], np.float32)
     means = matmul(calls, ones) / len(ones)
     if np.isnan(means).any():

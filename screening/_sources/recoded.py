@@ -1,18 +1,23 @@
 """Views of a stored matrix: turned, or with the numbers that stand for "missing" read as NaN."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
-from screening._sources.dense import DenseSource
-from screening._sources.source import Gatherer
+from screening._sources.chunked import Store
+from screening._sources.scanning import StagedTiles
+from screening._sources.source import Source
 from screening_kernels.scan.windows import precision_of
+
+T = TypeVar("T")
 
 NEARBY_ENTRIES = 2**17
 
 
-def without_codes(values: Any, codes: np.ndarray) -> np.ndarray:
+def without_codes(values: ArrayLike, codes: np.ndarray) -> np.ndarray:
     """A floating-point copy with NaN for each code."""
     values = np.asarray(values)
     if values.dtype.kind == "f":
@@ -25,32 +30,29 @@ def without_codes(values: Any, codes: np.ndarray) -> np.ndarray:
     return recoded
 
 
-class RecodedSource(DenseSource):
+class RecodedSource(Source):
     """A dense X whose codes become NaN a tile at a time."""
 
-    def __init__(self, stored: DenseSource, codes: np.ndarray) -> None:
+    def __init__(self, stored: Source, codes: np.ndarray) -> None:
         self.stored = stored
         self.codes = codes
         self.shape = stored.shape
         self.dtype = precision_of(stored.dtype)
         self.by_column = stored.by_column
         self.chunks = stored.chunks
+        self._staged = StagedTiles()
 
     def read(self, replicates: slice, rows: slice, columns: slice) -> np.ndarray:
-        return without_codes(self.stored.read(replicates, rows, columns), self.codes)
+        return without_codes(self.stored._read_box(replicates, rows, columns), self.codes)
 
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return without_codes(self.stored.gather(replicates, columns), self.codes)
-
-    def holding(self, columns: np.ndarray) -> Gatherer:
-        gather = self.stored.holding(columns)
-        return lambda replicates, wanted: without_codes(gather(replicates, wanted), self.codes)
 
 
 class TurnedArray:
     """An HDF5 or Zarr array with its last two axes exchanged, as `ChunkedSource` reads it."""
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: Store) -> None:
         self.array = array
         self.dtype = array.dtype
         self.shape = _turned(array.shape)
@@ -60,7 +62,7 @@ class TurnedArray:
         return np.asarray(self.array[_turned(box)]).mT
 
 
-def _turned(axes: tuple[Any, ...]) -> tuple[Any, ...]:
+def _turned(axes: tuple[T, ...]) -> tuple[T, ...]:
     return (*axes[:-2], axes[-1], axes[-2])
 
 
@@ -72,7 +74,11 @@ class StoredSparse:
     """
 
     def __init__(
-        self, group: Any, form: str, shape: tuple[int, int], codes: np.ndarray | None = None
+        self,
+        group: Mapping[str, Store],
+        form: str,
+        shape: tuple[int, int],
+        codes: np.ndarray | None = None,
     ) -> None:
         self.group = group
         self.format = form
@@ -95,9 +101,9 @@ class StoredSparse:
         whole = slice(0, len(self.starts) - 1)
         return self[whole if self.format == "csr" else (slice(None), whole)]
 
-    def __getitem__(self, key: Any) -> sparse.sparray:
+    def __getitem__(self, key: slice | tuple[slice, slice | np.ndarray]) -> sparse.sparray:
         """`[rows]` of compressed rows, or `[:, columns]` of compressed columns, in rising order."""
-        if self.format == "csr":
+        if isinstance(key, slice):
             return self._lines(key.start, key.stop)
         columns = key[1]
         if isinstance(columns, slice):

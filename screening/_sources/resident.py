@@ -9,26 +9,29 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from screening._core.errors import InputError
-from screening._runtime.buffers import device_dtype, grown
+from screening._runtime.buffers import copy_to, device_dtype
 from screening._runtime.compiling import compiled, fetched, padded
-from screening._runtime.shards import Block, Device, Span
-from screening._sources.dense import DenseSource
+from screening._runtime.placement import BADLY_SHARDED, shares_memory
+from screening._runtime.shards import Block, Device, Shards, Span
+from screening._runtime.threads import kernel_settings
 from screening._sources.source import Source
 from screening_kernels.linalg.products import AnyArray
 from screening_kernels.scan.windows import GridWindow, Window
 
 
-class ResidentSource(DenseSource):
+class ResidentSource(Source):
     """A piece stays (n, m) or (R, n, m) as it came, because adding an axis outside `jit` would copy it."""
 
-    by_column = False
+    on_device = True
     is_dense_array = True
-    shards: dict[Device, Block]
+    _shards: Shards
 
     def __init__(
-        self, shape: tuple[int, int, int], shards: dict[Device, Block], pieces: list[jax.Array]
+        self, shape: tuple[int, int, int], shards: Shards, pieces: list[jax.Array]
     ) -> None:
-        self.shape, self.shards, self.dtype = shape, shards, np.dtype(pieces[0].dtype)
+        self.shape = shape
+        self.dtype = np.dtype(pieces[0].dtype)
+        self._shards = shards
         self.pieces = dict(zip(shards, pieces, strict=True))
 
     @classmethod
@@ -38,11 +41,11 @@ class ResidentSource(DenseSource):
         piece = (1, *X.sharding.shard_shape(X.shape))[-3:]
         if piece[1] < shape[1] or (piece[0] < shape[0] and piece[2] < shape[2]):
             return cls._by_columns(X)
-        shards: dict[Device, Block] = {}
+        shards: Shards = {}
         pieces = []
         for shard in X.addressable_shards:
             r, _, j = (part.start or 0 for part in (slice(0), *shard.index)[-3:])
-            held = Block(Span(r, piece[0], r, r + piece[0]), Span(j, piece[2], j, j + piece[2]))
+            held = Block(Span.of(r, r + piece[0]), Span.of(j, j + piece[2]))
             if held not in shards.values():
                 shards[shard.device] = held
                 pieces.append(shard.data)
@@ -57,17 +60,10 @@ class ResidentSource(DenseSource):
         return cls.of(jax.device_put(X, NamedSharding(Mesh(devices, ("columns",)), last_axis)))
 
     @classmethod
-    def copied(cls, source: Source, shards: dict[Device, Block]) -> Self:
+    def copied(cls, source: Source, shards: Shards) -> Self:
         def piece(device: Device, held: Block) -> jax.Array:
             r, j = (slice(span.start, span.start + span.size) for span in held)
-            values = source.read(r, slice(None), j)
-            dtype = device_dtype(source.dtype)
-            # `jnp.array` would hold the piece twice on the device, which has room for it only once.
-            if not isinstance(values, np.ndarray):
-                return jax.device_put(values, device).astype(dtype)
-            if device.platform == "cpu":  # it would share the caller's memory
-                return jax.device_put(grown(values, values.shape), device, may_alias=True)
-            return jax.device_put(values.astype(dtype, copy=False), device)
+            return copy_to(source._read_box(r, slice(None), j), device_dtype(source.dtype), device)
 
         pieces = jax.block_until_ready([piece(*shard) for shard in shards.items()])
         return cls(source.shape, shards, pieces)
@@ -75,8 +71,9 @@ class ResidentSource(DenseSource):
     def read(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
         """On the device that holds it, or on the host if it takes several."""
         wanted = range(self.shape[0])[replicates], range(self.shape[2])[columns]
-        i, parts = range(self.shape[1])[rows], {}
-        for device, held in self.shards.items():
+        i = range(self.shape[1])[rows]
+        parts = {}
+        for device, held in self._shards.items():
             r, j = map(Span.within, held, wanted)
             if r.length and j.length:
                 origin = np.array([r.local.start, i.start, j.local.start])
@@ -87,37 +84,37 @@ class ResidentSource(DenseSource):
         values = np.empty((len(wanted[0]), len(i), len(wanted[1])), self.dtype)
         self._check_whole(sum(part.size for part in parts.values()) == values.size)
         for (r0, j0), part in fetched(parts).items():
-            values[r0 - wanted[0].start :, :, j0 - wanted[1].start :][
-                : len(part), :, : part.shape[2]
-            ] = part
+            r0 -= replicates.start
+            j0 -= columns.start
+            values[r0 : r0 + len(part), :, j0 : j0 + part.shape[2]] = part
         return values
 
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> AnyArray:
         """On the device that holds them, or on the host if it takes several."""
         parts = []
-        for device, held in self.shards.items():
-            own = np.flatnonzero(held.owns(replicates, columns))
-            whole = len(own) == len(columns)
-            if whole or len(own):
-                picks = own if whole else np.resize(own, padded(max(len(own), 64), 1))
+        for device, held in self._shards.items():
+            here = np.flatnonzero(held.owns(replicates, columns))
+            whole = len(here) == len(columns)
+            if whole or len(here):
+                picks = here if whole else np.resize(here, padded(max(len(here), 64), 1))
                 places = (
                     replicates[picks] - held.replicates.start,
                     columns[picks] - held.columns.start,
                 )
-                parts.append((own, compiled(_gather)(self.pieces[device], *places)))
+                parts.append((here, compiled(_gather)(self.pieces[device], *places)))
             if whole:
                 return parts[0][1]
         values = np.empty((len(columns), self.shape[1]), self.dtype)
-        self._check_whole(sum(len(own) for own, _ in parts) == len(columns))
-        for own, part in fetched(parts):
-            values[own] = part[: len(own)]
+        self._check_whole(sum(len(here) for here, _ in parts) == len(columns))
+        for here, part in fetched(parts):
+            values[here] = part[: len(here)]
         return values
 
-    def stack(self, replicates: np.ndarray) -> AnyArray:
-        for device, (r, j) in self.shards.items():
+    def _stack(self, replicates: np.ndarray) -> AnyArray:
+        for device, (r, j) in self._shards.items():
             if r.owns(replicates).all() and j.length == self.shape[2]:
-                return compiled(_stack)(self.pieces[device], replicates - r.start)
-        return super().stack(replicates)
+                return compiled(_replicates)(self.pieces[device], replicates - r.start)
+        return super()._stack(replicates)
 
     @staticmethod
     def _check_whole(whole: bool) -> None:
@@ -127,11 +124,12 @@ class ResidentSource(DenseSource):
                 "as an array or a file"
             )
 
-    def is_readable_by(self, device: Device) -> bool:
-        return device in self.shards
+    def _is_readable_in_place(self, shards: Shards) -> bool:
+        return shards.keys() == self._shards.keys()
 
-    def windows(self, device: Device) -> Callable[[Span, Span, Span], Window]:
-        piece, held = self.pieces[device], self.shards[device]
+    def _windows(self, device: Device) -> Callable[[Span, Span, Span], Window]:
+        piece = self.pieces[device]
+        held = self._shards[device]
 
         def window(r: Span, i: Span, j: Span) -> Window:
             origin = np.array([r.start - held[0].start, i.start, j.start - held[1].start])
@@ -144,9 +142,24 @@ def _stored(box: GridWindow) -> jax.Array:
     return box.read_stored(box.shape)
 
 
-def _stack(piece: jax.Array, replicates: jax.Array) -> jax.Array:
+def _replicates(piece: jax.Array, replicates: jax.Array) -> jax.Array:
     return piece.reshape(-1, *piece.shape[-2:])[replicates]
 
 
 def _gather(piece: jax.Array, replicates: jax.Array, columns: jax.Array) -> jax.Array:
     return piece[:, columns].T if piece.ndim == 2 else piece[replicates, :, columns]
+
+
+def source_of(X: jax.Array) -> ResidentSource | None:
+    """None for an array that is best read as NumPy's."""
+    if X.is_fully_replicated and shares_memory(X.devices()):
+        return None
+    with kernel_settings():
+        source = ResidentSource.of(X)
+    if X.is_fully_addressable or X.is_fully_replicated:
+        return source
+    if source is None or X.ndim == 3:
+        raise InputError(BADLY_SHARDED)
+    spans = [shard.columns for shard in source._shards.values()]
+    source._local_columns = range(min(s.first for s in spans), max(s.end for s in spans))
+    return source

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -15,255 +15,276 @@ from screening._runtime.memory import machine_memory
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Block
 from screening._runtime.threads import cores, in_parallel
-from screening._sources.computed import finish_blocks
 from screening._sources.filled import rounding_of_mean
-from screening._sources.source import MOST_COMPARED, Gatherer, Scan, Source, evenly_sampled
+from screening._sources.scanning import Scan, scan_moments
+from screening._sources.source import MOST_COMPARED, Gatherer, Source, evenly_sampled
+from screening._sources.sparse_tiles import (
+    DENSE_SHARE,
+    SparseTile,
+    column_of_entries,
+    reduced,
+    weighted_means,
+)
+from screening._sources.streaming import BYTES_PER_VALUE, LEAST_PRODUCT_LENGTH, TileRequest
+from screening._sources.tiles import Tile
+from screening._sources.tiling import CELLS_IN_CACHE, Axis
 from screening_kernels.linalg.products import AnyArray
 from screening_kernels.scan.windows import precision_of
 
+T = TypeVar("T")
+
 # Entries in a block, whose squares should stay in cache.
 ENTRIES = 2**18
+# With entries in more than this share of its places, X is multiplied sooner in dense tiles.
+MOST_DENSITY = 1 / 8
+# For an entry of a float64 tile: its copies, or its share of a column that is multiplied densely.
+BYTES_PER_ENTRY = 16 / DENSE_SHARE
 
 
 class SparseSource(Source):
-    by_column = True
+    """A *line* is a row if X is stored by row, and otherwise a column."""
 
-    def __init__(self, matrix: Any, name: str = "X") -> None:
-        self.in_memory, self.name = sparse.issparse(matrix), name
+    by_column = True
+    is_sparse = True
+
+    def __init__(self, matrix: sparse.sparray, name: str = "X") -> None:
+        """`matrix` may also be on disk: AnnData's sparse dataset, or a `StoredSparse`."""
+        self.in_memory = sparse.issparse(matrix)
         if self.in_memory and not (matrix.format in ("csr", "csc") and matrix.has_canonical_format):
             matrix = matrix.tocsc(copy=True)
             matrix.sum_duplicates()
-        self.matrix, self.dtype = matrix, np.dtype(matrix.dtype)
+        self.matrix = matrix
+        self.name = name
+        self.dtype = np.dtype(matrix.dtype)
         self.shape = 1, int(matrix.shape[0]), int(matrix.shape[1])
         self.starts = matrix.indptr if self.in_memory else matrix.group["indptr"][:]
-        self.by_row, self.lock = matrix.format == "csr", threading.Lock()
-        self.converted: Any = None
-        if not self.by_row:
-            self.empty = np.diff(self.starts) == 0
+        self.axis = Axis.ROWS if matrix.format == "csr" else Axis.COLUMNS
+        self.converted: SparseSource | None = None  # X stored along the other axis, once needed
+        self.lock = threading.Lock()
+        if self.axis == Axis.COLUMNS:
+            self.zero_columns = np.diff(self.starts) == 0
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"lock": None, "converted": None}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state, lock=threading.Lock())
 
-    def lines(self, part: slice) -> sparse.csr_array:
-        """Some rows, or some columns as rows, whichever way the entries are stored. A view, if it can be."""
-        shape = part.stop - part.start, self.shape[1 + self.by_row]
+    def read(self, replicates: slice, rows: slice, columns: slice) -> np.ndarray:
+        if self.axis == Axis.ROWS and columns.stop - columns.start == self.shape[2]:
+            return self._lines(rows).toarray()[None]
+        return self._along(Axis.COLUMNS, columns)[:, rows].toarray().T[None]
+
+    def gather(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        self._stored_along(Axis.COLUMNS)  # more gathers will follow
+        return self._entries(columns).toarray()
+
+    def scan(
+        self, scan: Scan[T], consume: Callable[[Block, T], None], resources: Resources
+    ) -> None:
+        columns = self.shape[2]
+        responses, basis, weights = (part[0] for part in scan.vectors)
+        linear = np.concatenate([responses, basis]).T.astype(float, order="C")
+        weights = weights.T.astype(float, order="F")
+
+        def fields(sums: np.ndarray) -> list[np.ndarray]:
+            shift = np.zeros((1, sums.shape[1]))
+            return [shift, *np.split(sums, [len(responses), linear.shape[1]])]
+
+        def of_columns(part: slice) -> list[np.ndarray]:
+            source = self._stored_along(Axis.COLUMNS)
+            if source is None:
+                source = SparseSource(self._along(Axis.COLUMNS, part).T)
+                part = slice(0, part.stop - part.start)
+            blocks = (source._lines(some) for some in source._parts(part, ENTRIES))
+            return fields(np.hstack([_sums(block, linear, weights, False) for block in blocks]))
+
+        table_bytes = 8 * columns * (linear.shape[1] + weights.shape[1])
+        has_columns = self.axis == Axis.COLUMNS or self.converted
+        if has_columns or not resources.memory.fits(3 * table_bytes * cores()):
+            most = min(max(columns // (4 * cores()), 1024), 2**18)
+            scan_moments(self, scan, consume, resources, of_columns, most)
+            return
+        totals: dict[int, np.ndarray] = {}
+
+        def add(part: slice) -> None:
+            sums = _sums(self._lines(part), linear[part], weights[part], True)
+            thread = threading.get_ident()
+            totals[thread] = np.add(sums, totals.get(thread, 0), sums)
+
+        resources.map(add, self._blocks(), "reading X")
+        total = np.sum(list(totals.values()), axis=0)
+        if not total.any(axis=0).all():
+            self.zero_columns = self._counts(Axis.COLUMNS) == 0
+        quiet = replace(resources, progress=False)
+        scan_moments(self, scan, consume, quiet, lambda part: fields(total[:, part]))
+
+    def _map_tiles(self, request: TileRequest, work: Callable[[Tile], object]) -> None:
+        _, rows, columns = self.shape
+        if request.outputs is None or self.starts[-1] > MOST_DENSITY * rows * columns:
+            return super()._map_tiles(request, work)
+        axis = request.cut.axis
+        # Tiles have one length, so the fullest run of lines sets it.
+        counts = self._counts(axis)
+        runs = np.add.reduceat(counts, np.arange(0, len(counts), LEAST_PRODUCT_LENGTH), dtype=int)
+        entries = runs.max() / min(len(counts), LEAST_PRODUCT_LENGTH)
+        of_entries = min(BYTES_PER_ENTRY * entries, request.cut.line_bytes)
+        cached = min(ENTRIES / (1 + entries), CELLS_IN_CACHE / 8 / request.outputs)
+        cut = request.cut._replace(
+            line_bytes=of_entries + BYTES_PER_VALUE * (4 + request.outputs),
+            best_lines=max(int(cached), LEAST_PRODUCT_LENGTH),
+        )
+        request = request._replace(cut=cut)
+
+        def read(block: Block) -> None:
+            lines = self._along(axis, block.columns.owned)
+            values = (lines if axis == Axis.COLUMNS else lines.T.tocsr()).astype(float)
+            tile = request.tile(SparseTile, self, block, values)
+            values.resize(tile.shape[2], tile.shape[1])
+            work(tile)
+
+        return request.tiling(self).map(read, request.label, request.resources)
+
+    def _entries(self, columns: np.ndarray) -> sparse.csr_array:
+        distinct, which = np.unique(columns, return_inverse=True)
+        source = self if self.axis == Axis.COLUMNS else self.converted
+        with reading(self.name, "its columns"):
+            picked = source.matrix[:, distinct].T if source else self._crosswise(distinct)
+        return sparse.csr_array(picked)[which]
+
+    def _holding(self, columns: np.ndarray) -> Gatherer:
+        columns = np.unique(columns)
+        held = self._entries(columns)
+        return lambda _, wanted: held[np.searchsorted(columns, wanted)].toarray()
+
+    def _prepared(self) -> Self:
+        """In memory, by column."""
+        lines = self._lines(self._all_lines)
+        return type(self)((lines if self.axis == Axis.ROWS else lines.T).tocsc(copy=True))
+
+    def _filled(self, weights: np.ndarray, resources: Resources) -> Source:
+        blocks = (self._lines(part) for part in self._parts(self._all_lines, ENTRIES))
+        if self.dtype.kind != "f" or not any(np.isnan(block.data).any() for block in blocks):
+            return self
+        copy = self._prepared()
+        for part in copy._parts(copy._all_lines, ENTRIES):
+            _fill_missing(copy._lines(part), weights[0])
+        return copy
+
+    def _sample(self) -> list[AnyArray]:
+        """CSR and CSC give different values, so the processes must store X alike."""
+        first = self._lines(self._parts(self._all_lines, MOST_COMPARED)[0])
+        places = (evenly_sampled(self.starts), first.indices)
+        return [first.data, *(array.astype(np.int64) for array in places)]
+
+    @property
+    def _all_lines(self) -> slice:
+        return slice(0, self.shape[self.axis])
+
+    def _lines(self, part: slice) -> sparse.csr_array:
+        """Some lines, as the rows of a matrix. It is a view, if it can be."""
         if not self.in_memory:
-            with reading(self.name, f"{'rows' if self.by_row else 'columns'} from {part.start}"):
-                found = sparse.csr_array(
-                    self.matrix[part] if self.by_row else self.matrix[:, part].T
-                )
+            with reading(self.name, f"{self.axis.name.lower()} from {part.start}"):
+                found = self.matrix[part] if self.axis == Axis.ROWS else self.matrix[:, part].T
+                found = sparse.csr_array(found)
                 found.check_format()
             found.sum_duplicates()
             return found
-        starts, view = (
-            self.starts[part.start : part.stop + 1],
-            sparse.csr_array(shape, dtype=self.dtype),
-        )
+        starts = self.starts[part.start : part.stop + 1]
         # The constructor would copy a small part of a large array.
-        view.data, view.indices = (
-            a[starts[0] : starts[-1]] for a in (self.matrix.data, self.matrix.indices)
-        )
+        view = sparse.csr_array((len(starts) - 1, self.shape[self.axis.other]), dtype=self.dtype)
+        view.data = self.matrix.data[starts[0] : starts[-1]]
+        view.indices = self.matrix.indices[starts[0] : starts[-1]]
         view.indptr = starts - starts[0]
         return view
 
-    def parts(self, whole: slice, entries: int) -> list[slice]:
+    def _parts(self, whole: slice, entries: int) -> list[slice]:
+        """Runs of these lines, each with about so many entries."""
         starts = self.starts[whole.start : whole.stop + 1]
         cuts = np.searchsorted(starts, np.arange(int(starts[0]) + entries, starts[-1], entries))
         edges = np.unique([whole.start, *(whole.start + cuts), whole.stop]).tolist()
         return [slice(*edge) for edge in pairwise(edges)]
 
-    def scan(self, scan: Scan, consume: Callable[[Block, Any], None], resources: Resources) -> None:
-        _, rows, columns = self.shape
-        linear = np.concatenate([scan.vectors.responses[0], scan.vectors.basis[0]]).T.astype(
-            float, order="C"
-        )
-        weights, count = (
-            scan.vectors.weights[0].T.astype(float, order="F"),
-            scan.vectors.responses.shape[1],
-        )
+    def _blocks(self) -> list[slice]:
+        """Runs of all the lines, with entries enough to pay for a result across the other axis."""
+        return self._parts(self._all_lines, max(ENTRIES, 4 * self.shape[self.axis.other]))
 
-        def fields(sums: np.ndarray) -> list[np.ndarray]:
-            return [np.zeros((1, sums.shape[1])), *np.split(sums, [count, linear.shape[1]])]
-
-        def of_columns(part: slice) -> list[np.ndarray]:
-            source = self._by_column(part)
-            own = part if source.shape[2] == columns else slice(0, part.stop - part.start)
-            blocks = (source.lines(some) for some in source.parts(own, ENTRIES))
-            return fields(np.hstack([_sums(block, linear, weights, False) for block in blocks]))
-
-        table = 8 * columns * (linear.shape[1] + weights.shape[1])
-        if not self.by_row or self.converted or not resources.memory.fits(3 * table * cores()):
-            most = max(columns // (4 * cores()), 1024)
-            finish_blocks(scan, consume, resources, columns, of_columns, min(most, 2**18))
-            return
-        totals: dict[int, np.ndarray] = {}
-
-        def add(part: slice) -> None:
-            sums, thread = (
-                _sums(self.lines(part), linear[part], weights[part], True),
-                threading.get_ident(),
-            )
-            totals[thread] = np.add(sums, totals.get(thread, 0), sums)
-
-        resources.map(add, self.parts(slice(0, rows), max(ENTRIES, 4 * columns)), "reading X")
-        total = np.sum(list(totals.values()), axis=0)
-        if not total.any(axis=0).all():
-            self.empty = self._counts == 0
-        finish_blocks(
-            scan,
-            consume,
-            replace(resources, progress=False),
-            columns,
-            lambda j: fields(total[:, j]),
-        )
+    def _counts(self, axis: Axis) -> np.ndarray:
+        """The entries in each row, or in each column."""
+        return np.diff(self.starts) if axis == self.axis else self._crosswise_counts
 
     @cached_property
-    def _counts(self) -> np.ndarray:
-        _, rows, columns = self.shape
-        parts = self.parts(slice(0, rows), max(ENTRIES, 4 * columns))
-        return sum(
-            (np.bincount(self.lines(p).indices, minlength=columns) for p in parts),
-            np.zeros(columns, int),
-        )
+    def _crosswise_counts(self) -> np.ndarray:
+        if self.converted:
+            return np.diff(self.converted.starts)
+        counts = np.zeros(self.shape[self.axis.other], int)
+        for part in self._blocks():
+            counts += np.bincount(self._lines(part).indices, minlength=len(counts))
+        return counts
 
-    def _picked(self, columns: np.ndarray) -> sparse.csc_array:
-        """From rows, which takes a pass."""
-        parts = self.parts(slice(0, self.shape[1]), max(ENTRIES, 4 * self.shape[2]))
-        return sparse.vstack(
-            in_parallel(lambda part: self.lines(part)[:, columns], parts), "csr"
-        ).tocsc()
+    def _along(self, axis: Axis, part: slice) -> sparse.csr_array:
+        """Some rows, or some columns as rows, whichever way X is stored."""
+        source = self._stored_along(axis)
+        return source._lines(part) if source else self._crosswise(np.arange(part.start, part.stop))
 
-    def _by_column(self, needed: slice) -> "SparseSource":
-        """All of X stored by column, which is kept; or if it has no room for that, the `needed` columns."""
-        if not self.by_row:
+    def _stored_along(self, axis: Axis) -> "SparseSource | None":
+        """X with the lines of that axis together, or None if there is no room to convert it."""
+        if axis == self.axis:
             return self
-        if not self._has_room:
-            return SparseSource(self._picked(np.arange(self.shape[2])[needed]))
+        # The copy of the entries, and making it, take this many bytes.
+        if not self.in_memory and 30 * int(self.starts[-1]) >= machine_memory() / 2:
+            return None
         with self.lock:
-            self.converted = self.converted or SparseSource(
-                self.lines(slice(0, self.shape[1])).tocsc()
-            )
+            if not self.converted:
+                lines = self._lines(self._all_lines).tocsc()
+                self.converted = SparseSource(lines if axis == Axis.COLUMNS else lines.T)
         return self.converted
 
-    def entries(self, columns: np.ndarray) -> sparse.csr_array:
-        """These columns, as rows."""
-        distinct, which = np.unique(columns, return_inverse=True)
-        source = self.converted or self
-        with reading(self.name, "its columns"):
-            picked = self._picked(distinct) if source.by_row else source.matrix[:, distinct]
-        return sparse.csr_array(picked.T)[which]
-
-    def holding(self, columns: np.ndarray) -> Gatherer:
-        columns = np.unique(columns)
-        held = self.entries(columns)
-        return lambda _, wanted: held[np.searchsorted(columns, wanted)].toarray()
-
-    def gather(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        if self._has_room:
-            self._by_column(slice(None))  # more gathers will follow
-        return self.entries(columns).toarray()
-
-    @property
-    def _has_room(self) -> bool:
-        """For a copy of the entries, and for making it."""
-        return self.in_memory or 30 * int(self.starts[-1]) < machine_memory() / 2
-
-    def read(self, replicates: slice, rows: slice, columns: slice) -> np.ndarray:
-        rows, columns = (
-            slice(*part.indices(size)[:2])
-            for part, size in zip((rows, columns), self.shape[1:], strict=True)
-        )
-        if self.by_row and columns.stop - columns.start == self.shape[2]:
-            return self.lines(rows).toarray()[None]
-        source = self._by_column(columns)
-        own = columns if source.shape == self.shape else slice(0, source.shape[2])
-        return source.lines(own)[:, rows].toarray().T[None]
-
-    def copy(self) -> Self:
-        """In memory, by column."""
-        lines = self.lines(slice(0, len(self.starts) - 1))
-        return type(self)((lines if self.by_row else lines.T).tocsc(copy=True))
-
-    def filled(self, weights: np.ndarray, resources: Resources) -> Source:
-        parts = self.parts(slice(0, len(self.starts) - 1), ENTRIES)
-        if self.dtype.kind != "f" or not any(
-            np.isnan(self.lines(part).data).any() for part in parts
-        ):
-            return self
-        copy = self.copy()
-        for part in copy.parts(slice(0, self.shape[2]), ENTRIES):
-            _fill_gaps(copy.lines(part), weights[0])
-        return copy
-
-    def sample(self) -> list[AnyArray]:
-        """CSR and CSC give different values, so the hosts must store X alike."""
-        first = self.lines(self.parts(slice(0, len(self.starts) - 1), MOST_COMPARED)[0])
-        places = (evenly_sampled(self.starts), first.indices)
-        return [first.data, *(array.astype(np.int64) for array in places)]
+    def _crosswise(self, numbers: np.ndarray) -> sparse.csr_array:
+        """Lines of the axis along which X is not stored, as rows. That takes a pass."""
+        parts = in_parallel(lambda part: self._lines(part)[:, numbers], self._blocks())
+        return sparse.vstack(parts, "csr").tocsc().T
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def _fill_gaps(columns: sparse.csr_array, weights: np.ndarray) -> None:
+def _fill_missing(columns: sparse.csr_array, weights: np.ndarray) -> None:
     """In place, with each column's weighted mean, in time that follows the entries."""
-    gaps = np.isnan(columns.data)
-    if not gaps.any():
+    missing = np.isnan(columns.data)
+    if not missing.any():
         return
-    count = columns.shape[0]
-    column_of_entry = np.arange(count).repeat(np.diff(columns.indptr))
-    weight_of_entry = weights[columns.indices]
-    weighed = weight_of_entry > 0
-    has_zeros = np.bincount(column_of_entry, weighed, count) < np.count_nonzero(weights)
-    zeros_weight = has_zeros * (
-        weights.sum() - np.bincount(column_of_entry, weight_of_entry, count)
-    )
-    counted = weighed & ~gaps
-    column = column_of_entry[counted]
-    value = columns.data[counted].astype(float)
-    weight = weight_of_entry[counted]
-
-    # About a value of its own, the mean of a constant column is exactly that constant.
-    shift = np.zeros(count)
-    shift[column] = np.where(has_zeros[column], 0, value)
-    shifted = value - shift[column]
-    share = np.bincount(column, weight, count) + zeros_weight.clip(0)
-    mean = shift + np.bincount(column, weight * shifted, count) / np.where(share > 0, share, 1)
-
+    column = column_of_entries(columns)
+    counted = (weights[columns.indices] > 0) & ~missing
+    means = weighted_means(columns, weights, counted)
+    mean = means.shift + means.offset
     if precision_of(columns.dtype) == np.float64:
-        spread = np.zeros(count)
-        np.maximum.at(spread, column, np.abs(shifted))
-        rounding = rounding_of_mean(mean, spread)
-        mean[has_zeros & (np.abs(mean) <= rounding)] = 0
-        equal = np.abs(value - mean[column]) <= rounding[column]
-        mean[column[equal]] = value[equal]
+        distance = np.where(counted, np.abs(columns.data - means.shift[column]), 0)
+        rounding = rounding_of_mean(mean, reduced(np.maximum, columns, distance))
+        mean[means.has_zeros & (np.abs(mean) <= rounding)] = 0
+        equal = counted & (np.abs(columns.data - mean[column]) <= rounding[column])
+        mean[column[equal]] = columns.data[equal]
     # An infinity is reported where it stands, not where it would have been copied to.
-    columns.data[gaps] = np.where(np.isfinite(mean), mean, 0)[column_of_entry[gaps]]
+    columns.data[missing] = np.where(np.isfinite(mean), mean, 0)[column[missing]]
 
 
 @np.errstate(all="ignore")
 def _sums(
-    lines: sparse.csr_array, linear: np.ndarray, weights: np.ndarray, across: bool
+    lines: sparse.csr_array, linear: np.ndarray, weights: np.ndarray, are_rows: bool
 ) -> np.ndarray:
     """(vectors, columns), in float64: the values times `linear`, then their squares times `weights`."""
-    matrix = (sparse.csc_array if across else sparse.csr_array)(lines.shape[:: -1 if across else 1])
-    matrix.data, matrix.indices, matrix.indptr = (
-        lines.data.astype(float, copy=False),
-        lines.indices,
-        lines.indptr,
-    )
+    # Either way it has a row for each column of X, and is built without a copy.
+    matrix = sparse.csc_array(lines.shape[::-1]) if are_rows else sparse.csr_array(lines.shape)
+    matrix.data = lines.data.astype(float, copy=False)
+    matrix.indices = lines.indices
+    matrix.indptr = lines.indptr
 
     def times(vectors: np.ndarray) -> list[np.ndarray]:
         # SciPy's loop over several vectors pays only from a few of them.
         return list((matrix @ vectors).T if vectors.shape[1] > 3 else map(times_one, vectors.T))
 
     def times_one(vector: np.ndarray) -> np.ndarray:
-        if across or np.ptp(vector):
+        if are_rows or np.ptp(vector):
             return matrix @ vector
-        sums, stored = np.zeros(matrix.shape[0]), np.flatnonzero(np.diff(matrix.indptr))
-        sums[stored] = np.add.reduceat(matrix.data, matrix.indptr[stored])
-        return sums * vector[0]
+        return reduced(np.add, matrix, matrix.data) * vector[0]
 
     sums = times(linear)
     matrix.data = np.square(matrix.data)

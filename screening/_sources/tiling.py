@@ -1,172 +1,129 @@
-"""Cuts a dense matrix into tiles of one shape, and chooses the contraction that suits them."""
+"""The tiler: cuts each device's shard of X into tiles of one shape, for every kind of pass."""
 
-import math
 from collections.abc import Callable
-from functools import partial
+from enum import IntEnum
 from typing import NamedTuple
 
 from screening._runtime.compiling import padded
-from screening._runtime.memory import block_starts
+from screening._runtime.memory import MemoryPlan
 from screening._runtime.resources import Resources
-from screening._runtime.shards import Block, Span
-from screening._runtime.threads import cores
-from screening._sources.source import Scan
-from screening_kernels.scan.moments import MOST_THIN
-from screening_kernels.scan.walks import FOLD_SEGMENTS, GPU_COLUMNS, Walk, strip_columns
+from screening._runtime.shards import Block, Located, Shards, Span, even_spans
 
 # Float32 sums run over at most this many rows; tiles merge in float64.
 MOST_ROWS = 4096
 # A matrix of up to this many values is copied into one of a few padded shapes, to share compiled code.
 SMALL = 2**22
-
-# Values in a tile: enough to hide the cost of a call, and few enough to stay in cache if read twice.
-CELLS_READ_ONCE = 2**25
+# A tile of this many values stays in cache if it is read twice.
 CELLS_IN_CACHE = 2**21
-CELLS_SHARED = 2**19  # fewer are not worth waking a second core
-CELLS_TO_GPU = 2**24
-CELLS_ON_GPU = 2**34
-# With more, or twice that in a rough product, the allocator maps fresh pages for every tile.
-BYTES_MULTIPLIED = 2**23
-MOST_CPU_COLUMNS = 2**18
-LEAST_COLUMNS = 16
-LEAST_STREAMED_COLUMNS = 2048
+
+# From the length of an axis and the most that a tile should take of it, the tiles' size.
+Sizing = Callable[[int, int], int]
 
 
-class Layout(NamedTuple):
-    """What tiling needs to know of a dense source."""
+class Axis(IntEnum):
+    """An axis of (replicates, rows, columns). A *line* is one row or one column, whichever is cut."""
 
-    shape: tuple[int, int, int]
-    by_column: bool
-    in_place: bool  # whether the device can read it where it lies
-    whole_rows: bool = False
-    chunks: tuple[int, int] | None = None
+    ROWS = 1
+    COLUMNS = 2
+
+    @property
+    def other(self) -> "Axis":
+        return Axis(3 - self)
+
+
+def equal_size(length: int, most: int, multiple: int = 1) -> int:
+    """For the fewest equal tiles, in a number that is a `multiple`.
+
+    >>> equal_size(100, 40), equal_size(100, 40, multiple=2)
+    (34, 25)
+    """
+    count = -(-length // max(most, 1))
+    return -(-length // (count + -count % multiple))
+
+
+def shared_size(length: int, most: int, per_doubling: int = 4) -> int:
+    """A size that matrices of many lengths have in common, and so share compiled code.
+
+    >>> shared_size(1000, 300), shared_size(9999, 300), shared_size(90, 300)
+    (256, 256, 96)
+    """
+    return min(1 << most.bit_length() - 1, padded(length, per_doubling))
+
+
+class Cut(NamedTuple):
+    """What a pass asks of the tiler. A tile takes several replicates only if it takes them whole."""
+
+    axis: Axis
+    line_bytes: float  # of working memory, for each line of a tile
+    best_lines: int  # with which a tile runs fastest, over all its replicates
+    size: Sizing = min
+    replicates: Sizing = min
+    least_lines: int = 1  # however little memory there is
+    steps_back: bool = False  # whether the last tile overlaps its neighbour, or else overhangs X
+    in_flight: int | None = None  # tiles, if not one for each core
+
+    def most_lines(self, memory: MemoryPlan) -> int:
+        affordable = memory.tile_size(self.line_bytes, self.in_flight)
+        return max(min(self.best_lines, affordable), self.least_lines)
+
+
+class Spans(NamedTuple):
+    """Spans of one `size` that cover an axis. They are made on request, since there may be billions."""
+
+    length: int
+    size: int
+    steps_back: bool
+
+    @property
+    def number(self) -> int:
+        return -(-self.length // self.size)
+
+    def at(self, index: int) -> Span:
+        first = index * self.size
+        start = min(first, self.length - self.size) if self.steps_back else first
+        return Span(start, self.size, first, min(first + self.size, self.length))
 
 
 class Tiling(NamedTuple):
-    replicates: list[Span]
-    rows: list[Span]
-    columns: list[Span]
-    walk: Walk
-    staged: bool  # whether tiles are copied to the device
-    kept: bool  # whether those copies are few enough to keep for the next pass
+    """Every shard is cut alike. If rows are cut, a block has them in the place of its columns."""
+
+    shards: Shards
+    replicates: Spans
+    lines: Spans
+
+    @property
+    def number(self) -> int:
+        """Of the tiles in each shard."""
+        return self.replicates.number * self.lines.number
+
+    def blocks(self, index: int) -> list[Block]:
+        """The same tile of every shard. At the end of X, some may own nothing."""
+        r, j = divmod(index, self.lines.number)
+        tile = self.replicates.at(r), self.lines.at(j)
+        return [Block(*map(Span.inside, tile, shard)) for shard in self.shards.values()]
+
+    def map(self, work: Callable[[Block], object], label: str, resources: Resources) -> None:
+        """Call `work` on each tile that owns anything, from several threads and on its device."""
+        resources.map_on_shards(work, self.shards, self.blocks, self.number, label)
 
 
-def plan(layout: Layout, shard: Block, scan: Scan, resources: Resources) -> Tiling:
-    """The tiles of one shard, counted from its start."""
-    small = math.prod(layout.shape) <= SMALL and (
-        resources.placement.shares_memory or not layout.in_place
-    )
-    layout = layout._replace(shape=(shard.replicates.size, layout.shape[1], shard.columns.size))
-    replicates, rows, columns = layout.shape
-    staged = small or not layout.in_place
-    row_spans = _spans(rows, rows if layout.whole_rows else MOST_ROWS, small)
-    height, itemsize = row_spans[0].size, scan.vectors.responses.itemsize
-    walk = _walk(layout, height, resources.placement.shares_memory)
+def tiled(X: Located, replicates: range, cut: Cut, resources: Resources) -> Tiling:
+    """Cut these replicates of X: their rows, or those of their columns that a pass covers here."""
+    shards = resources.placement.shards_of(X, replicates)
+    if cut.axis == Axis.ROWS:
+        shards = _by_rows(shards, X.shape[1])
+    count, length = (span.size for span in next(iter(shards.values())))
+    most = cut.most_lines(resources.memory)
+    lines = Spans(length, cut.size(length, most), cut.steps_back)
+    together = max(most // lines.size, 1) if lines.number == 1 else 1
+    return Tiling(shards, Spans(count, cut.replicates(count, together), cut.steps_back), lines)
 
-    vectors = sum(part.shape[1] for part in scan.vectors)
-    copies = staged + (
-        2 if vectors > MOST_THIN else vectors / FOLD_SEGMENTS * (walk in ("fold", "abreast"))
-    )
-    in_flight = resources.placement.tiles_in_flight(staged)
-    affordable = resources.memory.tile_size(
-        itemsize * (copies * height + 4 * vectors + 4), in_flight
-    )
-    most = max(
-        min(
-            _best_columns(walk, height, vectors, staged, itemsize // (1 + scan.bfloat16)),
-            affordable,
-        ),
-        LEAST_COLUMNS,
-    )
 
-    if layout.chunks and not small:
-        budget = resources.memory.tile_size(itemsize, in_flight)
-        row_spans, column_spans = _on_chunks(
-            layout, row_spans, most, budget, copies + 1, 6 * vectors + 4
-        )
-        walk = _walk(layout, row_spans[0].size, resources.placement.shares_memory)
-    elif resources.placement.shares_memory:
-        shared = replicates * len(row_spans) == 1 and (not small or rows * columns > CELLS_SHARED)
-        share = cores() if shared else 1
-        column_spans = _spans(columns, most, small, share, partial(_in_strips, itemsize=itemsize))
+def _by_rows(shards: Shards, rows: int) -> Shards:
+    """With rows in place of the columns. Devices that share their replicates divide the rows."""
+    if len({shard.replicates for shard in shards.values()}) == 1:
+        spans = even_spans(range(rows), len(shards))
     else:
-        column_spans = _spans(columns, most, small, 1, _in_thread_blocks)
-    whole_rows = len(column_spans) == 1 and walk != "stream"
-    replicate_spans = _spans(replicates, most // column_spans[0].size if whole_rows else 1, small)
-    kept = small and resources.memory.fits(32 * math.prod(layout.shape))
-    return Tiling(replicate_spans, row_spans, column_spans, walk, staged, kept)
-
-
-def overhanging(length: int, size: int) -> list[Span]:
-    return [
-        Span(first, size, first, min(first + size, length)) for first in block_starts(length, size)
-    ]
-
-
-def _on_chunks(
-    layout: Layout, row_spans: list[Span], most: int, budget: int, copies: float, per_column: int
-) -> tuple[list[Span], list[Span]]:
-    """Tiles of whole chunks, so that each is read once. Wide chunks make tiles short."""
-    assert layout.chunks
-    (_, rows, columns), (tall, wide), height = layout.shape, layout.chunks, row_spans[0].size
-    width = min(max(most // wide, 1) * wide, columns)
-    if width > most:
-        least = min(max(tall, 8), height)
-        width = min(width, max(int(budget / (copies * least + per_column)), LEAST_COLUMNS))
-        height = max(min(height * most // width, height), least)
-    if tall <= height < rows:
-        row_spans = overhanging(rows, height - height % tall)
-    return row_spans, overhanging(columns, width)
-
-
-def _best_columns(walk: Walk, height: int, vectors: int, staged: bool, itemsize: int) -> int:
-    if walk == "abreast":
-        return (CELLS_TO_GPU if staged else CELLS_ON_GPU) // max(
-            height, 64 * vectors * (not staged)
-        )
-    if vectors > MOST_THIN:
-        cells = BYTES_MULTIPLIED // itemsize
-    elif staged or (walk == "fold" and height > FOLD_SEGMENTS):
-        cells = CELLS_IN_CACHE
-    else:
-        cells = CELLS_READ_ONCE
-    return min(cells // max(height, vectors), MOST_CPU_COLUMNS)
-
-
-def _walk(layout: Layout, height: int, shares_memory: bool) -> Walk:
-    if not shares_memory:
-        return "abreast"
-    if height <= FOLD_SEGMENTS:
-        return "fold"
-    if layout.by_column:
-        return "sweep"
-    return "stream" if layout.shape[2] >= LEAST_STREAMED_COLUMNS else "fold"
-
-
-def _spans(
-    length: int, most: int, pad: bool, share: int = 1, rounded: Callable[[int, int], int] = min
-) -> list[Span]:
-    """Equal spans, in a multiple of `share`. The last overhangs the end if `pad`, or else steps back."""
-    count = -(-length // max(most, 1))
-    size = -(-length // (count + -count % share))
-    size = padded(size) if pad else rounded(size, length)
-    return [
-        Span(first if pad else min(first, length - size), size, first, min(first + size, length))
-        for first in block_starts(length, size)
-    ]
-
-
-def _in_strips(size: int, length: int, itemsize: int) -> int:
-    """A whole number of equal strips, each of whole vectors."""
-    if size <= 1024:
-        return size
-    strips = -(-size // strip_columns(itemsize))
-    size = min(size + -size % (16 * strips), length)
-    return size - size % strips
-
-
-def _in_thread_blocks(size: int, length: int) -> int:
-    if size < 64 * GPU_COLUMNS:
-        return size
-    size = size if size + -size % GPU_COLUMNS <= length else -(-length // 2)
-    return size + -size % GPU_COLUMNS
+        spans = [Span.of(0, rows)] * len(shards)
+    pairs = zip(shards.items(), spans, strict=True)
+    return {device: Block(shard.replicates, span) for (device, shard), span in pairs}

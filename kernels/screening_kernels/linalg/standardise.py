@@ -42,7 +42,8 @@ def rescaled(coef: jax.Array, factor: jax.Array) -> jax.Array:
 def standardise(x: jax.Array, weights: jax.Array, scaling: Scaling, by_column: bool) -> Standard:
     """x is (m, n) if `by_column`, or else (n, m); `weights` (n,) sum to 1 and set the precision."""
     rows = int(by_column)
-    used, wide = jnp.expand_dims(weights > 0, 1 - rows), x.dtype == weights.dtype
+    used = jnp.expand_dims(weights > 0, 1 - rows)
+    wide = x.dtype == weights.dtype
     x = x.astype(weights.dtype)
 
     def mean(values: jax.Array) -> jax.Array:

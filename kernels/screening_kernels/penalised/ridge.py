@@ -6,50 +6,20 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from screening_kernels.linalg.decompositions import eigh, thin_svd
 from screening_kernels.linalg.products import AnyArray, dots, matmul
+from screening_kernels.linalg.spectrum import Singular, factor_rounding, singular_of_factor
 from screening_kernels.linalg.standardise import Scaling, binary_unit, rescaled, standardise
 
 # The errors of this many penalties are held at once, for every row.
 PENALTIES_AT_ONCE = 128
 
 
-class Spectrum(NamedTuple):
-    values: AnyArray  # (k,): eigenvalues, with 1 in place of those that rounding cannot tell from 0
-    vectors: AnyArray  # (k, size): eigenvectors, with zeros in place of theirs
-    noise: AnyArray  # the size of that rounding
-
-
-def spectrum(matrix: jax.Array, trace: jax.Array) -> Spectrum:
-    """Of a Gram matrix, whose `trace` was this before anything was projected out of it."""
-    values, vectors = eigh(matrix)
-    noise = jnp.finfo(matrix.dtype).eps * (10 * trace + len(matrix) * values[-1])
-    kept = values > noise
-    return Spectrum(jnp.where(kept, values, 1), vectors.T * kept[:, None], noise)
-
-
-class Singular(NamedTuple):
-    """A singular value decomposition, with the vectors as rows."""
-
-    left: AnyArray  # (k, n), with zeros for a value that is rounding
-    values: AnyArray  # (k,), with 1 in place of such a value
-    right: AnyArray  # (k, m)
-    noise: AnyArray  # the size of that rounding
-
-
 def singular(Z: jax.Array, fixed: jax.Array) -> Singular:
     """Of what the orthonormal `fixed` (c, n) leaves of Z (n, m)."""
     slopes = matmul(fixed, Z)
-    left, values, right = thin_svd(Z - matmul(fixed.T, slopes))
-    noise = _rounding(Z) * jnp.hypot(values[0], jnp.linalg.norm(slopes))
-    kept = values > noise
+    found = singular_of_factor(Z - matmul(fixed.T, slopes), removed=jnp.linalg.norm(slopes))
     # The vectors of small values lean towards `fixed`, by the rounding of the largest.
-    left = left.T - matmul(matmul(fixed, left).T, fixed)
-    return Singular(left * kept[:, None], jnp.where(kept, values, 1), right, noise)
-
-
-def _rounding(matrix: jax.Array) -> float:
-    return 4 * max(matrix.shape) ** 0.5 * float(jnp.finfo(matrix.dtype).eps)
+    return found._replace(left=found.left - matmul(matmul(found.left, fixed.T), fixed))
 
 
 class Unfitted(NamedTuple):
@@ -68,10 +38,10 @@ def unfitted(left: jax.Array, fixed: jax.Array, y: jax.Array, along: jax.Array) 
     unpenalised columns and `y` (q, n) what they leave. `along` (q, k) is y's coordinates in `left`.
     """
     resolved = jnp.sqrt(jnp.finfo(left.dtype).eps) / 10
-    reached = (left**2).sum(axis=0)
-    spare = 1 - reached - (fixed**2).sum(axis=0)
+    penalised_leverage = (left**2).sum(axis=0)
+    spare = 1 - penalised_leverage - (fixed**2).sum(axis=0)
     exact = spare < resolved
-    return Unfitted(spare, y - matmul(along, left), exact, ~exact | (reached > resolved))
+    return Unfitted(spare, y - matmul(along, left), exact, ~exact | (penalised_leverage > resolved))
 
 
 def unfitted_in_full(found: Singular, fixed: jax.Array, y: jax.Array) -> Unfitted:
@@ -92,7 +62,7 @@ def unfitted_in_full(found: Singular, fixed: jax.Array, y: jax.Array) -> Unfitte
         jnp.where(high, -matmul(residual, others.T) / leverage, residual[:, rows])
     )
     # Rounding of the matrix reaches a row's residual through that row of the pseudoinverse.
-    least = _rounding(found.left) ** 2
+    least = factor_rounding(found.left) ** 2
     amplified = (found.left * (found.noise / found.values)[:, None]) ** 2
     exact = spare < least + amplified.sum(axis=0)
     return Unfitted(spare, residual, exact, ~exact | ((found.left**2).sum(axis=0) > least))
@@ -144,7 +114,8 @@ def ridge_path(
     >>> print(f"{ridge_path(X, 3 * X[:, 0], jnp.array([4.0])).coef[0, 0]:.3f}")
     1.500
     """
-    n, dtype = len(X), jnp.result_type(X, y, jnp.float32)
+    n = len(X)
+    dtype = jnp.result_type(X, y, jnp.float32)
     X = jnp.asarray(X, dtype)
     y = jnp.asarray(y, dtype)
     x_unit = binary_unit(X, 0 if standardize else None)

@@ -11,7 +11,7 @@ from screening_kernels.linalg.products import AnyArray, bfloat16_einsum, einsum
 from screening_kernels.scan.walks import WALKS, Terms, Walk, typical_row, typical_value
 from screening_kernels.scan.windows import Window
 
-# With more probe vectors than this, a matrix product beats fused sums.
+# With more vectors than this, a matrix product beats fused sums.
 MOST_THIN = 14
 
 
@@ -43,26 +43,28 @@ class Place(NamedTuple):
         return self.numbers[0] + jnp.arange(count)
 
     def owned(self, replicates: int, columns: int) -> jax.Array:
-        r, j = jnp.arange(replicates)[:, None], jnp.arange(columns)
+        r = jnp.arange(replicates)[:, None]
+        j = jnp.arange(columns)
         _, first_r, end_r, first_j, end_j = self.numbers
         return (first_r <= r) & (r < end_r) & (first_j <= j) & (j < end_j)
 
 
 def tile_moments(
-    window: Window, probe: RowVectors, shift: jax.Array | None, walk: Walk, rough: bool = False
+    window: Window, rows: RowVectors, shift: jax.Array | None, walk: Walk, bfloat16: bool = False
 ) -> Moments:
-    """The moments of a tile in the probe's precision, about `shift` or one of the tile's own.
+    """The moments of a tile in the vectors' precision, about `shift` or values of the tile.
 
-    Tiles that share their columns and their shift merge by addition. If `rough`, the responses'
-    product may be rounded to bfloat16.
+    Tiles that share their columns and their shift merge by addition. If `bfloat16`, the responses'
+    product may be rounded to that type.
     """
-    dtype, multiplied = probe.weights.dtype, _multiplied(probe)
-    rough = rough and multiplied == [True, False, False]
-    if rough and shift is None:
-        # Nearer the mean, because the rough product's error grows with the norm of d.
+    dtype = rows.weights.dtype
+    multiplied = _multiplied(rows)
+    bfloat16 = bfloat16 and multiplied == [True, False, False]
+    if bfloat16 and shift is None:
+        # Nearer the mean, because the rounded product's error grows with the norm of d.
         shift = typical_value(*(typical_row(window, first) for first in (0, 3, 6)))
-    thin = [part[:, :0] if many else part for part, many in zip(probe, multiplied, strict=True)]
-    thin.append(thin[2] if rough else thin[2][:, :0])
+    thin = [part[:, :0] if many else part for part, many in zip(rows, multiplied, strict=True)]
+    thin.append(thin[2] if bfloat16 else thin[2][:, :0])
     forms = [form for part, form in zip(thin, _FORMS, strict=True) for _ in range(part.shape[1])]
     sums: list[jax.Array] = []
     if forms:
@@ -89,10 +91,12 @@ def tile_moments(
 
     return Moments(
         centre,
-        times(probe.responses, d, bfloat16_einsum if rough else einsum) if multiplied[0] else cross,
-        times(probe.basis, d) if multiplied[1] else basis,
-        times(probe.weights, d * d) if multiplied[2] else square,
-        rounding if rough else None,
+        times(rows.responses, d, bfloat16_einsum if bfloat16 else einsum)
+        if multiplied[0]
+        else cross,
+        times(rows.basis, d) if multiplied[1] else basis,
+        times(rows.weights, d * d) if multiplied[2] else square,
+        rounding if bfloat16 else None,
     )
 
 
@@ -103,11 +107,12 @@ def _lost_in_bfloat16(d: jax.Array) -> jax.Array:
 _FORMS = (jnp.positive, jnp.positive, jnp.square, _lost_in_bfloat16)
 
 
-def _multiplied(probe: RowVectors) -> list[bool]:
-    """Which parts of a probe go through a matrix product: the largest, until the rest are thin."""
-    counts = [part.shape[1] for part in probe]
+def _multiplied(rows: RowVectors) -> list[bool]:
+    """Which parts of the vectors go through a matrix product: the largest, until the rest are thin."""
+    counts = [part.shape[1] for part in rows]
     multiplied = [False] * 3
     while sum(counts) > MOST_THIN:
         largest = counts.index(max(counts))
-        counts[largest], multiplied[largest] = 0, True
+        counts[largest] = 0
+        multiplied[largest] = True
     return multiplied

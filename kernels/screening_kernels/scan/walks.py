@@ -15,7 +15,7 @@ from jax import lax
 
 from screening_kernels.scan.windows import Window
 
-Walk = Literal["stream", "fold", "sweep", "abreast"]
+Walk = Literal["stream", "segments", "sweep", "fused"]
 Sums = tuple[jax.Array, list[jax.Array]]
 
 STREAM_ROWS = 10
@@ -70,10 +70,12 @@ def together(arrays: Sequence[jax.Array]) -> list[jax.Array]:
 
 def stream(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
     """One replicate with wide rows: add a few rows at a time to running sums, strip by strip."""
-    (_, rows, columns), dtype = window.shape, terms.vectors.dtype
+    _, rows, columns = window.shape
+    dtype = terms.vectors.dtype
     fewest = -(-columns // strip_columns(dtype.itemsize))
     strips = next(count for count in range(fewest, columns + 1) if columns % count == 0)
-    width, steps = columns // strips, -(-rows // STREAM_ROWS)
+    width = columns // strips
+    steps = -(-rows // STREAM_ROWS)
     vectors = jnp.pad(terms.vectors[0].T, ((0, steps * STREAM_ROWS - rows), (0, 0)))
     vectors = vectors.reshape(steps, STREAM_ROWS, 1, len(terms.forms), 1)
 
@@ -101,7 +103,7 @@ def stream(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
     return jax.tree.map(lambda sums: sums.reshape(1, 1, columns), by_strip)
 
 
-def fold(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
+def segments(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
     """Short or narrow tiles: add segments of rows elementwise, then sum what little is left."""
     rows = window.shape[1]
     shift = typical_row(window) if shift is None else shift
@@ -118,29 +120,33 @@ def fold(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
 
 
 def sweep(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
-    """Contiguous columns: one reduction with all the sums as its outputs, several columns abreast."""
-    columns, dtype = window.shape[2], terms.vectors.dtype
+    """Contiguous columns: one reduction with all the sums as its outputs, several columns at a time."""
+    columns = window.shape[2]
+    dtype = terms.vectors.dtype
     streams = next(
         s for s in (4, 2, 1) if s == 1 or (columns % s == 0 and s * len(terms.forms) <= SWEEP_SUMS)
     )
-    width, shifts, addends = columns // streams, [], []
+    width = columns // streams
+    shifts = []
+    addends = []
     for start in range(0, columns, width):
         # Kept in the order of memory: XLA would carry a transpose out.
         x = window.cut(2, start, width).read().mT
-        own = typical_value(*(x[..., i % x.shape[2], None] for i in range(3)))
-        centre = own if shift is None else shift[..., start : start + width].mT
+        typical = typical_value(*(x[..., i % x.shape[2], None] for i in range(3)))
+        centre = typical if shift is None else shift[..., start : start + width].mT
         shifts.append(centre.mT)
         addends += [
             form((x - centre).astype(dtype)) * terms.vectors[:, j, None]
             for j, form in enumerate(terms.forms)
         ]
     zeros = [jnp.zeros((), dtype)] * len(addends)
-    sums, count = lax.reduce(addends, zeros, lambda a, b: _total([a, b]), (2,)), len(terms.forms)
+    sums = lax.reduce(addends, zeros, lambda a, b: _total([a, b]), (2,))
+    count = len(terms.forms)
     joined = [jnp.concatenate(sums[j::count], axis=1)[:, None] for j in range(count)]
     return jnp.concatenate(shifts, axis=2), joined
 
 
-def abreast(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
+def fused(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
     """On a GPU: plain reductions, shaped so that XLA fuses them all into one read."""
     replicates, rows, columns = window.shape
     shift = lax.optimization_barrier(typical_row(window) if shift is None else shift)
@@ -160,7 +166,7 @@ def abreast(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
     return shift, _total([[part.sum(axis=1, keepdims=True) for part in piece] for piece in pieces])
 
 
-WALKS = {"stream": stream, "fold": fold, "sweep": sweep, "abreast": abreast}
+WALKS = {"stream": stream, "segments": segments, "sweep": sweep, "fused": fused}
 
 
 def _total(pieces: Sequence[list[jax.Array]]) -> list[jax.Array]:

@@ -44,7 +44,8 @@ class Window:
 
     def read(self) -> jax.Array:
         """The box as a (replicates, rows, columns) array, in the precision that its type sets."""
-        (replicates, rows, columns), dtype = self.shape, precision_of(self.data.dtype)
+        replicates, rows, columns = self.shape
+        dtype = precision_of(self.data.dtype)
         if self.by_column:
             return self.read_stored((replicates, columns, rows)).swapaxes(1, 2).astype(dtype)
         return self.read_stored(self.shape).astype(dtype)
@@ -86,7 +87,8 @@ class FlatWindow(Window):
         return self.origin + start * self.strides[self._stored_axis(axis)]
 
     def read_stored(self, shape: Shape) -> jax.Array:
-        run, outer = shape[2], [0, 1]
+        run = shape[2]
+        outer = [0, 1]
         while outer and (shape[outer[-1]] == 1 or self.strides[outer[-1]] == run):
             run *= shape[outer.pop()]
 

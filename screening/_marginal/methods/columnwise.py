@@ -15,9 +15,10 @@ from screening._runtime.buffers import grown
 from screening._runtime.compiling import compiled, padded
 from screening._runtime.placement import Placement
 from screening._runtime.resources import Resources
-from screening._runtime.shards import Device
 from screening._runtime.threads import kernel_settings
-from screening._sources.shards import boxes
+from screening._sources.streaming import TileRequest
+from screening._sources.tiles import Tile
+from screening._sources.tiling import Axis, Cut, shared_size
 from screening_kernels.linalg.products import AnyArray
 from screening_kernels.marginal import dependence
 
@@ -33,29 +34,30 @@ def _tabled(score: Kernel, problems: Problems, resources: Resources) -> Tabled:
     """Every problem of the panel uses the same rows."""
     used = problems.used[0, 0]
     rows, y = slice(None) if used.all() else np.flatnonzero(used), problems.y[..., used]
-    n, design, first = y.shape[2], problems.design, problems.replicates.start
+    n, design = y.shape[2], problems.design
     table = np.zeros((*y.shape[:2], problems.columns))
     if n < LEAST_ROWS:
         return Tabled(problems, table + np.nan, np.full(y.shape[:2], Status.TOO_FEW_ROWS))
     placement = resources.placement
     cells = min(placement.tile_cells, resources.memory.tile_size(64))
-    most = min(max(cells // n, 64), CACHED_COLUMNS if placement.shares_memory else cells)
-    shards = placement.shards_of(design.source, problems.replicates)
-    held = next(iter(shards.values()))
-    width = min(1 << most.bit_length() - 1, padded(held.columns.size, 2))
-    count = min(max(cells // (n * width), 1), padded(held.replicates.size, 1))
+    longest = CACHED_COLUMNS if placement.shares_memory else cells
+    cut = Cut(
+        Axis.COLUMNS,
+        line_bytes=64 * n,
+        best_lines=placement.tile_cells // n,
+        least_lines=64,
+        size=lambda length, most: shared_size(length, min(most, longest), 2),
+        replicates=lambda count, most: min(most, padded(count, 1)),
+    )
 
-    def fill(box: tuple[Device, slice, slice]) -> None:
-        device, r, j = box
-        x, own = (
-            design.finite_block(r, slice(None), j)[:, rows],
-            slice(r.start - first, r.stop - first),
-        )
-        with jax.default_device(device):
-            found = score(grown(x, (count, n, width)), np.resize(y[own], (count, *y.shape[1:])))
-        table[own, :, j] = np.asarray(found)[: len(x), :, : x.shape[2]]
+    def fill(tile: Tile) -> None:
+        tile.check_finite(design.finite_columns)
+        count, _, width = tile.shape
+        found = score(grown(tile.values[:, rows], (count, n, width)), tile.of_replicates(y))
+        table[tile.replicates, :, tile.part] = tile.unpadded(found)
 
-    placement.add_up(lambda: resources.map(fill, boxes(shards, count, width), "reading X"), table)
+    request = TileRequest(problems.replicates, cut, "reading X", resources)
+    placement.add_up(lambda: design.source._map_tiles(request, fill), table)
     flat = (y == y[..., :1]).all(axis=2)
     table[flat] = np.nan
     return Tabled(problems, table, flat * Status.CONSTANT_RESPONSE)

@@ -13,7 +13,7 @@ from screening._marginal.methods.scoring import Scoring, rounding_of
 from screening._marginal.significance import Test
 from screening._passes.lanes import lanes_of
 from screening._runtime.resources import Resources
-from screening._sources.source import plain_vectors
+from screening._sources.scanning import plain_vectors
 from screening_kernels.linalg.products import dots, einsum
 from screening_kernels.marginal.residuals import Geometry, unwhiten
 from screening_kernels.marginal.scores import Correlation

@@ -6,7 +6,7 @@ from screening._data.problems import Problems
 from screening._marginal.methods.scoring import Tabled
 from screening._passes.decomposition import decomposed
 from screening._passes.factored import Factored
-from screening._passes.float64 import gram_bytes
+from screening._passes.grams import gram_bytes
 from screening._passes.lanes import lanes_of
 from screening._runtime.resources import Resources
 from screening_kernels.linalg.standardise import Scaling

@@ -7,7 +7,7 @@ from screening._data.problems import Problems
 from screening._data.row_groups import row_groups
 from screening._marginal.methods.scoring import Scoring, rounding_of
 from screening._runtime.resources import Resources
-from screening._sources.source import plain_vectors
+from screening._sources.scanning import plain_vectors
 from screening_kernels.linalg.products import dots, einsum
 from screening_kernels.marginal.residuals import unwhiten, whiten
 from screening_kernels.marginal.scores import InnerProduct

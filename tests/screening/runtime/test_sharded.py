@@ -86,10 +86,10 @@ def test_a_gap_is_named_by_its_column_in_the_whole():
 
 def test_a_matrix_larger_than_the_device_is_prepared_on_the_host(rng, gpu_route, monkeypatch):
     X, y = rng.standard_normal((20, 500)), rng.standard_normal(20)
-    assert screening.prepare(X).source.shards
+    assert screening.prepare(X).source._shards
     monkeypatch.setattr(prepared, "free_memory", lambda device: X.nbytes // 2)
     design = screening.prepare(X)
-    assert design.source.shards is None
+    assert design.source._shards is None
     assert_allclose(screening.scores(design, y, memory=X.nbytes // 8), screening.scores(X, y))
 
 
@@ -98,7 +98,7 @@ def test_a_device_that_runs_out_of_memory_unannounced_leaves_x_on_the_host(gpu_r
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
 
     monkeypatch.setattr(ResidentSource, "copied", exhausted)
-    assert screening.prepare(np.eye(20, 500)).source.shards is None
+    assert screening.prepare(np.eye(20, 500)).source._shards is None
 
 
 def test_prepare_puts_one_private_copy_on_a_device(gpu_route, monkeypatch):
