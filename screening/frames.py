@@ -41,6 +41,18 @@ def unwrapped(data: Any) -> Any:
     return data.to_pandas() if has_names else data.to_numpy()
 
 
+def as_pandas(data: Any) -> Any:
+    """A table or a column of polars, Arrow or xarray as pandas data. Anything else stays as it is."""
+    if (
+        _comes_from(data, "xarray")
+        and row_labels(data) is not None
+        and not hasattr(data, "data_vars")
+    ):
+        return data.to_pandas()
+    data = unwrapped(data)
+    return data.to_pandas() if hasattr(data, "to_pandas") else data
+
+
 def row_labels(data: Any) -> Any:
     """The pandas index that labels the rows, or None if the data came without labels."""
     if _comes_from(data, "xarray"):

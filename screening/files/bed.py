@@ -14,14 +14,16 @@ from screening.files.own_ids import repeated_id, samples_in
 from screening.sources.plink import BedSource
 
 BED_READERS = ("bed_reader", "pandas", "pyarrow")
+MAGIC = b"l\x1b"
 BIM = ["chromosome", "name", "centimorgans", "position", "counted_allele", "other_allele"]
 
 
 def is_text(bed: Path) -> bool:
-    """QTL tools keep phenotypes in a table that is also called .bed, and whose header starts with #."""
+    """QTL tools keep phenotypes in a table that is also called .bed, and that has no .bim beside it."""
     try:
         with bed.open("rb") as file:
-            return file.read(1) == b"#"
+            start = file.read(2)
+        return start.startswith(b"#") or not (start == MAGIC or bed.with_suffix(".bim").exists())
     except OSError:
         return False
 

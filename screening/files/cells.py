@@ -30,7 +30,7 @@ class Numbers(NamedTuple):
 class Notation:
     """How a table spells numbers and missing values."""
 
-    decimal: str = "."
+    decimal: str | None = None  # None takes either mark, until it is known which columns are used
     na: Sequence[str] = ()
 
     @cached_property
@@ -41,8 +41,8 @@ class Notation:
     @cached_property
     def codes(self) -> np.ndarray:
         """The numbers that mean "missing". They go by value, so that -9 also covers -9.0."""
-        marks = [str(mark).replace(self.decimal, ".") for mark in self.na]
-        values = Notation().read(texts(marks)).values if marks else np.empty(0)
+        marks = [str(mark).replace(self.decimal or ",", ".") for mark in self.na]
+        values = Notation(".").read(texts(marks)).values if marks else np.empty(0)
         return values[~np.isnan(values)]
 
     def read(self, strip: pa.Array) -> Numbers:
@@ -50,14 +50,14 @@ class Notation:
         if not is_numeric(strip):
             strip = as_text(strip)
         # Most strips hold only plain numbers, or those and plain missing values.
-        if self.decimal == "." or is_numeric(strip):
+        if self.decimal != "," or is_numeric(strip):
             with suppress(pa.ArrowInvalid):
                 return _all_numbers(strip)
             with suppress(pa.ArrowInvalid):
                 return _all_numbers(pc.if_else(pc.is_in(strip, self.gaps), None, strip))
         words = pc.utf8_lower(trimmed(strip))
         is_gap = flags(pc.is_in(words, self.gaps))
-        swaps = [(".", "!"), (",", ".")] if self.decimal == "," else []
+        swaps = {",": [(".", "!"), (",", ".")], None: [(",", ".")], ".": []}[self.decimal]
         for old, new in [*swaps, ("−", "-")]:
             words = pc.replace_substring(words, old, new)
         is_number = pc.match_substring_regex(words, DECIMAL)

@@ -1,4 +1,4 @@
-"""Text tables as people save them: finds the comments, the delimiter and the decimal mark."""
+"""Text tables as people save them: finds the comments, the delimiter and the header."""
 
 import bz2
 import gzip
@@ -39,10 +39,10 @@ OPENERS: dict[str, Callable[..., IO[bytes] | gzip.GzipFile]] = {
     ".bz2": bz2.open,
     ".xz": lzma.open,
 }
-DELIMITERS = ("\t", ";", ",", "|", SPACES)
+DELIMITERS = ("\t", ";", ",", "|")
 SAMPLED_LINES = 40
-# An ID with a leading zero or very many digits would not survive as a float.
-PLAIN_NUMBER = re.compile(r"(-?(0|[1-9]\d{0,8})(\.\d+)?([eE][-+]?\d+)?|NA)?")
+# An ID such as 007 or 1E5, or one of very many digits, would not survive as a float.
+PLAIN_NUMBER = re.compile(r"(-?(0|[1-9]\d{0,8})(\.\d+)?([eE][-+]\d+)?|NA)?")
 GCT_MARKS = ("#1.2", "#1.3")
 
 
@@ -50,6 +50,11 @@ def kind_of(path: Path) -> str:
     """The suffix, under that of any compression."""
     suffix = path.suffix.lower()
     return path.with_suffix("").suffix.lower() if suffix in OPENERS else suffix
+
+
+def opened(path: Path) -> IO[bytes] | gzip.GzipFile:
+    """For reading its bytes, through any compression that its name states."""
+    return OPENERS.get(path.suffix.lower(), open)(path, "rb")
 
 
 def read_delimited(path: Path, dialect: Dialect) -> Sheet:
@@ -73,8 +78,11 @@ def read_delimited(path: Path, dialect: Dialect) -> Sheet:
         skipped = lines.unclosed - len(comments) - 1
     start += sum(map(len, head[:skipped]))
     first_number = len(comments) + skipped + 1
-    decimal = dialect.decimal or _decimal_mark(body, header, delimiter, dialect, path)
-    is_numeric = _numeric_columns(body, header, width) if decimal == "." else [False] * width
+    if delimiter == "," and not dialect.delimiter:
+        _refuse_split_decimals(body, header, path)
+    is_numeric = [False] * width
+    if not _may_have_decimal_commas(body, delimiter, dialect):
+        is_numeric = _numeric_columns(body, header, width)
     if plain := plain_rows(text, start, delimiter, is_numeric):
         cells = plain[0]
         numbers = first_number + plain[1]
@@ -83,7 +91,7 @@ def read_delimited(path: Path, dialect: Dialect) -> Sheet:
             lines = split_lines(text[start:], delimiter, first_number).without_comments(width)
         cells = lines.rectangle(width, str(path))
         numbers = lines.numbers
-    sheet = headed_sheet(path, header, cells, numbers, replace(dialect, decimal=decimal))
+    sheet = headed_sheet(path, header, cells, numbers, dialect)
     return replace(sheet, comments=comments, delimiter=delimiter)
 
 
@@ -104,7 +112,7 @@ def headed_sheet(
         str(path),
         names,
         cells.part(columns=range(len(names))),
-        Notation(dialect.decimal or ".", dialect.na),
+        Notation(dialect.decimal, dialect.na),
         numbers,
         header=header.verdict if dialect.header is None else dialect.header,
         header_line=header.number,
@@ -117,13 +125,13 @@ def _is_empty(column: Cells) -> bool:
 
 def _utf8(path: Path, encoding: str) -> bytes:
     """The file's text in UTF-8, with plain line breaks."""
-    with OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
+    with opened(path) as file:
         text = file.read()
     advice = (
         f"save it as UTF-8, or set its encoding, as in {setting('encoding', 'cp1252')} or "
         f"{setting('encoding', 'utf-16')}"
     )
-    if encoding != UTF8 or not text.isascii():
+    if encoding != UTF8 or not text.isascii():  # ASCII is UTF-8 already, and needs no copy.
         try:
             text = text.decode(encoding).removeprefix("\ufeff").encode()
         except UnicodeError as error:
@@ -167,18 +175,25 @@ def _commented_header(
 
 
 def _delimiter(head: list[bytes]) -> str:
-    """The first that cuts most lines into one number of cells."""
+    """The one that cuts most lines into one number of cells. Spaces count only if no other does."""
     bare = [re.sub(rb'"[^"]*"', b"q", line) for line in head if line.strip()]
     bare = [line for line in bare if not line.startswith((b"#", b"!"))] or bare
-    for delimiter in DELIMITERS:
-        spaced = delimiter == SPACES
-        widths = Counter(
-            len(line.split()) if spaced else line.count(delimiter.encode()) + 1 for line in bare
-        )
-        for width, count in widths.most_common(1):
-            if width > 1 and 2 * count >= len(bare):
-                return SPACES if delimiter == "\t" and _mixes_spaces(bare, widths) else delimiter
-    return "\t"
+    widths = {
+        delimiter: Counter(line.count(delimiter.encode()) + 1 for line in bare)
+        for delimiter in DELIMITERS
+    }
+    best = max(DELIMITERS, key=lambda delimiter: _even_lines(widths[delimiter]))
+    if not _even_lines(widths[best]):
+        return SPACES if _even_lines(Counter(len(line.split()) for line in bare)) else "\t"
+    return SPACES if best == "\t" and _mixes_spaces(bare, widths[best]) else best
+
+
+def _even_lines(widths: Counter[int]) -> int:
+    """How many lines have the usual width, or 0 unless that is several cells and half the lines."""
+    for width, count in widths.most_common(1):
+        if width > 1 and 2 * count >= widths.total():
+            return count
+    return 0
 
 
 def _mixes_spaces(lines: list[bytes], widths: Counter[int]) -> bool:
@@ -205,25 +220,21 @@ def _numeric_columns(body: Lines, header: Header, width: int) -> list[bool]:
     ]
 
 
-def _decimal_mark(body: Lines, header: Header, delimiter: str, dialect: Dialect, path: Path) -> str:
+def _may_have_decimal_commas(body: Lines, delimiter: str, dialect: Dialect) -> bool:
+    if dialect.decimal is not None:
+        return dialect.decimal == ","
+    cells = (cell for row in sampled(body) for cell in row)
+    return delimiter == ";" or any("," in cell and is_number(cell) for cell in cells)
+
+
+def _refuse_split_decimals(body: Lines, header: Header, path: Path) -> None:
+    """One column of numbers such as 1,5 looks like two columns, of which the first has no name."""
     rows = sampled(body)
-    numbered = zip(body.numbers, rows, strict=True)
-    cells = [(number, cell) for number, row in numbered for cell in row if is_number(cell)]
-    is_unnamed_pair = delimiter == "," and len(header.names) == 2 and not header.names[0]
-    if is_unnamed_pair and not dialect.delimiter and all(is_number(row[0]) for row in rows):
-        whole = all(cell.lstrip("-").isdigit() for _, cell in cells)
-        if whole and (np.diff([int(row[0]) for row in rows]) != 1).any():
-            raise InputError(
-                f"{path} may be one column with decimal commas; set {setting('delimiter', ';')} if so, "
-                f"or else {setting('delimiter', ',')}"
-            )
-    counts = Counter(mark for _, cell in cells for mark in ",." if mark in cell)
-    mark = "," if counts[","] >= max(counts["."], 1) else "."
-    marked = [(number, cell) for number, cell in cells if mark in cell]
-    may_group = all(re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell) for _, cell in marked)
-    if marked and may_group and (mark == "," or delimiter == ";"):
+    if len(header.names) != 2 or header.names[0]:
+        return
+    is_whole = all(re.fullmatch(r"-?\d{1,18}", row[0]) and row[-1].isdigit() for row in rows)
+    if is_whole and (np.diff([int(row[0]) for row in rows]) != 1).any():
         raise InputError(
-            f"{path} has {marked[0][1]} on line {marked[0][0]}, where {mark!r} may mark decimals or "
-            f"thousands; set {setting('decimal', mark)} for decimals, or save it without thousands separators"
+            f"{path} may be one column with decimal commas; set {setting('delimiter', ';')} if so, "
+            f"or else {setting('delimiter', ',')}"
         )
-    return mark

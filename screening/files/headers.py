@@ -76,6 +76,16 @@ def is_names(row: list[str], rest: list[list[str]]) -> bool:
     return not any(map(is_number, row)) and heads_numbers(row, rest)
 
 
+def has_digit(cell: str) -> bool:
+    return any(map(str.isdigit, cell))
+
+
+def _heads_codes(row: list[str], rest: list[list[str]]) -> bool:
+    """Whether it is all words, and starts with one that is unlike the numbered IDs below."""
+    are_codes = all(has_digit(line[0]) for line in rest)
+    return all(map(is_word, row)) and are_codes and not has_digit(row[0])
+
+
 def _is_title(i: int, rows: list[list[str]], lines: Lines, width: int) -> bool:
     if i + 1 == len(rows):
         return False
@@ -85,7 +95,9 @@ def _is_title(i: int, rows: list[list[str]], lines: Lines, width: int) -> bool:
     if filled < lines.filled[i + 1] or lines.lengths[i] != lines.lengths[i + 1]:
         following = rows[i + 1]
         rest = rows[i + 2 :]
-        is_header = names_an_id(following[0]) or is_names(following, rest)
+        is_header = (
+            names_an_id(following[0]) or is_names(following, rest) or _heads_codes(following, rest)
+        )
         is_whole = lines.lengths[i] == width and filled >= width - 1 > 1
         if rest and is_header and not (is_whole and _is_types(following, rest)):
             return True

@@ -14,10 +14,11 @@ from screening.arguments import one_of
 from screening.design import Design, as_design
 from screening.errors import InputError, require
 from screening.files import plink_tables
+from screening.files.bed import BED_READERS
 from screening.files.dialect import Dialect
 from screening.files.libraries import pd
 from screening.files.matching import Matched, Matcher
-from screening.files.matrices import BED_READERS, is_matrix
+from screening.files.matrices import is_matrix
 from screening.files.opening import read_features, read_matrix, read_table, refuse_options
 from screening.files.orientation import oriented
 from screening.files.own_ids import samples_in
@@ -27,6 +28,7 @@ from screening.files.samples import Samples
 from screening.files.sheet import Sheet
 from screening.files.typed_tables import frame_sheet
 from screening.files.variables import to_design
+from screening.frames import as_pandas
 from screening.notes import listing, note
 
 
@@ -48,7 +50,7 @@ def join(
 
     Args:
         X: a file that `open_design` reads, or anything else that is taken as X.
-        y: a table's path, a pandas frame, a .npy file, or names of columns in X's own table.
+        y: a table's path, a data frame, a .npy file, or names of columns in X's own table.
         response: which columns are the responses; by default all of y's. One string gives one problem.
         covariates: a list of tables, and of names of columns in any of the tables.
         weights: a table of one column, or a column's name.
@@ -67,7 +69,7 @@ def join(
     """
     one_of(missing, "missing", ("raise", "allow", "rows"))
     dialect = Dialect(**options)
-    matrix, own = _open(X, dialect)
+    matrix, own = _open(as_pandas(X), dialect)
     header = None if matrix is None else dialect.header
     reader = Reader(replace(dialect, dataset=None, sample_columns=None, header=header), own)
     requests = reader.requests(y, response, covariates, weights)
@@ -123,7 +125,7 @@ def _open(X: Any, dialect: Dialect) -> tuple[Design | None, Sheet | None]:
     if hasattr(X, "iloc") and X.ndim == 2:
         return None, frame_sheet("X", X, dialect)
     if is_path and Path(X).suffix.lower() == ".bed":
-        require("a .bed file", *BED_READERS, "pyarrow")
+        require("a .bed file", *BED_READERS)
     unused = [] if is_path else ["dataset", "layer", "features_as_rows"]
     refuse_options(_name_of(X), dialect, ["sample_columns", "text_as_classes", *unused])
     design = read_matrix(Path(X), dialect) if is_path else as_design(X)

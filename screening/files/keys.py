@@ -10,17 +10,17 @@ import numpy as np
 
 from screening.errors import InputError
 from screening.files.cells import Notation
-from screening.files.headers import is_counting
+from screening.files.headers import has_digit, is_counting
 from screening.files.layouts import header_samples
 from screening.files.own_ids import (
     family_columns,
     has_own_ids,
+    is_varied,
     may_hold_ids,
-    named_like_ids,
     samples_in,
 )
 from screening.files.plink_tables import with_plink_names
-from screening.files.samples import Match, Samples, match_ids
+from screening.files.samples import PROBED, Match, Samples, match_ids
 from screening.files.sheet import Sheet
 from screening.identifiers import names_an_id
 from screening.notes import setting
@@ -86,8 +86,8 @@ def read_beside(sheet: Sheet, ours: Samples, wanted: Collection[str]) -> Sheet:
     A line in doubt is names if it has a wanted one, or starts unlike any ID.
     """
     if sheet.header is None:
-        is_unlike = not any(map(str.isdigit, sheet.names[0])) and not _heads_any(sheet, ours)
-        ids_have_digits = all(any(map(str.isdigit, own)) for own in ours.ids[:32].to_pylist())
+        is_unlike = not has_digit(sheet.names[0]) and not _heads_any(sheet, ours)
+        ids_have_digits = all(map(has_digit, ours.ids[:PROBED].to_pylist()))
         if columns_called(sheet, wanted) or (is_unlike and ids_have_digits):
             return sheet.headed()
     return sheet.headed() if sheet.header else _read_as_rows(sheet, ours)
@@ -128,11 +128,14 @@ def _read_as_rows(sheet: Sheet, ours: Samples) -> Sheet:
 def _column_keys(sheet: Sheet, ours: Samples, wanted: Collection[str]) -> list[Key]:
     if len(sheet.names) < 2 or not sheet.rows:
         return []
-    possible = may_hold_ids(sheet)
+    # Where our IDs are numbers, such as 1.1, any column of numbers may hold them.
+    possible = may_hold_ids(sheet) | ours.are_numbers
     possible[[*columns_called(sheet, wanted), *family_columns(sheet).values()]] = False
-    pairs = [key for key in _pairs(sheet, np.flatnonzero(possible), ours) if _is_most(key, ours)]
+    paired = np.flatnonzero(possible & may_hold_ids(sheet))
+    pairs = [key for key in _pairs(sheet, paired, ours) if _is_most(key, ours)]
+    pairs = [key for key in pairs if key.samples.heading == ours.heading] or pairs
     possible[[j for key in pairs for j in key.columns]] = False
-    is_named = np.isin(np.arange(len(possible)), [*named_like_ids(sheet), *sheet.index])
+    is_named = np.isin(np.arange(len(possible)), [*sheet.named_like_ids, *sheet.index])
     is_named |= (sheet.names == ours.heading) & bool(ours.heading)
     is_tried = is_named | sheet.probe.is_text.any(axis=0)
     if ours.are_numbers:
@@ -141,7 +144,9 @@ def _column_keys(sheet: Sheet, ours: Samples, wanted: Collection[str]) -> list[K
     keys = pairs
     for j in np.flatnonzero(possible & is_tried).tolist():
         key = _key(sheet, (j,), samples_in(sheet, j), ours)
-        is_meant = is_named[j] or not ours.are_numbers
+        # A few numbers that repeat, as in batch_id, are among numbered IDs by chance.
+        is_like_ours = sheet.names[j] in (ours.heading, "IID") or is_varied(sheet, j)
+        is_meant = (is_named[j] and is_like_ours) or not ours.are_numbers
         if key.match.found and (is_meant or (_is_most(key, ours) and not _often_repeats(key))):
             keys.append(key)
     return keys
@@ -150,9 +155,10 @@ def _column_keys(sheet: Sheet, ours: Samples, wanted: Collection[str]) -> list[K
 def _mostly_ours(sheet: Sheet, columns: np.ndarray, ours: Samples) -> np.ndarray:
     """Whether each column of numbers has most of our IDs. There may be thousands of such columns."""
     values = np.sort(sheet.numbers(columns).values, axis=0)
-    is_ours = np.isin(values, Notation().read(ours.ids).values)
+    ids = np.unique(Notation().read(ours.ids).values)  # Very long IDs may round to one float.
+    is_ours = np.isin(values, ids)
     is_ours[1:] &= values[1:] != values[:-1]
-    return 2 * is_ours.sum(axis=0) > min(len(ours), sheet.rows)
+    return 2 * is_ours.sum(axis=0) > min(len(ids), sheet.rows)
 
 
 def _pairs(sheet: Sheet, columns: np.ndarray, ours: Samples) -> Iterator[Key]:

@@ -11,6 +11,7 @@ import numpy as np
 from screening.errors import InputError
 from screening.files.cells import flags, texts
 from screening.files.delimited import GCT_MARKS
+from screening.files.headers import has_digit
 from screening.files.libraries import pc
 from screening.files.lines import split_lines
 from screening.files.samples import Samples
@@ -125,9 +126,9 @@ def with_samples_as_columns(sheet: Sheet, known: np.ndarray | None = None) -> Sh
     describes = is_text.sum(axis=0) > (~np.isnan(values)).sum(axis=0)
     describes |= _describes_features(sheet)
     if known is not None:
-        has_digit = np.array([any(map(str.isdigit, name)) for name in names])
-        if has_digit[known].all():
-            describes |= ~has_digit
+        is_numbered = np.array(list(map(has_digit, names)))
+        if is_numbered[known].all():
+            describes |= ~is_numbered
         describes[known] = False
     return _with_annotations(sheet, np.flatnonzero(~describes), np.flatnonzero(describes))
 

@@ -2,15 +2,13 @@
 
 import re
 from dataclasses import replace
-from gzip import GzipFile
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
 from screening.design import Design
 from screening.errors import optional, require
-from screening.files.delimited import OPENERS, kind_of
+from screening.files.delimited import kind_of, opened
 from screening.files.matrix_options import MatrixOptions
 from screening.resources import check_fits
 from screening.sources.recoded import without_codes
@@ -18,10 +16,6 @@ from screening.sources.recoded import without_codes
 SUFFIXES = (".libsvm", ".svm", ".svmlight")
 INSPECTED_BYTES = 2**16
 _LINE = re.compile(rb"[-+.\deE]+(\s+qid:\d+)?(\s+\d+:[^\s:,]+)*")
-
-
-def opened(path: Path) -> IO[bytes] | GzipFile:
-    return OPENERS.get(path.suffix.lower(), open)(path, "rb")
 
 
 def is_libsvm(path: Path) -> bool:

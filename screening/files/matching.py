@@ -10,7 +10,7 @@ from screening.errors import InputError
 from screening.files.dialect import Dialect
 from screening.files.keys import columns_called, find_key, read_beside
 from screening.files.layouts import with_samples_as_columns
-from screening.files.own_ids import check_ids, codes_in, keyed, repeated_id, with_own_ids
+from screening.files.own_ids import check_ids, keyed, repeated_id, rival_ids, with_own_ids
 from screening.files.samples import Match, Samples, match_ids
 from screening.files.sheet import Sheet
 from screening.notes import LISTED, listing, note, setting
@@ -101,10 +101,8 @@ class Matcher:
         sheet = self._alone(sheet)
         ours = self._ids_among(self.samples)
         theirs = self._ids_among(sheet.samples)
-        if ours and (
-            rivals := theirs or self._ids_among(codes_in(sheet, columns_called(sheet, self.wanted)))
-        ):
-            raise self._mismatch(sheet, ours, rivals)
+        if ours and (rival := theirs or rival_ids(sheet, ours, columns_called(sheet, self.wanted))):
+            raise self._mismatch(sheet, ours, rival)
         unnamed = self.name if ours is None else sheet.path
         if sheet.rows != self.rows:
             raise InputError(
@@ -151,6 +149,13 @@ class Matcher:
             f"the IDs of {self.name}, such as {ours.shown(0)}, do not match those of {sheet.path}"
         )
         own = match_ids(ours.ids, theirs.ids).order
+        if (own >= 0).any() and not (ours.has_families and theirs.has_families):
+            return InputError(
+                f"the column {theirs.heading!r} of {sheet.path} has only {np.count_nonzero(own >= 0):,} of "
+                f"the IDs of {self.name}, so it may be the key or may be data; set "
+                f"{setting('id_column', theirs.heading)}, or {setting('id_column', False)} to match the "
+                "rows by position"
+            )
         if (own >= 0).any():
             row = int((own >= 0).argmax())
             return InputError(

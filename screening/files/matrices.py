@@ -10,7 +10,6 @@ from scipy import sparse
 
 from screening.design import Design
 from screening.errors import InputError, reading
-from screening.files.bed import BED_READERS as BED_READERS
 from screening.files.bed import is_text, read_bed
 from screening.files.libsvm import is_libsvm, read_libsvm
 from screening.files.matrix_market import is_matrix_market, read_matrix_market

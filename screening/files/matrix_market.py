@@ -9,7 +9,7 @@ from scipy import io, sparse
 
 from screening.design import Design
 from screening.files import tenx
-from screening.files.delimited import OPENERS, kind_of
+from screening.files.delimited import kind_of, opened
 from screening.files.matrix_options import MatrixOptions
 from screening.resources import check_fits
 
@@ -47,7 +47,7 @@ def read_matrix_market(path: Path, options: MatrixOptions) -> Design:
 
 def _parsed(path: Path) -> sparse.coo_matrix | np.ndarray:
     """SciPy's parser ends the process at a zero byte or at a last line that has no end."""
-    with OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
+    with opened(path) as file:
         text = file.read()
     if (zero := text.find(b"\0")) >= 0:
         raise ValueError(f"byte {zero:,} is zero, which text never has")

@@ -28,6 +28,10 @@ CONVERSIONS = {
     **dict.fromkeys(
         (".vcf", ".bcf", ".bgen", ".pgen", ".ped"), "convert it with plink2 --make-bed"
     ),
+    ".zip": "unpack it, or compress the table with gzip",
+    **dict.fromkeys(
+        (".feather", ".rds", ".rdata", ".sav", ".dta"), "save it as Parquet or as text"
+    ),
     ".bim": "name the .bed file beside it",
 }
 

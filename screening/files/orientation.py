@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -14,19 +14,18 @@ from screening.files.keys import PAIRED_COLUMNS, Key, agree, columns_called, fin
 from screening.files.layouts import header_samples, with_samples_as_columns
 from screening.files.opening import identified
 from screening.files.own_ids import (
+    distinct_columns,
     has_own_ids,
     id_columns,
     is_leftover,
     keyed,
     may_hold_ids,
     samples_in,
+    with_own_ids,
 )
 from screening.files.samples import Samples
 from screening.files.sheet import Sheet
 from screening.notes import note, setting
-
-# So many columns of X are tried as IDs, if its headings do not tell. Each costs a search of a table.
-TRIED_COLUMNS = 4 * PAIRED_COLUMNS
 
 
 def oriented(
@@ -41,7 +40,10 @@ def oriented(
     for other in others:
         if (found := _by_other(sheet, other, dialect, wanted)) is not None:
             return found
-    return identified(sheet, dialect, wanted)
+    sheet = identified(sheet, dialect, wanted)
+    for other in others if sheet.samples is None and not sheet.is_transposed else ():
+        _refuse_unmatched_ids(sheet, other, wanted)
+    return sheet
 
 
 def _by_other(
@@ -75,16 +77,21 @@ def _header_key(
     sheet: Sheet, other: Sheet, header: Samples, by_rows: Sheet | None, wanted: Collection[str]
 ) -> Key | None:
     """The other table's key to X's header, unless chance or shared column names explain it."""
-    if sheet.header is False or (by_rows is not None and sheet.header and header.are_numbers):
+    if sheet.header is False:
         return None
     is_numbered = header.are_numbers and is_counting(
         sheet.names[1:] if sheet.names[0] != "0" else sheet.names
     )
-    if is_numbered and not sheet.probe.is_text[:, 0].any():
+    if is_numbered and by_rows is None and not sheet.probe.is_text[:, 0].any():
         return None
     key = find_key(other, header, wanted)
     if key is None or key.match.found < 3:
         return None
+    if by_rows is not None and by_rows.samples is not None and header.are_numbers:
+        # Numbered features hold some IDs by chance, and so do rows that are numbered genes.
+        rival = find_key(other, by_rows.samples, wanted)
+        if rival is not None and rival.match.found >= key.match.found:
+            return None
     is_column = key.columns or other.is_transposed
     sizes = len(header), len(key.samples)
     if is_column and by_rows is None and not header.are_numbers:
@@ -132,9 +139,14 @@ def _by_rows(
     found = shared(([j] for j in likely if j not in leftovers), False)
     found = [one for one in found if not is_counting(np.asarray(one.samples.ids))] or found
     if not found:
-        found = _plausible(shared(_distinct_columns(sheet, {*likely, *taken}), True), sheet)
-    if not found:
-        found = shared(_distinct_pair(sheet, other, taken), True)
+        distinct = ([j] for j in distinct_columns(sheet, {*likely, *taken}))
+        found = _plausible(shared(distinct, True), sheet)
+    # A subject's ID repeats if there is a row for each visit, and then a second column completes it.
+    if not any(one.samples.are_distinct for one in found):
+        pairs = shared(_distinct_pair(sheet, other, taken), True)
+        found = [
+            one for one in pairs if one.key.match.found > len(one.samples.ids.unique())
+        ] or found
     if not found and not (has_own_ids(sheet) and has_own_ids(other)):
         found = shared(([j] for j in leftovers), True)
     if not found:
@@ -167,35 +179,37 @@ def _plausible(found: list[_Shared], sheet: Sheet) -> list[_Shared]:
     plausible = list(filter(is_plausible, found))
     doubted = [one for one in found if not one.key.samples.are_row_numbers]
     if doubted and not plausible:
-        name = doubted[0].samples.heading
-        raise InputError(
-            f"the column {name!r} of {sheet.path} may hold the IDs of {doubted[0].key.sheet.path}, "
-            f"or may be a feature; set {setting('id_column', name)}, "
-            f"or {setting('id_column', False)} to match the rows by position"
-        )
+        _refuse_doubtful_key(sheet, doubted[0].samples.heading, doubted[0].key.sheet)
     return plausible
 
 
-def _distinct_columns(sheet: Sheet, without: set[int]) -> Iterator[list[int]]:
-    """Those of text or whole numbers that never repeat, whatever their headings."""
-    values = np.sort(sheet.probe.values, axis=0)
-    is_distinct = ~(values[1:] == values[:-1]).any(axis=0)
-    columns = np.setdiff1d(
-        np.flatnonzero(may_hold_ids(sheet) & is_distinct), [*without, *sheet.set_aside]
-    )
-    if len(columns) > TRIED_COLUMNS:
-        columns = np.delete(columns, slice(TRIED_COLUMNS - 1, -1))
-    return ([j] for j in columns.tolist() if len(sheet.text(j).unique()) == sheet.rows)
-
-
 def _distinct_pair(sheet: Sheet, other: Sheet, without: set[int]) -> Iterator[list[int]]:
-    """The first two columns that the other table has too, if only together they tell the rows apart."""
+    """Two columns that together tell the rows apart: the index, those that both tables name, or the first."""
     columns = np.flatnonzero(may_hold_ids(sheet))[:PAIRED_COLUMNS].tolist()
-    pair = [
-        j for j in columns if j not in without and sheet.names[j] and other.called(sheet.names[j])
-    ][:2]
-    if (
-        len(pair) == 2
-        and len(Samples(sheet.text(pair[1]), sheet.text(pair[0])).joined.unique()) == sheet.rows
-    ):
-        yield pair
+    columns = [j for j in columns if j not in without]
+    named = [j for j in columns if sheet.names[j] and other.called(sheet.names[j])]
+    index = [*sheet.index[:1], *sheet.index[1:][-1:]]
+    for pair in (index, named[:2], columns[:2]):
+        if len(pair) == 2 and Samples(sheet.text(pair[1]), sheet.text(pair[0])).are_distinct:
+            yield pair
+            return
+
+
+def _refuse_doubtful_key(sheet: Sheet, name: str, other: Sheet) -> NoReturn:
+    raise InputError(
+        f"the column {name!r} of {sheet.path} may hold the IDs of {other.path}, "
+        f"or may be a feature; set {setting('id_column', name)}, "
+        f"or {setting('id_column', False)} to match the rows by position"
+    )
+
+
+def _refuse_unmatched_ids(sheet: Sheet, other: Sheet, wanted: Collection[str]) -> None:
+    """For an X without IDs, whose first column may yet be IDs that the other table shares in part."""
+    if other.header is None or len(sheet.names) < 2:
+        return
+    other = with_own_ids(other.settled(), None, columns_called(other, wanted))
+    if other.samples is None or other.samples.are_row_numbers:
+        return
+    is_distinct = 0 in distinct_columns(sheet, columns_called(sheet, wanted))
+    if is_distinct and other.samples.resembles(samples_in(sheet, 0)):
+        _refuse_doubtful_key(sheet, sheet.names[0], other)

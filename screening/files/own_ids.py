@@ -1,22 +1,23 @@
 """Finds the IDs of a table's rows from the table alone, where no other file tells."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from screening.errors import InputError
-from screening.files.cells import flags, texts
+from screening.files.cells import flags
 from screening.files.libraries import pc
 from screening.files.samples import Samples
 from screening.files.sheet import Sheet
-from screening.identifiers import FAMILY_COLUMNS, ID_HEADING, is_status
+from screening.identifiers import FAMILY_COLUMNS, is_status
 from screening.notes import listing, note, setting
 
 SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average", "median", "sd")
-
-
-def named_like_ids(sheet: Sheet) -> list[int]:
-    return np.flatnonzero(flags(pc.match_substring_regex(texts(sheet.names), ID_HEADING))).tolist()
+# So many columns are tried as IDs, if the headings do not tell. Each costs a search of a table.
+TRIED_COLUMNS = 24
+# One word with a letter in it. A time such as 2024-01-02T09:30 has ten characters before its letter.
+CODE = r"^[\d_.-]{0,9}\pL\S*$"
 
 
 def family_columns(sheet: Sheet) -> dict[str, int]:
@@ -32,10 +33,13 @@ def samples_in(sheet: Sheet, j: int) -> Samples:
 
 
 def may_hold_ids(sheet: Sheet) -> np.ndarray:
-    """Whether each column starts with text or whole numbers."""
+    """Whether each column starts with text or whole numbers. One called `id` may hold 1.1 and 1.2."""
     values, is_text = sheet.probe
     is_whole = values == values.round()
-    return is_text.any(axis=0) | (is_whole.any(axis=0) & (is_whole | np.isnan(values)).all(axis=0))
+    possible = is_whole.any(axis=0) & (is_whole | np.isnan(values)).all(axis=0)
+    for j in sheet.named_like_ids:
+        possible[j] |= sheet.names[j].lower().endswith(("id", "sample"))
+    return possible | is_text.any(axis=0)
 
 
 def is_varied(sheet: Sheet, j: int) -> bool:
@@ -53,7 +57,7 @@ def id_columns(sheet: Sheet, wanted: set[int]) -> list[int]:
     others = wanted | set(family_columns(sheet).values())
     found = [
         j
-        for j in sorted({*first, *sheet.index, *named_like_ids(sheet)} - others)
+        for j in sorted({*first, *sheet.index, *sheet.named_like_ids} - others)
         if possible[j] and (sheet.names[j].upper() == "IID" or is_varied(sheet, j))
     ]
 
@@ -94,7 +98,7 @@ def keyed(sheet: Sheet, samples: Samples, columns: list[int], wanted: set[int]) 
 
 def _repeating_ids(sheet: Sheet, wanted: set[int]) -> list[int]:
     possible = may_hold_ids(sheet)
-    columns = [j for j in named_like_ids(sheet) if possible[j] and j not in wanted]
+    columns = [j for j in sheet.named_like_ids if possible[j] and j not in wanted]
     values = sheet.numbers(columns).values
     return [
         j
@@ -122,13 +126,28 @@ def refuse_doubtful_ids(sheet: Sheet, wanted: set[int]) -> None:
         )
 
 
-def codes_in(sheet: Sheet, wanted: set[int]) -> Samples | None:
-    """A column in which each row has a word of its own, such as P17, under whatever heading."""
-    for j in np.flatnonzero(sheet.probe.is_text.all(axis=0)).tolist():
-        text = sheet.text(j)
-        are_codes = flags(pc.match_substring_regex(text, r"^\pL\S*$")).all()
-        if j not in wanted and are_codes and len(text.unique()) == sheet.rows > 5:
-            return samples_in(sheet, j)
+def distinct_columns(sheet: Sheet, without: Collection[int]) -> Iterator[int]:
+    """Those of text or whole numbers that never repeat, whatever their headings."""
+    values = np.sort(sheet.probe.values, axis=0)
+    is_distinct = ~(values[1:] == values[:-1]).any(axis=0)
+    columns = np.setdiff1d(
+        np.flatnonzero(may_hold_ids(sheet) & is_distinct), [*without, *sheet.set_aside]
+    )
+    if len(columns) > TRIED_COLUMNS:
+        columns = np.delete(columns, slice(TRIED_COLUMNS - 1, -1))
+    return (j for j in columns.tolist() if len(sheet.text(j).unique()) == sheet.rows)
+
+
+def rival_ids(sheet: Sheet, ours: Samples, wanted: set[int]) -> Samples | None:
+    """A column that seems to be IDs under whatever heading, although it does not match ours.
+
+    Each row has a word of its own there, such as P17, or a value that resembles our IDs.
+    """
+    for j in distinct_columns(sheet, wanted) if len(sheet.names) > 1 else ():
+        theirs = samples_in(sheet, j)
+        are_words = flags(pc.match_substring_regex(theirs.ids, CODE)).all()
+        if (are_words and sheet.rows > 5) or ours.resembles(theirs):
+            return theirs
     return None
 
 
@@ -145,7 +164,7 @@ def check_ids(sheet: Sheet) -> None:
         raise InputError(
             f"{sheet.path} has no ID at {sheet.row_at(row)}; give each sample an ID of its own"
         )
-    if not samples.labels.is_unique:
+    if not samples.are_distinct:
         again = samples.labels.duplicated().argmax()
         raise repeated_id(sheet, samples, (samples.labels == samples.labels[again]).argmax(), again)
 

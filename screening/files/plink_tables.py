@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from screening.files.cells import Numbers
 from screening.files.delimited import kind_of
 from screening.files.sheet import Sheet
-from screening.notes import note
+from screening.notes import listing, note
 
 PEDIGREE = ["FID", "IID", "PAT", "MAT", "SEX"]
 # What each kind of file calls its columns after the two IDs, as PLINK 2 does.
@@ -15,6 +16,7 @@ STEMS = {".pheno": "PHENO", ".phe": "PHENO", ".covar": "COVAR", ".cov": "COVAR",
 PEDIGREES = (".fam", ".psam")
 PLINK_TABLES = (*PEDIGREES, *STEMS)
 MISSING = -9
+SEXES = {"m": 1, "male": 1, "f": 2, "female": 2}
 
 
 def recognised(sheet: Sheet) -> Sheet:
@@ -66,20 +68,36 @@ def has_pedigree(sheet: Sheet) -> bool:
     return sheet.is_plink and (sheet.holds_genotypes or kind_of(Path(sheet.path)) in PEDIGREES)
 
 
-def without_codes(values: np.ndarray, sheet: Sheet, j: int, is_response: bool) -> np.ndarray:
-    """A whole column with NaN for -9, and for the 0 of an unknown sex or case/control status."""
+def without_codes(column: Numbers, sheet: Sheet, j: int, is_response: bool) -> Numbers:
+    """A whole column with NaN for -9, and for the code of an unknown sex or case/control status."""
     name = sheet.names[j].upper()
+    values, is_text = column
+    if has_pedigree(sheet) and name == "SEX":
+        return _sexes(column, sheet, j)
     is_coded = values == MISSING
     present = set(np.unique(values[~is_coded & ~np.isnan(values)]))
-    may_be_status = (
-        is_response or name == "SEX" or (has_pedigree(sheet) and name.startswith("PHENO"))
-    )
-    # A trait of only 0 and 1 is in the coding of GEMMA and of PLINK's --1.
-    if (has_pedigree(sheet) and name == "SEX") or (
-        may_be_status and 2 in present and present <= {0, 1, 2}
-    ):
+    is_trait = has_pedigree(sheet) and name.startswith("PHENO")
+    if (is_response or is_trait or name == "SEX") and 2 in present and present <= {0, 1, 2}:
         is_coded |= values == 0
-    if is_coded.any():
-        codes = " and ".join(f"{code:g}" for code in np.unique(values[is_coded]))
-        note(f"read {codes} as missing in column {sheet.names[j]!r} of {sheet.path}, as PLINK does")
-    return np.where(is_coded, np.nan, values)
+    elif is_trait and present == {0, 1}:
+        note(f"read 0 in column {name!r} of {sheet.path} as a control, as GEMMA and plink --1 do")
+    _report([f"{code:g}" for code in np.unique(values[is_coded])], sheet, j)
+    return Numbers(np.where(is_coded, np.nan, values), is_text)
+
+
+def _sexes(column: Numbers, sheet: Sheet, j: int) -> Numbers:
+    """1 for a male and 2 for a female. Anything else is unknown."""
+    text = np.asarray(sheet.text(j), object)
+    values = np.where(np.isin(column.values, (1, 2)), column.values, np.nan)
+    values[column.is_text] = [SEXES.get(word.lower(), np.nan) for word in text[column.is_text]]
+    is_given = column.is_text | ~np.isnan(column.values)
+    _report(sorted(set(text[is_given & np.isnan(values)])), sheet, j)
+    return Numbers(values, np.zeros(len(values), bool))
+
+
+def _report(codes: list[str], sheet: Sheet, j: int) -> None:
+    if codes:
+        note(
+            f"read {listing(codes)} as missing in column {sheet.names[j]!r} of {sheet.path}, "
+            "as PLINK does"
+        )

@@ -19,6 +19,7 @@ from screening.files.npy import map_npy
 from screening.files.opening import TABLES, read_table, refuse_foreign
 from screening.files.sheet import Sheet, find_column
 from screening.files.typed_tables import frame_sheet
+from screening.frames import as_pandas
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,7 +76,7 @@ class Reader:
     def _request(self, role: str, items: Items) -> Request:
         """A word that is a column of a table is that column, even if a file has the same name."""
         request = Request()
-        for item in as_list(items):
+        for item in map(as_pandas, as_list(items)):
             if isinstance(item, str) and self._is_column(item):
                 refuse_foreign(Path(item))
                 request.names.append(item)
@@ -103,7 +104,7 @@ class Reader:
     def _frame(self, role: str, data: pd.DataFrame | pd.Series) -> Sheet:
         if not hasattr(data, "iloc"):
             raise InputError(
-                f"{role} is a {type(data).__name__}; pass a path, a column's name or pandas data"
+                f"{role} is a {type(data).__name__}; pass a path, a column's name, a frame or an array"
             )
         frame = data if data.ndim == 2 else data.to_frame(role if data.name is None else data.name)
         self.sheets.append(plink_tables.recognised(frame_sheet(role, frame, self.dialect)))

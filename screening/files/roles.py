@@ -106,13 +106,14 @@ class Roles:
     def frames(self, role: str, allows_gaps: bool, beside_plink: bool) -> Iterator[pd.DataFrame]:
         """In X's order, with gaps for the samples that are left out."""
         for table, columns in self.picks[role]:
-            sheet = table.sheet.only_rows(table.order[self.is_kept])
+            sheet = table.sheet
+            rows = table.order[self.is_kept]
             # PLINK 2 also takes a table that starts with IID alone.
             if beside_plink and sheet.names[0] == "IID" and sheet.delimiter in (" ", "\t"):
                 sheet = replace(sheet, is_plink=True)
-            frame = to_frame(sheet, columns, self.classes_in(table.sheet), role == "y")
+            frame = to_frame(sheet, columns, self.classes_in(table.sheet), role == "y", rows)
             if not (allows_gaps or sheet.is_plink):
-                _refuse_gaps(frame, sheet, columns)
+                _refuse_gaps(frame, sheet, rows, columns)
             if beside_plink and not sheet.is_plink:
                 _refuse_plinks_code(frame, sheet)
             yield frame.set_axis(np.flatnonzero(self.is_kept)).reindex(range(len(self.is_kept)))
@@ -122,10 +123,10 @@ def _columns_in(sheet: Sheet, picks: list[Picked]) -> list[int]:
     return [j for pick in picks if pick.table.sheet is sheet for j in pick.columns]
 
 
-def _refuse_gaps(frame: pd.DataFrame, sheet: Sheet, columns: list[int]) -> None:
+def _refuse_gaps(frame: pd.DataFrame, sheet: Sheet, rows: np.ndarray, columns: list[int]) -> None:
     for row, k in np.argwhere(frame.isna().to_numpy())[:1]:
         raise InputError(
-            f"{sheet.path} has a gap at {sheet.cell_at(row, columns[k])}; fill it, or set "
+            f"{sheet.path} has a gap at {sheet.cell_at(rows[row], columns[k])}; fill it, or set "
             f"{setting('missing', 'allow')} to leave that sample out"
         )
 

@@ -16,7 +16,12 @@ from screening.files.libraries import pa, pc, pd
 # featureCounts heads each sample's column with the path of its alignments.
 ALIGNMENTS = r"^(?:.*[/\\])?([^/\\]+?)(?:[._]sorted|[._]?Aligned\.[\w.]+)?\.(?:bam|sam|cram)$"
 PADDED_NUMBER = r"^0*(\d+?)(?:\.0+)?$"
+MIDNIGHT = r"[ T]00:00:00(\.0+)?$"
+LAST_NUMBER = r"^.*?0*(\d+)\D*$"
 PROBED = 32
+# Chance seldom gives a column of distinct measurements so many of the samples' IDs, or this share.
+MANY = 5
+MANY_SHARE = 0.1
 
 
 class Match(NamedTuple):
@@ -60,9 +65,13 @@ class Samples:
         return labels if self.families is None or labels.is_unique else labels_of(self.joined)
 
     @cached_property
+    def are_distinct(self) -> bool:
+        return len(pc.unique(self.ids if self.families is None else self.joined)) == len(self)
+
+    @cached_property
     def are_numbers(self) -> bool:
         """Numbers may equal another table's measurements by chance, which words do not."""
-        return bool(flags(pc.match_substring_regex(self.ids, r"^[-\d.]*$")).mean() > 0.5)
+        return bool(flags(pc.match_substring_regex(self.ids, r"^[-\d.]*([eE]\d+)?$")).mean() > 0.5)
 
     @property
     def are_row_numbers(self) -> bool:
@@ -77,8 +86,9 @@ class Samples:
     def spellings(self) -> list[pa.Array]:
         """The ways in which another file may write these IDs."""
         spellings = [self.ids] if self.families is None else [self.ids, self.joined]
-        if flags(pc.match_substring_regex(self.ids[:PROBED], ALIGNMENTS)).any():
-            spellings.append(pc.replace_substring_regex(self.ids, ALIGNMENTS, r"\1"))
+        for pattern, kept in ((ALIGNMENTS, r"\1"), (MIDNIGHT, "")):
+            if flags(pc.match_substring_regex(self.ids[:PROBED], pattern)).any():
+                spellings.append(pc.replace_substring_regex(self.ids, pattern, kept))
         return spellings
 
     def match(self, other: Samples) -> Match:
@@ -88,6 +98,14 @@ class Samples:
         elif self.are_numbers and other.are_numbers:
             pairs.append((_unpadded(self.ids), _unpadded(other.ids)))
         return max((match_ids(*pair) for pair in pairs), key=lambda match: match.found)
+
+    def resembles(self, other: Samples) -> bool:
+        """Whether many IDs end in the same numbers, as X1001 and 1001 do, and not row for row."""
+        match = match_ids(
+            *(pc.replace_substring_regex(own.ids, LAST_NUMBER, r"\1") for own in (self, other))
+        )
+        is_moved = (match.order >= 0) & (match.order != np.arange(len(self)))
+        return bool(is_moved.any()) and match.found >= max(MANY, MANY_SHARE * len(self))
 
     def shown(self, row: int) -> str:
         own = self.ids[row].as_py()

@@ -10,9 +10,10 @@ from functools import cached_property
 import numpy as np
 
 from screening.errors import InputError
-from screening.files.cells import Cells, Notation, Numbers, Positions, trimmed
-from screening.files.libraries import pa
+from screening.files.cells import Cells, Notation, Numbers, Positions, flags, texts, trimmed
+from screening.files.libraries import pa, pc
 from screening.files.samples import Samples
+from screening.identifiers import ID_HEADING
 from screening.notes import listing, setting
 
 LISTED_COLUMNS = 12
@@ -57,6 +58,11 @@ class Sheet:
         return Numbers(
             np.hstack([first.values, rest.values]), np.hstack([first.is_text, rest.is_text])
         )
+
+    @cached_property
+    def named_like_ids(self) -> list[int]:
+        is_named = flags(pc.match_substring_regex(texts(self.names), ID_HEADING))
+        return np.flatnonzero(is_named).tolist()
 
     def text(self, j: int) -> pa.Array:
         return trimmed(self.cells.part(columns=[j]).columns()[0])

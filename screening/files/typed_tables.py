@@ -23,13 +23,15 @@ def frame_sheet(name: str, frame: pd.DataFrame, dialect: Dialect) -> Sheet:
     index = frame.index
     is_order = index.names == [None] and index.equals(pd.RangeIndex(len(frame)))
     levels = [] if is_order else [index.get_level_values(k) for k in range(index.nlevels)]
+    if len(levels) > 2:  # A key is at most a pair, so all but the last level make its first half.
+        levels.insert(0, index.droplevel(-1).map(lambda parts: "_".join(map(str, parts))))
     names = ["" if level.name is None else level.name for level in levels] + list(frame.columns)
     strips = [_strip(column) for column in (*levels, *(column for _, column in frame.items()))]
     return Sheet(
         name,
         np.array([str(name) for name in names], object),
         Cells(strips, len(frame)),
-        Notation(na=dialect.na),
+        Notation(dialect.decimal, dialect.na),
         np.arange(len(frame)),
         place="row",
         index=tuple(range(len(levels))),
@@ -75,5 +77,5 @@ def read_spreadsheet(path: Path, dialect: Dialect) -> Sheet:
     header = find_header(lines.part(slice(SAMPLED_LINES)), width)
     body = lines.part(slice(header.end, None)).without_comments(width)
     cells = body.rectangle(width, str(path))
-    sheet = headed_sheet(path, header, cells, body.numbers, replace(dialect, decimal="."))
+    sheet = headed_sheet(path, header, cells, body.numbers, dialect)
     return replace(sheet, place="row")

@@ -9,7 +9,8 @@ import numpy as np
 
 from screening.design import Design
 from screening.errors import InputError
-from screening.files.cells import Positions, flags, trimmed
+from screening.files.cells import Notation, Numbers, Positions, flags, trimmed
+from screening.files.decimal_marks import with_decimal_mark
 from screening.files.libraries import pa, pc, pd
 from screening.files.own_ids import check_ids
 from screening.files.plink_tables import without_codes
@@ -29,27 +30,39 @@ def unnamed_leftovers(sheet: Sheet) -> list[int]:
 
 
 def to_frame(
-    sheet: Sheet, columns: Positions, classes: Collection[int] = (), is_response: bool = False
+    sheet: Sheet,
+    columns: Positions,
+    classes: Collection[int] = (),
+    is_response: bool = False,
+    rows: np.ndarray | None = None,
 ) -> pd.DataFrame:
     """A column holds classes if it is categorical, is all text, or is among `classes`."""
+    sheet = with_decimal_mark(sheet, [j for j in columns if j not in classes])
     values, is_text = sheet.numbers(columns)
-    if sheet.is_plink:
+    if sheet.is_plink:  # What a code means depends on the whole column, whichever rows are used.
         for k, j in enumerate(columns):
-            values[:, k] = without_codes(values[:, k], sheet, j, is_response)
+            column = Numbers(values[:, k], is_text[:, k])
+            values[:, k], is_text[:, k] = without_codes(column, sheet, j, is_response)
+    if rows is not None:
+        sheet = sheet.only_rows(rows)
+        values = values[rows]
+        is_text = is_text[rows]
     frame = pd.DataFrame(values, copy=True)
     for k, j in enumerate(columns):
         if j in classes or is_text[:, k].any() or _is_categorical(sheet, j):
-            if (
-                j not in classes
-                and not _is_categorical(sheet, j)
-                and not np.isnan(values[:, k]).all()
-            ):
+            if j not in classes and not _is_categorical(sheet, j) and _has_numbers(sheet, j):
                 advice = f"or if it holds classes set {setting('classes', [sheet.names[j]])}"
                 raise _text_error(sheet, is_text[:, k], j, "the column also holds numbers", advice)
             frame[k] = _classes(
                 sheet, j, sheet.cells.part(columns=[j]).columns()[0], values[:, k], is_text[:, k]
             )
     return frame.set_axis(sheet.names[np.asarray(columns, int)], axis=1)
+
+
+def _has_numbers(sheet: Sheet, j: int) -> bool:
+    """With either decimal mark, so that numbers with the wrong one never pass for classes."""
+    either = Notation(na=sheet.notation.na)
+    return not np.isnan(sheet.cells.part(columns=[j]).numbers(either).values).all()
 
 
 def _is_categorical(sheet: Sheet, j: int) -> bool:
@@ -104,16 +117,24 @@ def to_design(
         raise InputError(
             f"{sheet.path} has no features; check its delimiter, and which way round it is"
         )
+    holds_classes = np.isin(columns, list(classes))
+    sheet = with_decimal_mark(sheet, columns[~holds_classes])
     with ThreadPoolExecutor(1) as pool:  # The numbers convert while Python looks through the IDs.
         numbers = pool.submit(sheet.numbers, columns)
         check_ids(sheet)
     values, is_text = numbers.result()
     names = sheet.names[columns]
-    holds_classes = np.isin(columns, list(classes))
     has_text = is_text.any(axis=0)
+    is_categorical = np.zeros(len(columns), bool)
+    if sheet.cells.by_column:
+        is_categorical[:] = [_is_categorical(sheet, j) for j in columns]
     if text_as_classes:
-        holds_classes |= has_text & np.isnan(values).all(axis=0)
-        holds_classes |= np.array([_is_categorical(sheet, j) for j in columns])
+        holds_classes |= is_categorical | (has_text & np.isnan(values).all(axis=0))
+    for name in names[is_categorical & ~holds_classes][:1]:
+        raise InputError(
+            f"the column {name!r} of {sheet.path} is categorical, and classes are not numbers; drop it, "
+            f"or set {setting('classes', [name])} or {setting('text_as_classes', True)}"
+        )
     for k in np.flatnonzero(has_text & ~holds_classes)[:1]:
         request = setting("classes", [names[k]])
         if np.isnan(values[:, k]).all():
