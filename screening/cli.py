@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import screening
-from screening import notes
+from screening import cache, notes
 from screening.commands.streams import Forgiving, hold_closed_descriptors, require_standard_output
 from screening.errors import InputError
 from screening.output import PLOTS, TABLES, check_destination, visible
@@ -148,10 +148,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     option("--family", choices=FAMILIES, help="default: gaussian")
     option("--alpha", type=float, help="the penalty, in place of a cross-validation")
-    option("--penalty", choices=["lasso", "scad", "mcp"], help="default: lasso, or scad for sis")
+    option(
+        "--penalty",
+        choices=["lasso", "scad", "mcp"],
+        help="default: lasso; sis has none, and refits its columns",
+    )
     option("--l1-ratio", type=float, metavar="SHARE", help="below 1 for an elastic net")
     option("-k", type=int, help="the budget of sis")
-    option("--tune", choices=["ebic", "bic", "aic", "cv"], help="how sis chooses")
+    option("--tune", choices=["ebic", "bic", "aic", "cv"], help="how sis chooses (default: ebic)")
     option("--folds", type=int, help="of the cross-validation")
     option("--seed", type=int, help="of the folds (default: 0)")
 
@@ -233,11 +237,7 @@ def _status(argv: Sequence[str] | None) -> int:
 
 def program() -> NoReturn:
     """`main` as a process of its own, which keeps its compiled code for the next run."""
-    from platformdirs import user_cache_dir
-
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", user_cache_dir("screening"))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    warnings.filterwarnings("ignore", ".*persistent compilation cache")  # the run needs no cache
+    cache.keep_compiled_programs()
     hold_closed_descriptors()
     if sys.stdout is not None:
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

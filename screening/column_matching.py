@@ -34,6 +34,19 @@ class Columns(NamedTuple):
     def are_variants(self) -> bool:
         return "counted_allele" in self.annotations
 
+    def as_variants(self) -> "Columns":
+        """A .raw knows only the counted allele, and has it in each name, as in rs12_A."""
+        if "other_allele" in self.annotations:
+            return self
+        # Where that allele is unknown the name stays whole, and so matches only its like.
+        names = [
+            name if allele in UNKNOWN_ALLELES else name.removesuffix(f"_{allele}")
+            for name, allele in zip(
+                map(str, self.names), self.annotations["counted_allele"], strict=True
+            )
+        ]
+        return self._replace(names=np.array(names, object))
+
     def alleles(self, column: int) -> "Alleles":
         counted, other = (
             str(self.annotations[key][column]).upper() if key in self.annotations else ""
@@ -73,6 +86,8 @@ class Alleles(NamedTuple):
         """None if the two cannot be one variant on one strand."""
         if len({*self, *new} - {None}) > 2:
             return None
+        if self.other is None and new.other is None and self != new and self == new.complement():
+            return None  # With one allele each, a swapped A/T cannot be told from the other strand.
         crossed = (self.counted, new.other), (self.other, new.counted)
         straight = (self.counted, new.counted), (self.other, new.other)
         for coding, pairs in ((Coding.SAME, straight), (Coding.SWAPPED, crossed)):

@@ -11,6 +11,8 @@ from screening.errors import InputError
 from screening.frames import column_names, is_frame, row_labels, unwrapped
 from screening.inputs import Problems
 from screening.sources.frame import FrameSource
+from screening.sources.host import HostSource
+from screening.sources.products import PairNames, ProductSource, pairs_of
 from screening.tables import Table
 from screening.threads import own_settings
 
@@ -21,6 +23,7 @@ class NewRows(NamedTuple):
     design: Design
     matching: ByName | None  # finds the fit's columns, unless they go by position
     only: np.ndarray | None = None  # the rows that are wanted, if not all
+    factors: int | None = None  # if the fit's columns are products, of how many; `design` has those
 
     @property
     def rows(self) -> int:
@@ -29,18 +32,26 @@ class NewRows(NamedTuple):
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The fit's k columns as (k, rows) in float64 with 0 for a missing value, and where those are."""
         replicates = replicates * self.design.batched
-        if self.matching is None:
-            values = self._read(replicates, columns)
+        if self.factors is None:
+            values = self._matched(replicates, columns)
         else:
-            positions, swapped = self.matching.locate(columns)
-            stored = positions != ZEROS
-            values = np.zeros((len(columns), self.design.shape[-2]))
-            values[stored] = self._read(replicates[stored], positions[stored])
-            values[swapped] = PLOIDY - values[swapped]
+            needed, which = np.unique(pairs_of(self.factors, columns), return_inverse=True)
+            first, second = self._matched(np.zeros_like(needed), needed)[which.reshape(2, -1)]
+            values = first * second
         values = values if self.only is None else values[:, self.only]
         gaps = np.isnan(values)
         values[gaps] = 0
         return values, gaps
+
+    def _matched(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        if self.matching is None:
+            return self._read(replicates, columns)
+        positions, swapped = self.matching.locate(columns)
+        stored = positions != ZEROS
+        values = np.zeros((len(columns), self.design.shape[-2]))
+        values[stored] = self._read(replicates[stored], positions[stored])
+        values[swapped] = PLOIDY - values[swapped]
+        return values
 
     def _read(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
         with own_settings():
@@ -68,6 +79,8 @@ class Inputs(NamedTuple):
     def new_rows(self, X: Any, replicates: tuple[int, ...]) -> NewRows:
         """`replicates` is the fit's (R,), or ()."""
         design = self._design(X)
+        if isinstance(self.names, PairNames) or isinstance(design.names, PairNames):
+            return self._new_factors(design)
         if design.source.owned:
             design = design.split(design.resources(None, None, False))
         matching = self._matching(design)
@@ -76,6 +89,24 @@ class Inputs(NamedTuple):
                 f"X has {design.shape[0]} replicates, and the fit has not; pass (rows, m)"
             )
         return NewRows(design, matching)
+
+    def _new_factors(self, design: Design) -> NewRows:
+        """Products are made after their factors are matched, since a swapped allele changes each one."""
+        fitted, new, source = self.names, design.names, design.source
+        if not (
+            isinstance(fitted, PairNames)
+            and isinstance(new, PairNames)
+            and isinstance(source, ProductSource)
+        ):
+            raise InputError(
+                "X and the fit are not interactions of the same columns; pass interactions(X) to both"
+            )
+        count = len(fitted.factors)
+        inputs = self._replace(columns=count, names=fitted.given, annotations=fitted.annotations)
+        factors = Design(
+            HostSource(source.factors.T), False, new.given, design.row_labels, new.annotations
+        )
+        return NewRows(factors, inputs._matching(factors), factors=count)
 
     def _design(self, X: Any) -> Design:
         values = unwrapped(X)
@@ -86,13 +117,6 @@ class Inputs(NamedTuple):
         return replace(design, source=getattr(design.source, "unfilled", design.source))
 
     def _matching(self, design: Design) -> ByName | None:
-        factors = [getattr(names, "factors", None) for names in (design.names, self.names)]
-        if any(given is not None for given in factors):
-            if not np.array_equal(np.asarray(factors[0]), np.asarray(factors[1])):
-                raise InputError(
-                    "X and the fit are not interactions of the same columns; pass interactions(X) to both"
-                )
-            return None
         if design.names is None or self.names is None:
             if design.shape[-1] != self.columns:
                 raise InputError(
@@ -102,5 +126,5 @@ class Inputs(NamedTuple):
         fitted = Columns(self.names, self.annotations or {})
         new = Columns(design.names, design.annotations or {})
         if fitted.are_variants and new.are_variants:
-            return ByAllele(fitted, new)
+            return ByAllele(fitted.as_variants(), new.as_variants())
         return ByName(fitted, new, design.omits_zero_columns and self.names.dtype.kind == "i")

@@ -68,11 +68,19 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_table(table: Mapping[str, np.ndarray], path: Path) -> None:
     with replacing(path) as draft:
         if path.suffix.lower() == ".parquet":
-            arrow = optional("pyarrow", "a Parquet file").table(dict(table))
+            columns = {name: _of_one_type(values) for name, values in table.items()}
+            arrow = optional("pyarrow", "a Parquet file").table(columns)
             optional("pyarrow.parquet", "a Parquet file").write_table(arrow, draft)
             return
         with draft.open("w", newline="", encoding="utf-8") as file:
             _write_rows(table, file, DELIMITERS[path.suffix.lower()])
+
+
+def _of_one_type(values: np.ndarray) -> np.ndarray:
+    """As text if the column mixes types, as when "(intercept)" stands above numbered columns."""
+    if values.dtype.kind != "O" or len({isinstance(v, str) for v in values if v is not None}) < 2:
+        return values
+    return np.array([None if v is None else str(v) for v in values], object)
 
 
 def print_table(table: Mapping[str, np.ndarray]) -> None:

@@ -15,7 +15,8 @@ def interactions(X: Any) -> Design:
     """The squares and pairwise products of X's m columns, as a design of m (m + 1) / 2 that is never stored.
 
     They are in the order of `numpy.triu_indices(m)`, and X is used as given. To screen them beyond
-    some main effects, pass those as covariates.
+    some main effects, pass those as covariates. To predict, pass `interactions` of the new data, whose
+    factors are matched by name and allele as any columns are.
 
     Args:
         X: the factors (n, m), of any kind that `scores` takes. They are copied.
@@ -32,6 +33,7 @@ def interactions(X: Any) -> Design:
     rows, count = design.shape
     check_fits(48 * rows * count, "a dense copy of the factors", "screen them first")
     factors = np.array(fetched(design.source.read(*[slice(None)] * 3))[0].T, float, order="C")
-    names = [f"x{j}" for j in range(count)] if design.names is None else map(str, design.names[:])
-    lazy: Any = PairNames(np.fromiter(names, object))
+    given = None if design.names is None else design.names[:]
+    names = [f"x{j}" for j in range(count)] if given is None else map(str, given)
+    lazy: Any = PairNames(np.fromiter(names, object), given, design.annotations)
     return Design(ProductSource(factors, design.precision), False, lazy, design.row_labels)

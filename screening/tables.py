@@ -9,11 +9,15 @@ from typing import Any, Self
 import numpy as np
 
 from screening.errors import InputError
-from screening.frames import as_numpy, column_names, columns_of, unwrapped
-from screening.frames import is_categorical as is_categorical
-from screening.frames import is_categorical_type as is_categorical_type
-from screening.frames import is_frame as is_frame
-from screening.frames import row_labels as row_labels
+from screening.frames import (
+    as_numpy,
+    column_names,
+    columns_of,
+    is_categorical,
+    is_frame,
+    row_labels,
+    unwrapped,
+)
 
 NUMERIC_KINDS = "biuf"
 
@@ -63,10 +67,7 @@ def order_of(labels: Any, wanted: Any, name: str, owner: str) -> np.ndarray | sl
     if (order < 0).any():
         absent = wanted[order < 0]
         if len(absent) < len(wanted) and name in ("y", "covariates"):
-            advice = (
-                f"to leave those rows out, pass {name}.reindex(X.index), or X.row_labels for a Design, "
-                f'and set missing="allow"; or else {advice}'
-            )
+            advice = f"screening.join leaves those rows out; or else {advice}"
         raise InputError(
             f"{name} lacks {len(absent)} of the labels of {owner}, first {shown(absent[0])}; {advice}"
         )

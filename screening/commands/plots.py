@@ -64,7 +64,7 @@ def manhattan(
         own = hits[place]
         tested = own.neg_log10_p is not None
         columns, scores = own.indices, own.scores
-        if table is not None:
+        if table is not None:  # Every method that the command offers ranks by absolute score.
             columns = np.argsort(np.abs(table[place]))[-MOST_POINTS:]
             scores = table[place][columns]
         for which, values, marked in ((columns, scores, False), (own.indices, own._exact, True)):

@@ -25,8 +25,9 @@ from screening.directions.least_squares import least_squares
 from screening.directions.stored import Round, State, read_state, write_state
 from screening.directions.two_level import DESIGNS, next_orthogonal
 from screening.errors import InputError, optional
+from screening.frames import is_frame, row_labels
 from screening.inputs import Missing, allows_gaps
-from screening.tables import is_frame, numbers, row_labels
+from screening.tables import numbers
 
 METHODS = {"optimal": direction, "least_squares": least_squares}
 MOST_DEFAULT_RUNS = 40

@@ -10,8 +10,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from screening.design import Design
 from screening.errors import InputError
+from screening.frames import is_categorical, is_categorical_type, is_frame, row_labels
 from screening.resources import check_fits
-from screening.tables import is_categorical, is_categorical_type, is_frame, numbers, row_labels
+from screening.tables import numbers
 
 SPARSE = ["csr", "csc"]
 

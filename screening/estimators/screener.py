@@ -9,8 +9,8 @@ from sklearn.utils.validation import check_is_fitted
 from screening.errors import InputError
 from screening.estimators.base import Estimator, Training
 from screening.estimators.evidence import OneTest, either, evidence_of, kept
+from screening.frames import is_categorical
 from screening.inputs import Missing
-from screening.tables import is_categorical
 
 # Whole numbers with more values than this are taken for a measurement alone.
 MOST_NUMBERED_CLASSES = 100

@@ -12,9 +12,9 @@ from sklearn.utils.validation import check_random_state
 
 from screening.errors import InputError
 from screening.estimators.base import Training
+from screening.frames import is_frame
 from screening.paths.folds import is_splitter
 from screening.paths.splits import pairs_of
-from screening.tables import is_frame
 
 Pairs = list[tuple[np.ndarray, np.ndarray]]
 

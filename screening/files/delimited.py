@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -175,25 +175,34 @@ def _commented_header(
 
 
 def _delimiter(head: list[bytes]) -> str:
-    """The one that cuts most lines into one number of cells. Spaces count only if no other does."""
+    """The one that cuts most lines into one number of cells."""
     bare = [re.sub(rb'"[^"]*"', b"q", line) for line in head if line.strip()]
     bare = [line for line in bare if not line.startswith((b"#", b"!"))] or bare
     widths = {
         delimiter: Counter(line.count(delimiter.encode()) + 1 for line in bare)
         for delimiter in DELIMITERS
     }
-    best = max(DELIMITERS, key=lambda delimiter: _even_lines(widths[delimiter]))
-    if not _even_lines(widths[best]):
-        return SPACES if _even_lines(Counter(len(line.split()) for line in bare)) else "\t"
-    return SPACES if best == "\t" and _mixes_spaces(bare, widths[best]) else best
+    best = max(DELIMITERS, key=lambda delimiter: _cut(widths[delimiter]).lines)
+    cut = _cut(widths[best])
+    by_spaces = _cut(Counter(len(line.split()) for line in bare))
+    # Names often hold spaces, so those must do better. A tie is enough if the header has no other.
+    wins_ties = bool(bare) and best.encode() not in bare[0]
+    if by_spaces.width > cut.width and by_spaces.lines + wins_ties > cut.lines:
+        return SPACES
+    return SPACES if best == "\t" and cut.lines and _mixes_spaces(bare, widths[best]) else best
 
 
-def _even_lines(widths: Counter[int]) -> int:
-    """How many lines have the usual width, or 0 unless that is several cells and half the lines."""
+class _Cut(NamedTuple):
+    width: int  # the usual number of cells
+    lines: int  # how many have it
+
+
+def _cut(widths: Counter[int]) -> _Cut:
+    """No lines count unless at least half have one width, of several cells."""
     for width, count in widths.most_common(1):
         if width > 1 and 2 * count >= widths.total():
-            return count
-    return 0
+            return _Cut(width, count)
+    return _Cut(1, 0)
 
 
 def _mixes_spaces(lines: list[bytes], widths: Counter[int]) -> bool:

@@ -14,6 +14,7 @@ from screening.files.headers import has_digit, is_counting
 from screening.files.layouts import header_samples
 from screening.files.own_ids import (
     family_columns,
+    has_long_numbers,
     has_own_ids,
     is_varied,
     may_hold_ids,
@@ -137,7 +138,7 @@ def _column_keys(sheet: Sheet, ours: Samples, wanted: Collection[str]) -> list[K
     possible[[j for key in pairs for j in key.columns]] = False
     is_named = np.isin(np.arange(len(possible)), [*sheet.named_like_ids, *sheet.index])
     is_named |= (sheet.names == ours.heading) & bool(ours.heading)
-    is_tried = is_named | sheet.probe.is_text.any(axis=0)
+    is_tried = is_named | sheet.probe.is_text.any(axis=0) | has_long_numbers(sheet)
     if ours.are_numbers:
         others = np.flatnonzero(possible & ~is_tried)
         is_tried[others] = _mostly_ours(sheet, others, ours)
@@ -155,10 +156,9 @@ def _column_keys(sheet: Sheet, ours: Samples, wanted: Collection[str]) -> list[K
 def _mostly_ours(sheet: Sheet, columns: np.ndarray, ours: Samples) -> np.ndarray:
     """Whether each column of numbers has most of our IDs. There may be thousands of such columns."""
     values = np.sort(sheet.numbers(columns).values, axis=0)
-    ids = np.unique(Notation().read(ours.ids).values)  # Very long IDs may round to one float.
-    is_ours = np.isin(values, ids)
+    is_ours = np.isin(values, Notation().read(ours.ids).values)
     is_ours[1:] &= values[1:] != values[:-1]
-    return 2 * is_ours.sum(axis=0) > min(len(ids), sheet.rows)
+    return 2 * is_ours.sum(axis=0) > min(len(ours), sheet.rows)
 
 
 def _pairs(sheet: Sheet, columns: np.ndarray, ours: Samples) -> Iterator[Key]:

@@ -174,7 +174,7 @@ def _plausible(found: list[_Shared], sheet: Sheet) -> list[_Shared]:
             or one.samples.heading == one.key.samples.heading
         ):
             return True
-        return bool(np.ptp(Notation().read(one.samples.ids).values) >= 2 * len(one.samples))
+        return bool(np.abs(Notation().read(one.samples.ids).values).max() >= 2 * len(one.samples))
 
     plausible = list(filter(is_plausible, found))
     doubted = [one for one in found if not one.key.samples.are_row_numbers]

@@ -42,6 +42,11 @@ def may_hold_ids(sheet: Sheet) -> np.ndarray:
     return possible | is_text.any(axis=0)
 
 
+def has_long_numbers(sheet: Sheet) -> np.ndarray:
+    """Whether each column has numbers of so many digits that only their text tells them apart."""
+    return (np.abs(sheet.probe.values) >= 1e14).any(axis=0)
+
+
 def is_varied(sheet: Sheet, j: int) -> bool:
     start = sheet.cells.part(range(min(sheet.rows, 10_000)), [j]).columns()[0]
     return len(start.unique()) > max(len(start) / 2, min(2, len(start) - 1))
@@ -129,7 +134,7 @@ def refuse_doubtful_ids(sheet: Sheet, wanted: set[int]) -> None:
 def distinct_columns(sheet: Sheet, without: Collection[int]) -> Iterator[int]:
     """Those of text or whole numbers that never repeat, whatever their headings."""
     values = np.sort(sheet.probe.values, axis=0)
-    is_distinct = ~(values[1:] == values[:-1]).any(axis=0)
+    is_distinct = ~(values[1:] == values[:-1]).any(axis=0) | has_long_numbers(sheet)
     columns = np.setdiff1d(
         np.flatnonzero(may_hold_ids(sheet) & is_distinct), [*without, *sheet.set_aside]
     )

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from screening.files.cells import Numbers
+from screening.files.cells import Numbers, texts
 from screening.files.delimited import kind_of
+from screening.files.libraries import pc
 from screening.files.sheet import Sheet
 from screening.notes import listing, note
 
@@ -27,7 +28,7 @@ def recognised(sheet: Sheet) -> Sheet:
     if start[:2] == ["FID", "IID"] or (start[:1] == ["IID"] and is_marked):
         sheet = replace(sheet.headed(), is_plink=True)
         is_raw = start == [*PEDIGREE, "PHENOTYPE"] and len(sheet.names) > len(start)
-        return replace(sheet, holds_genotypes=True).setting_aside(range(6)) if is_raw else sheet
+        return _raw(sheet) if is_raw else sheet
     if (
         kind in PEDIGREES
         and len(sheet.names) >= len(PEDIGREE)
@@ -40,6 +41,15 @@ def recognised(sheet: Sheet) -> Sheet:
     if kind in STEMS and not sheet.header and _starts_with_two_ids(sheet.headless()):
         return with_plink_names(sheet.headless())
     return sheet
+
+
+def _raw(sheet: Sheet) -> Sheet:
+    """The variants follow six columns about the samples. Each heading ends with the allele that it counts."""
+    found = pc.extract_regex(texts(sheet.names[6:]), r"_(?P<allele>[ACGT]+|\d)$")
+    if not found.null_count:
+        alleles = np.concatenate([np.full(6, ""), np.asarray(found.field("allele"), object)])
+        sheet = replace(sheet, annotations={"counted_allele": alleles})
+    return replace(sheet, holds_genotypes=True).setting_aside(range(6))
 
 
 def _starts_with_two_ids(sheet: Sheet) -> bool:

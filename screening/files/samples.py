@@ -18,6 +18,7 @@ ALIGNMENTS = r"^(?:.*[/\\])?([^/\\]+?)(?:[._]sorted|[._]?Aligned\.[\w.]+)?\.(?:b
 PADDED_NUMBER = r"^0*(\d+?)(?:\.0+)?$"
 MIDNIGHT = r"[ T]00:00:00(\.0+)?$"
 LAST_NUMBER = r"^.*?0*(\d+)\D*$"
+SHORT_NUMBER = r"^[-\d.]{0,15}([eE]\d+)?$"
 PROBED = 32
 # Chance seldom gives a column of distinct measurements so many of the samples' IDs, or this share.
 MANY = 5
@@ -70,8 +71,8 @@ class Samples:
 
     @cached_property
     def are_numbers(self) -> bool:
-        """Numbers may equal another table's measurements by chance, which words do not."""
-        return bool(flags(pc.match_substring_regex(self.ids, r"^[-\d.]*([eE]\d+)?$")).mean() > 0.5)
+        """Numbers may equal another table's measurements by chance, which words and long numbers do not."""
+        return bool(flags(pc.match_substring_regex(self.ids, SHORT_NUMBER)).mean() > 0.5)
 
     @property
     def are_row_numbers(self) -> bool:

@@ -35,6 +35,7 @@ def frame_sheet(name: str, frame: pd.DataFrame, dialect: Dialect) -> Sheet:
         np.arange(len(frame)),
         place="row",
         index=tuple(range(len(levels))),
+        set_aside=frozenset(range(len(levels))),
     )
 
 

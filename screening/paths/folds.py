@@ -8,9 +8,10 @@ import numpy as np
 
 from screening.arguments import seed_of
 from screening.errors import InputError
+from screening.frames import as_numpy, row_labels
 from screening.groups import distinct
 from screening.inputs import Problems, Rows
-from screening.tables import Table, row_labels
+from screening.tables import Table
 
 
 def assign(problems: Problems, folds: Any, groups: Any, seed: int, stratify: bool) -> np.ndarray:
@@ -76,7 +77,7 @@ def numbered_rows(problems: Problems, labels: Any, name: str) -> Any:
 
 
 def _numbered(data: Any, name: str, rows: Rows, n: int) -> np.ndarray:
-    values = rows.matched(Table(name, np.asarray(data), row_labels(data))).values
+    values = rows.matched(Table(name, as_numpy(data), row_labels(data))).values
     if values.shape != (n,):
         count = "a number of folds, a splitter, or " * (name == "folds")
         raise InputError(

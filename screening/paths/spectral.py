@@ -174,10 +174,16 @@ class Spectral:
         def add(
             run: slice, problems: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray
         ) -> None:
-            for some in slices(
-                j.stop - j.start, max(BLOCK_CELLS // (len(problems) * total.shape[2]), 16)
-            ):
-                columns = np.arange(j.start, j.stop)[some]
+            used = np.arange(j.start, j.stop)
+            if (
+                new.matching is not None
+            ):  # New data may lack a column that was constant in training.
+                is_used = coef.any(axis=(0, 1, 2))
+                used = used[is_used]
+                coef = coef[..., is_used]
+                mean = mean[:, is_used]
+            for some in slices(len(used), max(BLOCK_CELLS // (len(problems) * total.shape[2]), 16)):
+                columns = used[some]
                 pairs = (
                     replicate[problems[:, 0]].repeat(len(columns)),
                     np.tile(columns, len(problems)),

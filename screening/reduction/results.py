@@ -21,7 +21,10 @@ from screening_kernels.products import matmul
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reduction(Batch):
-    """The responses are one joint problem, so `…` is () or (R,)."""
+    """The responses are one joint problem, so `…` is () or (R,).
+
+    `positive_class` is (…), or (…, q) if y has an axis of responses.
+    """
 
     method: str
     support: np.ndarray  # (…, m): the columns in use
@@ -50,6 +53,7 @@ class Reduction(Batch):
         return {
             "status": status,
             "response_names": None,
+            "positive_class": problems.positive_class,
             "batch_axes": ("replicate",) * len(batch),
             "method": method,
             "support": support.reshape(*batch, -1),

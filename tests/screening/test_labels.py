@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
-from screening import InputError, direction, lasso_cv, prepare, scores, screen
+from screening import InputError, direction, lasso_cv, prepare, scores, screen, spls
 from tests.reference import ar1, correlations, problem
 
 
@@ -243,6 +243,23 @@ def test_results_name_the_positive_class(rng):
     assert hits.positive_class.tolist() == ["control", 2, None]
     assert hits["plink"].positive_class == 2 and "positive classes 'control', 2" in repr(hits)
     assert screen(X, y, 2).positive_class is None and "class" not in repr(screen(X, y > 0, 2))
+
+
+def test_a_reduction_names_the_positive_class(rng):
+    X, y = problem(rng)
+    status = np.where(y > 0, "case", "control")
+    fit = spls(X, status, n_components=1)
+    assert fit.positive_class == "control" and "positive class 'control'" in repr(fit)
+    assert np.corrcoef(fit.predict(X), status == "control")[0, 1] > 0.5
+    both = pd.DataFrame({"status": status, "weight": y})
+    assert spls(X, both, n_components=1).positive_class.tolist() == ["control", None]
+
+
+def test_a_null_among_groups_is_no_group(rng):
+    X, y = problem(rng)
+    groups = pa.array(["a", "b", None, "c"] * 10).dictionary_encode(null_encoding="mask")
+    with pytest.raises(InputError, match="groups has gaps"):
+        lasso_cv(X, y, groups=pa.chunked_array([groups]), folds=2)
 
 
 def test_two_spellings_of_a_class_are_pointed_out(rng):

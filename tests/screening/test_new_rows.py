@@ -84,6 +84,50 @@ def test_swapped_and_shuffled_variants_give_the_same_predictions(G, y, variants,
         assert_allclose(model.predict(bed(other, listed)), model.predict(G), atol=1e-5)
 
 
+def test_a_raw_file_counts_the_allele_in_each_heading(G, y, variants, bed, tmp_path):
+    def raw(G, allele):
+        samples = {"FID": 0, "IID": range(40), "PAT": 0, "MAT": 0, "SEX": 1, "PHENOTYPE": -9}
+        calls = pd.DataFrame(G, columns=variants["sid"] + f"_{allele}")
+        pd.DataFrame(samples).join(calls).to_csv(tmp_path / "g.raw", sep=" ", index=False)
+        return open_design(tmp_path / "g.raw")
+
+    for fit in (lasso(raw(G, "A"), y), lasso(bed(G, variants), y)):
+        for new in (raw(G, "A"), raw(2 - G, "G"), bed(*swapped(G, variants, USED))):
+            assert_allclose(fit.predict(new), by_formula(fit, G), atol=1e-4)
+        with pytest.raises(InputError, match="other strand"):
+            fit.predict(raw(G, "T"))
+        with pytest.raises(InputError, match="lacks the variant 'rs3'"):
+            fit.predict(raw(0 * G, "0"))
+
+
+def test_the_factors_of_interactions_are_matched_by_name_and_allele(G, variants, bed):
+    G, variants = G[:, :8], variants[:8]
+    y = G[:, 1] * G[:, 5] + 0.01 * np.sin(np.arange(40))
+    fit = screening.sis(screening.interactions(bed(G, variants)), y, 1)
+    assert fit.names.tolist() == ["rs1*rs5"]
+    expected = G[:, 1] * G[:, 5] * fit.coef + fit.intercept
+    other, others = swapped(G, variants, [0, 5])
+    for kept in (range(8), [5, 2, 1]):
+        new = bed(other[:, kept], others.iloc[kept])
+        assert_allclose(fit.predict(screening.interactions(new)), expected, atol=1e-5)
+    with pytest.raises(InputError, match=r"'rs1'.*has the alleles A/C"):
+        fit.predict(screening.interactions(bed(G, variants.assign(allele_2="C"))))
+    with pytest.raises(InputError, match=r"pass interactions\(X\) to both"):
+        fit.predict(new)
+    with pytest.raises(InputError, match="9 columns, but the fit had 8"):
+        fit.predict(screening.interactions(np.c_[G, y]))
+
+
+@pytest.mark.parametrize("columns", [8, 300])
+def test_a_ridge_path_needs_no_column_that_was_constant(G, y, columns):
+    frame = pd.DataFrame(G[:, :columns]).add_prefix("v").assign(v2=1.0)
+    path = screening.ridge_path(frame, y, [0.1, 1])
+    expected = path.dense() @ frame.to_numpy().T + path.intercept[:, None]
+    assert_allclose(path.predict(frame.drop(columns="v2").iloc[:, ::-1]), expected, atol=1e-8)
+    with pytest.raises(InputError, match="lacks the column 'v3'"):
+        path.predict(frame.drop(columns="v3"))
+
+
 def test_only_the_variants_in_the_model_are_needed(G, y, variants, bed):
     design = bed(G, variants)
     fit = lasso(design, y)

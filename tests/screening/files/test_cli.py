@@ -14,8 +14,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import dump_svmlight_file
 
-from screening import screen
+from screening import screen, sis
 from screening.cli import main
 from tests.reference import problem
 
@@ -231,6 +232,22 @@ def test_fit_writes_the_whole_model_with_names_as_text(study, model):
     ).std() < 0.3
 
 
+def test_sis_refits_unless_it_is_given_a_penalty(study):
+    X, traits = study
+    for option, penalty in (("", None), ("--penalty lasso", "lasso")):
+        command = f"fit all.csv height --covariates sex,other --model sis {option} -o m.parquet"
+        assert main(command.split()) == 0
+        fit = sis(X, traits["height"], penalty=penalty, covariates=traits[["sex", "other"]])
+        assert_allclose(pd.read_parquet("m.parquet")["coef"][3:], fit.coef, rtol=1e-6)
+
+
+def test_numbered_columns_beside_the_intercept_fit_in_parquet(files):
+    dump_svmlight_file(files["X"], files["y"], "train.svm", zero_based=False)
+    assert main(["fit", "train.svm", "label", "--alpha", "0.3", "-o", "m.parquet"]) == 0
+    model = pd.read_parquet("m.parquet")
+    assert model["name"].tolist() == ["(intercept)", *map(str, model["index"][1:] + 1)]
+
+
 def test_reduce_and_the_columns_of_anndata(study, capsys):
     anndata.AnnData(study[0].astype(float), obs=study[1]).write_h5ad("cells.h5ad")
     assert (
@@ -316,3 +333,7 @@ def test_the_program_keeps_its_compiled_code(files, tmp_path):
         capture_output=True,
     )
     assert list((tmp_path / "cache").rglob("jit_*"))
+    (entry, *_) = (tmp_path / "cache").rglob("jit_*-cache")
+    entry.write_bytes(b"torn")
+    subprocess.run([sys.executable, "-m", "screening", "--version"], env=environment, check=True)
+    assert not entry.exists()

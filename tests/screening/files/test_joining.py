@@ -6,9 +6,12 @@ import re
 from decimal import Decimal
 from pathlib import Path
 
+import anndata
 import bed_reader
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
@@ -70,9 +73,15 @@ def run(capsys, line):
 NUMBERS = list(RNG.permutation(N) + 1)
 PADDED = [f"{k:03}" for k in NUMBERS]
 SPARSE = [*range(5001, 5000 + N), -1]
+DECIMALS = [f"{1 + i // 8}.{1 + i % 8}" for i in range(N)]
+LONG = [9 * 10**18 + i for i in range(N)]
+WELLS = [f"{1 + i % 8}E{1 + i // 8}" for i in range(N)]
 KEYS = {
     "an unfamiliar heading": (IDS, ["y", "who"], [Y, IDS]),
     "numbers under one": (SPARSE, ["y", "eid"], [Y, SPARSE]),
+    "decimals": (DECIMALS, ["y", "who"], [Y, DECIMALS]),
+    "numbers too long for a float": (LONG, ["y", "who"], [Y, LONG]),
+    "wells that read as numbers": (WELLS, ["y", "well"], [Y, WELLS]),
     "numbers saved as floats": (NUMBERS, ["id", "y"], [np.array(NUMBERS, float), Y]),
     "numbers without their zeros": (PADDED, ["id", "y"], [NUMBERS, Y]),
     "a second column of IDs": (IDS, ["id", "sample", "y"], [[f"lab{i}" for i in range(N)], IDS, Y]),
@@ -113,6 +122,87 @@ def test_any_two_columns_may_identify_xs_samples():
     assert_clean(
         join("x.csv", write("y.tsv", [MEMBERS, subjects, Y], ["visit", "plot", "y"], order=SHUFFLE))
     )
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        [FAMILIES, MEMBERS],
+        [np.arange(N) // 8, np.arange(N) % 8],
+        [np.arange(N) // 4, np.arange(N) // 2 % 2, MEMBERS],
+    ],
+)
+def test_an_index_of_several_levels_is_a_key(levels):
+    for names in (None, list("uvw")[: len(levels)]):
+        index = pd.MultiIndex.from_arrays(levels, names=names)
+        if names or levels[0] is FAMILIES or len(levels) > 2:
+            assert_clean(join(X.set_axis(index), Y.set_axis(index).iloc[SHUFFLE]))
+            continue
+        # Rows and columns of a plate, with no headings, could be either way round.
+        with pytest.raises(InputError, match="pair the rows differently"):
+            join(X.set_axis(index), Y.set_axis(index).iloc[SHUFFLE])
+
+
+def test_a_visit_completes_a_subjects_id():
+    subjects = [f"p{i}" for i in [*range(30), *range(10)]]
+    visits = [1] * 30 + [2] * 10
+    write("x.tsv", [subjects, visits, *X.T.to_numpy()], ["subject", "visit", *GENES])
+    for header in (["subject", "visit", "y"], ["who", "when", "y"]):
+        assert_clean(join("x.tsv", write("y.tsv", [subjects, visits, Y], header, order=SHUFFLE)))
+
+
+def test_a_date_is_one_id_in_every_container():
+    days = pd.date_range("2024-01-01", periods=N, name="day")
+    Y.set_axis(days).iloc[SHUFFLE].to_csv("y.csv")
+    X.set_axis(days).to_parquet("x.parquet")
+    X.set_axis(days).to_excel("x.xlsx")
+    for design in ("x.parquet", "x.xlsx"):
+        assert_clean(join(design, "y.csv"))
+
+
+@pytest.mark.parametrize(
+    "convert", [pl.from_pandas, lambda frame: pl.from_pandas(frame).lazy(), pa.table]
+)
+def test_other_libraries_frames_are_tables(convert):
+    for ids in (IDS, SPARSE):
+        features = X.set_axis(ids).rename_axis("who").reset_index()
+        traits = Y.set_axis(ids).iloc[SHUFFLE].reset_index()
+        assert_clean(join(convert(features), convert(traits)))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "message"),
+    [
+        (range(1001, 1041), range(1026, 1066), "'who' of y.tsv has only 15 of the IDs"),
+        ([f"X{k}" for k in SPARSE], SPARSE, "do not match"),
+        (IDS, range(N), "do not match"),
+        (IDS, [f"s {i}" for i in range(N)], "do not match"),
+        (IDS, [f"{k}-A" for k in SPARSE], "do not match"),
+    ],
+)
+def test_ids_that_fail_to_match_never_go_by_position(ours, theirs, message):
+    X.set_axis(ours).rename_axis("id").to_csv("x.csv")
+    with pytest.raises(InputError, match=message):
+        join("x.csv", write("y.tsv", [Y, theirs], ["y", "who"], order=SHUFFLE), response="y")
+
+
+def test_ids_shared_in_part_are_never_a_feature():
+    X.set_axis(1000 + SHUFFLE).rename_axis("tag").to_csv("x.csv")
+    write("y.tsv", [1000 + SHUFFLE + 25, Y], ["id", "y"])
+    with pytest.raises(InputError, match=r"'tag' of x\.csv may hold the IDs of y\.tsv"):
+        join("x.csv", "y.tsv")
+
+
+def test_numbered_genes_are_not_taken_for_numbered_samples():
+    X.set_axis(range(1, N + 1)).T.set_axis([1, 2, 9, 10, 12]).rename_axis("entrez").to_csv("x.csv")
+    write("y.tsv", [range(1, N + 1), Y], ["id", "y"], order=SHUFFLE)
+    with pytest.raises(InputError, match="both the rows and the header"):
+        join("x.csv", "y.tsv")
+    assert_clean(join("x.csv", "y.tsv", features_as_rows=True))
+
+
+def test_negative_ids_are_numbers_as_pandas_reads_them():
+    assert open_design(bed(SPARSE, SPARSE)).row_labels.equals(pd.Index(SPARSE))
 
 
 def test_the_family_is_part_of_an_id():
@@ -214,6 +304,30 @@ def test_only_what_is_used_is_checked():
         join("x.csv", write("y.tsv", [[*IDS, "s1"], [*Y, 0]], ["id", "y"]))
 
 
+@pytest.mark.parametrize("sep", [",", "\t", ";"])
+@pytest.mark.parametrize("cell", ["1,2", "12,500", "1.234", "a;b", "a|b"])
+def test_an_unused_column_decides_neither_the_delimiter_nor_the_decimal_mark(sep, cell):
+    traits = Y.to_frame().assign(one=cell, two=cell).iloc[SHUFFLE]
+    traits.to_csv("y.csv", sep=sep, decimal="," if sep == ";" else ".")
+    assert_clean(join("x.csv", "y.csv", response="y"))
+
+
+def test_numbers_with_the_other_decimal_mark_are_never_classes():
+    commas = [str(value).replace(".", ",") for value in Y]
+    write("y.tsv", [IDS, Y, Y, commas], ["id", "a", "b", "y"])
+    assert_clean(join("x.csv", "y.tsv", response="y"))
+    with pytest.raises(InputError, match="at line 2, in column 'y'"):
+        join("x.csv", "y.tsv")
+    pd.Series(commas, IDS, name="y").to_excel("y.xlsx")
+    assert_clean(join("x.csv", "y.xlsx"))
+
+
+def test_a_title_is_not_the_header_of_a_table_of_words():
+    status = np.where(Y > 1, "case", "control")
+    write("y.csv", [IDS, status], ["who", "status"], ",", above="My study\n")
+    assert join("x.csv", "y.csv", response="status")["y"].tolist() == list(status)
+
+
 @pytest.mark.parametrize("header", [None, ["", "status"], ["who", "status"]])
 def test_a_table_of_words_keeps_its_header_and_its_first_sample(header):
     status = np.where(Y > 1, "case", "control")
@@ -254,6 +368,7 @@ LAYOUTS = {
         above='# Program:featureCounts v2.0.1; Command:"featureCounts" "-a"\n',
     ),
     "QTL": lambda: by_gene("x.bed.gz", [*PLACES, GENES], ["#Chr", "start", "end", "ID"]),
+    "QTL, quoted": lambda: by_gene("x.bed", [*PLACES, GENES], ['"#Chr"', "start", "end", "ID"]),
     "QTLtools": lambda: by_gene(
         "x.bed", [*PLACES, GENES, GENES, "+-+-+"], ["#chr", "start", "end", "pid", "gid", "strand"]
     ),
@@ -379,6 +494,24 @@ def test_plinks_codes_are_missing_values():
     assert screen(**data, k=1).to_frame()["n"][0] == N - 3
 
 
+def test_a_status_code_does_not_depend_on_who_is_left_out():
+    status = np.r_[np.arange(N - 2) % 2, 2, 2]
+    data = join(bed(traits=[status]), "PHENO", covariates=AGE[:-2])
+    assert_array_equal(data["y"], np.where(status == 1, 1, np.nan))
+
+
+def test_a_psams_sex_may_be_a_letter():
+    write("y.psam", [IDS, ["M", "f", "2", "U"] * 10, Y], ["#IID", "SEX", "y"])
+    data = join(bed(), "y.psam", covariates="SEX")
+    assert_array_equal(data["covariates"]["SEX"], [1, 2, 2, np.nan] * 10)
+
+
+def test_plinks_traits_beside_the_option_for_no_header(capsys):
+    write("y.txt", [IDS, IDS, Y], sep=" ", order=SHUFFLE)
+    hits, _ = run(capsys, f"screen {bed()} y.txt --no-header -k 1")
+    assert_allclose(hits["beta"], [stats.linregress(X["g2"], Y).slope], rtol=1e-5)
+
+
 def test_parquets_types_and_missing_codes():
     frame = pd.DataFrame(
         {
@@ -423,6 +556,19 @@ def test_a_categorical_keeps_its_order():
     assert found.tolist() == list(clusters) and found.cat.categories.tolist() == ["2", "0", "1"]
 
 
+def test_a_categorical_of_digits_is_never_numbers(capsys):
+    clusters = pd.Categorical((np.arange(N) % 3).astype(str))
+    obs = Y.to_frame().assign(leiden=clusters)
+    anndata.AnnData(X.astype(float), obs=obs).write_h5ad("cells.h5ad")
+    hits, _ = run(capsys, "screen cells.h5ad y --covariates leiden -k 1")
+    slope = np.linalg.lstsq(np.c_[X["g2"], np.eye(3)[clusters.codes]], Y)[0][0]
+    assert_allclose(hits["beta"], [slope])
+    X.assign(leiden=clusters).to_parquet("x.parquet")
+    with pytest.raises(InputError, match=r"'leiden' of x\.parquet is categorical"):
+        open_design("x.parquet")
+    assert open_design("x.parquet", classes=["leiden"]).names[-1] == "leiden=2"
+
+
 def test_text_columns_are_predictors_on_request():
     diets = np.array(["rich", "plain", "poor"])[X["g2"]]
     X.assign(g2=diets, sex=["F", "M", "NA", "M"] * 10).to_csv("x.csv")
@@ -455,11 +601,20 @@ def saved(frame, stem, rng, turned):
     return name
 
 
+UNUSED = {
+    "batch_id": [1, 2, 3],
+    "notes": ["a;b", "c|d", 'say "no"', "#1"],
+    "visits": ["1,2", "12,500"],
+    "seen": ["2024-01-02", "02.03.2024"],
+    "age": range(20, 30),
+}
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_shuffled_cut_turned_and_saved_again_the_hits_are_the_same(seed):
     rng = np.random.default_rng(seed)
     for _ in range(25):
-        ids = [IDS, SPARSE, NUMBERS, PADDED][rng.integers(4)]
+        ids = [IDS, SPARSE, NUMBERS, PADDED, WELLS, LONG][rng.integers(6)]
         in_x, in_y = (np.sort(rng.permutation(N)[rng.integers(2) * 6 :]) for _ in range(2))
         traits = Y.to_frame().set_axis(ids).iloc[in_y]
         fault = rng.choice([None, None, None, "repeats the ID", "has the text"])
@@ -470,6 +625,10 @@ def test_shuffled_cut_turned_and_saved_again_the_hits_are_the_same(seed):
             traits = traits.astype(str)
             traits.loc[ids[shared[0]]] = "<0.1"
         is_turned = rng.random(2) < [0.4, 0.4 * (fault is None)]
+        for name in rng.choice(list(UNUSED), rng.integers(3), replace=False):
+            traits = traits.assign(**{name: rng.choice(UNUSED[name], len(traits))})
+        if is_turned[1]:  # Parquet wants one type in each column.
+            traits = traits.astype(str)
         files = (
             saved(X.set_axis(ids).iloc[in_x], "x", rng, is_turned[0]),
             saved(traits, "y", rng, is_turned[1]),
@@ -479,7 +638,7 @@ def test_shuffled_cut_turned_and_saved_again_the_hits_are_the_same(seed):
             ids in (NUMBERS, PADDED)
         )
         try:
-            data = join(*files)
+            data = join(*files, response="y")
         except InputError as error:
             assert any(re.search(cause, str(error)) for cause in causes), error
             continue
@@ -488,7 +647,7 @@ def test_shuffled_cut_turned_and_saved_again_the_hits_are_the_same(seed):
         joined = data, shared
     data, shared = joined
     hits = screen(**data, k=1)
-    assert hits.names.tolist() == [["g2"]]
+    assert hits.names.tolist() == ["g2"]
     assert_allclose(hits.beta, stats.linregress(X["g2"].iloc[shared], Y.iloc[shared]).slope)
 
 
