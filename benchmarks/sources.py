@@ -17,7 +17,6 @@ import psutil
 from scipy import sparse
 
 import screening
-from benchmarks import tables
 from benchmarks.harness import OURS, Case, Contender, Skip
 from benchmarks.machine import Machine
 from benchmarks.screens import Call, draw, start_jax
@@ -77,7 +76,6 @@ def cases(machine: Machine, quick: bool) -> Iterator[Case]:
         [Contender(OURS, _screen_products)],
         lambda _, found: None if found == "x3*x70" else f"the best is {found}",
     )
-    yield from tables.cases(quick)
 
 
 def _npy(n: int, m: int) -> Files:

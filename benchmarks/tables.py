@@ -11,6 +11,7 @@ import numpy as np
 
 import screening
 from benchmarks.harness import OURS, Case, Contender, Skip
+from benchmarks.machine import Machine
 from benchmarks.screens import Call
 
 # The fastest library may be this many times as fast.
@@ -28,11 +29,11 @@ class Table(NamedTuple):
         return Path(self.folder.name, "X.csv")
 
 
-def cases(quick: bool) -> Iterator[Case]:
+def cases(machine: Machine, quick: bool) -> Iterator[Case]:
     many = 10**4 if quick else 10**6
     for rows, columns in ((20, many), (many, 20)):
         yield Case(
-            f"sources: load a table of {rows:,} x {columns:,}",
+            f"tables: load {rows:,} x {columns:,}",
             partial(_write, rows, columns),
             [Contender(OURS, _ours), Contender("pyarrow", _arrow), Contender("pandas", _pandas)],
             _check,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from screening.errors import InputError, reading, require
+from screening.errors import InputError, optional, reading, require
 from screening.files.cells import Cells, Notation, texts, trimmed
 from screening.files.delimited import SAMPLED_LINES, headed_sheet
 from screening.files.dialect import Dialect
@@ -50,7 +50,13 @@ def read_parquet(path: Path, dialect: Dialect) -> Sheet:
     require("a Parquet file", "pandas", "pyarrow")
     with reading(path, "its columns"):
         # A resolved path is never taken for a URL.
-        return frame_sheet(str(path), pd.read_parquet(path.resolve()), dialect)
+        table = optional("pyarrow.parquet", "a Parquet file").read_table(path.resolve())
+        frame = table.to_pandas()
+        # Categories that are not text come back as plain values, and only the metadata tells.
+        about = (table.schema.pandas_metadata or {}).get("columns", [])
+        categorical = {str(one["name"]) for one in about if one["pandas_type"] == "categorical"}
+        kinds = {name: "category" for name in frame.columns if str(name) in categorical}
+        return frame_sheet(str(path), frame.astype(kinds) if kinds else frame, dialect)
 
 
 def read_spreadsheet(path: Path, dialect: Dialect) -> Sheet:

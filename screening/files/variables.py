@@ -40,9 +40,7 @@ def to_frame(
     sheet = with_decimal_mark(sheet, [j for j in columns if j not in classes])
     values, is_text = sheet.numbers(columns)
     if sheet.is_plink:  # What a code means depends on the whole column, whichever rows are used.
-        for k, j in enumerate(columns):
-            column = Numbers(values[:, k], is_text[:, k])
-            values[:, k], is_text[:, k] = without_codes(column, sheet, j, is_response)
+        _blank_plinks_codes(Numbers(values, is_text), sheet, columns, is_response)
     if rows is not None:
         sheet = sheet.only_rows(rows)
         values = values[rows]
@@ -57,6 +55,16 @@ def to_frame(
                 sheet, j, sheet.cells.part(columns=[j]).columns()[0], values[:, k], is_text[:, k]
             )
     return frame.set_axis(sheet.names[np.asarray(columns, int)], axis=1)
+
+
+def _blank_plinks_codes(
+    numbers: Numbers, sheet: Sheet, columns: Positions, is_response: bool
+) -> None:
+    """In place."""
+    values, is_text = numbers
+    for k, j in enumerate(columns):
+        column = Numbers(values[:, k], is_text[:, k])
+        values[:, k], is_text[:, k] = without_codes(column, sheet, j, is_response)
 
 
 def _has_numbers(sheet: Sheet, j: int) -> bool:
@@ -123,6 +131,8 @@ def to_design(
         numbers = pool.submit(sheet.numbers, columns)
         check_ids(sheet)
     values, is_text = numbers.result()
+    if sheet.is_plink and not sheet.holds_genotypes:
+        _blank_plinks_codes(Numbers(values, is_text), sheet, columns, False)
     names = sheet.names[columns]
     has_text = is_text.any(axis=0)
     is_categorical = np.zeros(len(columns), bool)

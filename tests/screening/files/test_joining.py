@@ -500,6 +500,11 @@ def test_a_status_code_does_not_depend_on_who_is_left_out():
     assert_array_equal(data["y"], np.where(status == 1, 1, np.nan))
 
 
+def test_plinks_code_is_missing_among_features_too():
+    write("x.covar", [IDS, IDS, np.r_[-9, AGE[1:]]], ["FID", "IID", "age"])
+    assert_array_equal(open_design("x.covar").columns([0])[:, 0], np.r_[np.nan, AGE[1:]])
+
+
 def test_a_psams_sex_may_be_a_letter():
     write("y.psam", [IDS, ["M", "f", "2", "U"] * 10, Y], ["#IID", "SEX", "y"])
     data = join(bed(), "y.psam", covariates="SEX")
@@ -554,6 +559,12 @@ def test_a_categorical_keeps_its_order():
     Y.to_frame().assign(cluster=clusters).to_parquet("y.parquet")
     found = join("x.csv", "y.parquet", covariates="cluster")["covariates"]["cluster"]
     assert found.tolist() == list(clusters) and found.cat.categories.tolist() == ["2", "0", "1"]
+
+
+def test_numbered_categories_survive_parquet():
+    Y.to_frame().assign(centre=pd.Categorical([10, 2, 3, 2] * 10)).to_parquet("y.parquet")
+    found = join("x.csv", "y.parquet", covariates="centre")["covariates"]["centre"]
+    assert found.cat.categories.tolist() == ["2", "3", "10"]
 
 
 def test_a_categorical_of_digits_is_never_numbers(capsys):
