@@ -161,3 +161,11 @@ def test_plinks_tables(tmp_path, file, text, names, ids):
     design = open_design(tmp_path / file)
     assert design.names.tolist() == names
     assert (ids and design.row_labels.tolist()) == ids
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_read_only_when_it_is_named(tmp_path, encoding):
+    (tmp_path / "t.csv").write_text(CLEAN.replace("id,", "numéro,"), encoding)
+    with pytest.raises(InputError, match="not utf-8 text; save it as UTF-8, or set its encoding"):
+        open_design(tmp_path / "t.csv")
+    assert_clean(open_design(tmp_path / "t.csv", encoding=encoding))
