@@ -12,17 +12,18 @@ from screening._core.errors import InputError
 from screening._core.notes import setting
 from screening._data.identifiers import names_an_id
 from screening._files.cells import Notation
-from screening._files.headers import is_counting
+from screening._files.headers import has_digit, is_counting
 from screening._files.layouts import header_samples
 from screening._files.own_ids import (
     family_columns,
+    has_long_numbers,
     has_own_ids,
+    is_varied,
     may_hold_ids,
-    named_like_ids,
     samples_in,
 )
 from screening._files.plink_tables import with_plink_names
-from screening._files.samples import Match, Samples, match_ids
+from screening._files.samples import PROBED, Match, Samples, match_ids
 from screening._files.sheet import Sheet
 
 # Pairs are sought among this many columns of text or whole numbers.
@@ -86,8 +87,8 @@ def read_beside(sheet: Sheet, ours: Samples, wanted: Collection[str]) -> Sheet:
     A line in doubt is names if it has a wanted one, or starts unlike any ID.
     """
     if sheet.header is None:
-        is_unlike = not any(map(str.isdigit, sheet.names[0])) and not _heads_any(sheet, ours)
-        ids_have_digits = all(any(map(str.isdigit, own)) for own in ours.ids[:32].to_pylist())
+        is_unlike = not has_digit(sheet.names[0]) and not _heads_any(sheet, ours)
+        ids_have_digits = all(map(has_digit, ours.ids[:PROBED].to_pylist()))
         if columns_called(sheet, wanted) or (is_unlike and ids_have_digits):
             return sheet.headed()
     return sheet.headed() if sheet.header else _read_as_rows(sheet, ours)
@@ -128,20 +129,25 @@ def _read_as_rows(sheet: Sheet, ours: Samples) -> Sheet:
 def _column_keys(sheet: Sheet, ours: Samples, wanted: Collection[str]) -> list[Key]:
     if len(sheet.names) < 2 or not sheet.rows:
         return []
-    possible = may_hold_ids(sheet)
+    # Where our IDs are numbers, such as 1.1, any column of numbers may hold them.
+    possible = may_hold_ids(sheet) | ours.are_numbers
     possible[[*columns_called(sheet, wanted), *family_columns(sheet).values()]] = False
-    pairs = [key for key in _pairs(sheet, np.flatnonzero(possible), ours) if _is_most(key, ours)]
+    paired = np.flatnonzero(possible & may_hold_ids(sheet))
+    pairs = [key for key in _pairs(sheet, paired, ours) if _is_most(key, ours)]
+    pairs = [key for key in pairs if key.samples.heading == ours.heading] or pairs
     possible[[j for key in pairs for j in key.columns]] = False
-    is_named = np.isin(np.arange(len(possible)), [*named_like_ids(sheet), *sheet.index])
+    is_named = np.isin(np.arange(len(possible)), [*sheet.named_like_ids, *sheet.index])
     is_named |= (sheet.names == ours.heading) & bool(ours.heading)
-    is_tried = is_named | sheet.probe.is_text.any(axis=0)
+    is_tried = is_named | sheet.probe.is_text.any(axis=0) | has_long_numbers(sheet)
     if ours.are_numbers:
         others = np.flatnonzero(possible & ~is_tried)
         is_tried[others] = _mostly_ours(sheet, others, ours)
     keys = pairs
     for j in np.flatnonzero(possible & is_tried).tolist():
         key = _key(sheet, (j,), samples_in(sheet, j), ours)
-        is_meant = is_named[j] or not ours.are_numbers
+        # A few numbers that repeat, as in batch_id, are among numbered IDs by chance.
+        is_like_ours = sheet.names[j] in (ours.heading, "IID") or is_varied(sheet, j)
+        is_meant = (is_named[j] and is_like_ours) or not ours.are_numbers
         if key.match.found and (is_meant or (_is_most(key, ours) and not _often_repeats(key))):
             keys.append(key)
     return keys

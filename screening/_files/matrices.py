@@ -10,7 +10,6 @@ from scipy import sparse
 
 from screening._core.errors import InputError, reading
 from screening._data.design import Design
-from screening._files.bed import BED_READERS as BED_READERS
 from screening._files.bed import is_text, read_bed
 from screening._files.libsvm import is_libsvm, read_libsvm
 from screening._files.matrix_market import is_matrix_market, read_matrix_market

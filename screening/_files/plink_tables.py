@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from screening._core.notes import note
+from screening._core.notes import listing, note
+from screening._files.cells import Numbers, texts
 from screening._files.delimited import kind_of
+from screening._files.libraries import pc
 from screening._files.sheet import Sheet
 
 PEDIGREE = ["FID", "IID", "PAT", "MAT", "SEX"]
@@ -15,6 +17,7 @@ STEMS = {".pheno": "PHENO", ".phe": "PHENO", ".covar": "COVAR", ".cov": "COVAR",
 PEDIGREES = (".fam", ".psam")
 PLINK_TABLES = (*PEDIGREES, *STEMS)
 MISSING = -9
+SEXES = {"m": 1, "male": 1, "f": 2, "female": 2}
 
 
 def recognised(sheet: Sheet) -> Sheet:
@@ -25,7 +28,7 @@ def recognised(sheet: Sheet) -> Sheet:
     if start[:2] == ["FID", "IID"] or (start[:1] == ["IID"] and is_marked):
         sheet = replace(sheet.headed(), is_plink=True)
         is_raw = start == [*PEDIGREE, "PHENOTYPE"] and len(sheet.names) > len(start)
-        return replace(sheet, holds_genotypes=True).setting_aside(range(6)) if is_raw else sheet
+        return _raw(sheet) if is_raw else sheet
     if (
         kind in PEDIGREES
         and len(sheet.names) >= len(PEDIGREE)
@@ -38,6 +41,15 @@ def recognised(sheet: Sheet) -> Sheet:
     if kind in STEMS and not sheet.header and _starts_with_two_ids(sheet.headless()):
         return with_plink_names(sheet.headless())
     return sheet
+
+
+def _raw(sheet: Sheet) -> Sheet:
+    """The variants follow six columns about the samples. Each heading ends with the allele that it counts."""
+    found = pc.extract_regex(texts(sheet.names[6:]), r"_(?P<allele>[ACGT]+|\d)$")
+    if not found.null_count:
+        alleles = np.concatenate([np.full(6, ""), np.asarray(found.field("allele"), object)])
+        sheet = replace(sheet, annotations={"counted_allele": alleles})
+    return replace(sheet, holds_genotypes=True).setting_aside(range(6))
 
 
 def _starts_with_two_ids(sheet: Sheet) -> bool:
@@ -66,20 +78,36 @@ def has_pedigree(sheet: Sheet) -> bool:
     return sheet.is_plink and (sheet.holds_genotypes or kind_of(Path(sheet.path)) in PEDIGREES)
 
 
-def without_codes(values: np.ndarray, sheet: Sheet, j: int, is_response: bool) -> np.ndarray:
-    """A whole column with NaN for -9, and for the 0 of an unknown sex or case/control status."""
+def without_codes(column: Numbers, sheet: Sheet, j: int, is_response: bool) -> Numbers:
+    """A whole column with NaN for -9, and for the code of an unknown sex or case/control status."""
     name = sheet.names[j].upper()
+    values, is_text = column
+    if has_pedigree(sheet) and name == "SEX":
+        return _sexes(column, sheet, j)
     is_coded = values == MISSING
     present = set(np.unique(values[~is_coded & ~np.isnan(values)]))
-    may_be_status = (
-        is_response or name == "SEX" or (has_pedigree(sheet) and name.startswith("PHENO"))
-    )
-    # A trait of only 0 and 1 is in the coding of GEMMA and of PLINK's --1.
-    if (has_pedigree(sheet) and name == "SEX") or (
-        may_be_status and 2 in present and present <= {0, 1, 2}
-    ):
+    is_trait = has_pedigree(sheet) and name.startswith("PHENO")
+    if (is_response or is_trait or name == "SEX") and 2 in present and present <= {0, 1, 2}:
         is_coded |= values == 0
-    if is_coded.any():
-        codes = " and ".join(f"{code:g}" for code in np.unique(values[is_coded]))
-        note(f"read {codes} as missing in column {sheet.names[j]!r} of {sheet.path}, as PLINK does")
-    return np.where(is_coded, np.nan, values)
+    elif is_trait and present == {0, 1}:
+        note(f"read 0 in column {name!r} of {sheet.path} as a control, as GEMMA and plink --1 do")
+    _report([f"{code:g}" for code in np.unique(values[is_coded])], sheet, j)
+    return Numbers(np.where(is_coded, np.nan, values), is_text)
+
+
+def _sexes(column: Numbers, sheet: Sheet, j: int) -> Numbers:
+    """1 for a male and 2 for a female. Anything else is unknown."""
+    text = np.asarray(sheet.text(j), object)
+    values = np.where(np.isin(column.values, (1, 2)), column.values, np.nan)
+    values[column.is_text] = [SEXES.get(word.lower(), np.nan) for word in text[column.is_text]]
+    is_given = column.is_text | ~np.isnan(column.values)
+    _report(sorted(set(text[is_given & np.isnan(values)])), sheet, j)
+    return Numbers(values, np.zeros(len(values), bool))
+
+
+def _report(codes: list[str], sheet: Sheet, j: int) -> None:
+    if codes:
+        note(
+            f"read {listing(codes)} as missing in column {sheet.names[j]!r} of {sheet.path}, "
+            "as PLINK does"
+        )
