@@ -8,7 +8,8 @@ import numpy as np
 
 from screening._core.arguments import seed_of
 from screening._core.errors import InputError
-from screening._core.labels import Table, row_labels
+from screening._core.frames import as_numpy, row_labels
+from screening._core.labels import Table
 from screening._data.problems import Problems, Rows
 from screening._data.row_groups import distinct
 
@@ -76,7 +77,7 @@ def numbered_rows(problems: Problems, labels: Any, name: str) -> Any:
 
 
 def _numbered(data: Any, name: str, rows: Rows, n: int) -> np.ndarray:
-    values = rows.matched(Table(name, np.asarray(data), row_labels(data))).values
+    values = rows.matched(Table(name, as_numpy(data), row_labels(data))).values
     if values.shape != (n,):
         count = "a number of folds, a splitter, or " * (name == "folds")
         raise InputError(

@@ -11,7 +11,8 @@ import numpy as np
 
 from screening._core.arguments import one_of, real, seed_of, whole
 from screening._core.errors import InputError, optional
-from screening._core.labels import is_frame, numbers, row_labels
+from screening._core.frames import is_frame, row_labels
+from screening._core.labels import numbers
 from screening._data.problems import Missing, allows_gaps
 from screening._directions.estimates import direction
 from screening._directions.evidence import (
