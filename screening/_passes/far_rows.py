@@ -1,11 +1,13 @@
 """Finds rows so far from the rest that a Gram matrix, which squares them, loses the others' digits."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from screening._passes.lanes import Whitened
+from screening._runtime.compiling import concatenated
 from screening._sources.sparse_tiles import column_of_entries, reduced
 from screening._sources.tiles import Tile
 from screening._sources.tiling import Axis
@@ -16,6 +18,8 @@ FAR = 1e3
 # Below this share of 1, a difference of squares has lost enough digits to look for a far row.
 DOUBTFUL = 1e-6
 SAMPLED_ROWS = 255
+# The median of fewer deviations than this may be tiny by chance.
+LEAST_TYPICAL = 8
 # A deviation below this share of the largest is a tie with the median.
 TIE = 10 * np.finfo(float).eps
 
@@ -26,22 +30,34 @@ def farness(group: Whitened, doubted: np.ndarray) -> float:
     return max((_of_replicate(group, replicate) for replicate in replicates.tolist()), default=0.0)
 
 
+class _Farness(NamedTuple):
+    """Of the columns that vary in the sampled rows."""
+
+    ratio: np.ndarray
+    thin: np.ndarray  # whether only a few of those rows, and a minority, differ from the median
+
+
 def _of_replicate(group: Whitened, replicate: int) -> float:
     X = group.X
     used = np.flatnonzero(X.weights[replicate])
     root = np.sqrt(X.weights[replicate, used] * len(used))
-    found = [_of_dense(group.fixed[replicate][:, used] / root, root)]
+    found = [_of_dense(group.fixed[replicate][:, used] / root, root).ratio.max(initial=0)]
+    # Among thousands of thin columns, one is sure to have a tiny value as its typical one. But no
+    # single standardised column of a wide X can drown the rest, so there a row must be far in many.
+    pooled = X.scaling.scale and X.design.shape[-2] <= X.design.shape[-1]
 
     def measure(tile: Tile) -> list[np.ndarray]:
         if sparse.issparse(tile.values):
-            found.append(_of_sparse(tile.values[:, used], root))
+            ratio, thin = _of_sparse(tile.values[:, used], root)
         else:
-            found.append(_of_dense(np.asarray(tile.values)[0].T[:, used].astype(float), root))
+            ratio, thin = _of_dense(np.asarray(tile.values)[0].T[:, used].astype(float), root)
+        if pooled and thin.any():
+            ratio[thin] = np.median(ratio[thin])
+        found.append(ratio.max(initial=0))
         return []
 
-    setting = X.setting
     setting = replace(
-        setting,
+        X.setting,
         first_replicate=X.first_replicate + replicate,
         weights=X.weights[replicate, None],
         resources=replace(X.resources, progress=False),
@@ -54,19 +70,25 @@ def _sampled(rows: int) -> slice:
     return slice(None, None, -(-rows // SAMPLED_ROWS))
 
 
-def _of_dense(values: np.ndarray, root: np.ndarray) -> float:
+def _is_thin(differing: np.ndarray, sampled: int) -> np.ndarray:
+    return (differing < LEAST_TYPICAL) & (2 * differing < sampled)
+
+
+def _of_dense(values: np.ndarray, root: np.ndarray) -> _Farness:
     """Of columns (k, n). Values at the median are not typical, or every sparse column would be far."""
     sample = np.s_[:, _sampled(len(root))]
     deviations = np.abs(values - np.median(values[sample], axis=1, keepdims=True)) * root
     deviations /= np.maximum(deviations.max(axis=1, keepdims=True), np.finfo(float).tiny)
     ordered = np.sort(deviations[sample], axis=1)
+    sampled = ordered.shape[1]
     ties = (ordered < TIE).sum(axis=1)
-    varying = np.flatnonzero(ties < ordered.shape[1])
-    typical = ordered[varying, (ties[varying] + ordered.shape[1] - 1) // 2]
-    return (np.sqrt((deviations[varying] ** 2).mean(axis=1)) / typical).max(initial=0)
+    varying = np.flatnonzero(ties < sampled)
+    typical = ordered[varying, (ties[varying] + sampled - 1) // 2]
+    spread = np.sqrt((deviations[varying] ** 2).mean(axis=1))
+    return _Farness(spread / typical, _is_thin(sampled - ties[varying], sampled))
 
 
-def _of_sparse(columns: sparse.csr_array, root: np.ndarray) -> float:
+def _of_sparse(columns: sparse.csr_array, root: np.ndarray) -> _Farness:
     """The same from the entries alone, for the columns whose median is surely 0."""
     sampled = np.zeros(len(root), bool)
     sampled[_sampled(len(root))] = True
@@ -82,4 +104,5 @@ def _of_sparse(columns: sparse.csr_array, root: np.ndarray) -> float:
     varying = counts > 0
     typical = ordered[(counts.cumsum() - counts + (counts - 1) // 2)[varying]]
     spread = np.sqrt(reduced(np.add, columns, deviations**2)[varying] / len(root))
-    return (spread / typical).max(initial=of_full)
+    of_others = _Farness(spread / typical, _is_thin(counts[varying], sampled.sum()))
+    return concatenated([of_full, of_others])

@@ -33,7 +33,7 @@ def test_screens_agree_with_scipy(rng):
     r, p = stats.pearsonr(X, y[:, None], axis=0)
     hits = screening.screen(source, y, 5)
     assert_array_equal(hits.indices, np.argsort(-np.abs(r))[:5])
-    assert_allclose(hits.p_values, p[hits.indices], rtol=1e-8)
+    assert_allclose(hits.p, p[hits.indices], rtol=1e-8)
     rho = [stats.spearmanr(x, y).statistic for x in X.T]
     assert_allclose(screening.scores(source, y, method="spearman"), rho, atol=1e-10)
 

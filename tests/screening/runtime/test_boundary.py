@@ -24,7 +24,7 @@ RUNTIME_ONLY = {
     "jax.local_devices",
 }
 # A source says which device holds which part of it, and hands that back to the runtime.
-SOURCES_TOO = {"_shards", "shards_of", "_local_columns", "device_put", "reads_collectively"}
+SOURCES_TOO = {"_shards", "shards_of", "_local_columns", "reads_collectively"}
 
 
 def names_in(path):

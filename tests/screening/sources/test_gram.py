@@ -115,11 +115,14 @@ def test_sparse_tiles_name_bad_values_and_notice_changes(rng, shape):
         assert_allclose(path.dense(), before)
 
 
-def test_a_far_row_of_a_sparse_matrix_is_found(rng):
-    X = rng.standard_normal((400, 6)) * (rng.uniform(size=(400, 6)) < 0.08)
-    X[0] = 1e7 * rng.standard_normal(6)
-    y = rng.standard_normal(400)
-    assert_close(ridge(sparse.csr_array(X), y), ridge(X, y), 1e-6)
+@pytest.mark.parametrize("shape", [(400, 6), (40, 300)], ids=["tall", "wide"])
+def test_a_far_row_of_a_sparse_matrix_is_found(rng, shape):
+    X = rng.standard_normal(shape) * (rng.uniform(size=shape) < 0.06)
+    X[0] = 1e7 * rng.standard_normal(shape[1])
+    y = rng.standard_normal(len(X))
+    Z = (X - X.mean(axis=0)) / X.std(axis=0)
+    expected = np.linalg.pinv(Z, rcond=1e-12) @ (y - y.mean())
+    assert_close(holp(sparse.csr_array(X), y), expected, 1e-5)
 
 
 class Counted:
