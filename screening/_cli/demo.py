@@ -25,7 +25,8 @@ def demo(rows: int, columns: int, seed: int) -> None:
         f"Drawing X: {rows:,} rows x {columns:,} columns, {4 * rows * columns / 1e9:.2g} GB",
         flush=True,
     )
-    X, rng = random_design((rows, columns), seed), np.random.default_rng(seed)
+    X = random_design((rows, columns), seed)
+    rng = np.random.default_rng(seed)
     planted = np.sort(rng.choice(columns, PLANTED, replace=False))
     y = X[:, planted] @ (-1.0) ** np.arange(PLANTED) + NOISE * rng.standard_normal(rows)
     print("y depends on columns", ", ".join(map(str, planted)), end="\n\n", flush=True)

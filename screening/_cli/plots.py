@@ -16,7 +16,8 @@ from screening._reduction.plots import MOST_PANELS, index_panels, plot_indices
 Drawing = Callable[[Any], None]
 # With more scores than this, only the hits are drawn.
 MOST_SCORES = 2**25
-MOST_POINTS, MOST_BARS = 200_000, 30
+MOST_POINTS = 200_000
+MOST_BARS = 30
 
 
 def save(drawing: Drawing, path: Path) -> None:
@@ -54,8 +55,10 @@ def manhattan(
             about["chromosome"].astype(str), return_index=True, return_inverse=True
         )
         order = np.argsort(first)
-        names, number = names[order], np.argsort(order)[number]
-        starts, lengths = np.full(len(names), np.inf), np.zeros(len(names))
+        names = names[order]
+        number = np.argsort(order)[number]
+        starts = np.full(len(names), np.inf)
+        lengths = np.zeros(len(names))
         np.minimum.at(starts, number, about["position"])
         within = about["position"] - starts[number]
         np.maximum.at(lengths, number, within + 1)
@@ -63,7 +66,8 @@ def manhattan(
     for place, (ax,) in _panels(figure, hits):
         own = hits[place]
         tested = own.neg_log10_p is not None
-        columns, scores = own.indices, own.scores
+        columns = own.indices
+        scores = own.scores
         if table is not None:  # Every method that the command offers ranks by absolute score.
             columns = np.argsort(np.abs(table[place]))[-MOST_POINTS:]
             scores = table[place][columns]

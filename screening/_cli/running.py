@@ -58,7 +58,8 @@ def _options(
     arguments: argparse.Namespace, function: Callable[..., Any], user: str, **renamed: str
 ) -> dict[str, Any]:
     """Those of the command's own options that were given. One that the function lacks is refused."""
-    options, accepted = {}, inspect.signature(function).parameters
+    options = {}
+    accepted = inspect.signature(function).parameters
     for name in arguments.options:
         if (value := getattr(arguments, name)) is not None:
             if (own := renamed.get(name, name)) not in accepted:
@@ -104,7 +105,8 @@ def _inflations(hits: screening.Screen) -> str:
 
 
 def _fit(arguments: argparse.Namespace, data: dict[str, Any]) -> tuple[Table, Drawing]:
-    model, fixed = arguments.model, arguments.alpha is not None
+    model = arguments.model
+    fixed = arguments.alpha is not None
     function = (
         screening.lasso_path if model == "lasso" and fixed else getattr(screening, FITTERS[model])
     )
@@ -140,7 +142,8 @@ def _with_unpenalised(fit: Any) -> Table:
 
 
 def _reduce(arguments: argparse.Namespace, data: dict[str, Any]) -> tuple[Table, Drawing]:
-    function, y = getattr(screening, REDUCERS[arguments.model]), data.pop("y")
+    function = getattr(screening, REDUCERS[arguments.model])
+    y = data.pop("y")
     renamed = {"dim": "n_components"} if arguments.model in ("sier", "spls") else {}
     options = _options(arguments, function, f"--method {arguments.model}", **renamed)
     if arguments.model == "opg":

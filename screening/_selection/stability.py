@@ -160,10 +160,8 @@ def stability_selection(
         problems = request.problems
         resources = request.resources
     else:
-        chosen, design = (
-            method_of(method, family, covariates=covariates, weights=weights),
-            as_design(X),
-        )
+        chosen = method_of(method, family, covariates=covariates, weights=weights)
+        design = as_design(X)
         resources = design.resources(memory, devices, progress)
         problems = problems_for(chosen, design, y, covariates, weights, None, missing, resources)
     usual = min(math.isqrt(int((2 * cutoff - 1) * problems.columns)), problems.rows // 8)

@@ -73,7 +73,8 @@ class Drawer:
         usable = np.empty(count, bool)
 
         def fill(first: int) -> None:
-            start, stop = max(first, span.start), min(first + self.block, span.stop)
+            start = max(first, span.start)
+            stop = min(first + self.block, span.stop)
             for buffer, drawn in zip([*buffers, usable], block(first), strict=True):
                 own = np.asarray(drawn)[start - first : stop - first]
                 buffer[start - span.start : stop - span.start] = own
@@ -116,7 +117,8 @@ def _checked_outputs(model: Any) -> list[Any]:
         return jax.make_jaxpr(lambda key: _replicate(model, key))(_key(np.zeros(2, np.uint32)))
 
     try:
-        traced, again = trace(), trace()
+        traced = trace()
+        again = trace()
     except InputError:
         raise
     except Exception as error:

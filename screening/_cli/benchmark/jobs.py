@@ -17,7 +17,8 @@ from screening_kernels.linalg.products import dots, matmul
 KEPT = 100
 GAP = 1e-4
 RIDGE_RATIOS = np.geomspace(1e-2, 1e2, 100)  # of m, which is the mean eigenvalue
-PATH, THREE = np.geomspace(1, 0.01, 100), np.array([0.9, 0.5, 0.1])
+PATH = np.geomspace(1, 0.01, 100)
+THREE = np.array([0.9, 0.5, 0.1])
 MAVE_COLUMNS = 10
 
 
@@ -90,7 +91,8 @@ def _lasso(X: Any, y: np.ndarray) -> tuple[float, np.ndarray]:
 
 def _gap(X: np.ndarray, y: np.ndarray, answer: tuple[float, np.ndarray]) -> float:
     """At the least penalty, over the null model's objective."""
-    (alpha, coef), n = answer, len(y)
+    (alpha, coef) = answer
+    n = len(y)
     residual = _residual(X, y, coef)
     rest = y - residual * min(1, n * alpha / np.abs(_products(X, residual)).max())
     squares = dots(residual, residual) + dots(rest, rest) - dots(y, y)

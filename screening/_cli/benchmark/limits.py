@@ -41,13 +41,13 @@ def measure_limits(quick: bool = False) -> Limits:
     placement = Placement.default()
     in_numpy = placement.shares_memory
     room = min(0.4 * machine_memory(), 0.7 * (placement.free_memory() or np.inf))
-    xp, columns = (
-        np if in_numpy else jax.numpy,
-        int(min(room / 4, 2**23 if quick else 2**31)) // 400,
-    )
+    xp = np if in_numpy else jax.numpy
+    columns = int(min(room / 4, 2**23 if quick else 2**31)) // 400
     side = 256 if quick else 2048 if in_numpy else 8192
     with kernel_settings():
-        X, y, A = xp.ones((100, columns), "f4"), xp.ones(100, "f4"), xp.ones((side, side))
+        X = xp.ones((100, columns), "f4")
+        y = xp.ones(100, "f4")
+        A = xp.ones((side, side))
         read = (lambda: matmul(y, X)) if in_numpy else X.sum
         best = [
             min(seconds(lambda: jax.block_until_ready(work())) for _ in range(6))  # noqa: B023

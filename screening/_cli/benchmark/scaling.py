@@ -43,7 +43,8 @@ def drawn(shape: Shape) -> tuple[np.ndarray, np.ndarray]:
     """y depends on the first two columns, and bends in the second. Several jobs share one draw."""
     if shape not in _latest:
         _latest.clear()  # first, since two may not fit
-        X, noise = random_design(shape), random_design(shape[:2], 1)
+        X = random_design(shape)
+        noise = random_design(shape[:2], 1)
         _latest[shape] = (
             X,
             2.0 * X[..., 0] + 1.5 * X[..., 1] + 0.7 * X[..., 1].astype(float) ** 2 + 0.2 * noise,
@@ -70,7 +71,8 @@ class Row(NamedTuple):
         }
 
     def __str__(self) -> str:
-        (replicates, rows, columns), rates = self.shape, list(self.figures().values())[-4:]
+        (replicates, rows, columns) = self.shape
+        rates = list(self.figures().values())[-4:]
         return (
             f"{self.job:8}{replicates:>11,}{rows:>7,}{columns:>12,}{self.first:>9.2f}"
             f"{1e3 * self.warm:>10.1f}{rates[0]:>11.2e}{rates[1]:>8.2f}{rates[2]:>14,.1f}{rates[3]:>12.1%}"
@@ -83,7 +85,9 @@ class Scaling:
     def __init__(self, limits: Limits, names: list[str], quick: bool) -> None:
         if unknown := set(names) - set(JOBS):
             raise InputError(f"no job is called {unknown.pop()!r}; choose from {', '.join(JOBS)}")
-        self.limits, self.jobs, self.quick = limits, [JOBS[name] for name in names or JOBS], quick
+        self.limits = limits
+        self.jobs = [JOBS[name] for name in names or JOBS]
+        self.quick = quick
         self.rows: list[Row] = []
 
     def steps(self) -> Iterator[tuple[Job, str, Shape]]:
@@ -149,9 +153,7 @@ def benchmark(names: list[str], quick: bool, output: Path | None) -> None:
 
 def _timed(job: Job, shape: Shape, in_numpy: bool) -> tuple[float, float, str | None]:
     X, y = drawn(shape)
-    call, answers = (
-        partial(job.run, X if in_numpy else jax.device_put(X).block_until_ready(), y),
-        [],
-    )
+    call = partial(job.run, X if in_numpy else jax.device_put(X).block_until_ready(), y)
+    answers = []
     first = seconds(lambda: answers.append(call()))
     return first, warm_seconds(call), job.fault(X, y, answers[0])
