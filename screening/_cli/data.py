@@ -28,6 +28,6 @@ def load(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _items(given: str | list[str] | None) -> list[str]:
-    """Commas separate them, except in the name of a file that exists."""
+    """Split arguments at their commas, except in the name of a file that exists."""
     items = [given] if isinstance(given, str) else given or []
     return [part for item in items for part in ([item] if Path(item).exists() else item.split(","))]

@@ -7,10 +7,10 @@ import re
 import shlex
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import screening
 from screening._cli.streams import Forgiving, hold_closed_descriptors, require_standard_output
@@ -49,8 +49,14 @@ def size(text: str) -> int:
     return int(float(match[1]) * UNITS[match[2].upper()])
 
 
-def _command(commands: Any, name: str, about: str, adjusts: bool = True) -> Any:
-    """A command on data, and a function that adds an option to pass on to its function."""
+def _command(
+    commands: "argparse._SubParsersAction[_Parser]", name: str, about: str, adjusts: bool = True
+) -> tuple[argparse.ArgumentParser, Callable[..., None]]:
+    """Add a command that reads data, with covariates and weights if it `adjusts` for them.
+
+    Returns:
+        Its parser, and a function that adds an option which the command passes on to the library.
+    """
     parser = commands.add_parser(name, help=about, description=about)
     options: list[str] = []
     parser.set_defaults(options=options)
@@ -82,7 +88,12 @@ def _command(commands: Any, name: str, about: str, adjusts: bool = True) -> Any:
     )
     add("--text-as-classes", action="store_true", help="so do all of X's columns of text")
     add("--interactions", action="store_true", help="use the squares and products of X's columns")
-    add("--missing", choices=["raise", "allow"], default="raise", help="what to do about gaps")
+    add(
+        "--missing",
+        choices=["raise", "allow"],
+        default="raise",
+        help="what to do about missing values",
+    )
 
     add = parser.add_argument_group("files; needed only where they are ambiguous").add_argument
     add("--dataset", metavar="NAME", help="which array of an HDF5 or Zarr group, or X's sheet")
@@ -105,7 +116,12 @@ def _command(commands: Any, name: str, about: str, adjusts: bool = True) -> Any:
         help=r"\t for a tab",
     )
     add("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
-    add("--na", action="append", metavar="TEXT", help="one more spelling of a gap, as in --na=-9")
+    add(
+        "--na",
+        action="append",
+        metavar="TEXT",
+        help="one more spelling of a missing value, as in --na=-9",
+    )
     add("--encoding", metavar="NAME", help="default: UTF-8")
 
     add = parser.add_argument_group("output").add_argument

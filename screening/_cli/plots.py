@@ -1,19 +1,30 @@
 """The commands' plots. Each has a panel for each of the first few responses."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from screening._core.errors import optional
 from screening._core.output import replacing, visible
 from screening._data.design import Design
+from screening._data.results import Batch
 from screening._linear.cross_validation import CrossValidation
+from screening._linear.results import LinearFit
 from screening._marginal.hits import Screen
 from screening._reduction.plots import MOST_PANELS, index_panels, plot_indices
 
-Drawing = Callable[[Any], None]
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from screening._reduction.results import Components, Subspace
+
+Drawing = Callable[["Figure"], None]
+# A problem's key in a result: its position, or () if the result has only one.
+Place = int | tuple[()]
 # With more scores than this, only the hits are drawn.
 MOST_SCORES = 2**25
 MOST_POINTS = 200_000
@@ -30,21 +41,20 @@ def save(drawing: Drawing, path: Path) -> None:
             figure.savefig(draft, dpi=150)
 
 
-def _panels(figure: Any, result: Any, columns: int = 1) -> list[tuple[Any, Any]]:
+def _panels(figure: Figure, result: Batch, columns: int = 1) -> list[tuple[Place, np.ndarray]]:
     """Each problem's place in the result, with its row of axes."""
-    places: list[Any] = list(range(len(result.status)))[:MOST_PANELS] if result.batch_axes else [()]
+    places: list[Place] = [*range(len(result.status))[:MOST_PANELS]] if result.batch_axes else [()]
     figure.set_size_inches(10, 0.5 + 3.2 * len(places))
     axes = figure.subplots(len(places), columns, squeeze=False)
-    for place, row in zip(places, axes, strict=True):
-        if result.response_names:
-            row[0].set_title(visible(result.response_names[place]), loc="left")
+    for name, row in zip(result.response_names or (), axes, strict=False):
+        row[0].set_title(visible(name), loc="left")
     return list(zip(places, axes, strict=True))
 
 
 def manhattan(
-    hits: Screen, every_score: Callable[[], np.ndarray], design: Design, figure: Any
+    hits: Screen, every_score: Callable[[], np.ndarray], design: Design, figure: Figure
 ) -> None:
-    """Along the genome if the columns have positions, or else in their order. The hits are marked."""
+    """Plot the scores along the genome, or else in the columns' order, and mark the hits."""
     table = every_score() if np.size(hits.status) * hits.columns <= MOST_SCORES else None
     about = design.annotations or {}
     is_genomic = (
@@ -64,16 +74,19 @@ def manhattan(
         np.maximum.at(lengths, number, within + 1)
         along = (lengths.cumsum() - lengths)[number] + within
     for place, (ax,) in _panels(figure, hits):
-        own = hits[place]
-        tested = own.neg_log10_p is not None
-        columns = own.indices
-        scores = own.scores
+        problem = hits[place]
+        tested = problem.neg_log10_p is not None
+        columns = problem.indices
+        scores = problem.scores
         if table is not None:  # Every method that the command offers ranks by absolute score.
             columns = np.argsort(np.abs(table[place]))[-MOST_POINTS:]
             scores = table[place][columns]
-        for which, values, marked in ((columns, scores, False), (own.indices, own._exact, True)):
+        for which, values, marked in (
+            (columns, scores, False),
+            (problem.indices, problem._exact, True),
+        ):
             shade = np.array(["0.45", "0.7"])[number[which] % 2] if is_genomic else "0.55"
-            height = own._test.neg_log10_p(values) if tested else np.abs(values)
+            height = problem._test.neg_log10_p(values) if tested else np.abs(values)
             ax.scatter(
                 along[which] if is_genomic else which,
                 height,
@@ -92,23 +105,22 @@ def manhattan(
             )
 
 
-def coefficients(fit: Any, result: Any, figure: Any) -> None:
+def coefficients(fit: LinearFit, validation: CrossValidation | None, figure: Figure) -> None:
     """The largest coefficients, beside the losses if they chose the penalty."""
-    validated = isinstance(result, CrossValidation)
-    for place, axes in _panels(figure, fit, 1 + validated):
-        own = fit[place]
-        order = np.argsort(np.abs(own.coef))[-MOST_BARS:]
-        names = own.indices[order] if own.names is None else own.names[order]
+    for place, axes in _panels(figure, fit, 1 if validation is None else 2):
+        problem = fit[place]
+        order = np.argsort(np.abs(problem.coef))[-MOST_BARS:]
+        names = problem.indices[order] if problem.names is None else problem.names[order]
         axes[0].barh(
-            range(len(order)), own.coef[order], tick_label=list(map(visible, names)) or None
+            range(len(order)), problem.coef[order], tick_label=list(map(visible, names)) or None
         )
         axes[0].tick_params(axis="y", labelsize="x-small")
         axes[0].set_xlabel("coefficient")
-        if validated:
-            result[place].plot(axes[1]).xaxis.set_major_formatter("{x:g}")
+        if validation is not None:
+            validation[place].plot(axes[1]).xaxis.set_major_formatter("{x:g}")
 
 
-def indices(result: Any, figure: Any) -> None:
+def indices(result: Subspace | Components, figure: Figure) -> None:
     (fit,) = result._fits
     axes = index_panels(figure, len(fit.training.y), len(fit.training.x))
     plot_indices(fit.training.x, fit.training, axes)

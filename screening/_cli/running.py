@@ -46,26 +46,25 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.output:
         write_table(table, arguments.output)
     else:
-        with suppress(
-            BrokenPipeError
-        ):  # The plot is still wanted once the table's reader has gone.
+        # The plot is still wanted once the table's reader has gone.
+        with suppress(BrokenPipeError):
             print_table(table)
     if arguments.plot:
         save(drawing, arguments.plot)
 
 
 def _options(
-    arguments: argparse.Namespace, function: Callable[..., Any], user: str, **renamed: str
+    arguments: argparse.Namespace, function: Callable[..., object], user: str, **renamed: str
 ) -> dict[str, Any]:
-    """Those of the command's own options that were given. One that the function lacks is refused."""
+    """The options that were given, as arguments of `function`. One that it lacks is refused."""
     options = {}
     accepted = inspect.signature(function).parameters
     for name in arguments.options:
         if (value := getattr(arguments, name)) is not None:
-            if (own := renamed.get(name, name)) not in accepted:
+            if (parameter := renamed.get(name, name)) not in accepted:
                 flag = f"-{name}" if len(name) == 1 else f"--{name}"
                 raise InputError(f"{user} cannot honour {flag}; leave it out")
-            options[own] = value
+            options[parameter] = value
     return options
 
 
@@ -89,7 +88,7 @@ def _screen(arguments: argparse.Namespace, data: dict[str, Any]) -> tuple[Table,
 
 
 def _announce_classes(result: Batch) -> None:
-    """A response that is coded 0 and 1 needs no word."""
+    """Say which class is the positive one, unless the response is coded 0 and 1."""
     names = np.array(result.response_names or ["the response"], object)
     pairs = dict.fromkeys(np.broadcast(result.positive_class, names))
     if said := [f"{one} for {name}" for one, name in pairs if one not in (None, 1)]:
@@ -107,23 +106,23 @@ def _inflations(hits: screening.Screen) -> str:
 def _fit(arguments: argparse.Namespace, data: dict[str, Any]) -> tuple[Table, Drawing]:
     model = arguments.model
     fixed = arguments.alpha is not None
-    function = (
-        screening.lasso_path if model == "lasso" and fixed else getattr(screening, FITTERS[model])
-    )
+    function = getattr(screening, "lasso_path" if model == "lasso" and fixed else FITTERS[model])
     user = f"--model {model}" + " with --alpha" * (fixed and model == "lasso")
     result = function(**data, **_options(arguments, function, user, alpha="alphas"))
-    if isinstance(result, screening.CrossValidation):
-        fit = result.best
-    elif isinstance(result, screening.Path):
-        fit = result.at(0) if fixed or result.loo_mse is None else least_loo_error(result)
-    else:
+    validation = None
+    if model == "sis":
         fit = result
+    elif model == "lasso" and not fixed:
+        validation = result
+        fit = result.best
+    else:
+        fit = result.at(0) if fixed or result.loo_mse is None else least_loo_error(result)
     one = fit[0] if np.shape(fit.status) == (1,) else fit
     note(str(one))
-    return _with_unpenalised(fit), partial(coefficients, fit, result)
+    return _with_unpenalised(fit), partial(coefficients, fit, validation)
 
 
-def _with_unpenalised(fit: Any) -> Table:
+def _with_unpenalised(fit: screening.LinearFit) -> Table:
     """The whole model: the intercept and the covariates, which have the index -1, and then the columns."""
     like = fit._inputs.covariates
     terms = np.array(
@@ -144,14 +143,15 @@ def _with_unpenalised(fit: Any) -> Table:
 def _reduce(arguments: argparse.Namespace, data: dict[str, Any]) -> tuple[Table, Drawing]:
     function = getattr(screening, REDUCERS[arguments.model])
     y = data.pop("y")
-    renamed = {"dim": "n_components"} if arguments.model in ("sier", "spls") else {}
+    is_linear = arguments.model in ("sier", "spls")
+    renamed = {"dim": "n_components"} if is_linear else {}
     options = _options(arguments, function, f"--method {arguments.model}", **renamed)
     if arguments.model == "opg":
         options["method"] = "opg"
     result = function(data.pop("X"), y, **data, **options)
     note(str(result))
     table = result.to_dict()
-    if isinstance(result, screening.Components):
+    if is_linear:
         responses = getattr(y, "columns", range(np.size(result.intercept)))
         names = {f"coef_{k}": f"coef_{name}" for k, name in enumerate(responses)}
         table = {names.get(column, column): values for column, values in table.items()}

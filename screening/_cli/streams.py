@@ -31,7 +31,10 @@ def require_standard_output() -> None:
 
 
 def hold_closed_descriptors() -> None:
-    """Otherwise the next file opened would take a closed one's number, and get what is printed."""
+    """Open the null device on any closed standard stream.
+
+    Otherwise the next file opened would take that stream's number, and get what is printed.
+    """
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)

@@ -1,22 +1,29 @@
 """What NumPy, pandas, polars, Arrow and xarray each call labels and categories.
 
-None of those libraries is imported here unless the caller's data already comes from it.
+None of those libraries is imported here unless the caller's data already comes from it. Their
+classes share no interface, so the functions that convert between them take `Any`.
 """
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
 from screening._core.errors import optional
 
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
 
-def _comes_from(data: Any, library: str) -> bool:
+
+def _comes_from(data: object, library: str) -> bool:
     return any(kind.__module__.partition(".")[0] == library for kind in type(data).__mro__)
 
 
-def _is_arrow_table(data: Any) -> bool:
+def _is_arrow_table(data: object) -> TypeGuard[pa.Table]:
     return _comes_from(data, "pyarrow") and hasattr(data, "column_names")
 
 
@@ -53,7 +60,7 @@ def as_pandas(data: Any) -> Any:
     return data.to_pandas() if hasattr(data, "to_pandas") else data
 
 
-def row_labels(data: Any) -> Any:
+def row_labels(data: Any) -> pd.Index | None:
     """The pandas index that labels the rows, or None if the data came without labels."""
     if _comes_from(data, "xarray"):
         dims = list(data.dims)
@@ -64,8 +71,8 @@ def row_labels(data: Any) -> Any:
     return index if hasattr(index, "get_indexer") else None
 
 
-def _stored_index(table: Any) -> Any:
-    """An Arrow table has labels only if pandas wrote an index of its own into it."""
+def _stored_index(table: pa.Table) -> pd.Index | None:
+    """The index that pandas stored in an Arrow table, unless it only numbers the rows."""
     stored = (table.schema.pandas_metadata or {}).get("index_columns")
     if not stored:
         return None
@@ -75,11 +82,11 @@ def _stored_index(table: Any) -> Any:
     return None if numbering else index
 
 
-def is_frame(data: Any) -> bool:
+def is_frame(data: object) -> bool:
     return hasattr(data, "columns") and hasattr(data, "dtypes")
 
 
-def is_tabular(data: Any) -> bool:
+def is_tabular(data: object) -> bool:
     """Whether it is a frame or a labelled array, as opposed to a store or a sparse matrix."""
     libraries = "pandas", "polars", "pyarrow", "xarray"
     return any(_comes_from(data, name) for name in libraries) or is_frame(data)
@@ -102,17 +109,17 @@ def columns_at(frame: Any, positions: np.ndarray) -> Any:
     return frame[:, positions] if _comes_from(frame, "polars") else frame.iloc[:, positions]
 
 
-def is_categorical(data: Any) -> bool:
+def is_categorical(data: object) -> bool:
     kind = "type" if _comes_from(data, "pyarrow") else "dtype"
     return is_categorical_type(getattr(data, kind, ""))
 
 
-def is_categorical_type(dtype: Any) -> bool:
+def is_categorical_type(dtype: object) -> bool:
     return str(dtype).lower().startswith(("categor", "enum", "dictionary"))
 
 
-def categories_of(data: Any) -> list[Any] | None:
-    """A categorical's classes in its own order, or None if it has no order of its own."""
+def categories_of(data: object) -> list[Hashable] | None:
+    """A categorical's classes in the order that it declares, or None if it declares none."""
     if (chunks := _dictionary_chunks(data)) is not None:
         listed = (value for chunk in chunks for value in chunk.dictionary.to_pylist())
         return list(dict.fromkeys(listed))
@@ -124,16 +131,16 @@ def categories_of(data: Any) -> list[Any] | None:
     return None if categories is None else list(categories)
 
 
-def as_numpy(data: Any, dtype: type | None = None) -> np.ndarray:
+def as_numpy(data: object, dtype: type | None = None) -> np.ndarray:
     """Like `numpy.asarray`, which would give a null of an Arrow dictionary one of its classes."""
     if (chunks := _dictionary_chunks(data)) is not None:
         return np.fromiter((value for chunk in chunks for value in chunk.to_pylist()), object)
     return np.asarray(data, dtype)
 
 
-def _dictionary_chunks(data: Any) -> list[Any] | None:
+def _dictionary_chunks(data: object) -> list[pa.DictionaryArray] | None:
     if hasattr(getattr(data, "dtype", None), "pyarrow_dtype") and is_categorical(data):
         data = import_module("pyarrow").array(data)
     if not (_comes_from(data, "pyarrow") and is_categorical(data)):
         return None
-    return getattr(data, "chunks", [data])
+    return list(getattr(data, "chunks", [data]))

@@ -1,10 +1,12 @@
 """Takes the values and the labels out of arrays, series and data frames, and matches rows by label."""
 
+from __future__ import annotations
+
 from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import chain
 from numbers import Number
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -19,16 +21,19 @@ from screening._core.frames import (
     unwrapped,
 )
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 NUMERIC_KINDS = "biuf"
 
 
 @dataclass(frozen=True)
 class Table:
-    """An argument's numbers, with NaN for a gap, and whatever labels it came with."""
+    """An argument's numbers, with NaN for a missing value, and whatever labels it came with."""
 
     name: str
     values: np.ndarray
-    rows: Any = None  # a pandas Index
+    rows: pd.Index | None = None
     columns: np.ndarray | None = None
     classes: tuple[np.ndarray | None, ...] | None = None  # of each given column, if any was coded
 
@@ -37,14 +42,16 @@ class Table:
         classes = self.classes or [None] * count
         given = range(len(classes)) if self.columns is None else self.columns
         names = []
-        for column, own in zip(given, classes, strict=True):
+        for column, levels in zip(given, classes, strict=True):
             name = column if isinstance(column, str) else f"{self.name}[{column}]"
-            # The first class has no indicator, unless it is the only one.
-            names += [name] if own is None else [f"{name}={one}" for one in list(own[1:]) or own]
+            if levels is None:
+                names.append(name)
+            else:  # The first class has no indicator, unless it is the only one.
+                names += [f"{name}={level}" for level in list(levels[1:]) or levels]
         return names
 
-    def matched(self, rows: Any, owner: str) -> Self:
-        """In the order of `rows`, if both sides have labels."""
+    def matched(self, rows: pd.Index | None, owner: str) -> Self:
+        """The table with its rows in the order of `rows`, if both sides have labels."""
         if rows is None or self.rows is None:
             return self
         return replace(
@@ -52,7 +59,7 @@ class Table:
         )
 
 
-def order_of(labels: Any, wanted: Any, name: str, owner: str) -> np.ndarray | slice:
+def order_of(labels: pd.Index, wanted: pd.Index, name: str, owner: str) -> np.ndarray | slice:
     """The position in `labels` of each of `wanted`."""
     wanted = wanted if hasattr(wanted, "equals") else type(labels[:0].astype(object))(wanted)
     if labels.equals(wanted):
@@ -74,17 +81,17 @@ def order_of(labels: Any, wanted: Any, name: str, owner: str) -> np.ndarray | sl
     return order
 
 
-def label(labels: Any, position: int) -> str:
+def label(labels: pd.Index | np.ndarray | None, position: int) -> str:
     """A row or a column as a message names it: by its label, or else by its number from 0."""
     return str(position) if labels is None else shown(labels[position])
 
 
-def shown(value: Any) -> str:
-    """As a message quotes it."""
+def shown(value: object) -> str:
+    """A value as a message quotes it."""
     return repr(value.item() if isinstance(value, np.generic) else value)
 
 
-def numbers(data: Any, name: str) -> Table:
+def numbers(data: object, name: str) -> Table:
     """A table that must be all numbers. Its values are not copied if they are one NumPy array."""
     rows = row_labels(data)
     data = unwrapped(data)
@@ -117,7 +124,7 @@ def positions(names: np.ndarray, wanted: np.ndarray, name: str) -> np.ndarray:
 
 
 def as_array(data: Any, name: str) -> np.ndarray:
-    """Masked values become gaps, and objects that are all numbers or gaps become floats."""
+    """Convert to NumPy. Masked values become missing, and objects that are all numbers become floats."""
     if hasattr(data, "tocsr"):
         raise InputError(f"{name} is a sparse matrix; pass {name}.toarray()")
     try:
@@ -125,17 +132,17 @@ def as_array(data: Any, name: str) -> np.ndarray:
     except ValueError as error:
         raise InputError(f"{name} is not a rectangular array; give every row one length") from error
     if np.ma.is_masked(data):
-        gap = np.array(np.nan if values.dtype.kind in NUMERIC_KINDS else None)
-        return np.where(data.mask, gap.item(), values)
+        blank = np.array(np.nan if values.dtype.kind in NUMERIC_KINDS else None)
+        return np.where(data.mask, blank.item(), values)
     if values.dtype.name.startswith(("bfloat", "float8")):
         return values.astype(np.float32)
     if values.dtype.kind == "O":
         flat = values.ravel()
-        gaps = gaps_in(flat)
+        missing = gaps_in(flat)
         if all(
-            isinstance(v, Number | np.bool_) and not isinstance(v, complex) for v in flat[~gaps]
+            isinstance(v, Number | np.bool_) and not isinstance(v, complex) for v in flat[~missing]
         ):
-            return np.where(gaps, np.nan, flat).astype(np.float64).reshape(values.shape)
+            return np.where(missing, np.nan, flat).astype(np.float64).reshape(values.shape)
     return values
 
 
@@ -144,7 +151,7 @@ def gaps_in(values: np.ndarray) -> np.ndarray:
     return np.array([v is None or not _is_true(v == v) for v in values], bool)
 
 
-def _is_true(answer: Any) -> bool:
+def _is_true(answer: object) -> bool:
     return answer is True or answer is np.True_
 
 
@@ -154,7 +161,7 @@ def _is_plain_number(dtype: Any) -> bool:
     return hasattr(dtype, "is_float") and (dtype.is_float() or dtype.is_integer())
 
 
-def _described(data: Any, values: np.ndarray) -> str:
+def _described(data: object, values: np.ndarray) -> str:
     if is_categorical(data):
         return "categories"
     if values.dtype.kind not in "OSUT" or not values.size:

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 
@@ -27,7 +27,7 @@ CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]
 
 
 def visible(text: object) -> str:
-    """With each control character as its escape, for a terminal or a plot."""
+    """Replace each control character with its escape, for a terminal or a plot."""
     return CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
 
 
@@ -52,7 +52,7 @@ def check_destination(path: Path, kinds: Mapping[str, str], inputs: Sequence[Pat
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A draft that takes the place of `path` only once it is whole."""
+    """Yield a temporary path to write to, which replaces `path` only if the writing succeeds."""
     target = path.resolve()
     try:
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".screening-") as folder:
@@ -77,14 +77,14 @@ def write_table(table: Mapping[str, np.ndarray], path: Path) -> None:
 
 
 def _of_one_type(values: np.ndarray) -> np.ndarray:
-    """As text if the column mixes types, as when "(intercept)" stands above numbered columns."""
+    """Make a column text if it mixes types, as when "(intercept)" stands above numbered columns."""
     if values.dtype.kind != "O" or len({isinstance(v, str) for v in values if v is not None}) < 2:
         return values
     return np.array([None if v is None else str(v) for v in values], object)
 
 
 def print_table(table: Mapping[str, np.ndarray]) -> None:
-    """Aligned and rounded on a terminal; tab-separated and in full for a pipe or a file."""
+    """Print it aligned and rounded on a terminal, and tab-separated and in full anywhere else."""
     if not sys.stdout.isatty():
         _write_rows(table, sys.stdout, "\t")
         return
@@ -119,7 +119,7 @@ def _write_rows(table: Mapping[str, np.ndarray], file: TextIO, delimiter: str) -
     writer.writerows(zip(*(map(_cell, values) for values in table.values()), strict=True))
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
     if isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS) and len(value) > 1:
         return f"'{value}"
     return "" if value is None else str(value)

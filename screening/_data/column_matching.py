@@ -35,7 +35,7 @@ class Columns(NamedTuple):
         return "counted_allele" in self.annotations
 
     def as_variants(self) -> "Columns":
-        """A .raw knows only the counted allele, and has it in each name, as in rs12_A."""
+        """Strip the counted allele from each name, where a .raw file puts it, as in rs12_A."""
         if "other_allele" in self.annotations:
             return self
         # Where that allele is unknown the name stays whole, and so matches only its like.
@@ -74,7 +74,7 @@ class Coding(Enum):
 
 
 class Alleles(NamedTuple):
-    """None is an allele that the file does not know."""
+    """A variant's two alleles, with None for one that the file does not know."""
 
     counted: str | None
     other: str | None
@@ -83,7 +83,7 @@ class Alleles(NamedTuple):
         return "/".join(allele or "0" for allele in self)
 
     def coding(self, new: "Alleles") -> Coding | None:
-        """None if the two cannot be one variant on one strand."""
+        """Whether `new` counts the same allele or the other one, or None if it is not this variant."""
         if len({*self, *new} - {None}) > 2:
             return None
         if self.other is None and new.other is None and self != new and self == new.complement():
@@ -100,7 +100,7 @@ class Alleles(NamedTuple):
 
     @property
     def is_palindromic(self) -> bool:
-        """A/T and C/G read the same on both strands."""
+        """Whether they are A/T or C/G, which read the same on both strands."""
         return self.counted in COMPLEMENTS and COMPLEMENTS[self.counted] == self.other
 
     def is_on_other_strand(self, new: "Alleles") -> bool:
@@ -225,7 +225,7 @@ class ByAllele(ByName):
 
     @cached_property
     def _flipped_share(self) -> float:
-        """Among an even sample of the shared variants whose alleles tell their strand."""
+        """The share on the other strand, in an even sample of the variants whose alleles tell."""
         count = len(self.fitted.names)
         flipped = []
         for column in range(0, count, -(-count // STRAND_SAMPLE)):

@@ -1,8 +1,10 @@
 """AnnData in HDF5 or Zarr. One matrix stays on disk, and only `obs` and `var` are loaded."""
 
+from __future__ import annotations
+
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from screening._core.errors import InputError, optional
 from screening._data.design import Design, with_features
@@ -14,12 +16,17 @@ from screening._files.store_nodes import (
     text_attribute,
 )
 
-# The second is from before version 0.7.
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from screening._files.store_nodes import Group, Node
+
+# Where the raw matrix is stored. Files from before version 0.7 use the second path.
 RAW_MATRICES = ("raw/X", "raw.X")
 
 
-def is_anndata(node: Any) -> bool:
-    """Files from before version 0.8 do not state their encoding."""
+def is_anndata(node: Node) -> bool:
+    """Whether a group is an AnnData. Before version 0.8, only its `obs` and `var` show that."""
     if encoding := text_attribute(node, "encoding-type"):
         return encoding == "anndata"
     frames = [member(node, name) for name in ("obs", "var")]
@@ -29,12 +36,12 @@ def is_anndata(node: Any) -> bool:
     )
 
 
-def _is_records(node: Any) -> bool:
+def _is_records(node: Node) -> bool:
     return hasattr(node, "dtype") and bool(node.dtype.names)
 
 
-def read_anndata(group: Any, options: MatrixOptions) -> Design:
-    """X, a layer or raw. Any other matrix, such as an embedding, is named by its path in `dataset`."""
+def read_anndata(group: Group, options: MatrixOptions) -> Design:
+    """Open X, a layer or raw. `dataset` gives the path of any other matrix, such as an embedding."""
     options.refuse("features_as_rows")
     path = _path_of_matrix(group, options)
     design = open_stored_matrix(group[path], options)
@@ -47,7 +54,7 @@ def read_anndata(group: Any, options: MatrixOptions) -> Design:
     return replace(design, row_labels=obs.index, samples=obs)
 
 
-def _path_of_matrix(group: Any, options: MatrixOptions) -> str:
+def _path_of_matrix(group: Group, options: MatrixOptions) -> str:
     if options.dataset and options.layer:
         raise InputError("dataset and layer both choose a matrix of an AnnData; give only one")
     if options.dataset:
@@ -66,13 +73,13 @@ def _path_of_matrix(group: Any, options: MatrixOptions) -> str:
         return found[0]
     lacking = f"layer {options.layer!r}" if options.layer else f"matrix {paths[0]}"
     stored = member(group, "layers")
-    layers = sorted(stored.keys()) if hasattr(stored, "keys") else []
+    layers = sorted(stored.keys()) if stored is not None and hasattr(stored, "keys") else []
     layers += ["raw"] * any(is_stored_matrix(member(group, path)) for path in RAW_MATRICES)
     remedy = f"choose one of {layers} with layer=" if layers else "it has no layers and no raw"
     raise InputError(f"{options.name} has no {lacking}; {remedy}")
 
 
-def _frame(group: Any, path: str, length: int, file: str) -> Any:
+def _frame(group: Group, path: str, length: int, file: str) -> pd.DataFrame:
     """`obs` or `var` as a pandas frame, which must have `length` rows."""
     node = group[path]
     if _is_records(node):
@@ -86,8 +93,8 @@ def _frame(group: Any, path: str, length: int, file: str) -> Any:
     return frame
 
 
-def _frame_by_column(node: Any, name: str) -> Any:
-    """A column that this version of anndata cannot read is left out, since few are ever used."""
+def _frame_by_column(node: Node, name: str) -> pd.DataFrame:
+    """Read a frame, leaving out with a warning any column that this version of anndata cannot read."""
     read_elem = optional("anndata.io", "an AnnData file").read_elem
     pandas = optional("pandas", "an AnnData file")
     key = text_attribute(node, "_index")
@@ -102,7 +109,7 @@ def _frame_by_column(node: Any, name: str) -> Any:
     return pandas.DataFrame(columns, range(len(index))).set_axis(index)
 
 
-def _frame_of_records(group: Any, path: str) -> Any:
-    """Before version 0.7 the categories lay in `uns`, and only a whole reading joins them."""
+def _frame_of_records(group: Group, path: str) -> pd.DataFrame:
+    """Read a frame from before version 0.7. Its categories are in `uns`, so the whole file is opened."""
     data = optional("anndata", "an AnnData file").read_h5ad(group.file.filename, backed="r")
     return getattr(data, path) if path in ("obs", "var") else data.raw.var

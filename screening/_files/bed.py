@@ -8,9 +8,9 @@ from screening._data.design import Design, with_features
 from screening._files import plink_tables
 from screening._files.delimited import read_delimited
 from screening._files.dialect import Dialect
+from screening._files.id_columns import repeated_id, samples_in
 from screening._files.libraries import pd
 from screening._files.matrix_options import MatrixOptions
-from screening._files.own_ids import repeated_id, samples_in
 from screening._sources.plink import BedSource
 
 BED_READERS = ("bed_reader", "pandas", "pyarrow")
@@ -19,7 +19,7 @@ BIM = ["chromosome", "name", "centimorgans", "position", "counted_allele", "othe
 
 
 def is_text(bed: Path) -> bool:
-    """QTL tools keep phenotypes in a table that is also called .bed, and that has no .bim beside it."""
+    """Whether a .bed is not PLINK's but a table of phenotypes, as QTL tools write, with no .bim."""
     try:
         with bed.open("rb") as file:
             start = file.read(2)
@@ -29,7 +29,7 @@ def is_text(bed: Path) -> bool:
 
 
 def read_bed(path: Path, options: MatrixOptions) -> Design:
-    """`na` is for the tables beside it, since a .bed has its own code for a missing call."""
+    """Open a fileset. `na` is ignored here, because a .bed has a fixed code for a missing call."""
     options.refuse("dataset", "layer", "features_as_rows")
     path.stat()
     require("a .bed file", *BED_READERS)

@@ -13,7 +13,21 @@ import numpy as np
 
 from screening._files.libraries import pa, pc
 
-GAPS = ("", "na", "n/a", "#n/a", "<na>", "n.a.", "nan", "null", "none", "missing", ".", "-", "?")
+MISSING_MARKS = (
+    "",
+    "na",
+    "n/a",
+    "#n/a",
+    "<na>",
+    "n.a.",
+    "nan",
+    "null",
+    "none",
+    "missing",
+    ".",
+    "-",
+    "?",
+)
 DECIMAL = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 # Shorter strips convert faster than a thread takes to start on them.
 LEAST_THREADED = 2**14
@@ -34,8 +48,8 @@ class Notation:
     na: Sequence[str] = ()
 
     @cached_property
-    def gaps(self) -> pa.Array:
-        spellings = [*GAPS, *(str(mark).lower() for mark in self.na)]
+    def missing_marks(self) -> pa.Array:
+        spellings = [*MISSING_MARKS, *(str(mark).lower() for mark in self.na)]
         return texts([*spellings, *(mark.upper() for mark in spellings)])
 
     @cached_property
@@ -54,9 +68,9 @@ class Notation:
             with suppress(pa.ArrowInvalid):
                 return _all_numbers(strip)
             with suppress(pa.ArrowInvalid):
-                return _all_numbers(pc.if_else(pc.is_in(strip, self.gaps), None, strip))
+                return _all_numbers(pc.if_else(pc.is_in(strip, self.missing_marks), None, strip))
         words = pc.utf8_lower(trimmed(strip))
-        is_gap = flags(pc.is_in(words, self.gaps))
+        is_missing = flags(pc.is_in(words, self.missing_marks))
         swaps = {",": [(".", "!"), (",", ".")], None: [(",", ".")], ".": []}[self.decimal]
         for old, new in [*swaps, ("−", "-")]:
             words = pc.replace_substring(words, old, new)
@@ -64,8 +78,8 @@ class Notation:
         values = _all_numbers(pc.if_else(is_number, words, None)).values.copy()
         values[flags(pc.equal(words, "true"))] = 1
         values[flags(pc.equal(words, "false"))] = 0
-        values[is_gap] = np.nan
-        return Numbers(values, np.isnan(values) & ~is_gap)
+        values[is_missing] = np.nan
+        return Numbers(values, np.isnan(values) & ~is_missing)
 
 
 def _all_numbers(strip: pa.Array) -> Numbers:
@@ -83,7 +97,7 @@ def texts(items: Sequence[str] | np.ndarray) -> pa.Array:
 
 
 def as_text(strip: pa.Array) -> pa.Array:
-    """With an empty text for each null."""
+    """Convert cells of any type to text, with an empty string for each null."""
     try:
         return pc.fill_null(strip.cast(pa.large_string()), "")
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # These are lists, records or bytes.
@@ -108,7 +122,11 @@ def chained(strips: Sequence[pa.Array]) -> pa.ChunkedArray:
 
 @dataclass(frozen=True)
 class Cells:
-    """The strips are the columns of a tall table or the rows of a wide one, so that they are few."""
+    """A table's cells, as a list of Arrow arrays called strips.
+
+    Arrow has a cost for each array. So the strips are the columns of a tall table and the rows of a
+    wide one, which keeps them few.
+    """
 
     strips: list[pa.Array]
     length: int
@@ -123,7 +141,7 @@ class Cells:
         return Cells(self.strips, self.length, not self.by_column)
 
     def part(self, rows: Positions | None = None, columns: Positions | None = None) -> Cells:
-        """None stands for all."""
+        """The cells in these rows and columns. None selects all of them."""
         which = columns if self.by_column else rows
         within = rows if self.by_column else columns
         strips = self.strips if which is None else [self.strips[k] for k in which]
@@ -170,7 +188,7 @@ class Cells:
         return Numbers(values.T, is_text.T) if self.by_column else Numbers(values, is_text)
 
     def _precision(self) -> type[np.floating]:
-        """Single, if the table has such floats and nothing that needs more."""
+        """float32 if the table has such floats and no type that needs more, or else float64."""
         kinds = {strip.type for strip in self.strips}
         single = {pa.float16(), pa.float32()}
         small = {pa.bool_(), pa.int8(), pa.uint8(), pa.int16(), pa.uint16()}

@@ -47,13 +47,13 @@ GCT_MARKS = ("#1.2", "#1.3")
 
 
 def kind_of(path: Path) -> str:
-    """The suffix, under that of any compression."""
+    """The suffix that says what a file holds, such as .csv for data.csv.gz."""
     suffix = path.suffix.lower()
     return path.with_suffix("").suffix.lower() if suffix in OPENERS else suffix
 
 
 def opened(path: Path) -> IO[bytes] | gzip.GzipFile:
-    """For reading its bytes, through any compression that its name states."""
+    """Open a file to read its bytes, through any compression that its name states."""
     return OPENERS.get(path.suffix.lower(), open)(path, "rb")
 
 
@@ -160,7 +160,7 @@ def _comments(file: io.BytesIO) -> list[str]:
 def _commented_header(
     comments: list[str], lines: Lines, width: int, delimiter: str
 ) -> Header | None:
-    """PLINK 2, QTL tools and NumPy write the header as the last comment, before any line of types."""
+    """The header, if it is written as the last comment, as PLINK 2, QTL tools and NumPy write it."""
     marked = [k for k, text in enumerate(comments) if text.startswith("#")]
     marked = [k for k in marked if not comments[k].startswith(("#q2:", "##", *GCT_MARKS))]
     if not marked or not len(lines):
@@ -175,7 +175,7 @@ def _commented_header(
 
 
 def _delimiter(head: list[bytes]) -> str:
-    """The one that cuts most lines into one number of cells."""
+    """The delimiter that cuts the most lines into the same number of cells."""
     bare = [re.sub(rb'"[^"]*"', b"q", line) for line in head if line.strip()]
     bare = [line for line in bare if not line.startswith((b"#", b"!"))] or bare
     widths = {
@@ -185,7 +185,7 @@ def _delimiter(head: list[bytes]) -> str:
     best = max(DELIMITERS, key=lambda delimiter: _cut(widths[delimiter]).lines)
     cut = _cut(widths[best])
     by_spaces = _cut(Counter(len(line.split()) for line in bare))
-    # Names often hold spaces, so those must do better. A tie is enough if the header has no other.
+    # Names often hold spaces, so spaces win a tie only if the header lacks the other delimiter.
     wins_ties = bool(bare) and best.encode() not in bare[0]
     if by_spaces.width > cut.width and by_spaces.lines + wins_ties > cut.lines:
         return SPACES
@@ -198,7 +198,7 @@ class _Cut(NamedTuple):
 
 
 def _cut(widths: Counter[int]) -> _Cut:
-    """No lines count unless at least half have one width, of several cells."""
+    """The commonest width, provided that it is several cells and at least half the lines have it."""
     for width, count in widths.most_common(1):
         if width > 1 and 2 * count >= widths.total():
             return _Cut(width, count)
@@ -206,7 +206,7 @@ def _cut(widths: Counter[int]) -> _Cut:
 
 
 def _mixes_spaces(lines: list[bytes], widths: Counter[int]) -> bool:
-    """Whether spaces part cells as well as tabs do, as they may in PLINK's tables."""
+    """Whether spaces separate cells as well as tabs do, as they may in PLINK's tables."""
     if not any(b" " in line for line in lines):
         return False
     words = [line.split() for line in lines]
@@ -219,7 +219,7 @@ def _mixes_spaces(lines: list[bytes], widths: Counter[int]) -> bool:
 
 
 def _numeric_columns(body: Lines, header: Header, width: int) -> list[bool]:
-    """Those that can be read straight as numbers, because their spelling will not be needed."""
+    """Whether each column can be read straight as numbers, because its spelling is not needed."""
     rows = [body.line(i).to_pylist() for i in range(len(body) if width <= MOST_COLUMNS else 0)]
     if not rows or any(len(row) != len(header.names) for row in rows):
         return [False] * width

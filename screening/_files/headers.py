@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from screening._data.identifiers import names_an_id
-from screening._files.cells import GAPS
+from screening._files.cells import MISSING_MARKS
 from screening._files.lines import Lines
 
 NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
@@ -32,7 +32,13 @@ def is_number(cell: str) -> bool:
 
 
 def is_word(cell: str) -> bool:
-    return not is_number(cell) and cell.lower() not in (*GAPS, "true", "false", "inf", "-inf")
+    return not is_number(cell) and cell.lower() not in (
+        *MISSING_MARKS,
+        "true",
+        "false",
+        "inf",
+        "-inf",
+    )
 
 
 def sampled(lines: Lines) -> list[list[str]]:
@@ -63,7 +69,7 @@ def find_header(lines: Lines, width: int) -> Header:
 
 
 def heads_numbers(row: list[str], rest: list[list[str]]) -> bool:
-    """Whether it has a word above a column of numbers."""
+    """Whether the row has a word above a column of numbers."""
     for j in (j for j, cell in enumerate(row) if is_word(cell)):
         below = [line[j] for line in rest if j < len(line)]
         if sum(map(is_number, below)) > sum(map(is_word, below)):
@@ -72,7 +78,7 @@ def heads_numbers(row: list[str], rest: list[list[str]]) -> bool:
 
 
 def is_names(row: list[str], rest: list[list[str]]) -> bool:
-    """Whether it is surely a header, and not a row with a word in place of a number."""
+    """Whether the row is surely a header, and not a row with a word in place of a number."""
     return not any(map(is_number, row)) and heads_numbers(row, rest)
 
 
@@ -81,7 +87,7 @@ def has_digit(cell: str) -> bool:
 
 
 def _heads_codes(row: list[str], rest: list[list[str]]) -> bool:
-    """Whether it is all words, and starts with one that is unlike the numbered IDs below."""
+    """Whether the row is all words, and starts with one that is unlike the numbered IDs below."""
     are_codes = all(has_digit(line[0]) for line in rest)
     return all(map(is_word, row)) and are_codes and not has_digit(row[0])
 
@@ -136,8 +142,7 @@ def _is_header(names: list[str], rest: list[list[str]]) -> bool | None:
         return True
     if not names[0]:
         return True if words or is_counting(names[1:]) else None
-    if (
-        words and not any(map(is_number, names)) and not names[-1]
-    ):  # The line ends with a delimiter.
+    ends_with_delimiter = not names[-1]
+    if words and not any(map(is_number, names)) and ends_with_delimiter:
         return True if all(not line[-1] for line in rest) else None
     return None if words else False

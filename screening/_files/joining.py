@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,16 +14,17 @@ from screening._core.arguments import one_of
 from screening._core.errors import InputError, require
 from screening._core.frames import as_pandas
 from screening._core.notes import listing, note
+from screening._core.types import Matrix, Missing
 from screening._data.design import Design, as_design
 from screening._files import plink_tables
 from screening._files.bed import BED_READERS
 from screening._files.dialect import Dialect
+from screening._files.id_columns import samples_in
 from screening._files.libraries import pd
 from screening._files.matching import Matched, Matcher
 from screening._files.matrices import is_matrix
 from screening._files.opening import read_features, read_matrix, read_table, refuse_options
 from screening._files.orientation import oriented
-from screening._files.own_ids import samples_in
 from screening._files.requests import Items, Reader
 from screening._files.roles import Roles
 from screening._files.samples import Samples
@@ -31,15 +32,18 @@ from screening._files.sheet import Sheet
 from screening._files.typed_tables import frame_sheet
 from screening._files.variables import to_design
 
+# The values of one role: y, the covariates or the weights.
+Values: TypeAlias = "pd.DataFrame | np.ndarray"
+
 
 def join(
-    X: Any,
+    X: str | os.PathLike[str] | Matrix,
     y: Items = None,
     *,
     response: str | Sequence[str] | None = None,
     covariates: Items = None,
     weights: Items = None,
-    missing: str = "raise",
+    missing: Missing = "raise",
     **options: Any,
 ) -> dict[str, Any]:
     """Match files of responses, covariates and weights to the rows of X, as the command does.
@@ -69,33 +73,37 @@ def join(
     """
     one_of(missing, "missing", ("raise", "allow", "rows"))
     dialect = Dialect(**options)
-    matrix, own = _open(as_pandas(X), dialect)
+    matrix, x_sheet = _open(as_pandas(X), dialect)
     header = None if matrix is None else dialect.header
-    reader = Reader(replace(dialect, dataset=None, sample_columns=None, header=header), own)
+    reader = Reader(replace(dialect, dataset=None, sample_columns=None, header=header), x_sheet)
     requests = reader.requests(y, response, covariates, weights)
     wanted = [name for request in requests.values() for name in request.names]
 
     if matrix is not None:
         rows = matrix.shape[-2]
-    elif own is not None:
-        own = oriented(own, reader.sheets, dialect, wanted)
-        rows = own.rows
-    samples = own.samples if own is not None and own.samples else _labelled(matrix, reader.sheets)
+    elif x_sheet is not None:
+        x_sheet = oriented(x_sheet, reader.sheets, dialect, wanted)
+        rows = x_sheet.rows
+    samples = (
+        x_sheet.samples
+        if x_sheet is not None and x_sheet.samples
+        else _labelled(matrix, reader.sheets)
+    )
     matcher = Matcher(_name_of(X), rows, samples, dialect, wanted)
     tables = {sheet: matcher.match(sheet) for sheet in reader.sheets}
-    if own is not None:
-        tables[own] = Matched(own, np.arange(rows))
+    if x_sheet is not None:
+        tables[x_sheet] = Matched(x_sheet, np.arange(rows))
     roles = Roles(requests, tables, rows, dialect)
 
     # The rows of a table that are left out are not even converted. Other kinds of X keep theirs.
     held = np.arange(rows)
-    if matrix is None and own is not None:
-        held = held if own.holds_genotypes else held[roles.is_kept]
+    if matrix is None and x_sheet is not None:
+        held = held if x_sheet.holds_genotypes else held[roles.is_kept]
         matrix = to_design(
-            own.only_rows(held),
-            roles.classes_in(own),
+            x_sheet.only_rows(held),
+            roles.classes_in(x_sheet),
             dialect.text_as_classes,
-            roles.taken_from(own),
+            roles.taken_from(x_sheet),
         )
     beside_plink = samples is not None and samples.families is not None
     data: dict[str, Any] = {}
@@ -113,12 +121,15 @@ def join(
     return _finished(as_design(matrix), data, roles.is_kept[held], missing, is_single)
 
 
-def _name_of(X: Any) -> str:
+def _name_of(X: object) -> str:
     return os.fspath(X) if isinstance(X, str | os.PathLike) else "X"
 
 
 def _open(X: Any, dialect: Dialect) -> tuple[Design | None, Sheet | None]:
-    """A matrix and its table about the samples, or else no matrix yet and the table that is to be X."""
+    """Open X as a matrix and its table about the samples, if it has one.
+
+    If X is a table, the matrix is None: it is made once the other roles have taken their columns.
+    """
     is_path = isinstance(X, str | os.PathLike)
     if is_path and not is_matrix(X):
         return None, read_features(Path(X), dialect)
@@ -132,13 +143,13 @@ def _open(X: Any, dialect: Dialect) -> tuple[Design | None, Sheet | None]:
     file = Path(getattr(design.source, "name", ""))
     if file.suffix.lower() == ".bed":
         fam = (Path(X) if is_path else file).with_suffix(".fam")
-        own = read_table(fam, Dialect(delimiter=" ", header=False, na=dialect.na))
+        x_sheet = read_table(fam, Dialect(delimiter=" ", header=False, na=dialect.na))
     elif design.samples is not None:
         frame = design.samples.reset_index(drop=True)
-        own = plink_tables.recognised(frame_sheet(_name_of(X), frame, dialect))
+        x_sheet = plink_tables.recognised(frame_sheet(_name_of(X), frame, dialect))
     else:
         return design, None
-    return design, replace(own, samples=samples_in(own, 1) if own.is_plink else None)
+    return design, replace(x_sheet, samples=samples_in(x_sheet, 1) if x_sheet.is_plink else None)
 
 
 def _labelled(design: Design | None, sheets: list[Sheet]) -> Samples | None:
@@ -147,7 +158,7 @@ def _labelled(design: Design | None, sheets: list[Sheet]) -> Samples | None:
     return Samples.of(design.row_labels, str(design.row_labels.name or ""))
 
 
-def _side_by_side(parts: list[Any]) -> Any:
+def _side_by_side(parts: list[Values]) -> Values:
     if len(parts) == 1:
         return parts[0]
     if len(set(map(len, parts))) > 1 or any(np.ndim(part) > 2 for part in parts):
@@ -160,7 +171,7 @@ def _side_by_side(parts: list[Any]) -> Any:
 def _finished(
     design: Design, data: dict[str, Any], is_kept: np.ndarray, missing: str, is_single: bool
 ) -> dict[str, Any]:
-    """Frames take X's labels, and a sample that is left out is a gap in y."""
+    """The result of `join`. Frames take X's labels, and a sample that is left out is missing in y."""
     if (
         not is_kept.all()
         and isinstance(data["y"], np.ndarray)
@@ -168,9 +179,9 @@ def _finished(
     ):
         data["y"] = np.where(is_kept, data["y"].T, np.nan).T
     frames = {role: part for role, part in data.items() if not isinstance(part, np.ndarray)}
-    has_gaps = any(frame.isna().any(axis=None) for frame in frames.values())
-    if "y" in frames and has_gaps:
-        _report_gaps(frames["y"], frames.get("covariates"), is_kept)
+    has_missing = any(frame.isna().any(axis=None) for frame in frames.values())
+    if "y" in frames and has_missing:
+        _report_missing(frames["y"], frames.get("covariates"), is_kept)
     for role, frame in frames.items():
         labels = pd.RangeIndex(len(frame)) if design.row_labels is None else design.row_labels
         data[role] = frame.set_axis(labels)
@@ -178,10 +189,14 @@ def _finished(
         data["weights"] = _weights(data["weights"])
     if is_single:
         data["y"] = data["y"].squeeze(axis=1)
-    return {"X": design, **data, "missing": "rows" if has_gaps and missing == "raise" else missing}
+    return {
+        "X": design,
+        **data,
+        "missing": "rows" if has_missing and missing == "raise" else missing,
+    }
 
 
-def _report_gaps(y: pd.DataFrame, covariates: pd.DataFrame | None, is_kept: np.ndarray) -> None:
+def _report_missing(y: pd.DataFrame, covariates: pd.DataFrame | None, is_kept: np.ndarray) -> None:
     is_unknown = y.isna().to_numpy(bool)
     if covariates is not None:
         is_unknown = is_unknown | covariates.isna().to_numpy(bool).any(axis=1, keepdims=True)
@@ -192,7 +207,7 @@ def _report_gaps(y: pd.DataFrame, covariates: pd.DataFrame | None, is_kept: np.n
         if count
     ]
     if losses:
-        note(f"left out {listing(losses)}, for a gap in it or in a covariate")
+        note(f"left out {listing(losses)}, for a missing value in it or in a covariate")
 
 
 def _weights(frame: pd.DataFrame) -> pd.Series:

@@ -1,4 +1,7 @@
-"""Finds a table's key by its values: the column, pair of columns or header that holds given IDs."""
+"""Finds a table's key by its values: the column, pair of columns or header that holds given IDs.
+
+`ours` are the samples that are looked for, usually X's, and `theirs` are the table's.
+"""
 
 from __future__ import annotations
 
@@ -13,17 +16,17 @@ from screening._core.notes import setting
 from screening._data.identifiers import names_an_id
 from screening._files.cells import Notation
 from screening._files.headers import has_digit, is_counting
-from screening._files.layouts import header_samples
-from screening._files.own_ids import (
+from screening._files.id_columns import (
     family_columns,
+    has_ids,
     has_long_numbers,
-    has_own_ids,
     is_varied,
     may_hold_ids,
     samples_in,
 )
+from screening._files.layouts import header_samples
 from screening._files.plink_tables import with_plink_names
-from screening._files.samples import PROBED, Match, Samples, match_ids
+from screening._files.samples import SAMPLED_IDS, Match, Samples, match_ids
 from screening._files.sheet import Sheet
 
 # Pairs are sought among this many columns of text or whole numbers.
@@ -65,7 +68,7 @@ def find_key(
     if (
         any(key.samples.are_row_numbers for key in keys)
         and not ours.are_row_numbers
-        and has_own_ids(keys[0].sheet)
+        and has_ids(keys[0].sheet)
     ):
         keys = [key for key in keys if not key.samples.are_row_numbers]
     if header := _header_key(sheet, ours):
@@ -88,7 +91,7 @@ def read_beside(sheet: Sheet, ours: Samples, wanted: Collection[str]) -> Sheet:
     """
     if sheet.header is None:
         is_unlike = not has_digit(sheet.names[0]) and not _heads_any(sheet, ours)
-        ids_have_digits = all(map(has_digit, ours.ids[:PROBED].to_pylist()))
+        ids_have_digits = all(map(has_digit, ours.ids[:SAMPLED_IDS].to_pylist()))
         if columns_called(sheet, wanted) or (is_unlike and ids_have_digits):
             return sheet.headed()
     return sheet.headed() if sheet.header else _read_as_rows(sheet, ours)
@@ -108,17 +111,17 @@ def _heads_a_sample(sheet: Sheet, key: Key, ours: Samples) -> bool:
 
 
 def _read_as_rows(sheet: Sheet, ours: Samples) -> Sheet:
-    """With no header. It is PLINK's, whatever its file is called, if our IDs are its second column."""
+    """Read the sheet with no header. It counts as PLINK's if our IDs are its second column."""
     sheet = sheet.headless()
     if sheet.is_plink or len(sheet.names) < 3 or not may_hold_ids(sheet)[:2].all():
         return sheet
     first = match_ids(ours.ids, sheet.text(0))
     second = match_ids(ours.ids, sheet.text(1))
     most = min(len(ours.ids.unique()), sheet.rows)
-    is_own_id = (
+    identifies_rows = (
         not second.repeat or ours.match(Samples(sheet.text(1), sheet.text(0))).repeat is None
     )
-    is_second = is_own_id and second.found >= first.found and 2 * second.found > most
+    is_second = identifies_rows and second.found >= first.found and 2 * second.found > most
     # Two columns that each hold our IDs, and differ, are two readings unless our samples have families.
     is_rival = first.found == second.found and not sheet.text(0).equals(sheet.text(1))
     if is_second and (ours.families is not None or not is_rival):
@@ -138,7 +141,7 @@ def _column_keys(sheet: Sheet, ours: Samples, wanted: Collection[str]) -> list[K
     possible[[j for key in pairs for j in key.columns]] = False
     is_named = np.isin(np.arange(len(possible)), [*sheet.named_like_ids, *sheet.index])
     is_named |= (sheet.names == ours.heading) & bool(ours.heading)
-    is_tried = is_named | sheet.probe.is_text.any(axis=0) | has_long_numbers(sheet)
+    is_tried = is_named | sheet.preview.is_text.any(axis=0) | has_long_numbers(sheet)
     if ours.are_numbers:
         others = np.flatnonzero(possible & ~is_tried)
         is_tried[others] = _mostly_ours(sheet, others, ours)
@@ -162,14 +165,14 @@ def _mostly_ours(sheet: Sheet, columns: np.ndarray, ours: Samples) -> np.ndarray
 
 
 def _pairs(sheet: Sheet, columns: np.ndarray, ours: Samples) -> Iterator[Key]:
-    """FID and IID under other headings."""
+    """The keys that two columns make together, as PLINK's FID and IID do, under any headings."""
     joined = ours.joined if ours.has_families else ours.ids
     if "FID" in family_columns(sheet) or "_" not in joined[0].as_py():
         return
     text = {j: sheet.text(j) for j in columns[:PAIRED_COLUMNS].tolist()}
-    for family, own in permutations(text, 2):
-        theirs = Samples(text[own], text[family], sheet.names[own])
-        yield Key(sheet, (family, own), theirs, match_ids(joined, theirs.joined))
+    for family, individual in permutations(text, 2):
+        theirs = Samples(text[individual], text[family], sheet.names[individual])
+        yield Key(sheet, (family, individual), theirs, match_ids(joined, theirs.joined))
 
 
 def _is_most(key: Key, ours: Samples) -> bool:
@@ -177,7 +180,7 @@ def _is_most(key: Key, ours: Samples) -> bool:
 
 
 def _often_repeats(key: Key) -> bool:
-    """A slip repeats an ID or two, whereas measurements in whole numbers repeat all the time."""
+    """Whether values repeat as often as measurements do. A mistake repeats only an ID or two."""
     distinct = len(key.samples.spellings[-1].unique())
     return bool(key.match.repeat) and distinct < 0.9 * len(key.samples) - 1
 
@@ -194,7 +197,7 @@ def _header_key(sheet: Sheet, ours: Samples) -> Key | None:
 
 
 def _only(keys: list[Key], ours: Samples) -> Key | None:
-    """The one reading that is left once the far poorer ones are dropped."""
+    """The best key. A rival that matches about as many rows must pair them in the same way."""
     most = max((key.match.found for key in keys), default=0)
     keys = [key for key in keys if 2 * key.match.found > most]
     is_declared = [key for key in keys if key.samples.heading.upper() == "IID"]

@@ -42,7 +42,7 @@ ALLELE = re.compile(r"[A-Z]|[ACGT]+")
 
 
 def recognised(sheet: Sheet) -> Sheet:
-    """With a row for each sample, if the table is in a format that has a column for each."""
+    """Transpose the table if it is in a known format that has a column for each sample."""
     start = list(sheet.names[:6])
     lowered = [name.lower().lstrip("#") for name in start]
     if sheet.comments and sheet.comments[0].startswith(GCT_MARKS):
@@ -65,7 +65,7 @@ def recognised(sheet: Sheet) -> Sheet:
 
 
 def _after(sheet: Sheet, titles: Sequence[str | None]) -> Sheet:
-    """The samples follow the columns that have these titles. A column without one is dropped."""
+    """Transpose a table whose samples follow the columns with these titles. None drops a column."""
     described = {title: j for j, title in enumerate(titles) if title}
     return _transposed(
         sheet, np.arange(len(titles), len(sheet.names)), described.pop("name"), described
@@ -93,7 +93,7 @@ def _transposed(
 def _annotation(sheet: Sheet, j: int, title: str) -> np.ndarray:
     if (
         title not in ("chromosome", "counted_allele", "other_allele")
-        and not sheet.probe.is_text[:, j].any()
+        and not sheet.preview.is_text[:, j].any()
     ):
         values, is_text = sheet.numbers([j])
         if not is_text.any() and not np.isnan(values).all():
@@ -108,20 +108,21 @@ def header_samples(sheet: Sheet) -> Samples:
 
 
 def _describes_features(sheet: Sheet) -> np.ndarray:
-    """Whether each column is no sample, whatever another file says."""
+    """Whether each column describes the features, and so is no sample whatever another file says."""
     describes = flags(pc.match_substring_regex(texts(sheet.names), ANNOTATION)).copy()
     describes[list(sheet.index)] = True
     first = sheet.names[0]
     has_labels = (
-        len(sheet.names) > 1 and sheet.probe.is_text[:, 0].sum() > sheet.probe.is_text[:, 1].sum()
+        len(sheet.names) > 1
+        and sheet.preview.is_text[:, 0].sum() > sheet.preview.is_text[:, 1].sum()
     )
     describes[0] |= has_labels or names_an_id(first) or bool(FEATURE_HEADING.match(first))
     return describes
 
 
 def with_samples_as_columns(sheet: Sheet, known: np.ndarray | None = None) -> Sheet:
-    """Transposed, with its annotations told from its samples. `known` are columns of samples."""
-    values, is_text = sheet.probe
+    """Transpose a table, keeping its annotations apart. `known` are columns that are surely samples."""
+    values, is_text = sheet.preview
     names = sheet.names
     describes = is_text.sum(axis=0) > (~np.isnan(values)).sum(axis=0)
     describes |= _describes_features(sheet)
@@ -156,10 +157,10 @@ def with_sample_pattern(sheet: Sheet, pattern: str) -> Sheet:
 
 def _with_annotations(sheet: Sheet, columns: np.ndarray, others: np.ndarray) -> Sheet:
     """The first of the other columns that tells the rows apart names the features."""
-    named = [j for j in others if sheet.names[j] or sheet.probe.is_text[:, j].any()] or list(
+    named = [j for j in others if sheet.names[j] or sheet.preview.is_text[:, j].any()] or list(
         others[:1]
     )
-    labelling = (j for j in named if j == 0 or sheet.probe.is_text[:, j].any())
+    labelling = (j for j in named if j == 0 or sheet.preview.is_text[:, j].any())
     distinct = (j for j in labelling if 2 * len(sheet.text(j).unique()) > sheet.rows)
     named_by = next(distinct, named[0] if named else None)
     described = {sheet.names[j]: j for j in named if j != named_by and sheet.names[j]}
@@ -169,7 +170,7 @@ def _with_annotations(sheet: Sheet, columns: np.ndarray, others: np.ndarray) -> 
 
 
 def _gct(sheet: Sheet) -> Sheet:
-    """Its second line counts the features and the samples, and in version 1.3 the annotations of each."""
+    """Read a GCT, whose second line counts the features, the samples and (in 1.3) their annotations."""
     sizes = [int(size) for size in re.findall(r"\d+", "".join(sheet.comments[1:2]))]
     features, samples, of_features, of_samples = (
         [*sizes, 1, 0] if len(sizes) == 2 else [*sizes, 0, 0, 0, 0][:4]
@@ -222,12 +223,16 @@ def _split_ids(sheet: Sheet) -> Samples | None:
             pairs.append(("_".join(parts[:half]),) * 2)
         else:
             return sheet.samples
-    return Samples(texts([own for _, own in pairs]), texts([family for family, _ in pairs]), "IID")
+    return Samples(
+        texts([individual for _, individual in pairs]),
+        texts([family for family, _ in pairs]),
+        "IID",
+    )
 
 
 def _is_bimbam(sheet: Sheet) -> bool:
     """Whether each line is a variant's name, its two alleles, and dosages from 0 to 2."""
     if len(sheet.names) < 6 or not all(map(ALLELE.fullmatch, sheet.names[1:3])):
         return False
-    values, is_text = sheet.probe
+    values, is_text = sheet.preview
     return not is_text[:, 3:].any() and not (np.abs(values[:, 3:] - 1) > 1).any()

@@ -1,7 +1,8 @@
 """The libraries that read tables. They load on first use, because a matrix needs none of them."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from screening._core.errors import optional
 
@@ -13,10 +14,10 @@ class _Library:
         self._name = name
 
     @cached_property
-    def _module(self) -> Any:
+    def _module(self) -> ModuleType:
         return optional(self._name, "a table")
 
-    def __getattr__(self, attribute: str) -> Any:
+    def __getattr__(self, attribute: str) -> object:
         return getattr(self._module, attribute)
 
 

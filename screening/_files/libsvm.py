@@ -19,7 +19,7 @@ _LINE = re.compile(rb"[-+.\deE]+(\s+qid:\d+)?(\s+\d+:[^\s:,]+)*")
 
 
 def is_libsvm(path: Path) -> bool:
-    """By its suffix, or by its first lines, since published files have all sorts of names."""
+    """Tell by the suffix or else by the first lines, since published files have all sorts of names."""
     if kind_of(path) in SUFFIXES:
         return True
     if not path.is_file():

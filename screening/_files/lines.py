@@ -81,7 +81,7 @@ class Lines:
 
 
 def split_lines(text: bytes, delimiter: str, first_number: int) -> Lines:
-    """Lines of any length, in time that does not depend on their width.
+    """Cut lines of any length into cells, in time that does not depend on their width.
 
     pyarrow wants rows of one width, and is slow on very many columns. So it is given one column:
     each delimiter becomes a line break, and each line break becomes a cell that marks it.
@@ -129,9 +129,8 @@ def plain_rows(
         delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=False
     )
     for kinds in dict.fromkeys([tuple(is_numeric), (False,) * len(is_numeric)]):
-        with suppress(
-            pa.ArrowInvalid
-        ):  # A column of numbers has text further down, or a line is uneven.
+        # This fails if a column of numbers has text further down, or if a line is uneven.
+        with suppress(pa.ArrowInvalid):
             columns = _columns(memoryview(text)[start:], kinds, parsing, BLOCK_BYTES)
             break
     else:

@@ -9,9 +9,9 @@ import numpy as np
 from screening._core.errors import InputError
 from screening._core.notes import LISTED, listing, note, setting
 from screening._files.dialect import Dialect
+from screening._files.id_columns import check_ids, keyed, repeated_id, rival_ids, with_ids
 from screening._files.keys import columns_called, find_key, read_beside
 from screening._files.layouts import with_samples_as_columns
-from screening._files.own_ids import check_ids, keyed, repeated_id, rival_ids, with_own_ids
 from screening._files.samples import Match, Samples, match_ids
 from screening._files.sheet import Sheet
 
@@ -22,7 +22,10 @@ class Matched(NamedTuple):
 
 
 class Matcher:
-    """If X has no IDs, it takes those of the first table that has, so that the tables match each other."""
+    """Matches one table after another to X's rows.
+
+    If X has no IDs, it takes those of the first table that has, so that the tables match each other.
+    """
 
     def __init__(
         self,
@@ -97,7 +100,7 @@ class Matcher:
             )
 
     def _by_position(self, sheet: Sheet) -> Matched:
-        """Only if the table or X has no IDs, and their counts agree."""
+        """Match by position, which is allowed only if one side has no IDs and the counts agree."""
         sheet = self._alone(sheet)
         ours = self._ids_among(self.samples)
         theirs = self._ids_among(sheet.samples)
@@ -123,13 +126,13 @@ class Matcher:
         return Matched(sheet, np.arange(self.rows))
 
     def _ids_among(self, samples: Samples | None) -> Samples | None:
-        """Row numbers in order say no more than the rows' positions."""
+        """The samples, or None if their IDs are only row numbers in order, which add nothing."""
         if samples is None or self.dialect.id_column is False or samples.are_row_numbers:
             return None
         return samples
 
     def _alone(self, sheet: Sheet) -> Sheet:
-        """A table that has no key, with a row for each sample. The count of X's rows settles its header."""
+        """Read a table that has no key. The count of X's rows decides whether it has a header."""
         if sheet.is_transposed:
             return sheet
         is_one_short = sheet.rows + 1 == self.rows
@@ -142,24 +145,24 @@ class Matcher:
         if self.dialect.features_as_rows and not fits and len(sheet.names) - self.rows in (0, 1):
             return with_samples_as_columns(sheet.settled())
         sheet = sheet.settled()
-        return with_own_ids(sheet, self.dialect.id_column, columns_called(sheet, self.wanted))
+        return with_ids(sheet, self.dialect.id_column, columns_called(sheet, self.wanted))
 
     def _mismatch(self, sheet: Sheet, ours: Samples, theirs: Samples) -> InputError:
         start = (
             f"the IDs of {self.name}, such as {ours.shown(0)}, do not match those of {sheet.path}"
         )
-        own = match_ids(ours.ids, theirs.ids).order
-        if (own >= 0).any() and not (ours.has_families and theirs.has_families):
+        order = match_ids(ours.ids, theirs.ids).order
+        if (order >= 0).any() and not (ours.has_families and theirs.has_families):
             return InputError(
-                f"the column {theirs.heading!r} of {sheet.path} has only {np.count_nonzero(own >= 0):,} of "
+                f"the column {theirs.heading!r} of {sheet.path} has only {np.count_nonzero(order >= 0):,} of "
                 f"the IDs of {self.name}, so it may be the key or may be data; set "
                 f"{setting('id_column', theirs.heading)}, or {setting('id_column', False)} to match the "
                 "rows by position"
             )
-        if (own >= 0).any():
-            row = int((own >= 0).argmax())
+        if (order >= 0).any():
+            row = int((order >= 0).argmax())
             return InputError(
-                f"{self.name} has {ours.shown(row)} where {sheet.path} has {theirs.shown(own[row])}, and "
+                f"{self.name} has {ours.shown(row)} where {sheet.path} has {theirs.shown(order[row])}, and "
                 "PLINK's FID is part of a sample's ID; give both the same FIDs, or drop that column"
             )
         return InputError(

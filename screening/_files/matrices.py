@@ -101,7 +101,7 @@ def _read_npz(path: Path, options: MatrixOptions) -> Design:
 
 
 def _shape_of(archive: ZipFile, name: str) -> tuple[int, ...]:
-    """From the header alone, so that no unused array is loaded."""
+    """An array's shape, from its header alone, so that no unused array is loaded."""
     with archive.open(name) as file:
         if np.lib.format.read_magic(file) == (1, 0):
             return np.lib.format.read_array_header_1_0(file)[0]

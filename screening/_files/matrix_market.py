@@ -22,7 +22,7 @@ def is_matrix_market(path: Path) -> bool:
 
 
 def _matrices_in(folder: Path) -> dict[str, Path]:
-    """Cell Ranger 2 puts the matrix one level down, in a folder for each genome."""
+    """The .mtx files in a folder, or else one level down, where Cell Ranger 2 puts each genome's."""
     for pattern in ("*", "*/*") if folder.is_dir() else ():
         paths = [path for path in folder.glob(pattern) if kind_of(path) == ".mtx"]
         if paths:
@@ -46,7 +46,7 @@ def read_matrix_market(path: Path, options: MatrixOptions) -> Design:
 
 
 def _parsed(path: Path) -> sparse.coo_matrix | np.ndarray:
-    """SciPy's parser ends the process at a zero byte or at a last line that has no end."""
+    """Parse the file, guarding against a zero byte and an unended last line, which crash SciPy."""
     with opened(path) as file:
         text = file.read()
     if (zero := text.find(b"\0")) >= 0:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +13,9 @@ from screening._data.design import Design, as_design
 from screening._sources.chunked import mapped
 from screening._sources.dense import DenseSource
 from screening._sources.recoded import RecodedSource, StoredSparse, TurnedArray, without_codes
+
+if TYPE_CHECKING:
+    import h5py
 
 Choice = TypeVar("Choice")
 
@@ -60,7 +63,7 @@ class MatrixOptions:
             )
         return matrices[name]
 
-    def dense(self, array: Any) -> Design:
+    def dense(self, array: "np.ndarray | h5py.Dataset") -> Design:
         """The design of a NumPy, HDF5 or Zarr array, none of which is read here."""
         if self.features_as_rows and len(array.shape) > 1:
             in_place = array if isinstance(array, np.ndarray) else mapped(array)
@@ -77,7 +80,7 @@ class MatrixOptions:
             matrix.data = without_codes(matrix.data, codes)
         return as_design(matrix.T if self.features_as_rows else matrix, self.name)
 
-    def stored_sparse(self, group: Any, form: str, shape: Sequence[int]) -> Design:
+    def stored_sparse(self, group: "h5py.Group", form: str, shape: Sequence[int]) -> Design:
         """The design of a group that holds a "csr" or "csc" matrix."""
         rows, columns = map(int, shape[::-1] if self.features_as_rows else shape)
         if self.features_as_rows:

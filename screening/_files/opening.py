@@ -11,9 +11,9 @@ from screening._data.design import Design
 from screening._files import layouts, plink_tables
 from screening._files.delimited import kind_of, read_delimited
 from screening._files.dialect import UTF8, Dialect
+from screening._files.id_columns import refuse_doubtful_ids, with_ids
 from screening._files.keys import columns_called
 from screening._files.matrices import is_matrix, open_matrix
-from screening._files.own_ids import refuse_doubtful_ids, with_own_ids
 from screening._files.sheet import Sheet, find_column
 from screening._files.typed_tables import read_parquet, read_spreadsheet
 from screening._files.variables import sample_frame, to_design
@@ -125,7 +125,7 @@ def read_matrix(path: Path, dialect: Dialect) -> Design:
 
 
 def read_table(path: Path, dialect: Dialect) -> Sheet:
-    """With what its own format says of its samples."""
+    """Read a table of any kind, and apply whatever its format says about its samples."""
     refuse_foreign(path)
     kind = kind_of(path)
     if kind in PARQUET:
@@ -160,7 +160,7 @@ def identified(sheet: Sheet, dialect: Dialect, wanted: Collection[str]) -> Sheet
         sheet = sheet.settled()
         if isinstance(dialect.id_column, str):
             find_column(dialect.id_column, [sheet])
-        sheet = with_own_ids(sheet, dialect.id_column, columns_called(sheet, wanted))
+        sheet = with_ids(sheet, dialect.id_column, columns_called(sheet, wanted))
         if dialect.id_column is None:
             refuse_doubtful_ids(sheet, columns_called(sheet, wanted))
     return replace(sheet, samples=None) if dialect.id_column is False else sheet

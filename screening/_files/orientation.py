@@ -11,19 +11,19 @@ from screening._core.notes import note, setting
 from screening._files.cells import Notation
 from screening._files.dialect import Dialect
 from screening._files.headers import is_counting
-from screening._files.keys import PAIRED_COLUMNS, Key, agree, columns_called, find_key
-from screening._files.layouts import header_samples, with_samples_as_columns
-from screening._files.opening import identified
-from screening._files.own_ids import (
+from screening._files.id_columns import (
     distinct_columns,
-    has_own_ids,
+    has_ids,
     id_columns,
     is_leftover,
     keyed,
     may_hold_ids,
     samples_in,
-    with_own_ids,
+    with_ids,
 )
+from screening._files.keys import PAIRED_COLUMNS, Key, agree, columns_called, find_key
+from screening._files.layouts import header_samples, with_samples_as_columns
+from screening._files.opening import identified
 from screening._files.samples import Samples
 from screening._files.sheet import Sheet
 
@@ -82,7 +82,7 @@ def _header_key(
     is_numbered = header.are_numbers and is_counting(
         sheet.names[1:] if sheet.names[0] != "0" else sheet.names
     )
-    if is_numbered and by_rows is None and not sheet.probe.is_text[:, 0].any():
+    if is_numbered and by_rows is None and not sheet.preview.is_text[:, 0].any():
         return None
     key = find_key(other, header, wanted)
     if key is None or key.match.found < 3:
@@ -113,7 +113,7 @@ class _Shared(NamedTuple):
 def _by_rows(
     sheet: Sheet, other: Sheet, wanted: Collection[str], id_column: str | None
 ) -> Sheet | None:
-    """With the IDs that the other table has too. The kinds of candidate are tried from the likeliest."""
+    """Key X's rows by the column whose IDs the other table has too, trying the likeliest first."""
     is_doubtful = sheet.header is None
     sheet = sheet.headed() if sheet.header else sheet.headless()
     if len(sheet.names) < 2 or not sheet.rows:
@@ -147,7 +147,7 @@ def _by_rows(
         found = [
             one for one in pairs if one.key.match.found > len(one.samples.ids.unique())
         ] or found
-    if not found and not (has_own_ids(sheet) and has_own_ids(other)):
+    if not found and not (has_ids(sheet) and has_ids(other)):
         found = shared(([j] for j in leftovers), True)
     if not found:
         return None
@@ -165,7 +165,7 @@ def _by_rows(
 
 
 def _plausible(found: list[_Shared], sheet: Sheet) -> list[_Shared]:
-    """Ranks are the numbers 1 to n just as IDs may be, so such a column needs more in its favour."""
+    """Drop columns of small numbers that nothing else marks as IDs, since they may be ranks."""
 
     def is_plausible(one: _Shared) -> bool:
         if (
@@ -204,10 +204,10 @@ def _refuse_doubtful_key(sheet: Sheet, name: str, other: Sheet) -> NoReturn:
 
 
 def _refuse_unmatched_ids(sheet: Sheet, other: Sheet, wanted: Collection[str]) -> None:
-    """For an X without IDs, whose first column may yet be IDs that the other table shares in part."""
+    """Refuse an X without IDs if its first column resembles the other table's IDs."""
     if other.header is None or len(sheet.names) < 2:
         return
-    other = with_own_ids(other.settled(), None, columns_called(other, wanted))
+    other = with_ids(other.settled(), None, columns_called(other, wanted))
     if other.samples is None or other.samples.are_row_numbers:
         return
     is_distinct = 0 in distinct_columns(sheet, columns_called(sheet, wanted))

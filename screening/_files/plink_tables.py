@@ -21,7 +21,7 @@ SEXES = {"m": 1, "male": 1, "f": 2, "female": 2}
 
 
 def recognised(sheet: Sheet) -> Sheet:
-    """As PLINK reads it, if its header or its file's name says that it is PLINK's."""
+    """Read the sheet as PLINK does, if its header or its file's name says that it is PLINK's."""
     kind = kind_of(Path(sheet.path))
     start = [name.lstrip("#").upper() for name in sheet.names[:6]]
     is_marked = kind in PLINK_TABLES or any(line.startswith("#IID") for line in sheet.comments)

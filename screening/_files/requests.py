@@ -38,7 +38,7 @@ class Request:
 
 
 def is_file(item: str) -> bool:
-    """By its suffix, or else by being there."""
+    """Whether a word names a file: it has a known suffix, or such a file exists."""
     path = Path(item)
     return kind_of(path) in (*TABLES, ".npy") or (os.path.lexists(item) and not path.is_dir())
 
@@ -52,16 +52,16 @@ def as_list(items: Items) -> list[Item]:
 class Reader:
     """Reads each file once, however often it is named."""
 
-    def __init__(self, dialect: Dialect, own: Sheet | None) -> None:
+    def __init__(self, dialect: Dialect, x_sheet: Sheet | None) -> None:
         self.dialect = dialect
-        self.own = [] if own is None else [own]  # X's table, or its table of samples
+        self.x_sheets = [] if x_sheet is None else [x_sheet]  # X's table, or its table of samples
         self.files: dict[Path, Sheet] = {}
         self.sheets: list[Sheet] = []
 
     def requests(
         self, y: Items, response: str | Sequence[str] | None, covariates: Items, weights: Items
     ) -> dict[str, Request]:
-        """For each role."""
+        """What was named for each role: "y", "covariates" and "weights"."""
         given = {"y": y, "covariates": covariates, "weights": weights}
         requests = {role: self._request(role, items) for role, items in given.items()}
         if response is not None:
@@ -70,7 +70,7 @@ class Reader:
             raise InputError("no response is given; name a file, or a column of X's table, after X")
         id_column = self.dialect.id_column
         if isinstance(id_column, str) and self.sheets and not self.dialect.features_as_rows:
-            find_column(id_column, [*self.sheets, *self.own])
+            find_column(id_column, [*self.sheets, *self.x_sheets])
         return requests
 
     def _request(self, role: str, items: Items) -> Request:
@@ -93,7 +93,7 @@ class Reader:
     def _is_column(self, item: str) -> bool:
         if not is_file(item):
             return True
-        return any(sheet.called(item, any_case=False) for sheet in (*self.own, *self.sheets))
+        return any(sheet.called(item, any_case=False) for sheet in (*self.x_sheets, *self.sheets))
 
     def _table(self, path: Path) -> Sheet:
         if path not in self.files:

@@ -13,9 +13,9 @@ from screening._core.errors import InputError
 from screening._core.notes import listing, note, setting
 from screening._files import plink_tables
 from screening._files.dialect import Dialect
+from screening._files.id_columns import refuse_doubtful_ids
 from screening._files.libraries import pd
 from screening._files.matching import Matched
-from screening._files.own_ids import refuse_doubtful_ids
 from screening._files.requests import Request
 from screening._files.sheet import Sheet, find_column
 from screening._files.variables import to_frame, unnamed_leftovers
@@ -29,7 +29,7 @@ class Picked(NamedTuple):
 
 
 class Roles:
-    """`tables` has each sheet as it was read, with what matching made of it."""
+    """Gives each role its columns. `tables` maps each sheet, as it was read, to its matched form."""
 
     def __init__(
         self,
@@ -90,21 +90,21 @@ class Roles:
     def classes_in(self, sheet: Sheet) -> list[int]:
         return _columns_in(sheet, self.classes)
 
-    def taken_from(self, own: Sheet) -> list[int]:
+    def taken_from(self, x_sheet: Sheet) -> list[int]:
         """The columns of X's table that have a role, or have the name of a column that has."""
-        used = _columns_in(own, self._every())
+        used = _columns_in(x_sheet, self._every())
         names = {name for pick in self._every() for name in pick.table.sheet.names[pick.columns]}
         names = {name for name in names if name and not re.fullmatch(r"x\d+", name)}
-        shared = [j for j in own.data_columns(used).tolist() if own.names[j] in names]
+        shared = [j for j in x_sheet.data_columns(used).tolist() if x_sheet.names[j] in names]
         if shared:
             note(
-                f"left {listing(own.names[shared])} out of the features of {own.path}, "
+                f"left {listing(x_sheet.names[shared])} out of the features of {x_sheet.path}, "
                 "as another table has that name"
             )
         return used + shared
 
-    def frames(self, role: str, allows_gaps: bool, beside_plink: bool) -> Iterator[pd.DataFrame]:
-        """In X's order, with gaps for the samples that are left out."""
+    def frames(self, role: str, allows_missing: bool, beside_plink: bool) -> Iterator[pd.DataFrame]:
+        """A role's columns in X's order, with missing values for the samples that are left out."""
         for table, columns in self.picks[role]:
             sheet = table.sheet
             rows = table.order[self.is_kept]
@@ -112,8 +112,8 @@ class Roles:
             if beside_plink and sheet.names[0] == "IID" and sheet.delimiter in (" ", "\t"):
                 sheet = replace(sheet, is_plink=True)
             frame = to_frame(sheet, columns, self.classes_in(table.sheet), role == "y", rows)
-            if not (allows_gaps or sheet.is_plink):
-                _refuse_gaps(frame, sheet, rows, columns)
+            if not (allows_missing or sheet.is_plink):
+                _refuse_missing(frame, sheet, rows, columns)
             if beside_plink and not sheet.is_plink:
                 _refuse_plinks_code(frame, sheet)
             yield frame.set_axis(np.flatnonzero(self.is_kept)).reindex(range(len(self.is_kept)))
@@ -123,22 +123,24 @@ def _columns_in(sheet: Sheet, picks: list[Picked]) -> list[int]:
     return [j for pick in picks if pick.table.sheet is sheet for j in pick.columns]
 
 
-def _refuse_gaps(frame: pd.DataFrame, sheet: Sheet, rows: np.ndarray, columns: list[int]) -> None:
+def _refuse_missing(
+    frame: pd.DataFrame, sheet: Sheet, rows: np.ndarray, columns: list[int]
+) -> None:
     for row, k in np.argwhere(frame.isna().to_numpy())[:1]:
         raise InputError(
-            f"{sheet.path} has a gap at {sheet.cell_at(rows[row], columns[k])}; fill it, or set "
+            f"{sheet.path} has a missing value at {sheet.cell_at(rows[row], columns[k])}; fill it, or set "
             f"{setting('missing', 'allow')} to leave that sample out"
         )
 
 
 def _refuse_plinks_code(frame: pd.DataFrame, sheet: Sheet) -> None:
-    """A table that is not PLINK's may still use its code, which then stands apart from the data."""
+    """Refuse a -9 that stands apart from the data: a table that is not PLINK's may use its code."""
     numbers = frame.select_dtypes("number")
     values = numbers.to_numpy()
     is_code = values == plink_tables.MISSING
     is_near = (np.abs(values - plink_tables.MISSING) <= 2) & ~is_code
     for name in numbers.columns[is_code.any(axis=0) & ~is_near.any(axis=0)][:1]:
         raise InputError(
-            f"{sheet.path} has -9, which PLINK reads as a gap, in column {name!r}; "
+            f"{sheet.path} has -9, which PLINK reads as a missing value, in column {name!r}; "
             f"set {setting('na', ['-9'])} and {setting('missing', 'allow')}"
         )

@@ -19,7 +19,7 @@ PADDED_NUMBER = r"^0*(\d+?)(?:\.0+)?$"
 MIDNIGHT = r"[ T]00:00:00(\.0+)?$"
 LAST_NUMBER = r"^.*?0*(\d+)\D*$"
 SHORT_NUMBER = r"^[-\d.]{0,15}([eE]\d+)?$"
-PROBED = 32
+SAMPLED_IDS = 32
 # Chance seldom gives a column of distinct measurements so many of the samples' IDs, or this share.
 MANY = 5
 MANY_SHARE = 0.1
@@ -50,7 +50,7 @@ class Samples:
 
     @cached_property
     def has_families(self) -> bool:
-        """PLINK writes an FID of 0 where there is none."""
+        """Whether there are FIDs other than 0, which PLINK writes where there is none."""
         return self.families is not None and not flags(pc.equal(self.families, "0")).all()
 
     @cached_property
@@ -61,7 +61,7 @@ class Samples:
 
     @cached_property
     def labels(self) -> pd.Index:
-        """Each sample's own ID, or FID_IID if those repeat."""
+        """Each sample's IID, or FID_IID if those repeat."""
         labels = labels_of(self.ids)
         return labels if self.families is None or labels.is_unique else labels_of(self.joined)
 
@@ -71,7 +71,7 @@ class Samples:
 
     @cached_property
     def are_numbers(self) -> bool:
-        """Numbers may equal another table's measurements by chance, which words and long numbers do not."""
+        """Whether most IDs are short numbers, which may equal another table's measurements by chance."""
         return bool(flags(pc.match_substring_regex(self.ids, SHORT_NUMBER)).mean() > 0.5)
 
     @property
@@ -80,7 +80,7 @@ class Samples:
 
     @property
     def are_shuffled_row_numbers(self) -> bool:
-        """As pandas leaves the index of a frame that was sorted or sampled."""
+        """Whether the IDs are 0 to n − 1 in any order, like the index of a sorted pandas frame."""
         return not self.heading and self.labels.sort_values().equals(pd.RangeIndex(len(self)))
 
     @cached_property
@@ -88,7 +88,7 @@ class Samples:
         """The ways in which another file may write these IDs."""
         spellings = [self.ids] if self.families is None else [self.ids, self.joined]
         for pattern, kept in ((ALIGNMENTS, r"\1"), (MIDNIGHT, "")):
-            if flags(pc.match_substring_regex(self.ids[:PROBED], pattern)).any():
+            if flags(pc.match_substring_regex(self.ids[:SAMPLED_IDS], pattern)).any():
                 spellings.append(pc.replace_substring_regex(self.ids, pattern, kept))
         return spellings
 
@@ -103,16 +103,16 @@ class Samples:
     def resembles(self, other: Samples) -> bool:
         """Whether many IDs end in the same numbers, as X1001 and 1001 do, and not row for row."""
         match = match_ids(
-            *(pc.replace_substring_regex(own.ids, LAST_NUMBER, r"\1") for own in (self, other))
+            *(pc.replace_substring_regex(side.ids, LAST_NUMBER, r"\1") for side in (self, other))
         )
         is_moved = (match.order >= 0) & (match.order != np.arange(len(self)))
         return bool(is_moved.any()) and match.found >= max(MANY, MANY_SHARE * len(self))
 
     def shown(self, row: int) -> str:
-        own = self.ids[row].as_py()
+        individual = self.ids[row].as_py()
         if self.families is None or not self.has_families:
-            return repr(own)
-        return f"{own!r} of family {self.families[row].as_py()!r}"
+            return repr(individual)
+        return f"{individual!r} of family {self.families[row].as_py()!r}"
 
 
 def match_ids(ours: pa.Array, theirs: pa.Array) -> Match:
@@ -137,7 +137,7 @@ def _unpadded(ids: pa.Array) -> pa.Array:
 def labels_of(ids: pa.Array | np.ndarray) -> pd.Index:
     """An index, of integers if that is what every ID spells, as pandas itself would read them."""
     index = pd.Index(np.asarray(ids, object), dtype=object, copy=False)
-    for part in (index[:PROBED], index):
+    for part in (index[:SAMPLED_IDS], index):
         if not part.str.fullmatch(r"0|-?[1-9]\d{0,17}").all():
             return index
     return index.astype(int)

@@ -17,7 +17,7 @@ from screening._files.libraries import pa, pc
 from screening._files.samples import Samples
 
 LISTED_COLUMNS = 12
-PROBED_ROWS = 32
+PREVIEW_ROWS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +49,9 @@ class Sheet:
         return self.headings is not None
 
     @cached_property
-    def probe(self) -> Numbers:
+    def preview(self) -> Numbers:
         """The first rows, which show cheaply what a column cannot be."""
-        start = self.cells.part(range(min(self.rows, PROBED_ROWS)))
+        start = self.cells.part(range(min(self.rows, PREVIEW_ROWS)))
         # The first column is apart, because its IDs would slow the conversion of each row.
         parts = np.split(np.arange(len(self.names)), [1])
         first, rest = (start.part(columns=part).numbers(self.notation) for part in parts)
@@ -85,7 +85,11 @@ class Sheet:
         found = np.flatnonzero(self.names == name).tolist()
         if not found and any_case:
             folded = name.lstrip("#").casefold()
-            found = [j for j, own in enumerate(self.names) if own.lstrip("#").casefold() == folded]
+            found = [
+                j
+                for j, heading in enumerate(self.names)
+                if heading.lstrip("#").casefold() == folded
+            ]
         return found
 
     def find(self, name: str, any_case: bool = True) -> int | None:
@@ -113,11 +117,11 @@ class Sheet:
         return replace(sheet, lines=self.lines[rows])
 
     def headed(self) -> Sheet:
-        """With the first line taken for names."""
+        """The sheet with its first line taken for names."""
         return replace(self, header=True, header_line=None)
 
     def headless(self) -> Sheet:
-        """With the first line taken for a row."""
+        """The sheet with its first line taken for a row."""
         if self.header_line is None:
             return self
         return replace(
@@ -130,7 +134,7 @@ class Sheet:
         )
 
     def settled(self) -> Sheet:
-        """With the first line taken for what it seems, where no other file tells."""
+        """The sheet with its first line taken for what it seems to be. A doubtful line is refused."""
         if self.header is None:
             raise InputError(
                 f"the first row of {self.path} may be names or may be data; set {setting('header', True)} "
@@ -147,9 +151,9 @@ def find_column(name: str, sheets: Sequence[Sheet]) -> tuple[Sheet, int]:
         for sheet in sheets:
             if (j := sheet.find(name, any_case)) is not None:
                 return sheet, j
-    names = [own for sheet in sheets for own in sheet.names if own]
-    folded = {own.lower(): own for own in names}
-    near = [folded[own] for own in get_close_matches(name.lower(), folded, 1)]
+    names = [heading for sheet in sheets for heading in sheet.names if heading]
+    folded = {heading.lower(): heading for heading in names}
+    near = [folded[heading] for heading in get_close_matches(name.lower(), folded, 1)]
     advice = (
         f"did you mean {near[0]!r}?"
         if near

@@ -1,15 +1,20 @@
 """HDF5 files and Zarr stores: finds the matrices in them by what each group says that it is."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from screening._core.errors import optional
 from screening._data.design import Design
 from screening._files import anndata_store, tenx
 from screening._files.matrix_options import MatrixOptions
 from screening._files.store_nodes import is_stored_matrix, member, open_stored_matrix
+
+if TYPE_CHECKING:
+    from screening._files.store_nodes import Node
 
 ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 
@@ -28,7 +33,7 @@ def read_hdf5(path: Path, options: MatrixOptions) -> Design:
     return _read_store(root, options)
 
 
-def _read_store(root: Any, options: MatrixOptions) -> Design:
+def _read_store(root: Node, options: MatrixOptions) -> Design:
     if anndata_store.is_anndata(root):
         return anndata_store.read_anndata(root, options)
     node = member(root, options.dataset.strip("/")) if options.dataset else root
@@ -43,19 +48,19 @@ def _read_store(root: Any, options: MatrixOptions) -> Design:
     return open_stored_matrix(node, options)
 
 
-def _is_readable(node: Any) -> bool:
+def _is_readable(node: Node) -> bool:
     return node is not None and (
         is_stored_matrix(node) or anndata_store.is_anndata(node) or tenx.is_tenx_group(node)
     )
 
 
-def _matrices_in(root: Any) -> dict[str, Any]:
-    """By their paths. An HDF5 link counts only in a file that holds no matrix of its own."""
+def _matrices_in(root: Node) -> dict[str, Node]:
+    """The store's matrices by path. HDF5 links are followed only if the file itself holds none."""
     if hasattr(root, "shape"):
         return {"": root} if _is_readable(root) else {}
     if hasattr(root, "members"):
         return _outermost(root.members(max_depth=None))
-    found: dict[str, Any] = {}
+    found: dict[str, Node] = {}
     for visit in (root.visit, root.visit_links):
         names: list[str] = []
         visit(names.append)
@@ -64,8 +69,8 @@ def _matrices_in(root: Any) -> dict[str, Any]:
     return found
 
 
-def _outermost(nodes: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """The embeddings and layers inside an AnnData are not matrices of their own."""
+def _outermost(nodes: Iterable[tuple[str, Node]]) -> dict[str, Node]:
+    """The readable nodes that are not inside another, as an AnnData's layers and embeddings are."""
     found = {name: node for name, node in nodes if _is_readable(node)}
     return {
         name: node

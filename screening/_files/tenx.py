@@ -3,28 +3,36 @@
 A feature is named by its ID, because symbols repeat. Cell Ranger 2 and 3 name the parts differently.
 """
 
+from __future__ import annotations
+
 import csv
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from screening._core.errors import InputError, optional, reading
 from screening._data.design import Design, with_features
 from screening._files.matrix_options import MatrixOptions
 from screening._files.store_nodes import member
 
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+
+    from screening._files.store_nodes import Dataset, Group, Node
+
 SPARSE_PARTS = ("data", "indices", "indptr", "shape")
 # The columns of features.tsv after the ID. Cell Ranger ARC adds the last three.
 FEATURE_COLUMNS = ("gene_symbol", "feature_type", "chromosome", "start", "end")
 
 
-def is_tenx_group(node: Any) -> bool:
+def is_tenx_group(node: Node) -> bool:
     return all(member(node, part) is not None for part in SPARSE_PARTS) and (
         node.name == "/matrix" or member(node, "barcodes") is not None
     )
 
 
-def read_tenx_group(group: Any, options: MatrixOptions) -> Design:
+def read_tenx_group(group: Group, options: MatrixOptions) -> Design:
     turned = replace(options, features_as_rows=True)
     design = turned.stored_sparse(group, "csc", group["shape"][:])
     if (features := member(group, "features")) is not None:
@@ -47,11 +55,11 @@ def read_tenx_group(group: Any, options: MatrixOptions) -> Design:
     return labelled(design, None if barcodes is None else _values(barcodes), frame, options.name)
 
 
-def _values(dataset: Any) -> Any:
+def _values(dataset: Dataset) -> np.ndarray:
     return dataset.asstr("utf-8")[:] if dataset.dtype.kind in "SO" else dataset[:]
 
 
-def read_companions(matrix: Path) -> tuple[Any, Any]:
+def read_companions(matrix: Path) -> tuple[np.ndarray | None, pd.DataFrame | None]:
     """The barcodes and the frame of features beside a Matrix Market file, or None for each that is absent."""
     barcodes = _companion(matrix, "barcodes")
     features = _companion(matrix, "features", "genes")
@@ -61,8 +69,8 @@ def read_companions(matrix: Path) -> tuple[Any, Any]:
     return None if barcodes is None else barcodes[0].to_numpy(object), features
 
 
-def _companion(matrix: Path, *words: str) -> Any:
-    """Its name is the matrix's with another word for "matrix", which keeps a prefix such as GEO's."""
+def _companion(matrix: Path, *words: str) -> pd.DataFrame | None:
+    """Read the table whose name has one of `words` in place of "matrix", after the same prefix."""
     before, word, after = matrix.name[: matrix.name.lower().rindex(".mtx")].rpartition("matrix")
     names = [f"{before}{one}{after}.tsv{packed}" for one in words for packed in (".gz", "")]
     for path in map(matrix.with_name, names if word else ()):
@@ -79,8 +87,10 @@ def _companion(matrix: Path, *words: str) -> Any:
     return None
 
 
-def labelled(design: Design, barcodes: Any, features: Any, name: str) -> Design:
-    """With whichever of the two is not None, after checking its length."""
+def labelled(
+    design: Design, barcodes: np.ndarray | None, features: pd.DataFrame | None, name: str
+) -> Design:
+    """Label the design with the barcodes and the features that there are, checking their lengths."""
     for kind, listed, count in zip(
         ("barcodes", "features"), (barcodes, features), design.shape, strict=True
     ):

@@ -12,8 +12,8 @@ from screening._core.notes import listing, note, setting
 from screening._data.design import Design
 from screening._files.cells import Notation, Numbers, Positions, flags, trimmed
 from screening._files.decimal_marks import with_decimal_mark
+from screening._files.id_columns import check_ids
 from screening._files.libraries import pa, pc, pd
-from screening._files.own_ids import check_ids
 from screening._files.plink_tables import without_codes
 from screening._files.sheet import Sheet
 from screening._sources.ndarray import HostSource
@@ -60,7 +60,7 @@ def to_frame(
 def _blank_plinks_codes(
     numbers: Numbers, sheet: Sheet, columns: Positions, is_response: bool
 ) -> None:
-    """In place."""
+    """Replace PLINK's codes for a missing value with NaN, in place."""
     values, is_text = numbers
     for k, j in enumerate(columns):
         column = Numbers(values[:, k], is_text[:, k])
@@ -68,7 +68,7 @@ def _blank_plinks_codes(
 
 
 def _has_numbers(sheet: Sheet, j: int) -> bool:
-    """With either decimal mark, so that numbers with the wrong one never pass for classes."""
+    """Whether a column has numbers. Either decimal mark counts, so none passes for a class."""
     either = Notation(na=sheet.notation.na)
     return not np.isnan(sheet.cells.part(columns=[j]).numbers(either).values).all()
 
@@ -80,7 +80,7 @@ def _is_categorical(sheet: Sheet, j: int) -> bool:
 def _classes(
     sheet: Sheet, j: int, strip: pa.Array, values: np.ndarray, is_text: np.ndarray
 ) -> pd.Categorical:
-    """In a categorical's own order, or else with the numbers in order and then the words."""
+    """A column as classes: in a categorical's order, or else the sorted numbers and then the words."""
     text = _class_names(strip)
     is_number = ~np.isnan(values)
     # Among words, such as treatments, "none" is one of them. PLINK writes it for a missing class.
@@ -88,13 +88,13 @@ def _classes(
     is_none &= "none" not in [str(mark).lower() for mark in sheet.notation.na]
     cells = np.where(is_number | is_text | is_none, np.asarray(text, object), np.array(None))
     if pa.types.is_dictionary(strip.type):
-        own = _class_names(
+        categories = _class_names(
             pa.chunked_array([strip] if hasattr(strip, "dictionary") else strip)
             .combine_chunks()
             .dictionary
         )
         return pd.Categorical(
-            cells, list(dict.fromkeys(own.to_pylist()))
+            cells, list(dict.fromkeys(categories.to_pylist()))
         ).remove_unused_categories()
     # One number is one class, however it is spelled.
     _, first, which = np.unique(values[is_number], return_index=True, return_inverse=True)

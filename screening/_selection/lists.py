@@ -8,29 +8,29 @@ def sizes(lists: np.ndarray) -> np.ndarray:
 
 
 def widened(lists: np.ndarray, width: int) -> np.ndarray:
-    """Padded or cut to that width."""
+    """Pad or cut the lists to that width."""
     widths = [(0, 0)] * (lists.ndim - 1) + [(0, max(width - lists.shape[-1], 0))]
     return np.pad(lists, widths, constant_values=-1)[..., :width]
 
 
 def first(lists: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The first so many of each, in no more room than they need."""
+    """The first `counts` entries of each list, in an array no wider than they need."""
     kept = np.where(np.arange(lists.shape[-1]) < counts[..., None], lists, -1)
     return kept[..., : sizes(kept).max(initial=0)]
 
 
 def packed(lists: np.ndarray) -> np.ndarray:
-    """With all the padding at the end."""
+    """Move all the padding to the end of each list."""
     return np.take_along_axis(lists, np.argsort(lists < 0, axis=-1, kind="stable"), axis=-1)
 
 
 def ascending(lists: np.ndarray) -> np.ndarray:
-    """In X's order. As an unsigned number, the padding sorts last."""
+    """Sort each list into X's order. As an unsigned number, the padding sorts last."""
     return np.sort(lists.astype(np.uint64), axis=-1).astype(np.int64)
 
 
 def joined(*parts: np.ndarray) -> np.ndarray:
-    """End to end, with each column only where it first comes."""
+    """Join the lists end to end, keeping each column only where it first comes."""
     lists = np.concatenate(parts, axis=-1)
     order = np.argsort(lists, axis=-1, kind="stable")
     repeated = np.empty(lists.shape, bool)
@@ -41,8 +41,8 @@ def joined(*parts: np.ndarray) -> np.ndarray:
 
 def taken(table: np.ndarray, places: np.ndarray, padding: int = -1) -> np.ndarray:
     """Each problem's entries of `table` (P, w, …) at its `places` (P, …), and `padding` for each -1."""
-    lanes = np.arange(len(table)).reshape(-1, *[1] * (places.ndim - 1))
-    found = table[lanes, places]
+    ids = np.arange(len(table)).reshape(-1, *[1] * (places.ndim - 1))
+    found = table[ids, places]
     found[places < 0] = padding
     return found
 

@@ -65,9 +65,9 @@ class ScreenedFit(LinearFit):
         traces: list[Trace],
     ) -> Self:
         batch = problems.batch
-        lane, _ = cells = np.nonzero(chosen.columns >= 0)
+        problem, _ = cells = np.nonzero(chosen.columns >= 0)
         coef = chosen.coef[cells]
-        entries = Entries(lane, chosen.columns[cells], coef, chosen.mean[cells], np.abs(coef))
+        entries = Entries(problem, chosen.columns[cells], coef, chosen.mean[cells], np.abs(coef))
 
         def by_round(arrays: Sequence[np.ndarray]) -> np.ndarray:
             width = max(array.shape[1] for array in arrays)
@@ -110,7 +110,13 @@ class ScreenedFit(LinearFit):
         """
         names = self._inputs.names
         rows = [
-            [*((a if names is None else names[a]).tolist() for a in r[:-1]), r.criterion]
+            [
+                *(
+                    (a if names is None else names[a]).tolist()
+                    for a in (r.screened, r.entered, r.left, r.model)
+                ),
+                r.criterion,
+            ]
             for r in self.rounds
         ]
         return (

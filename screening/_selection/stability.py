@@ -55,12 +55,12 @@ class Stability(Batch):
 
     @property
     def bound(self) -> float:
-        """On the expected number of false columns selected, if those are exchangeable."""
+        """A bound on the expected number of false columns selected, if those are exchangeable."""
         return self.k**2 / ((2 * self.cutoff - 1) * self.frequencies.shape[-1])
 
     @cached_property
     def indices(self) -> np.ndarray:
-        """(…, s), padded with -1."""
+        """(…, s): the selected columns, padded with -1."""
         counts = (self.frequencies >= self.cutoff - 1e-12).sum(axis=-1, keepdims=True)
         order = np.argsort(-self.frequencies, axis=-1, kind="stable")[..., : counts.max()]
         return frozen(np.where(np.arange(order.shape[-1]) < counts, order, -1))

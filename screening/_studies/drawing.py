@@ -1,14 +1,15 @@
 """Draws the replicates of a model, so that each depends only on the seed and its number."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
+from jax.typing import ArrayLike
 
 from screening._core.errors import InputError
 from screening._runtime.buffers import aligned_empty, on_default_device
@@ -16,6 +17,9 @@ from screening._runtime.compiling import jitted
 from screening._runtime.placement import Placement
 from screening._runtime.threads import in_parallel
 from screening_kernels.linalg.products import AnyArray
+
+# Draws one replicate from a key.
+ModelFunction: TypeAlias = Callable[[jax.Array], Sequence[ArrayLike] | ArrayLike]
 
 # Replicates are drawn in blocks whose size depends on the model alone, each in the same place of the
 # same compiled code, so not even its rounding depends on the chunks. A CPU's block stays in cache.
@@ -30,16 +34,18 @@ class Model:
 
 
 class Drawer:
+    """Compiles a model, and draws any range of its replicates."""
+
     def __init__(
         self,
-        model: Callable[[jax.Array], Any],
+        model: ModelFunction,
         seed: int,
         missing_allowed: bool,
         placement: Placement,
     ) -> None:
         self.x64 = bool(jax.enable_x64.value)  # type: ignore[attr-defined]
         self.seed = np.array(divmod(seed, 2**32), np.uint32)
-        self.compiled: Callable[..., Any]
+        self.compiled: Callable[..., list[AnyArray]]
         if isinstance(model, Model):
             self.arrays = jax.eval_shape(model, _key(self.seed))
             self.compiled = partial(_of_any_model(missing_allowed), model)
@@ -62,9 +68,9 @@ class Drawer:
 
         firsts = range(span.start - span.start % self.block, span.stop, self.block)
         if not self.joins_in_numpy:
-            own = slice(span.start - firsts[0], span.stop - firsts[0])
+            wanted = slice(span.start - firsts[0], span.stop - firsts[0])
             *arrays, finite = (
-                jnp.concatenate(p)[own] for p in zip(*map(block, firsts), strict=True)
+                jnp.concatenate(p)[wanted] for p in zip(*map(block, firsts), strict=True)
             )
             return arrays, np.asarray(finite)
 
@@ -76,20 +82,20 @@ class Drawer:
             start = max(first, span.start)
             stop = min(first + self.block, span.stop)
             for buffer, drawn in zip([*buffers, usable], block(first), strict=True):
-                own = np.asarray(drawn)[start - first : stop - first]
-                buffer[start - span.start : stop - span.start] = own
+                wanted = np.asarray(drawn)[start - first : stop - first]
+                buffer[start - span.start : stop - span.start] = wanted
 
-        fill(firsts[0])  # alone, or every thread would compile it
+        fill(firsts[0])  # The first runs alone, or every thread would compile the model.
         in_parallel(fill, firsts[1:])
         return on_default_device(buffers), usable
 
 
 def _key(seed: AnyArray) -> jax.Array:
-    """Always threefry: under `vmap`, the other generators make a replicate depend on its batch."""
+    """A threefry key. Under `vmap`, the other generators make a replicate depend on its batch."""
     return jax.random.wrap_key_data(seed, impl="threefry2x32")
 
 
-def _replicate(model: Callable[[jax.Array], Any], key: jax.Array) -> list[jax.Array]:
+def _replicate(model: ModelFunction, key: jax.Array) -> list[jax.Array]:
     with jax.default_matmul_precision("highest"):
         drawn = model(key)
     arrays = drawn if isinstance(drawn, tuple | list) else [drawn]
@@ -97,7 +103,7 @@ def _replicate(model: Callable[[jax.Array], Any], key: jax.Array) -> list[jax.Ar
 
 
 def _block(
-    model: Callable[[jax.Array], Any], seed: jax.Array, numbers: jax.Array, missing_allowed: bool
+    model: ModelFunction, seed: jax.Array, numbers: jax.Array, missing_allowed: bool
 ) -> list[jax.Array]:
     def one(number: jax.Array) -> list[jax.Array]:
         arrays = _replicate(model, jax.random.fold_in(_key(seed), number))
@@ -108,11 +114,11 @@ def _block(
 
 
 @cache
-def _of_any_model(missing_allowed: bool) -> Callable[..., Any]:
+def _of_any_model(missing_allowed: bool) -> Callable[..., list[AnyArray]]:
     return jitted(partial(_block, missing_allowed=missing_allowed))
 
 
-def _checked_outputs(model: Any) -> list[Any]:
+def _checked_outputs(model: ModelFunction) -> list[jax.core.AbstractValue]:
     def trace() -> ClosedJaxpr:
         return jax.make_jaxpr(lambda key: _replicate(model, key))(_key(np.zeros(2, np.uint32)))
 

@@ -55,6 +55,7 @@ class Study:
 
     @cached_property
     def mean(self) -> dict[str, Any]:
+        """The mean of each measure: a float, or an array if the measure is one."""
         return {name: _plain(self._average(v, 0, 1)) for name, v in self.values.items()}
 
     @cached_property
@@ -67,17 +68,17 @@ class Study:
         }
 
     def _average(self, values: np.ndarray, centre: float | np.ndarray, power: int) -> np.ndarray:
-        """In float64, a few replicates at a time."""
+        """The mean of (values − centre)^power, in float64 and a few replicates at a time."""
         parts = slices(len(values), SUMMED_CELLS // max(values[:1].size, 1))
         kept = (values[part][self.status[part] == Status.OK].astype(float) for part in parts)
         total = sum(((some - centre) ** power).sum(axis=0) for some in kept)
         return np.asarray(total) / ((self.replicates - self.failed) or np.nan)
 
-    def __getitem__(self, r: int) -> dict[str, Any]:
+    def __getitem__(self, r: int) -> dict[str, np.ndarray]:
         """The measures of replicate r."""
         return {name: values[r] for name, values in self.values.items()}
 
-    def to_dict(self) -> dict[str, list[Any]]:
+    def to_dict(self) -> dict[str, list[object]]:
         """The means and their errors as a table.
 
         Returns:
@@ -89,7 +90,7 @@ class Study:
             for name, mean in self.mean.items()
             for place in np.ndindex(np.shape(mean))
         ]
-        table = {
+        table: dict[str, list[object]] = {
             column: [row[i] for row in rows]
             for i, column in enumerate(("measure", "index", "mean", "se"))
         }
@@ -134,5 +135,5 @@ class Study:
         return "\n".join([heading, *lines, *self.report().splitlines()])
 
 
-def _plain(array: np.ndarray) -> Any:
+def _plain(array: np.ndarray) -> float | np.ndarray:
     return frozen(array) if array.ndim else float(array)

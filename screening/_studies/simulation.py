@@ -2,9 +2,8 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from functools import reduce
-from typing import Any
 
 import jax
 import numpy as np
@@ -16,18 +15,18 @@ from screening._runtime.memory import MemoryPlan, check_fits, slices
 from screening._runtime.placement import Placement
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Device
-from screening._studies.drawing import Drawer
+from screening._studies.drawing import Drawer, ModelFunction
 from screening._studies.results import Study
-from screening._studies.tally import Tally
+from screening._studies.tally import Measure, Tally
 
-# A chunk, and what a measure makes of it.
+# Memory is needed for a chunk, and for the copies that a measure makes of it.
 COPIES_OF_DRAWS = 3
 MOST_IN_CHUNK = 2**16
 
 
 def simulate(
-    model: Callable[[jax.Array], Any],
-    measure: Callable[..., Mapping[str, Any]],
+    model: ModelFunction,
+    measure: Measure,
     *,
     replicates: int,
     seed: int = 0,
@@ -84,7 +83,7 @@ def simulate(
     return study
 
 
-def redraw(model: Callable[[jax.Array], Any], r: int, *, seed: int = 0) -> tuple[np.ndarray, ...]:
+def redraw(model: ModelFunction, r: int, *, seed: int = 0) -> tuple[np.ndarray, ...]:
     """Replicate r of a study, exactly as its measure saw it.
 
     Args:
@@ -106,7 +105,7 @@ def redraw(model: Callable[[jax.Array], Any], r: int, *, seed: int = 0) -> tuple
     return tuple(np.array(array)[0] for array in arrays)
 
 
-def _check_arguments(measure: Callable[..., Any], count: int) -> None:
+def _check_arguments(measure: Measure, count: int) -> None:
     try:
         inspect.signature(measure).bind(*range(count))
     except TypeError as error:
@@ -118,7 +117,7 @@ def _check_arguments(measure: Callable[..., Any], count: int) -> None:
 
 
 def _chunks(replicates: int, least: int, drawer: Drawer, memory: MemoryPlan) -> list[slice]:
-    """Nearly equal, so that a measure meets few shapes."""
+    """Cut the replicates into nearly equal chunks, so that a measure compiles for few shapes."""
     most = min(memory.block_size(COPIES_OF_DRAWS * drawer.bytes), MOST_IN_CHUNK)
     size = -(-replicates // max(-(-replicates // most), least))
     # A measure that reduces the wrong axis would pass for right if that were as long as the chunk.

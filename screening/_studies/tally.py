@@ -4,17 +4,17 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
 
 from screening._core.errors import InputError, NotFiniteError, Status, collected_troubles
 from screening._core.labels import NUMERIC_KINDS
+from screening._core.types import Numbers
 from screening._runtime.memory import check_fits, slices
 from screening._studies.results import Study
 
-Measure = Callable[..., Mapping[str, Any]]
+Measure = Callable[..., Mapping[str, Numbers]]
 _lock = threading.Lock()
 
 
@@ -42,7 +42,7 @@ class Tally:
             )
 
     def merged(self, other: "Tally") -> "Tally":
-        """With the replicates of another host."""
+        """Add the replicates that another host measured."""
         self.status |= other.status
         if len(numbers := np.flatnonzero(other.measured)):
             values = {name: values[numbers] for name, values in other.values.items()}
@@ -63,7 +63,7 @@ class Tally:
         with _lock:
             self._keep(numbers, measured, troubles)
 
-    def _keep(self, numbers: np.ndarray, measured: Any, troubles: Iterable[int]) -> None:
+    def _keep(self, numbers: np.ndarray, measured: object, troubles: Iterable[int]) -> None:
         self.troubles.update(troubles)
         for name, values in self._checked(measured, len(numbers)).items():
             if name not in self.values:
@@ -77,7 +77,7 @@ class Tally:
             self.status[numbers[~finite]] = Status.MEASURE_NOT_FINITE
         self.measured[numbers] = True
 
-    def _checked(self, measured: Any, count: int) -> dict[str, np.ndarray]:
+    def _checked(self, measured: object, count: int) -> dict[str, np.ndarray]:
         if not isinstance(measured, Mapping) or not measured:
             what = (
                 "nothing"
@@ -126,7 +126,7 @@ class Tally:
         return Study(self.values, self.status, troubles, seed)
 
 
-def _as_array(given: Any) -> np.ndarray:
+def _as_array(given: object) -> np.ndarray:
     try:
         return np.asarray(given)
     except ValueError:  # a ragged list
@@ -134,6 +134,6 @@ def _as_array(given: Any) -> np.ndarray:
 
 
 def _some(arrays: list[jax.Array], which: np.ndarray | slice) -> list[jax.Array]:
-    """Picked on the host, where a new count compiles nothing."""
+    """Some replicates of each array. NumPy picks them, because JAX would compile for each count."""
     with jax.transfer_guard("allow"):
         return [jax.device_put(np.asarray(array)[which]) for array in arrays]

@@ -17,6 +17,7 @@ from screening._runtime.memory import check_fits
 
 if TYPE_CHECKING:
     import pandas
+    from scipy import sparse
 
 SPARSE = ["csr", "csc"]
 
@@ -24,12 +25,12 @@ SPARSE = ["csr", "csc"]
 class Training(NamedTuple):
     """The checked arguments of `fit`."""
 
-    X: Any
+    X: "np.ndarray | sparse.sparray"
     y: np.ndarray
     by_row: dict[str, Any]  # the function's other arguments that have a value for each row
 
     def repeated(self) -> tuple[Self, np.ndarray | None]:
-        """With whole-number weights as copies of rows, and the row that each is a copy of.
+        """Turn whole-number weights into copies of rows, and give the row that each is a copy of.
 
         That is what `sample_weight` means. It differs from `weights` only where rows are counted.
         """
@@ -105,7 +106,8 @@ class Estimator(BaseEstimator):
             by_row["weights"] = _sample_weight(by_row.pop("sample_weight"), len(values))
         return Training(X, values, {name: _unlabelled(given) for name, given in by_row.items()})
 
-    def _new(self, X: Matrix) -> Any:
+    def _new(self, X: Matrix) -> "np.ndarray | sparse.sparray":
+        """Check new rows against those that `fit` saw."""
         check_is_fitted(self)
         return validate_data(
             self,
@@ -134,7 +136,7 @@ class WarningScore:
         return super().score(X, y, sample_weight=sample_weight)  # type: ignore[misc]
 
 
-def warn_of_labels(X: Matrix, **others: Any) -> None:
+def warn_of_labels(X: Matrix, **others: object) -> None:
     """Rows go by position, as everywhere in scikit-learn. Labels that disagree suggest a slip."""
     labelled = {name: row_labels(data) for name, data in ({"X": X} | others).items()}
     found = [(name, labels) for name, labels in labelled.items() if labels is not None]
@@ -149,12 +151,12 @@ def warn_of_labels(X: Matrix, **others: Any) -> None:
             )
 
 
-def _unlabelled(data: Any) -> Any:
-    """A data frame stays one, since its columns may be of different types."""
+def _unlabelled(data: object) -> object:
+    """Drop the row labels. A data frame stays one, since its columns may be of different types."""
     return data.reset_index(drop=True) if hasattr(data, "reset_index") else data
 
 
-def _sample_weight(given: Any, rows: int) -> np.ndarray:
+def _sample_weight(given: Numbers, rows: int) -> np.ndarray:
     weights = np.asarray(given, float)
     if weights.shape not in ((), (rows,)):
         raise InputError(

@@ -74,7 +74,7 @@ def either(first: OneTest, second: OneTest) -> TwoTests:
 
 
 def _findings(test: OneTest) -> float:
-    """The sum of log(1 + 1 / mp), to which only p-values beyond the reach of chance add much."""
+    """The sum of log(1 + 1 / mp), to which only p-values smaller than chance would give add much."""
     logs = test.neg_log10_p * np.log(10)
     return float(np.logaddexp(0, logs - np.log(len(logs))).sum())
 

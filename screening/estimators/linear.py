@@ -45,8 +45,8 @@ class _Linear(Splitting, Estimator):
         self.intercept_ = model.intercept
         return self
 
-    def _counted(self, data: Training, folds: CheckedFolds) -> tuple[Training, Any]:
-        """Weights already act as repeated rows, unless the method counts rows."""
+    def _counted(self, data: Training, folds: CheckedFolds) -> tuple[Training, CheckedFolds]:
+        """Apply `sample_weight`. Weights already act as repeated rows, unless the method counts rows."""
         return data, folds
 
 
@@ -214,10 +214,10 @@ class _SIS(_Linear):
 
     def _folds(
         self, X: Matrix, y: np.ndarray, groups: Labels | None, metadata: dict[str, object]
-    ) -> Any:
+    ) -> CheckedFolds:
         return super()._folds(X, y, groups, metadata) if self.tune == "cv" else self._usual_folds
 
-    def _counted(self, data: Training, folds: CheckedFolds) -> tuple[Training, Any]:
+    def _counted(self, data: Training, folds: CheckedFolds) -> tuple[Training, CheckedFolds]:
         """The budget and the criteria count rows. Copies of a row stay on one side of a split."""
         rows = len(data.y)
         data, source = data.repeated()
@@ -229,7 +229,10 @@ class _SIS(_Linear):
             return data, folds[source]
         copies = np.arange(len(source))
         splits = (counts_of(pair, number, rows) for number, pair in enumerate(folds))
-        return data, [[copies.repeat(side[source]) for side in split] for split in splits]
+        return data, [
+            (copies.repeat(training[source]), copies.repeat(held_out[source]))
+            for training, held_out in splits
+        ]
 
     def _model(self, data: Training, folds: CheckedFolds, **options: Any) -> LinearFit:
         self.result_ = sis(data.X, data.y, folds=folds, **data.by_row, **options)
@@ -280,7 +283,7 @@ class _Lasso(_Linear):
         return found.path.at(found.fold_loss.sum(axis=-1, where=judged).argmin(axis=-1))
 
 
-def _grid(alphas: Any, eps: float | None) -> dict[str, Any]:
+def _grid(alphas: Numbers | None, eps: float | None) -> dict[str, np.ndarray]:
     """The `alphas` or `ratios` of `lasso_cv`, from the largest down."""
     if alphas is None and eps is None:
         return {}

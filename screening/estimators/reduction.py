@@ -1,5 +1,6 @@
 """Regressors that are also transformers to a few indices."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from screening._core.types import Folds, Labels, Matrix, Responses
 from screening._data.problems import Missing
 from screening._reduction.mave import mave
 from screening._reduction.mave_sier import mave_sier
-from screening._reduction.results import Subspace
+from screening._reduction.results import Components, Subspace
 from screening._reduction.sier import sier
 from screening._reduction.spls import spls
 from screening.estimators.base import Estimator, Training, WarningScore
@@ -22,21 +23,19 @@ class _Reducer(
     """`components_` is (d, m). A linear model also has `coef_` (q, m) and `intercept_`."""
 
     _many_responses = True
-    _function: Any
+    _function: Callable[..., Any]
 
-    def _fit(self, data: Training, **options: Any) -> Self:
+    def _fit(self, data: Training, **options: object) -> Self:
         self.result_ = found = self._function(data.X, data.y, **data.by_row, **options)
-        if isinstance(found, Subspace):
-            self.components_ = found.basis.T
-            self.dim_ = found.dim
-        else:
-            self.components_ = found.weights.T
-            self.n_components_ = found.n_components
-            self.coef_ = found.coef.T
-            self.intercept_ = found.intercept
+        self._set_directions()
         self.support_ = found.support
         self._n_features_out = len(self.components_)
         return self
+
+    def _set_directions(self) -> None:
+        found: Subspace = self.result_
+        self.components_ = found.basis.T
+        self.dim_ = found.dim
 
     def transform(self, X: Matrix) -> np.ndarray:
         """Project new rows on the directions.
@@ -85,6 +84,15 @@ class _TunedReducer(Splitting, _Reducer):
         data = self._training(X, y, True, groups=groups)
         folds = self._folds_of(X, data, metadata)
         return self._fit(data, folds=folds, **self._options())
+
+
+class _LinearReducer(_TunedReducer):
+    def _set_directions(self) -> None:
+        found: Components = self.result_
+        self.components_ = found.weights.T
+        self.n_components_ = found.n_components
+        self.coef_ = found.coef.T
+        self.intercept_ = found.intercept
 
 
 class MAVE(_Reducer):
@@ -154,7 +162,7 @@ class MAVE(_Reducer):
         return found if found.dim or found.status else mave(X, y, **options)
 
 
-class SiER(_TunedReducer):
+class SiER(_LinearReducer):
     """`sier`, as a regressor and a transformer.
 
     Args:
@@ -197,7 +205,7 @@ class SiER(_TunedReducer):
         self.missing = missing
 
 
-class SPLS(_TunedReducer):
+class SPLS(_LinearReducer):
     """`spls`, as a regressor and a transformer.
 
     Args:

@@ -111,6 +111,7 @@ class Screener(SelectorMixin, Estimator):
         return self._support
 
     def _most(self) -> Any:
+        """The most columns to keep. `screen` checks whatever else `k` may be."""
         return self.n_features_in_ if self.k == "all" else self.k
 
     def _methods(self, y: np.ndarray, declared: bool) -> list[Any]:

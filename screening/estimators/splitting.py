@@ -43,8 +43,8 @@ class Splitting(BaseEstimator):
             router.add(splitter=self.cv, method_mapping=mapping)
         return router
 
-    def _folds_of(self, X: Matrix, data: Training, metadata: dict[str, object]) -> Any:
-        """X is as it was given, since a purged splitter reads a frame's index."""
+    def _folds_of(self, X: Matrix, data: Training, metadata: dict[str, object]) -> CheckedFolds:
+        """The function's `folds`. X is as it was given, since a splitter may read a frame's index."""
         if metadata and not (get_config()["enable_metadata_routing"] and is_splitter(self.cv)):
             raise InputError(
                 f"fit does not take {', '.join(metadata)}; it passes other arguments only to a "
@@ -68,7 +68,7 @@ class Splitting(BaseEstimator):
 
     def _folds(
         self, X: Matrix, y: np.ndarray, groups: Labels | None, metadata: dict[str, object]
-    ) -> Any:
+    ) -> CheckedFolds:
         """The function's `folds`."""
         if isinstance(self.cv, str) and self.cv == "auto":
             return min(

@@ -12,7 +12,7 @@ import screening
 from screening._linear.results import least_loo_error
 from screening._runtime.memory import slices
 from screening._runtime.threads import in_parallel, one_blas_thread
-from screening_kernels.linalg.products import dots, matmul
+from screening_kernels.linalg.products import AnyArray, dots, matmul
 
 KEPT = 100
 GAP = 1e-4
@@ -24,14 +24,14 @@ MAVE_COLUMNS = 10
 
 class Job(NamedTuple):
     name: str
-    run: Callable[[Any, np.ndarray], Any]
-    # Of an answer, from one X (n, m) and its y.
+    run: Callable[[AnyArray, np.ndarray], object]
+    # The error of what `run` returned, given one X (n, m) and its y.
     error: Callable[[np.ndarray, np.ndarray, Any], float]
     tolerance: float
     replicate: tuple[int, int] = (20, 1000)  # the shape of each in a batch
     gram: bool = False  # whether it needs a Gram matrix in float64, and not just a read of X
 
-    def fault(self, X: np.ndarray, y: np.ndarray, answer: Any) -> str | None:
+    def fault(self, X: np.ndarray, y: np.ndarray, answer: object) -> str | None:
         error = self.error(X[-1], y[-1], answer)
         return None if error <= self.tolerance else f"off by {error:.1e}"
 
@@ -68,7 +68,7 @@ def _ranking_error(X: np.ndarray, y: np.ndarray, indices: np.ndarray) -> float:
     return np.abs(sizes[indices] - best).max() if len(set(indices)) == KEPT else np.inf
 
 
-def _ridge(X: Any, y: np.ndarray) -> tuple[float, np.ndarray]:
+def _ridge(X: AnyArray, y: np.ndarray) -> tuple[float, np.ndarray]:
     path = screening.ridge_path(
         X, y, RIDGE_RATIOS * X.shape[-1], standardize=False, fit_intercept=False
     )
@@ -77,21 +77,23 @@ def _ridge(X: Any, y: np.ndarray) -> tuple[float, np.ndarray]:
 
 
 def _ridge_error(X: np.ndarray, y: np.ndarray, answer: tuple[float, np.ndarray]) -> float:
-    """What is left of the gradient."""
+    """The relative size of the objective's gradient, which is 0 at the solution."""
     alpha, coef = answer
-    left = _products(X, _residual(X, y, coef)) - alpha * coef
-    return np.sqrt(dots(left, left) / X.shape[1] / dots(y, y))
+    gradient = _products(X, _residual(X, y, coef)) - alpha * coef
+    return np.sqrt(dots(gradient, gradient) / X.shape[1] / dots(y, y))
 
 
-def _lasso(X: Any, y: np.ndarray) -> tuple[float, np.ndarray]:
-    options: dict[str, Any] = {"tol": GAP, "standardize": False, "fit_intercept": False}
-    fit = screening.lasso_path(X, y, ratios=lasso_ratios(X.shape), **options)[-1].at(-1)
+def _lasso(X: AnyArray, y: np.ndarray) -> tuple[float, np.ndarray]:
+    path = screening.lasso_path(
+        X, y, ratios=lasso_ratios(X.shape), tol=GAP, standardize=False, fit_intercept=False
+    )
+    fit = path[-1].at(-1)
     return fit.alpha, fit.dense()
 
 
 def _gap(X: np.ndarray, y: np.ndarray, answer: tuple[float, np.ndarray]) -> float:
-    """At the least penalty, over the null model's objective."""
-    (alpha, coef) = answer
+    """The duality gap at the least penalty, relative to the null model's objective."""
+    alpha, coef = answer
     n = len(y)
     residual = _residual(X, y, coef)
     rest = y - residual * min(1, n * alpha / np.abs(_products(X, residual)).max())
@@ -99,7 +101,7 @@ def _gap(X: np.ndarray, y: np.ndarray, answer: tuple[float, np.ndarray]) -> floa
     return (squares + 2 * n * alpha * np.abs(coef).sum()) / dots(y, y)
 
 
-def _mave(X: Any, y: np.ndarray) -> np.ndarray:
+def _mave(X: AnyArray, y: np.ndarray) -> np.ndarray:
     return screening.mave(X, y, 2, keep=MAVE_COLUMNS).basis[-1]
 
 

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -22,13 +22,13 @@ class Limits(NamedTuple):
     room: float  # bytes for X
 
 
-def seconds(work: Callable[[], Any]) -> float:
+def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
 
 
-def warm_seconds(work: Callable[[], Any], budget: float = 1.0) -> float:
+def warm_seconds(work: Callable[[], object], budget: float = 1.0) -> float:
     """The median of up to 15 calls."""
     times = [seconds(work)]
     while len(times) < 15 and sum(times) < budget:
@@ -37,7 +37,7 @@ def warm_seconds(work: Callable[[], Any], budget: float = 1.0) -> float:
 
 
 def measure_limits(quick: bool = False) -> Limits:
-    """With BLAS on a CPU, where it is faster than XLA at both."""
+    """Time a read and a matrix product. A CPU uses BLAS, which is faster than XLA at both."""
     placement = Placement.default()
     in_numpy = placement.shares_memory
     room = min(0.4 * machine_memory(), 0.7 * (placement.free_memory() or np.inf))

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -61,9 +61,9 @@ class Row(NamedTuple):
     ceiling: float  # the seconds that the device needs to read X once, or to multiply it
     fault: str | None
 
-    def figures(self) -> dict[str, Any]:
+    def rates(self) -> dict[str, float]:
         replicates, rows, columns = self.shape
-        return self._asdict() | {
+        return {
             "columns_per_second": replicates * columns / self.warm,
             "gigabytes_per_second": 4e-9 * replicates * rows * columns / self.warm,
             "replicates_per_second": replicates / self.warm,
@@ -71,11 +71,13 @@ class Row(NamedTuple):
         }
 
     def __str__(self) -> str:
-        (replicates, rows, columns) = self.shape
-        rates = list(self.figures().values())[-4:]
+        replicates, rows, columns = self.shape
+        rates = self.rates()
         return (
             f"{self.job:8}{replicates:>11,}{rows:>7,}{columns:>12,}{self.first:>9.2f}"
-            f"{1e3 * self.warm:>10.1f}{rates[0]:>11.2e}{rates[1]:>8.2f}{rates[2]:>14,.1f}{rates[3]:>12.1%}"
+            f"{1e3 * self.warm:>10.1f}{rates['columns_per_second']:>11.2e}"
+            f"{rates['gigabytes_per_second']:>8.2f}{rates['replicates_per_second']:>14,.1f}"
+            f"{rates['share_of_ceiling']:>12.1%}"
         ) + (f"  WRONG: {self.fault}" if self.fault else "")
 
 
@@ -101,7 +103,9 @@ class Scaling:
                         if axis == "columns"
                         else (10**power, *job.replicate)
                     )
-                    times = [row.warm for row in self.rows if row[:2] == (job.name, axis)]
+                    times = [
+                        row.warm for row in self.rows if (row.job, row.axis) == (job.name, axis)
+                    ]
                     if (
                         4 * math.prod(shape) <= self.limits.room
                         and max(times, default=0) < LONGEST_SECONDS
@@ -122,7 +126,7 @@ class Scaling:
         record = {
             "version": 1,
             "limits": self.limits._asdict(),
-            "rows": [r.figures() for r in self.rows],
+            "rows": [row._asdict() | row.rates() for row in self.rows],
         }
         with replacing(path) as draft:
             draft.write_text(json.dumps(record, indent=1))

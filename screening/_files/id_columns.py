@@ -14,14 +14,14 @@ from screening._files.samples import Samples
 from screening._files.sheet import Sheet
 
 SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average", "median", "sd")
-# So many columns are tried as IDs, if the headings do not tell. Each costs a search of a table.
+# At most this many columns are tried as IDs, if the headings do not tell. Each costs a search of a table.
 TRIED_COLUMNS = 24
 # One word with a letter in it. A time such as 2024-01-02T09:30 has ten characters before its letter.
 CODE = r"^[\d_.-]{0,9}\pL\S*$"
 
 
 def family_columns(sheet: Sheet) -> dict[str, int]:
-    """PLINK's columns beside a sample's own ID."""
+    """PLINK's columns beside a sample's IID."""
     places = {name.lstrip("#").upper(): j for j, name in enumerate(sheet.names[:500])}
     return {name: places[name] for name in FAMILY_COLUMNS if name in places and "IID" in places}
 
@@ -34,7 +34,7 @@ def samples_in(sheet: Sheet, j: int) -> Samples:
 
 def may_hold_ids(sheet: Sheet) -> np.ndarray:
     """Whether each column starts with text or whole numbers. One called `id` may hold 1.1 and 1.2."""
-    values, is_text = sheet.probe
+    values, is_text = sheet.preview
     is_whole = values == values.round()
     possible = is_whole.any(axis=0) & (is_whole | np.isnan(values)).all(axis=0)
     for j in sheet.named_like_ids:
@@ -44,7 +44,7 @@ def may_hold_ids(sheet: Sheet) -> np.ndarray:
 
 def has_long_numbers(sheet: Sheet) -> np.ndarray:
     """Whether each column has numbers of so many digits that only their text tells them apart."""
-    return (np.abs(sheet.probe.values) >= 1e14).any(axis=0)
+    return (np.abs(sheet.preview.values) >= 1e14).any(axis=0)
 
 
 def is_varied(sheet: Sheet, j: int) -> bool:
@@ -56,7 +56,7 @@ def id_columns(sheet: Sheet, wanted: set[int]) -> list[int]:
     """The columns that identify the rows by their heading or their place, the likeliest first."""
     if len(sheet.names) < 2 or not sheet.rows:
         return []
-    values, is_text = sheet.probe
+    values, is_text = sheet.preview
     first = [0] if not sheet.names[0] or is_text[:, 0].mean() > 0.5 else []
     possible = may_hold_ids(sheet)
     others = wanted | set(family_columns(sheet).values())
@@ -75,15 +75,15 @@ def id_columns(sheet: Sheet, wanted: set[int]) -> list[int]:
 
 def is_leftover(sheet: Sheet, j: int) -> bool:
     """Whether a column is numbers with no name, like the row numbers that pandas and R save."""
-    return not sheet.names[j] and not sheet.probe.is_text[:, j].any()
+    return not sheet.names[j] and not sheet.preview.is_text[:, j].any()
 
 
-def has_own_ids(sheet: Sheet) -> bool:
+def has_ids(sheet: Sheet) -> bool:
     return any(not is_leftover(sheet, j) for j in id_columns(sheet, set()))
 
 
-def with_own_ids(sheet: Sheet, id_column: str | bool | None, wanted: set[int]) -> Sheet:
-    """With the IDs, if any, that `id_column` names or the table shows. False says that there are none."""
+def with_ids(sheet: Sheet, id_column: str | bool | None, wanted: set[int]) -> Sheet:
+    """Key the sheet by the column that `id_column` names or that looks like IDs. False means none."""
     if id_column is False or sheet.is_transposed:
         return sheet
     named = sheet.find(id_column) if isinstance(id_column, str) else None
@@ -92,7 +92,7 @@ def with_own_ids(sheet: Sheet, id_column: str | bool | None, wanted: set[int]) -
 
 
 def keyed(sheet: Sheet, samples: Samples, columns: list[int], wanted: set[int]) -> Sheet:
-    """With these samples. No column of IDs is data, whether or not it is the key."""
+    """Give the sheet these samples, and set aside every column of IDs, whether or not it is the key."""
     known = {*columns, *id_columns(sheet, wanted), *family_columns(sheet).values()}
     if others := [j for j in _repeating_ids(sheet, wanted | sheet.set_aside) if j not in known]:
         note(
@@ -113,7 +113,7 @@ def _repeating_ids(sheet: Sheet, wanted: set[int]) -> list[int]:
 
 
 def refuse_doubtful_ids(sheet: Sheet, wanted: set[int]) -> None:
-    """For a table that has no IDs and whose other columns are all to be used."""
+    """Refuse a table without IDs if a column that would be used as data may be IDs after all."""
     if sheet.samples is not None or len(sheet.names) < 2:
         return
     for j in _repeating_ids(sheet, wanted)[:1]:
@@ -132,8 +132,8 @@ def refuse_doubtful_ids(sheet: Sheet, wanted: set[int]) -> None:
 
 
 def distinct_columns(sheet: Sheet, without: Collection[int]) -> Iterator[int]:
-    """Those of text or whole numbers that never repeat, whatever their headings."""
-    values = np.sort(sheet.probe.values, axis=0)
+    """The columns of text or whole numbers that never repeat, whatever their headings."""
+    values = np.sort(sheet.preview.values, axis=0)
     is_distinct = ~(values[1:] == values[:-1]).any(axis=0) | has_long_numbers(sheet)
     columns = np.setdiff1d(
         np.flatnonzero(may_hold_ids(sheet) & is_distinct), [*without, *sheet.set_aside]
