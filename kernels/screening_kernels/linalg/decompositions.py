@@ -53,6 +53,13 @@ def solve_positive(matrix: jax.Array, right: jax.Array) -> jax.Array:
 
 
 @_singly
+def inverse_cholesky(matrix: jax.Array) -> jax.Array:
+    """L⁻¹, where the matrix is L Lᵀ and L is lower triangular."""
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    return jax.scipy.linalg.solve_triangular(jnp.linalg.cholesky(matrix), identity, lower=True)
+
+
+@_singly
 def eigh(matrix: jax.Array) -> tuple[jax.Array, ...]:
     return tuple(jnp.linalg.eigh(matrix))
 
