@@ -2,118 +2,121 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
-import jax
 import numpy as np
 from scipy import sparse
 
-from screening._marginal.methods.scoring import Scoring
+from screening._data.problems import Problems
+from screening._marginal.moments import Contraction
 from screening._runtime.compiling import compiled, fetched, padded
 from screening._runtime.memory import slices
 from screening._runtime.placement import beside_columns
 from screening._runtime.resources import Resources
 from screening._runtime.threads import in_parallel
-from screening._sources.source import resolution_of
-from screening._sources.sparse import SparseSource
 from screening_kernels.linalg.products import AnyArray
-from screening_kernels.marginal.residuals import LEAST_KEPT, Geometry
-from screening_kernels.marginal.scores import Correlation, Exact, InnerProduct
+from screening_kernels.linalg.row_groups import LEAST_KEPT, RowGroups, flattened, groups_at
+from screening_kernels.marginal.scores import Exact, Scorer
 
 # The float64 copies of this many entries of a sparse X stay in cache.
 CACHED_ENTRIES = 2**18
 
 
+class Operands(NamedTuple):
+    """A panel's side of the exact scores, with its problems and its groups numbered flat."""
+
+    vectors: AnyArray  # (problems, C, n)
+    groups: RowGroups
+
+
 class Rescorer:
     """Problems are numbered within the panel, as replicate * q + response."""
 
-    def __init__(self, scoring: Scoring, resources: Resources) -> None:
-        self.scoring, self.design = scoring, scoring.problems.design
-        self.q = scoring.responses.shape[1]
-        self.first_replicate = scoring.problems.replicates.start
-        self.resolution = max(scoring.problems.resolution, resolution_of(self.design.dtype))
-        geometry = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), scoring.groups.geometry)
-        self.tables = scoring.responses.reshape(-1, *scoring.responses.shape[2:]), geometry
-        cells = resources.placement.gather_size(self.design.source, resources.memory, 32)
-        self.chunk = max(cells // self.tables[0][0].size, 1)
+    def __init__(
+        self,
+        problems: Problems,
+        groups: RowGroups,
+        vectors: np.ndarray,
+        contraction: Contraction,
+        resources: Resources,
+    ) -> None:
+        self.problems = problems
+        self.source = problems.design.source
+        self.responses = vectors.shape[1]
+        self.group = problems.flat_group
+        self.operands = Operands(vectors.reshape(-1, *vectors.shape[2:]), flattened(groups))
+        self.scorer = type(contraction.scorer)
+        self.correlations = contraction.correlations
+        cells = resources.placement.gather_size(self.source, resources.memory, 32)
+        self.chunk = max(cells // vectors[0, 0].size, 1)
 
-    def pairs(self, problems: np.ndarray, columns: np.ndarray) -> Exact:
+    def pairs(self, problem: np.ndarray, column: np.ndarray) -> Exact:
         """The statistics of each column in its own problem."""
-        replicates, responses = np.divmod(problems, self.q)
-        count, per_replicate = self.scoring.groups.geometry.root.shape[:2]
-        groups = self.scoring.groups.group[responses] + replicates * (per_replicate * (count > 1))
+        replicate = problem // self.responses + self.problems.replicates.start
+        group = self.group[problem]
+        score, norm = self._from_entries(problem, column, group)
         # In this order neighbours share a group's basis, and cache lines of X.
-        order = np.argsort((replicates * per_replicate + groups) * self.design.shape[-1] + columns)
-        score, norm = self._from_entries(problems, columns, groups)
+        order = np.argsort((group * self.source.shape[0] + replicate) * self.source.shape[2] + column)
         order = order[np.isnan(score[order])]
+        gather = self.source.holding(column[order]) if len(order) else self.source.gather
 
-        source = self.design.source
-        replicates = replicates + self.first_replicate
-        gather = source.holding(columns[order]) if len(order) else source.gather
-
-        def rescore(job: tuple[np.ndarray, Any]) -> None:
-            part, sent = job
+        def rescore(job: tuple[np.ndarray, Operands | None]) -> None:
+            part, on_device = job
             # A device compiles for each size, so it sees only a few.
-            full = np.resize(part, padded(len(part), 1)) if source.on_device else part
-            values = gather(replicates[full], columns[full])
-            group = groups[full[:1] if (groups[part] == groups[part[0]]).all() else full]
-            own, scorer = (problems[full], group, self.resolution), type(self.scoring.scorer)
-            if sent:
-                found = fetched(compiled(_exact, scorer=scorer)(values, *sent, *own))
+            full = np.resize(part, padded(len(part), 1)) if self.source.on_device else part
+            values = gather(replicate[full], column[full])
+            shared = (group[part] == group[part[0]]).all()
+            which = problem[full], group[full[:1] if shared else full], self.problems.x_resolution
+            if on_device:
+                found = fetched(compiled(_exact, scorer=self.scorer)(values, on_device, *which))
             else:
-                found = _exact(np.asarray(values), *self.tables, *own, scorer)
-            score[part], norm[part] = (field[: len(part)] for field in found)
+                found = _exact(np.asarray(values), self.operands, *which, self.scorer)
+            score[part] = found.score[: len(part), 0]
+            norm[part] = found.norm[: len(part), 0]
 
-        jobs = []
-        for places, sent in beside_columns(source, replicates[order], columns[order], self.tables):
-            jobs += [(part, sent) for part in self._parts(order[places], groups[order[places]])]
+        places = beside_columns(self.source, replicate[order], column[order], self.operands)
+        jobs = [
+            (part, on_device)
+            for some, on_device in places
+            for part in self._parts(order[some], group[order[some]])
+        ]
         in_parallel(rescore, jobs)
         return Exact(score, norm)
 
-    def _from_entries(self, problems: np.ndarray, columns: np.ndarray, groups: np.ndarray) -> Exact:
+    def _from_entries(self, problem: np.ndarray, column: np.ndarray, group: np.ndarray) -> Exact:
         """Correlations of sparse columns, in time that follows their entries. NaN for those left to do."""
-        found, (responses, geometry) = Exact(*np.full((2, len(columns)), np.nan)), self.tables
-        suits = (
-            len(columns)
-            and isinstance(self.scoring.scorer, Correlation)
-            and geometry.whitener is None
-        )
-        if not (suits and isinstance(source := self.design.source, SparseSource)):
+        found = Exact(*np.full((2, len(column)), np.nan))
+        if not (self.correlations and len(column) and self.source.is_sparse):
             return found
-        distinct, which = np.unique(columns, return_inverse=True)
-        stored = source.entries(distinct)
-        for part in slices(len(columns), CACHED_ENTRIES * stored.shape[0] // (stored.nnz + 1)):
+        vectors, groups = self.operands
+        distinct, which = np.unique(column, return_inverse=True)
+        stored = self.source.entries(distinct)
+        for part in slices(len(column), CACHED_ENTRIES * stored.shape[0] // (stored.nnz + 1)):
             pair, row, value = sparse.find(stored[which[part]])
-            group, total = (
-                groups[part][pair],
-                partial(np.bincount, pair, minlength=part.stop - part.start),
-            )
+            cell = group[part][pair], row
+            by_pair = partial(np.bincount, pair, minlength=part.stop - part.start)
             with np.errstate(all="ignore"):
-                d = value * geometry.root[group, row]
-                square = total(d * d)
-                rest = square - sum(
-                    total(d * basis[group, row]) ** 2 for basis in geometry.basis.swapaxes(0, 1)
-                )
-                found.norm[part] = np.sqrt(
-                    np.where((rest > LEAST_KEPT * square) & (square > 1e-280), rest, np.nan)
-                )
-                found.score[part] = (
-                    total(d * responses[problems[part][pair], row]) / found.norm[part]
-                ).clip(-1, 1)
+                white = value * np.sqrt(groups.weights[cell])
+                square = by_pair(white * white)
+                along = (by_pair(white * basis[cell]) for basis in groups.basis.swapaxes(0, 1))
+                rest = square - sum(product**2 for product in along)
+                sound = (rest > LEAST_KEPT * square) & (square > 1e-280)
+                found.norm[part] = np.sqrt(np.where(sound, rest, np.nan))
+                cross = by_pair(white * vectors[problem[part][pair], 0, row])
+                found.score[part] = (cross / found.norm[part]).clip(-1, 1)
         return found
 
-    def _parts(self, order: np.ndarray, groups: np.ndarray) -> Iterator[np.ndarray]:
-        """A part that mixes groups copies a geometry for each column, so it must be smaller."""
-        geometry = self.scoring.groups.geometry
-        copied = geometry.basis.shape[2] + (
-            0 if geometry.whitener is None else geometry.root.shape[2]
-        )
+    def _parts(self, order: np.ndarray, group: np.ndarray) -> Iterator[np.ndarray]:
+        """A part that mixes groups copies a group for each column, so it must be smaller."""
+        groups = self.operands.groups
+        _, copied, rows = groups.basis.shape
+        copied += 0 if groups.whitener is None else rows
         start = 0
         while start < len(order):
             end = start + self.chunk
-            if groups[start] != groups[min(end, len(order)) - 1]:
-                own = int(np.searchsorted(groups, groups[start], side="right"))
-                end = max(own, start + 2 * self.chunk // (1 + copied))
+            if group[start] != group[min(end, len(order)) - 1]:
+                group_end = int(np.searchsorted(group, group[start], side="right"))
+                end = max(group_end, start + 2 * self.chunk // (1 + copied))
             yield order[start:end]
             start = end
 
@@ -121,27 +124,30 @@ class Rescorer:
         self, replicates: np.ndarray, columns: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Check these columns, and yield the problem, column and score of each pair that has a score."""
-        if (empty := self.design.source.empty) is not None:
-            replicates, columns = replicates[~empty[columns]], columns[~empty[columns]]
+        if (empty := self.source.empty) is not None:
+            replicates = replicates[~empty[columns]]
+            columns = columns[~empty[columns]]
+        first = self.problems.replicates.start
         for part in slices(len(columns), self.chunk):
-            r, j = replicates[part], columns[part]
-            values = self.design.finite_columns(r + self.first_replicate, j)
-            if not isinstance(self.scoring.scorer, InnerProduct):
-                varies = np.asarray((values != values[:, :1]).any(axis=1))
-                r, j = r[varies], j[varies]
-            problems, j = (r[:, None] * self.q + np.arange(self.q)).ravel(), j.repeat(self.q)
-            score, norm = self.pairs(problems, j)
-            yield problems[norm > 0], j[norm > 0], score[norm > 0]
+            values = self.problems.design.finite_columns(replicates[part] + first, columns[part])
+            kept: slice | np.ndarray = slice(None)
+            if self.scorer.standardised:
+                kept = np.asarray((values != values[:, :1]).any(axis=1))
+            problem = replicates[part][kept, None] * self.responses + np.arange(self.responses)
+            problem = problem.ravel()
+            column = columns[part][kept].repeat(self.responses)
+            score, norm = self.pairs(problem, column)
+            yield problem[norm > 0], column[norm > 0], score[norm > 0]
 
 
 def _exact(
     values: AnyArray,
-    responses: AnyArray,
-    geometry: Geometry,
-    problems: AnyArray,
-    groups: AnyArray,
+    operands: Operands,
+    problem: AnyArray,
+    group: AnyArray,
     resolution: float,
-    scorer: Any,
+    scorer: type[Scorer],
 ) -> Exact:
-    own = jax.tree.map(lambda table: table[groups], geometry)
-    return scorer.exact(values, responses[problems], own, resolution)
+    """(k, 1): each of the columns (k, n) in its own problem."""
+    rows = groups_at(operands.groups, group)
+    return scorer.exact(values[:, None], operands.vectors[problem], rows, resolution)

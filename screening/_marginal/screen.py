@@ -1,33 +1,49 @@
-"""`scores` and `screen`: every column's association with the response, and the strongest of them."""
+"""`scores` and `screen`: every column's association with the response, and the strongest of them.
+
+A call checks its arguments, cuts its problems into panels that fit in memory, asks the method for
+each panel's scores, and joins the results.
+"""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from screening._core.arguments import real, whole
-from screening._core.errors import InputError, warn_of
-from screening._data.design import as_design
-from screening._data.problems import Missing
+from screening._core.errors import InputError, Status, warn_of
+from screening._core.types import Covariates, Matrix, Missing, Numbers, Responses
+from screening._data.design import Design, as_design
+from screening._data.families import checked_responses, family_of
+from screening._data.problems import Problems, problems_of, too_few_rows
 from screening._marginal.cautions import caution
 from screening._marginal.hits import Screen
-from screening._marginal.methods import Method, method_of
-from screening._marginal.panels import best_columns, problems_for, score_table
-from screening._marginal.ranking import Rule
+from screening._marginal.method import MarginalMethod
+from screening._marginal.methods import MethodLike, method_of
+from screening._marginal.scoring import Selected, resized
+from screening._passes.shortlist import BYTES_PER_CANDIDATE
+from screening._runtime.memory import check_fits
+from screening._runtime.resources import Resources
 from screening._runtime.shards import Device
 from screening._runtime.threads import kernel_settings
+from screening_kernels.marginal.selection import Rule
+from screening_kernels.penalised.families import Family
+
+# More responses than this leave too few columns in a tile that fits the cache.
+MOST_RESPONSES = 1024
+# The inflation factor comes from at least so many columns of each problem, and of the whole batch.
+LEAST_SAMPLE = 2**13
+LEAST_SAMPLE_IN_ALL = 2**16
 
 
 def scores(
-    X: Any,
-    y: Any,
+    X: Matrix,
+    y: Responses,
     *,
-    method: str | Callable[..., Any] = "pearson",
-    family: str = "gaussian",
-    covariates: Any = None,
-    weights: Any = None,
-    noise_cov: Any = None,
+    method: MethodLike = "pearson",
+    family: str | Family = "gaussian",
+    covariates: Covariates | None = None,
+    weights: Numbers | None = None,
+    noise_cov: Numbers | None = None,
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
@@ -38,20 +54,22 @@ def scores(
     Args:
         X: (n, m), or (R, n, m) for replicates: an array, a sparse matrix, a table or a `Design`.
         y: (n,) or (n, q); with replicates (R, n) or (R, n, q). `…` is (), (q,), (R,) or (R, q).
-        method: one of these, or a JAX function of a column and the response that returns a number.
-            Wrap your function in `larger_is_better` unless its absolute value is what counts.
+        method: one of these names, a `MarginalMethod`, or a JAX function of a column and the
+            response that returns a number. Wrap a function in `larger_is_better` unless its
+            absolute value is what counts.
             "pearson": the partial correlation, given an intercept and the covariates.
             "spearman": the same, of the ranks.
             "xty": Xᵀ W⁻¹ y on X as given; covariates and an intercept are first taken out of y.
             "anova": the F statistic of a column across y's classes.
             "holp": the least-squares coefficient of least norm, on standardised columns.
             "sirs" and "dcor": model-free measures of dependence.
-        family: "binomial" or "poisson" turns "pearson" into that model's score test.
+        family: "binomial", "poisson" or a `Family` turns "pearson" into that model's score test.
         covariates: (n, c) or (R, n, c). They may be redundant; text ones become indicators.
         weights: (n,) or (R, n), not negative. Whole numbers act like repeated rows.
         noise_cov: W, the covariance of the noise up to a factor: (n, n), or its diagonal (n,).
-        missing: "raise" refuses NaN. "allow" fills a gap in X with its column's mean, and lets each
-            response use the rows where it and the covariates are present. "rows" allows only the latter.
+        missing: "raise" refuses NaN. "allow" fills a missing value in X with its column's mean,
+            and lets each response use the rows where it and the covariates are present. "rows"
+            allows only the latter.
         memory: bytes of working memory, beyond the inputs and the result.
         devices: the JAX devices to use; by default where X is, or else JAX's default device.
         progress: whether to show a bar on standard error.
@@ -60,10 +78,11 @@ def scores(
         The scores (…, m), in X's precision. A constant column scores 0, or -inf under
         `larger_is_better`. So does every column for a constant response, with a warning.
 
-    >>> scores([[1, 7, 3], [2, 7, 1], [3, 7, 2]], [2, 4, 6]).round(3)
-    array([ 1. ,  0. , -0.5])
+    Examples:
+        >>> scores([[1, 7, 3], [2, 7, 1], [3, 7, 2]], [2, 4, 6]).round(3)
+        array([ 1. ,  0. , -0.5])
     """
-    chosen = method_of(method, family, covariates=covariates, weights=weights, noise_cov=noise_cov)
+    chosen = method_of(method, family_of(family), covariates=covariates, weights=weights, noise_cov=noise_cov)
     with kernel_settings():
         design = as_design(X)
         resources = design.resources(memory, devices, progress)
@@ -76,17 +95,17 @@ def scores(
 
 
 def screen(
-    X: Any,
-    y: Any,
+    X: Matrix,
+    y: Responses,
     k: int | None = None,
     *,
     p: float | None = None,
     fdr: float | None = None,
-    method: str | Callable[..., Any] = "pearson",
-    family: str = "gaussian",
-    covariates: Any = None,
-    weights: Any = None,
-    noise_cov: Any = None,
+    method: MethodLike = "pearson",
+    family: str | Family = "gaussian",
+    covariates: Covariates | None = None,
+    weights: Numbers | None = None,
+    noise_cov: Numbers | None = None,
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
@@ -103,8 +122,8 @@ def screen(
         p: keep those whose two-sided p-value is at most this.
         fdr: keep the Benjamini-Hochberg discoveries at this rate, for each response over m tests.
         method: as in `scores`. Columns are ranked by the absolute value of their scores, unless it
-            is a function wrapped in `larger_is_better`.
-        family: "binomial" or "poisson" turns "pearson" into that model's score test.
+            says that larger is better.
+        family: "binomial", "poisson" or a `Family` turns "pearson" into that model's score test.
         covariates: (n, c) or (R, n, c), to adjust for.
         weights: (n,) or (R, n), not negative.
         noise_cov: the covariance of the noise up to a factor: (n, n), or its diagonal (n,).
@@ -117,12 +136,12 @@ def screen(
         A `Screen`. The columns that the pass shortlists are rescored in float64, so ties go to the
         lower index on any device.
 
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.standard_normal((100, 5000))
-    >>> screen(X, 2 * X[:, 42] - X[:, 7], k=2).indices
-    array([42,  7])
+    Examples:
+        >>> X = np.random.default_rng(0).standard_normal((100, 5000))
+        >>> screen(X, 2 * X[:, 42] - X[:, 7], k=2).indices
+        array([42,  7])
     """
-    chosen = method_of(method, family, covariates=covariates, weights=weights, noise_cov=noise_cov)
+    chosen = method_of(method, family_of(family), covariates=covariates, weights=weights, noise_cov=noise_cov)
     rule = _rule(k, p, fdr, chosen)
     with kernel_settings():
         design = as_design(X)
@@ -135,16 +154,154 @@ def screen(
             rule = rule._replace(k=int(rows / math.log(rows)))
         result = best_columns(problems, chosen, rule, resources)
     warn_of(np.asarray(result.status))
-    caution(result, problems, family, rule)
+    if rule.needs_p_values:
+        caution(result, problems, chosen._family, rule)
     return result
 
 
-def _rule(k: Any, p: Any, fdr: Any, method: Method) -> Rule:
-    levels = {"p": p, "fdr": fdr}
-    for name in (name for name, level in levels.items() if level is not None):
-        levels[name] = real(levels[name], name, 0, 1, "(]")
-        if not method.tested:
+def _rule(k: int | None, p: float | None, fdr: float | None, method: MarginalMethod) -> Rule:
+    def level(value: float | None, name: str) -> float | None:
+        if value is None:
+            return None
+        value = real(value, name, 0, 1, "(]")
+        if not method.has_test:
             raise InputError(
-                f"method {method.name!r} has no test, so it cannot select by {name}; pass k, or use 'pearson'"
+                f"method {method.name!r} has no test, so it cannot select by {name}; "
+                "pass k, or use 'pearson'"
             )
-    return Rule(None if k is None else whole(k, "k"), **levels)
+        return value
+
+    return Rule(None if k is None else whole(k, "k"), level(p, "p"), level(fdr, "fdr"))
+
+
+def problems_for(
+    method: MarginalMethod,
+    design: Design,
+    y: Responses,
+    covariates: Covariates | None,
+    weights: Numbers | None,
+    noise_cov: Numbers | None,
+    missing: Missing,
+    resources: Resources,
+) -> Problems:
+    """A call's data, with y checked and coded as the method needs it."""
+    problems = problems_of(
+        design, y, covariates, weights, noise_cov, missing, resources, method.takes_classes
+    )
+    if method._family.least_squares:  # Two classes may be correlated with a column too.
+        return problems
+    return checked_responses(problems, method._family)[0]
+
+
+def score_table(
+    problems: Problems, method: MarginalMethod, resources: Resources
+) -> tuple[np.ndarray, np.ndarray]:
+    """All the scores (…, m), and each problem's status (…)."""
+    shape = problems.y.shape[:2]
+    check_fits(
+        math.prod(shape) * problems.columns * problems.precision.itemsize,
+        "the scores",
+        "use screen, which keeps only the best",
+    )
+    table = np.zeros((*shape, problems.columns), problems.precision)
+    status = np.empty(shape, np.int8)
+    panels = _panels(problems, method, 0, resources)
+    for panel, panel_resources in resources.in_turn(panels, "scoring"):
+        scoring = method._scoring(panel, panel_resources, tested=False)
+        scoring.tabulate(table[panel.place])
+        status[panel.place] = scoring.status
+    _check_rows(problems, method, status)
+    return table.reshape(*problems.batch, -1), status.reshape(problems.batch)
+
+
+def best_columns(
+    problems: Problems,
+    method: MarginalMethod,
+    rule: Rule,
+    resources: Resources,
+    inflation: bool = True,
+) -> Screen:
+    """The columns that meet a rule. Without `inflation`, only the rule may ask for p-values."""
+    rule = rule._replace(k=rule.k and min(int(rule.k), problems.columns))
+    count = math.prod(problems.batch)
+    check_fits(32 * count * (rule.k or 0), "the result", "pass a smaller k")
+    stride = _sample_stride(count, problems.columns) if inflation else 0
+    held = 2 * BYTES_PER_CANDIDATE * (rule.k or 8) + (stride and 8 * problems.columns // stride)
+
+    def select(panel: Problems, resources: Resources) -> Selected:
+        scoring = method._scoring(panel, resources, tested=inflation or rule.needs_p_values)
+        return scoring.best(rule, stride)
+
+    parts = resources.deal_passes(select, _panels(problems, method, held, resources), "screening")
+    found = _joined(parts, problems, method, rule.k if rule == Rule(rule.k) else None)
+    _check_rows(problems, method, found.status)
+    return found
+
+
+def _sample_stride(problems: int, columns: int) -> int:
+    """The power of two between the columns that give λ; 1 while all of them are cheap to hold."""
+    wanted = max(LEAST_SAMPLE, LEAST_SAMPLE_IN_ALL // problems)
+    return 1 << max(columns // wanted, 1).bit_length() - 1
+
+
+def _check_rows(problems: Problems, method: MarginalMethod, status: np.ndarray) -> None:
+    if np.all(status == Status.TOO_FEW_ROWS):
+        raise too_few_rows(problems, method._spare_rows)
+
+
+def _panels(
+    problems: Problems, method: MarginalMethod, held: int, resources: Resources
+) -> list[Problems]:
+    """As many problems at a time as memory allows, if each holds `held` bytes beside its data."""
+    table_bytes = method._bytes_per_score * problems.columns
+    check_fits(table_bytes, "this method's scores", "use 'pearson', or fewer columns")
+    used = problems.used
+    rows = used.shape[2]
+    problem_bytes = held + table_bytes + 48 * rows
+    if not (problems.share_one_group and method._family.least_squares):
+        whitener = 0 if problems.correlation is None else rows
+        problem_bytes += 32 * rows * (2 + problems.covariate_count + whitener)
+    most = resources.memory.panel_size(problem_bytes)
+    if method._needs_same_rows and (used != used[0, 0]).any():
+        most = 1
+    most = min(most, resources.placement.even_panel(used[..., 0].size))
+    return list(problems.panels(most, MOST_RESPONSES))
+
+
+def _joined(
+    parts: list[Selected], problems: Problems, method: MarginalMethod, width: int | None
+) -> Screen:
+    """Panels come in the order of the batch, so they join end to end."""
+    width = width or max(part.hits.indices.shape[1] for part in parts)
+
+    def joined(arrays: Sequence[np.ndarray | None], *axes: int) -> np.ndarray:
+        return np.concatenate(arrays, axis=None).reshape(problems.batch + axes)
+
+    def optional(arrays: Sequence[np.ndarray | None], *axes: int) -> np.ndarray | None:
+        return None if arrays[0] is None else joined(arrays, *axes)
+
+    hits, status, inflation, tests, y_norms = zip(*parts, strict=True)
+    *tables, evidence = zip(*(resized(some, width) for some in hits), strict=True)
+    indices, exact, norms = (joined(table, width) for table in tables)
+    slopes = None
+    if (y_norm := optional(y_norms)) is not None:
+        slopes = np.where(indices < 0, np.nan, np.inf)
+        np.divide(y_norm[..., None], norms, out=slopes, where=norms > 0)
+    return Screen(
+        **Screen.fields_of(problems),
+        status=joined(status).astype(np.int8),
+        method=method.name,
+        columns=problems.columns,
+        indices=indices,
+        scores=exact.astype(problems.precision),
+        names=Screen.names_of(indices, problems.design.names),
+        n=problems.used.sum(axis=2).reshape(problems.batch),
+        df=optional([test and test.df for test in tests]),
+        inflation=optional(inflation),
+        _exact=exact,
+        _annotations=problems.design.annotations,
+        _test_class=tests[0] and type(tests[0]),
+        _scale=optional([test and test.scale for test in tests]),
+        _given_neg_log10_p=optional(evidence, width),
+        _slopes=slopes,
+    ).settled()

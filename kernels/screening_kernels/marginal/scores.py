@@ -61,7 +61,7 @@ class Estimate(NamedTuple):
 class Scorer(ABC):
     """A score that is a function of a column's moments."""
 
-    scores_constants = False  # whether a constant column has a score
+    standardised = True  # whether it divides by a column's spread, so that a constant has no score
 
     @staticmethod
     @abstractmethod
@@ -215,7 +215,7 @@ class InnerProduct(Scorer):
     bound: AnyArray  # (replicates, q): on the cross moment of a column of unit mean square
     rounding: AnyArray  # (1, 1): the relative error of a sum
 
-    scores_constants = True
+    standardised = False
 
     @staticmethod
     def target(y: AnyArray, rows: RowGroups, resolution: float, adjusted: bool) -> Target:

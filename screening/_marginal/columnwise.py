@@ -1,0 +1,163 @@
+"""The pass for methods that are a function of whole columns, and not of their moments."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from screening._core.errors import InputError, Status
+from screening._core.labels import label
+from screening._data.problems import Problems
+from screening._marginal.scoring import ScoreTable, status_of
+from screening._runtime.buffers import grown
+from screening._runtime.compiling import padded
+from screening._runtime.resources import Resources
+from screening._runtime.shards import Device
+from screening._sources.shards import boxes
+from screening_kernels.linalg.products import AnyArray, precision_of
+from screening_kernels.linalg.row_groups import RowGroups, groups_at, residualise, reweighted
+from screening_kernels.marginal.scores import Correlation, Exact
+
+# A CPU's tile stays in cache while a loop runs down its rows.
+CACHED_COLUMNS = 1024
+# A p-value may exceed 1 by rounding, and by no more.
+LEAST_NEG_LOG10_P = -1e-4
+
+
+class Responses(NamedTuple):
+    """A panel's side of a tile, on the rows in use. Every array leads with the replicates."""
+
+    y: AnyArray  # (R, q, n)
+    groups: RowGroups  # (R, G)
+    group: AnyArray  # (R, q): each response's
+    resolution: AnyArray  # (R,): the relative rounding of X and the covariates
+
+
+# From a tile (R, n, w), its scores (R, q, w) and perhaps its -log10 p. A column that has no score
+# gets NaN, and one on which the method failed gets infinity.
+TileKernel = Callable[[AnyArray, Responses], list[AnyArray]]
+ColumnsFunction = Callable[[AnyArray, AnyArray, RowGroups], AnyArray | None]
+
+
+def score_columns(
+    kernel: TileKernel,
+    problems: Problems,
+    resources: Resources,
+    larger_is_better: bool,
+    tested: bool,
+) -> ScoreTable:
+    """Run a kernel over X, for problems that all use the same rows. If `tested`, it gives p-values."""
+    groups = problems.row_groups()
+    target = Correlation.target(*problems.responses_in(groups))
+    status = status_of(target)
+    tables = np.zeros((1 + tested, *status.shape, problems.columns))
+    if not target.too_few_rows.all():
+        _fill(tables, kernel, problems, _on_used_rows(problems, groups), resources)
+    scores, *evidence = tables
+    _refuse(np.isinf(scores), status, problems, "NaN or infinity", "guard it with jnp.where")
+    for table in evidence:
+        _refuse(
+            np.isinf(table) | (table < LEAST_NEG_LOG10_P),
+            status,
+            problems,
+            "a neg_log10_p that is NaN, infinite or negative",
+            "return -log10 p, and take it from a log tail so that p cannot underflow",
+        )
+    scored = ~np.isnan(scores) & (status == Status.OK)[..., None]
+    scores[~scored] = -np.inf if larger_is_better else 0
+    neg_log10_p = np.where(scored, evidence[0].clip(0), 0) if evidence else None
+    return ScoreTable(Exact(scores, scored), status, larger_is_better, neg_log10_p=neg_log10_p)
+
+
+def _refuse(bad: np.ndarray, status: np.ndarray, problems: Problems, what: str, advice: str) -> None:
+    if (bad := bad & (status == Status.OK)[..., None]).any():
+        name = label(problems.design.names, np.argwhere(bad)[0, 2])
+        raise InputError(f"method returned {what} for column {name}; {advice}")
+
+
+def _on_used_rows(problems: Problems, groups: RowGroups) -> Responses:
+    rows = np.flatnonzero(problems.used[0, 0])
+    replicates = len(problems.y)
+    whitener = None if groups.whitener is None else groups.whitener[..., rows[:, None], rows]
+    groups = groups._replace(
+        weights=groups.weights[..., rows], basis=groups.basis[..., rows], whitener=whitener
+    )
+    return Responses(
+        problems.y[..., rows],
+        reweighted(groups, total=len(rows)),
+        problems.group[None],
+        np.full(replicates, problems.x_resolution),
+    )
+
+
+def _fill(
+    tables: np.ndarray,
+    kernel: TileKernel,
+    problems: Problems,
+    responses: Responses,
+    resources: Resources,
+) -> None:
+    used = problems.used[0, 0]
+    rows = slice(None) if used.all() else np.flatnonzero(used)
+    n = responses.y.shape[2]
+    placement = resources.placement
+    shards = placement.shards_of(problems.design.source, problems.replicates)
+    shard = next(iter(shards.values()))
+    # Tiles come in a few shapes, which share compiled code.
+    cells = min(placement.tile_cells, resources.memory.tile_size(64))
+    most = min(max(cells // n, 64), CACHED_COLUMNS if placement.shares_memory else cells)
+    width = min(1 << most.bit_length() - 1, padded(shard.columns.size, 2))
+    depth = min(max(cells // (n * width), 1), padded(shard.replicates.size, 1))
+
+    def fill(box: tuple[Device, slice, slice]) -> None:
+        device, replicates, columns = box
+        x = problems.design.finite_block(replicates, slice(None), columns)[:, rows]
+        local = np.arange(replicates.start, replicates.stop) - problems.replicates.start
+        repeated = np.resize(local, depth)
+        operands = jax.tree.map(lambda array: array[repeated % len(array)], responses)
+        with jax.default_device(device):
+            found = kernel(grown(x, (depth, n, width)), operands)
+        for table, values in zip(tables, found, strict=True):
+            table[local, :, columns] = np.asarray(values)[: len(x), :, : x.shape[2]]
+
+    placement.add_up(lambda: resources.map(fill, boxes(shards, depth, width), "reading X"), tables)
+
+
+def traced_on_tile(
+    functions: Sequence[ColumnsFunction], x: jax.Array, responses: Responses
+) -> list[jax.Array]:
+    """A `TileKernel` for one replicate, from a caller's functions of columns and one response."""
+    dtype = precision_of(x.dtype)
+
+    def of_response(response: tuple[jax.Array, jax.Array]) -> list[jax.Array]:
+        y, group = response
+        rows = groups_at(responses.groups, group if len(responses.groups.weights) > 1 else 0)
+        unscored = (x == x[0]).all(axis=0)
+        if len(rows.basis) > 1:
+            unscored = residualise(x.T, rows, responses.resolution).length == 0
+        arguments = jax.tree.map(lambda array: array.astype(dtype), (x, y, rows))
+        found = [_checked(function, *arguments) for function in functions]
+        return [jnp.where(unscored, jnp.nan, jnp.where(jnp.isnan(v), jnp.inf, v)) for v in found]
+
+    with jax.default_matmul_precision("highest"):
+        return lax.map(of_response, (responses.y, responses.group))
+
+
+def _checked(function: ColumnsFunction, X: jax.Array, y: jax.Array, rows: RowGroups) -> jax.Array:
+    try:
+        values = jnp.asarray(function(X, y, rows), X.dtype)
+    except Exception as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(
+            f"method cannot be traced ({type(error).__name__}: {reason}); write it with jax.numpy, "
+            "as method(x, y) of one column and the response, or as a MarginalMethod"
+        ) from error
+    if values.shape != X.shape[1:]:
+        raise InputError(
+            f"method returned shape {values.shape} for {X.shape[1]} columns; "
+            "it must return one number for a column"
+        )
+    return values

@@ -1,0 +1,354 @@
+"""The methods that have names, and the check of a caller's `method`."""
+
+import copy
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import ClassVar, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from screening._core.errors import InputError, Status
+from screening._data.families import evaluated
+from screening._data.problems import PerResponse, Problems
+from screening._data.ranks import RankSource, midranks
+from screening._marginal import moments
+from screening._marginal.columnwise import Responses
+from screening._marginal.method import FunctionMethod, MarginalMethod, ScoreFunction
+from screening._marginal.moment_pass import MomentPass
+from screening._marginal.scoring import ScoreTable, Scoring, status_of
+from screening._passes.decomposition import decomposed
+from screening._passes.factored import Factored
+from screening._passes.float64 import gram_bytes
+from screening._passes.lanes import lanes_of
+from screening._runtime.compiling import compiled
+from screening._runtime.placement import Placement
+from screening._runtime.resources import Resources
+from screening_kernels.linalg.products import AnyArray, einsum, resolution_of
+from screening_kernels.linalg.row_groups import RowGroups
+from screening_kernels.linalg.standardise import Scaling, standardise
+from screening_kernels.marginal import dependence
+from screening_kernels.marginal.scores import (
+    Correlation,
+    Exact,
+    FStatistic,
+    InnerProduct,
+    Scorer,
+    Target,
+    class_numbers,
+)
+from screening_kernels.marginal.significance import ZTest
+from screening_kernels.penalised.families import Family
+
+# What a caller may pass as `method`.
+MethodLike: TypeAlias = str | MarginalMethod | ScoreFunction
+
+# Up to this many products of a value of X with a response, NumPy scores every column in float64
+# sooner than a pass could start.
+MOST_SCORED_DIRECTLY = 2**15
+# Rows that the covariates predict this surely carry no information, but must keep some weight.
+LEAST_VARIANCE = 1e-12
+
+
+class MomentMethod(MarginalMethod):
+    """A method whose score is a function of a column's moments, so that one product serves a tile."""
+
+    scorer: ClassVar[type[Scorer]]
+    _needs_same_rows = False
+    _bytes_per_score = 0
+
+    @abstractmethod
+    def target(self, y: AnyArray, rows: RowGroups, resolution: float) -> Target:
+        """What the scorer needs of responses (…, n), which may hold anything on rows of no weight."""
+
+    @abstractmethod
+    def contraction(
+        self, problems: Problems, groups: RowGroups, target: Target
+    ) -> moments.Contraction:
+        """What a pass multiplies X by, and makes of the products."""
+
+    def score(self, X: AnyArray, y: AnyArray, rows: RowGroups) -> AnyArray:
+        vectors = self.target(y, rows, resolution_of(y.dtype)).vectors
+        return self.scorer.exact(X.mT, vectors, rows, resolution_of(X.dtype)).score
+
+    def neg_log10_p(self, X: AnyArray, y: AnyArray, rows: RowGroups) -> AnyArray | None:
+        test = self.target(y, rows, resolution_of(y.dtype)).test
+        return test and test.over_columns().neg_log10_p(self.score(X, y, rows))
+
+    def _scoring(self, problems: Problems, resources: Resources, tested: bool) -> Scoring:
+        groups = problems.row_groups(compact=True)
+        return self._of_target(problems, groups, self._target_of(problems, groups), resources)
+
+    def _target_of(self, problems: Problems, groups: RowGroups) -> Target:
+        return self.target(*problems.responses_in(groups))
+
+    def _of_target(
+        self, problems: Problems, groups: RowGroups, target: Target, resources: Resources
+    ) -> Scoring:
+        source = problems.design.source
+        cells = target.vectors.size * problems.columns
+        small = cells <= MOST_SCORED_DIRECTLY and resources.memory.fits(32 * cells)
+        if not (small and source.is_dense_array and not source.on_device):
+            contraction = self.contraction(problems, groups, target)
+            return MomentPass(problems, groups, target, contraction, resources)
+        replicates, columns = np.indices((len(problems.y), problems.columns)).reshape(2, -1)
+        X = problems.design.finite_columns(replicates + problems.replicates.start, columns)
+        X = X.reshape(len(problems.y), 1, problems.columns, -1)
+        rows = problems.by_response(groups)
+        score, norm = self.scorer.exact(X, target.vectors, rows, problems.x_resolution)
+        exact = Exact(score, np.broadcast_to(norm, score.shape))
+        return ScoreTable(exact, status_of(target), test=target.test, y_norm=target.norm)
+
+
+class Pearson(MomentMethod):
+    """The partial correlation of each column with y, given the intercept and the covariates."""
+
+    honours: ClassVar[tuple[str, ...]] = ("covariates", "weights", "noise_cov")
+    scorer = Correlation
+
+    def target(self, y: AnyArray, rows: RowGroups, resolution: float) -> Target:
+        return Correlation.target(y, rows, resolution)
+
+    def contraction(
+        self, problems: Problems, groups: RowGroups, target: Target
+    ) -> moments.Contraction:
+        return moments.for_correlations(problems, groups, target)
+
+    def _for_family(self, family: Family) -> MarginalMethod:
+        return ScoreTest(family)
+
+
+class Spearman(Pearson):
+    """Pearson's, after X, y and the covariates have become their ranks among the rows in use."""
+
+    honours = ("covariates",)
+    _needs_same_rows = True
+    _for_family = MarginalMethod._for_family
+
+    def _prepared(self, problems: Problems) -> tuple[Problems, MarginalMethod]:
+        used = problems.used[0, 0]
+        if not used.any():
+            return problems, PEARSON
+
+        def ranks(values: np.ndarray, elsewhere: float) -> np.ndarray:
+            found = np.full(values.shape, elsewhere)
+            found[..., used] = midranks(values[..., used], found.dtype)
+            return found
+
+        ranked = replace(
+            problems,
+            design=replace(problems.design, source=RankSource(problems.design, used)),
+            y=ranks(problems.y, np.nan),
+            covariates=None if problems.covariates is None else ranks(problems.covariates, 0.0),
+        )
+        return ranked, PEARSON
+
+    def _scoring(self, problems: Problems, resources: Resources, tested: bool) -> Scoring:
+        ranked, pearson = self._prepared(problems)
+        return pearson._scoring(ranked, resources, tested)
+
+
+@dataclass(frozen=True)
+class ScoreTest(Pearson):
+    """Rao's score test: Pearson's, on the working response of a Newton step from the fit without X."""
+
+    _family: Family
+    honours = ("covariates", "weights")
+
+    @property
+    def name(self) -> str:
+        return PEARSON.name
+
+    def target(self, y: AnyArray, rows: RowGroups, resolution: float) -> Target:
+        """The noise of a working response has variance 1, so there is none to estimate."""
+        target = Correlation.target(y, rows, resolution)
+        return target._replace(test=target.test and ZTest(target.test.df, target.norm))
+
+    def _prepared(self, problems: Problems) -> tuple[Problems, MarginalMethod]:
+        return self._working(problems)[0], PEARSON
+
+    def _scoring(self, problems: Problems, resources: Resources, tested: bool) -> Scoring:
+        working, unit = self._working(problems)
+        groups = working.row_groups(compact=True)
+        target = self._target_of(working, groups)
+        return self._of_target(working, groups, target._replace(norm=target.norm * unit), resources)
+
+    def _working(self, problems: Problems) -> tuple[Problems, np.ndarray]:
+        """The weighted least squares of that step, and (R, q) its response's unit on the link."""
+        family = self._family
+        shape = problems.y.shape
+        lanes = lanes_of(problems, fit_intercept=True, linear=False)
+        y, shares, basis = lanes.response(slice(None))
+        only_intercept = problems.covariates is None and problems.per_response is None
+        intercept = evaluated(family.null_intercept, y, shares) if only_intercept else None
+        if intercept is None:
+            eta = einsum("pc,pcn->pn", lanes.null_models(family).free, basis)
+        else:
+            eta = np.broadcast_to(intercept[:, None], y.shape)
+        gradient = evaluated(family.gradient, y, eta, shares).reshape(shape)
+        curvature = evaluated(family.curvature, y, eta, shares).reshape(shape)
+
+        weights = (shares * np.count_nonzero(shares, axis=1)[:, None]).reshape(shape)
+        counted = (weights > 0) & (lanes.status == Status.OK).reshape(*shape[:2], 1)
+        residual = np.where(counted & (np.abs(gradient) >= 1e-9), -gradient, 0)
+        residual[np.isnan(problems.y)] = np.nan
+        variance = np.where(counted, np.maximum(curvature, LEAST_VARIANCE), LEAST_VARIANCE)
+        largest = variance.max(axis=2, keepdims=True)
+        if only_intercept and (variance == largest).all(where=counted):
+            # The working weights are the caller's times a number, so responses still share groups.
+            given = 1.0 if problems.weights is None else problems.weights[:, None]
+            heaviest = np.where(problems.used, given, 1e-300).max(axis=2, keepdims=True)
+            factor = weights.max(axis=2, keepdims=True) / heaviest
+            unit = 1 / np.sqrt(np.maximum(factor, 1e-300) * largest)[..., 0]
+            return replace(problems, y=residual * np.sqrt(factor / largest)), unit
+        covariates = problems.per_response.covariates if problems.per_response else None
+        per_response = PerResponse(weights * variance, covariates)
+        return replace(problems, y=residual / variance, per_response=per_response), np.ones(shape[:2])
+
+
+class Anova(MomentMethod):
+    """The F test of a column's means across the classes of y, beside the covariates."""
+
+    honours = ("covariates", "weights")
+    takes_classes = True
+    scorer = FStatistic
+
+    def target(self, y: AnyArray, rows: RowGroups, resolution: float) -> Target:
+        numbers = class_numbers(y)
+        most = max(y.shape[-1] // 2, 3)
+        # A traced response does not show its number of classes, so it gets room for the most.
+        classes = most if isinstance(y, jax.core.Tracer) else int(numbers.max()) + 1
+        if classes > most:
+            raise InputError(
+                f"y has {classes:,} different values in {y.shape[-1]:,} rows, but method 'anova' "
+                "takes classes; for a measurement, use 'pearson'"
+            )
+        return FStatistic.target(numbers, rows, resolution, classes)
+
+    def contraction(
+        self, problems: Problems, groups: RowGroups, target: Target
+    ) -> moments.Contraction:
+        return moments.for_f_statistics(problems, groups, target)
+
+    def _target_of(self, problems: Problems, groups: RowGroups) -> Target:
+        # A missing class must not count as one more, and y's indicators are not rounded.
+        return self.target(problems.y, problems.by_response(groups), problems.resolution)
+
+
+class Xty(MomentMethod):
+    """Xᵀ W⁻¹ y on X as given. Covariates, if any, are taken out of y first, with an intercept."""
+
+    honours = ("covariates", "weights", "noise_cov")
+    has_test = False
+    scorer = InnerProduct
+    _spare_rows = 1
+
+    def target(self, y: AnyArray, rows: RowGroups, resolution: float) -> Target:
+        return InnerProduct.target(y, rows, resolution, adjusted=rows.basis.shape[-2] > 1)
+
+    def contraction(
+        self, problems: Problems, groups: RowGroups, target: Target
+    ) -> moments.Contraction:
+        return moments.for_inner_products(problems, target)
+
+    def _target_of(self, problems: Problems, groups: RowGroups) -> Target:
+        # A covariate that is constant has left the basis, but it still asks for the intercept.
+        adjusted = problems.covariates is not None
+        return InnerProduct.target(*problems.responses_in(groups), adjusted=adjusted)
+
+
+class Holp(MarginalMethod):
+    """High-dimensional ordinary least-squares projection (Wang and Leng 2016).
+
+    Its scores are the least-squares coefficients of least norm, on standardised columns. They depend
+    on all the columns, so it is the one method whose `score` must be given X whole.
+    """
+
+    honours = ("covariates", "weights")
+    _spare_rows = 1
+    _needs_same_rows = False
+    _scaling = Scaling(centre=True, scale=True)
+
+    def score(self, X: AnyArray, y: AnyArray, rows: RowGroups) -> AnyArray:
+        shares = rows.weights / rows.weights.sum()
+        columns = rows.residuals(standardise(X, shares, self._scaling, by_column=False).values.T)
+        return jnp.linalg.lstsq(columns.T, rows.residuals(y[None])[0])[0]
+
+    def _scoring(self, problems: Problems, resources: Resources, tested: bool) -> Scoring:
+        """Two passes: one for the Gram matrix, and one for the coefficients."""
+        gram_bytes(problems.design)
+        lanes = lanes_of(problems, fit_intercept=True, linear=True)
+        table = np.zeros((len(lanes), problems.columns))
+
+        def keep(
+            which: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray, gain: np.ndarray
+        ) -> None:
+            table[which, j] = coef[:, :, 0] / np.where(gain > 0, gain, np.nan)[:, None]
+
+        for group in lanes.by_group(self._scaling, resources):
+            found = decomposed(group)
+            alphas = np.zeros((*group.lanes.shape, 1))
+            path = Factored(group.lanes, found.spectrum.values, found.along, alphas, found.columns)
+            path.deliver(keep, table)
+        scores = table.reshape(*lanes.shape, -1)
+        scored = ~np.isnan(scores)
+        scores[~scored] = 0
+        return ScoreTable(Exact(scores, scored), lanes.status.reshape(lanes.shape))
+
+
+class Sirs(MarginalMethod):
+    """Sure independent ranking and screening (Zhu, Li, Li and Zhu 2011)."""
+
+    def score(self, X: AnyArray, y: AnyArray, rows: RowGroups) -> AnyArray:
+        return dependence.sirs(X, y[None], jnp.argsort(y)[None])[0]
+
+    def _score_tile(self, x: AnyArray, responses: Responses) -> list[AnyArray]:
+        """All the responses share the work on X, and all calls share the program."""
+        order = np.argsort(responses.y, axis=2)
+        return [compiled(dependence.sirs, batched=True)(x, responses.y, order)]
+
+
+class Dcor(MarginalMethod):
+    """The distance correlation (Székely, Rizzo and Bakirov 2007)."""
+
+    def score(self, X: AnyArray, y: AnyArray, rows: RowGroups) -> AnyArray:
+        return dependence.distance_correlation(X, None, y[None], jnp.argsort(y)[None])[0]
+
+    def _score_tile(self, x: AnyArray, responses: Responses) -> list[AnyArray]:
+        x_order = None
+        if Placement.default().shares_memory:  # NumPy sorts ten times faster than XLA does there.
+            x_order = np.argsort(np.ascontiguousarray(x.mT), axis=2).astype(np.int32)
+        program = compiled(dependence.distance_correlation, batched=True)
+        return [program(x, x_order, responses.y, np.argsort(responses.y, axis=2))]
+
+
+PEARSON = Pearson()
+XTY = Xty()
+METHODS = {m.name: m for m in (PEARSON, XTY, Spearman(), Anova(), Holp(), Sirs(), Dcor())}
+
+
+def method_of(given: MethodLike, family: Family, **options: object) -> MarginalMethod:
+    """The method, once it is known to honour the family and each of the `options` that is not None."""
+    method: MarginalMethod
+    if isinstance(given, MarginalMethod):
+        method = copy.copy(given)
+    elif isinstance(given, str) and given in METHODS:
+        method = METHODS[given]
+    elif callable(given) and not isinstance(given, type):
+        method = FunctionMethod(given)
+    else:
+        raise InputError(
+            f"method is {given!r}; choose from {', '.join(map(repr, METHODS))}, or pass a function "
+            "of a column and the response, or an instance of a subclass of screening.MarginalMethod"
+        )
+    which = f"method {method.name!r}"
+    if not family.least_squares:
+        method = method._for_family(family)
+        which = f"family {family.name!r}"
+    for name, value in options.items():
+        if value is not None and name not in method.honours:
+            raise InputError(
+                f"{which} cannot honour {name}; leave it out, or use Gaussian 'pearson'"
+            )
+    return method

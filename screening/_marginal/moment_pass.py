@@ -1,0 +1,255 @@
+"""The pass for scores of moments: bound every score, shortlist those that may win, and rescore them."""
+
+from dataclasses import replace
+from functools import partial
+
+import jax
+import numpy as np
+
+from screening._core.errors import Status
+from screening._data.problems import Problems
+from screening._marginal.inflation import Inflation
+from screening._marginal.moments import Contraction, in_bfloat16
+from screening._marginal.rescoring import Rescorer
+from screening._marginal.scoring import (
+    Scoring,
+    Selected,
+    by_problem,
+    resized,
+    selected,
+    status_of,
+)
+from screening._passes.shortlist import BYTES_PER_CANDIDATE, Candidates, Shortlist, for_sifting
+from screening._runtime.compiling import compiled, fetched
+from screening._runtime.resources import Resources
+from screening._runtime.shards import Block
+from screening._sources.source import Scan
+from screening._sources.tiling import MOST_ROWS
+from screening_kernels.linalg.products import AnyArray
+from screening_kernels.linalg.row_groups import RowGroups
+from screening_kernels.marginal.finishes import Bounds, Bracket, Table
+from screening_kernels.marginal.scores import Target
+from screening_kernels.marginal.selection import Hits, Rule
+
+# A product in bfloat16 pays if responses are many and each rescores a small share of the columns.
+BFLOAT16_LEAST_RESPONSES = 96
+BFLOAT16_LEAST_COLUMNS_PER_HIT = 1000
+
+
+class MomentPass(Scoring):
+    """The scores of a panel, from a pass over X that never holds them all unless it is asked to."""
+
+    def __init__(
+        self,
+        problems: Problems,
+        groups: RowGroups,
+        target: Target,
+        contraction: Contraction,
+        resources: Resources,
+    ) -> None:
+        self.problems = problems
+        self.target = target
+        self.contraction = contraction
+        self.resources = resources
+        self.status = status_of(target)
+        self.rescorer = Rescorer(problems, groups, target.vectors, contraction, resources)
+
+    def tabulate(self, table: np.ndarray) -> None:
+        vectors, scorer, plain, *_ = self.contraction
+        if not scorer.standardised:  # The columns' squares would serve only to bound errors.
+            vectors = vectors._replace(basis=vectors.basis[:, :0], weights=vectors.weights[:, :0])
+            plain = False
+
+        def keep(block: Block, values: jax.Array) -> None:
+            finite = np.isfinite(block.write(table, values))
+            if finite.all():
+                return
+            replicates, columns = np.nonzero(~finite.all(axis=1))
+            replicates += block.replicates.first
+            columns += block.columns.first
+            table[replicates, :, columns] = 0
+            for problem, column, score in self.rescorer.doubted(replicates, columns):
+                table[(*np.divmod(problem, table.shape[1]), column)] = score
+
+        scan = Scan(vectors, Table(scorer), self.problems.replicates, plain=plain)
+        run = partial(self.problems.design.source.scan, scan, keep, self.resources)
+        self.resources.placement.add_up(run, table, about=self.target.vectors)
+
+    def best(self, rule: Rule, stride: int) -> Selected:
+        return Search(self, rule, stride).run()
+
+
+class Search:
+    """One selection from a `MomentPass`. Problems are numbered flat, as replicate * q + response."""
+
+    def __init__(self, scoring: MomentPass, rule: Rule, stride: int) -> None:
+        self.scoring = scoring
+        self.rule = rule
+        self.test = scoring.target.test
+        self.columns = scoring.problems.columns
+        self.ok = scoring.status == Status.OK
+        self.placement = scoring.resources.placement
+        self.contraction = scoring.contraction
+        if _suits_bfloat16(scoring, rule):
+            self.contraction = in_bfloat16(scoring.contraction, scoring.problems.group)
+        self.inflation = None
+        if self.test and stride:
+            dtype = self.contraction.vectors.responses.dtype
+            slack = np.asarray(self.contraction.scorer.usual_slack, dtype)
+            self.inflation = Inflation(self.test, self.columns, stride, slack)
+
+    def run(self) -> Selected:
+        rule = self.rule
+        if rule.fdr is None:
+            found = self._shortlist(self._floor(rule.p), rule.k, self.inflation).candidates()
+        else:
+            found = self._possible_discoveries(rule.fdr)
+        hits = self._selected(found, rule)
+        if not rule.needs_p_values:
+            hits = _with_unscored(hits, self.ok.ravel() * (rule.k or self.columns))
+        factors = np.where(self.ok, self.inflation.factors(), np.nan) if self.inflation else None
+        return Selected(hits, self.scoring.status, factors, self.test, self.scoring.target.norm)
+
+    def _floor(self, p: np.ndarray | float | None) -> np.ndarray:
+        """(R, q): the |score| that a column needs for that p-value."""
+        floor = 0.0 if p is None or self.test is None else self.test.critical(p) * (1 - 1e-9)
+        return np.where(self.ok, floor, np.inf)
+
+    def _possible_discoveries(self, rate: float) -> Candidates:
+        """If c columns reach some p-value, no discovery's p-value is above rate * c / m: iterate."""
+        total = self.placement.total
+
+        def floor_for(counts: np.ndarray) -> np.ndarray:
+            return self._floor(rate * counts.reshape(self.ok.shape) / self.columns)
+
+        shortlist = self._shortlist(self._floor(rate), None, self.inflation, may_drop=True)
+        # A list that outgrows memory is dropped, and its count lowers the level for another pass.
+        # Once a pass fails to halve the count, the next keeps its list.
+        before = np.inf
+        while total(shortlist.size) < (offered := total(shortlist.offered)).sum():
+            may_drop = 2 * offered.sum() < before
+            shortlist = self._shortlist(floor_for(offered), None, None, may_drop)
+            before = offered.sum()
+        found = shortlist.candidates()
+        while True:
+            counts = total(np.bincount(found.problem, minlength=self.ok.size))
+            keep = found.upper >= floor_for(counts).ravel()[found.problem]
+            found = found.where(keep)
+            if total(keep.sum()) >= 0.9 * counts.sum():
+                return found
+
+    def _shortlist(
+        self, floor: np.ndarray, k: int | None, inflation: Inflation | None, may_drop: bool = False
+    ) -> Shortlist:
+        """One pass, for the columns that may reach their floor and be among the best k."""
+        problems = self.scoring.problems
+        memory = self.scoring.resources.memory
+        # Under the null this share of a block becomes candidates, each far larger than a score.
+        share = self.rule.fdr or (0 if self.rule.k else self.rule.p or 0)
+        resources = replace(self.scoring.resources, memory=memory.with_overhead(12 * share))
+
+        def shrink(found: Candidates) -> Candidates:
+            if may_drop:
+                return Candidates.joined([])
+            return self._settled(found, k) if k else found
+
+        capacity = max(memory.list_size(BYTES_PER_CANDIDATE), 8 * floor.size * (k or 8))
+        shortlist = Shortlist(floor, k, capacity, shrink)
+        vectors, scorer, plain, _, bfloat16 = self.contraction
+        scan = Scan(vectors, Bracket(scorer), problems.replicates, bfloat16, plain)
+        consume = partial(self._consume, shortlist, inflation)
+        self.placement.add_up(
+            partial(problems.design.source.scan, scan, consume, resources),
+            *(inflation.tables if inflation else ()),
+            about=(self.rule, self.scoring.target.vectors),
+        )
+        return shortlist
+
+    def _consume(
+        self, shortlist: Shortlist, inflation: Inflation | None, block: Block, bounds: Bounds
+    ) -> None:
+        """Take in a block's bounds, and rescore the columns that they leave in doubt."""
+        bounds = for_sifting(bounds, self.scoring.resources)
+        total = _sum if isinstance(bounds.slack, np.ndarray) else compiled(_sum)
+        # A device starts all three before the host waits for any.
+        pending = (
+            shortlist.sift(block, bounds),
+            inflation.count(block, bounds) if inflation else None,
+            total(bounds.slack),
+        )
+        sifted, census, slack = fetched(pending)
+        shortlist.add(shortlist.found(block, bounds, sifted))
+        # Usually nothing is in doubt, and no table leaves the device.
+        doubts = np.isnan(np.asarray(bounds.slack)[:, 0]) if np.isnan(slack) else []
+        replicates, columns = np.divmod(np.flatnonzero(doubts), block.columns.size)
+        if inflation and census:
+            inflation.add_block(block, census, np.bincount(replicates, minlength=len(bounds.slack)))
+        replicates += block.replicates.start
+        columns += block.columns.start
+        for problem, column, score in self.scoring.rescorer.doubted(replicates, columns):
+            if inflation:
+                inflation.add_pairs(problem, column, np.abs(score))
+            found = _as_candidates(problem, column, score)
+            shortlist.add(found.where(found.upper >= shortlist.floor[problem]))
+
+    def _selected(self, found: Candidates, rule: Rule) -> Hits:
+        """The candidates that meet a rule, judged in float64. Those with no score are left out."""
+        pairs = found.problem, found.column
+        parts = self.placement.collect(lambda: (*pairs, *self.scoring.rescorer.pairs(*pairs)))
+        rescored = [np.concatenate(field) for field in zip(*parts, strict=True)]
+        problem, column, score, norm = (field[rescored[-1] > 0] for field in rescored)
+        evidence = None
+        if self.test and rule.needs_p_values:
+            evidence = self.test.mapped(lambda array: array.ravel()[problem]).neg_log10_p(score)
+        candidates = by_problem(Hits(column, score, norm, evidence), problem, self.ok.size)
+        return selected(candidates, rule, self.columns, self.test)
+
+    def _settled(self, found: Candidates, k: int) -> Candidates:
+        """Settle a crowd of near ties now, so that the shortlist stays small."""
+        hits = self._selected(found, Rule(k))
+        listed = hits.indices >= 0
+        return _as_candidates(np.nonzero(listed)[0], hits.indices[listed], hits.scores[listed])
+
+
+def _sum(table: AnyArray) -> AnyArray:
+    return table.sum()
+
+
+def _as_candidates(problem: np.ndarray, column: np.ndarray, score: np.ndarray) -> Candidates:
+    """Exact scores as bounds, with room for their ties."""
+    return Candidates(problem, column, np.abs(score) * (1 + 1e-12), np.abs(score) * (1 - 1e-12))
+
+
+def _with_unscored(hits: Hits, counts: np.ndarray) -> Hits:
+    """Fill each row up to its count with the first columns absent from it, which have no score."""
+    hits = resized(hits, counts.max(initial=0))
+    found = np.count_nonzero(hits.indices >= 0, axis=1)
+    for i in np.flatnonzero(found < counts):
+        absent = np.setdiff1d(np.arange(counts[i]), hits.indices[i])
+        hits.indices[i, found[i] : counts[i]] = absent[: counts[i] - found[i]]
+    return hits
+
+
+def _suits_bfloat16(scoring: MomentPass, rule: Rule) -> bool:
+    problems = scoring.problems
+    _, responses, rows = problems.y.shape
+    expected_hits = rule.k or (rule.p or 1) * problems.columns
+    return (
+        scoring.contraction.correlations
+        and scoring.contraction.vectors.weights.shape[1] == 1
+        and responses >= BFLOAT16_LEAST_RESPONSES
+        and rows <= MOST_ROWS  # The bound grows with √n against the spread of the scores.
+        and rule.fdr is None
+        and problems.columns >= BFLOAT16_LEAST_COLUMNS_PER_HIT * expected_hits
+        and (problems.precision == np.float32 or _suits_float32(problems))
+    )
+
+
+def _suits_float32(problems: Problems) -> bool:
+    """Judged by a corner of X. A column beyond float32's range is only slower, since it is gathered."""
+    source = problems.design.source
+    if not source.is_dense_array:
+        return False
+    first = problems.replicates.start
+    corner = np.abs(np.asarray(source.read(slice(first, first + 1), slice(8), slice(64))))
+    return bool(1e-6 < corner.max() < 1e12)

@@ -1,0 +1,112 @@
+"""For each score of moments: the vectors that a pass multiplies X by, and the bounds on its errors."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from screening._data.problems import Problems
+from screening._sources.source import plain_vectors
+from screening._sources.tiling import MOST_ROWS
+from screening_kernels.linalg.products import dots, einsum
+from screening_kernels.linalg.row_groups import RowGroups, reweighted, unwhiten
+from screening_kernels.marginal.scores import Correlation, FStatistic, InnerProduct, Scorer, Target
+from screening_kernels.scan.moments import RowVectors
+
+
+class Contraction(NamedTuple):
+    """What a pass multiplies X by, and how it turns the products into scores."""
+
+    vectors: RowVectors
+    scorer: Scorer
+    plain: bool  # whether the basis and the weights are those of `plain_vectors`
+    correlations: bool = False  # whether the scores are correlations under independent noise
+    bfloat16: bool = False  # whether the responses' product is rounded to bfloat16
+
+
+def for_correlations(problems: Problems, groups: RowGroups, target: Target) -> Contraction:
+    vectors, scorer, plain = _correlating(problems, groups, target)
+    return Contraction(vectors, scorer, plain, correlations=groups.whitener is None)
+
+
+def for_f_statistics(problems: Problems, groups: RowGroups, target: Target) -> Contraction:
+    vectors, correlation, plain = _correlating(problems, groups, target)
+    assert target.test
+    ratio = (target.test.df.clip(0) / target.test.scale).astype(problems.precision)
+    return Contraction(vectors, FStatistic(correlation, ratio), plain)
+
+
+def for_inner_products(problems: Problems, target: Target) -> Contraction:
+    dtype = problems.precision
+    vectors = target.vectors[:, :, 0]
+    rows = vectors.shape[2]
+    # A power of two, so that small whole numbers stay exact.
+    unit = np.ldexp(1.0, np.frexp(np.abs(vectors).sum(axis=2))[1])
+    scaled = vectors / unit[..., None]
+    with np.errstate(over="ignore"):
+        scorer = InnerProduct(
+            unit=unit.astype(dtype),
+            total=scaled.sum(axis=2).astype(dtype),
+            bound=np.sqrt(rows * dots(scaled, scaled)).astype(dtype),
+            rounding=_rounding(rows, dtype),
+        )
+    return Contraction(plain_vectors(scaled.astype(dtype)), scorer, plain=True)
+
+
+def in_bfloat16(contraction: Contraction, group: np.ndarray) -> Contraction:
+    """Correlations from a product in bfloat16, with the error that this rounding is measured to add.
+
+    The responses move by some distance, in the norm under which they are unit vectors. Summing n
+    products in float32 adds at most n ε, even on hardware that truncates its sums.
+    """
+    vectors = RowVectors._make(part.astype(np.float32) for part in contraction.vectors)
+    responses, _, weights = vectors
+    rows = responses.shape[2]
+    rounding = _rounding(rows, responses.dtype)
+    moved = responses.astype(jnp.bfloat16).astype(np.float32) - responses
+    distance = np.sqrt((moved**2 / np.where(weights > 0, weights, 1)).sum(axis=2).max())
+    error = np.full((1, 1), 1.01 * (distance + rows * np.finfo(np.float32).eps), np.float32)
+    scorer = Correlation(group[None], rounding, error, rounding, complement=False)
+    return contraction._replace(vectors=vectors, scorer=scorer, plain=False, bfloat16=True)
+
+
+def _correlating(
+    problems: Problems, groups: RowGroups, target: Target
+) -> tuple[RowVectors, Correlation, bool]:
+    """The vectors for correlations with a target's, their scorer, and whether the pass is plain."""
+    dtype = problems.precision
+    rows = problems.y.shape[2]
+    # With weights that sum to 1 a moment has the size of X's values, so it overflows only if they do.
+    groups = reweighted(groups, total=1)
+    responses = unwhiten(target.vectors, problems.by_response(groups))
+    responses = responses.reshape(len(responses), -1, rows)
+    rounding = _rounding(rows, dtype)
+    error = rounding
+    if groups.whitener is None:
+        # A group that has no test must not put every column in doubt.
+        idle = (groups.size - groups.rank < 2)[..., None]
+        basis = unwhiten(groups.basis, groups) * ~idle[..., None]
+        weights = np.where(idle, 1 / rows, groups.weights)
+    else:
+        # Correlated noise has no row weights, so a norm comes from all that the covariates leave.
+        complement = np.eye(rows) - einsum("...cn,...ck->...nk", groups.basis, groups.basis)
+        basis = unwhiten(complement, groups)
+        weights = (basis**2).sum(axis=2)
+        divisors = np.where(weights, weights, 1)[:, problems.group]
+        error = rounding * dtype.type(np.sqrt((responses**2 / divisors).sum(axis=2).max()))
+
+    scorer = Correlation(
+        problems.group[None], error, 0 * rounding, rounding, complement=groups.whitener is not None
+    )
+    if basis.shape[:3] == (1, 1, 1) and problems.unweighted:
+        return plain_vectors(responses.astype(dtype)), scorer, True
+    parts = responses, basis.reshape(len(basis), -1, rows), weights
+    return RowVectors._make(part.astype(dtype) for part in parts), scorer, False
+
+
+def _rounding(rows: int, dtype: np.dtype) -> np.ndarray:
+    """A bound on the relative error of a tile's sums, at least wide enough to catch every tie."""
+    rows = min(rows, MOST_ROWS)
+    error = max((8 + rows**0.5 + rows / 32) * np.finfo(dtype).eps, 1e-12)
+    return np.full((1, 1), error, dtype)
