@@ -84,7 +84,7 @@ class Driver:
         self.lanes, self.grid, self.relative = lanes, grid, relative
         self.settings, self.resources = settings, resources
         (count, length), (_, rows, columns) = grid.shape, lanes.problems.design.source.shape
-        self.null = lanes.null_models(settings.loss)
+        self.null = lanes.null_models(settings.family)
         self.pools: WholePools | PassPools = (
             WholePools(lanes, settings.factors)
             if is_whole(rows, columns, settings)
@@ -198,7 +198,9 @@ class Driver:
             Mix.on(self.resources.placement.fast_scalar_loops, size),
             bool(self.rough[lanes[0]]),
         )
-        solver = Solver(settings.loss, settings.shape, l1, l2, tol, size, mix, rough, pools.partial)
+        solver = Solver(
+            settings.family, settings.shape, l1, l2, tol, size, mix, rough, pools.partial
+        )
         return (solver, offer.columns, offer.factors, response, grid, start), offer.numbers
 
     def _check(self, pools: PassPools, attempts: list[Attempt]) -> None:
@@ -259,7 +261,7 @@ class Driver:
         i, step = at = np.nonzero(np.arange(self.steps) < kept[:, None])
         lane, penalty = lanes[i], self.next[lanes[i]] + step
         self.path_free[lane, penalty], self.gap[lane, penalty] = stretch.free[at], stretch.gap[at]
-        if not (self.settings.shape.convex or self.settings.loss.quadratic):
+        if not (self.settings.shape.convex or self.settings.family.least_squares):
             # Large counts make the null deviance large, while a sound fit still leaves about 1.
             perfect = stretch.loss[at] < SEPARATED * np.minimum(self.null.loss[lane], 1)
             self.status[lane[perfect]] = Status.SEPARABLE

@@ -23,6 +23,7 @@ from screening._selection import lists
 from screening._selection.refitting import gathered, picked, predictor, refit, refit_subsets
 from screening._selection.search import Search
 from screening_kernels.linalg.products import dots
+from screening_kernels.penalised.families import FAMILIES
 
 # A classifier's path ends sooner, since it soon separates the classes. Least squares goes on far enough
 # to see past a dominant column.
@@ -187,16 +188,20 @@ def _held_out_losses(search: Search, penalty: str | None, splits: Splits) -> np.
     for part in slices(len(splits), search.resources.memory.block_size(256 * y.size)):
         some = [splits[number] for number in range(part.start, part.stop)]
         training = training_problems(problems, some)
-        own = Search(training, search.budget.repeat(len(some)), search.plan, search.resources)
-        own.run()
+        inner = Search(training, search.budget.repeat(len(some)), search.plan, search.resources)
+        inner.run()
         weights = np.stack([split.held_out * present_weights(problems) for split in some], axis=2)
         weights = weights.reshape(-1, 1, y.shape[2])
-        for finalists in _finalists(own, own.best.ranking):
-            models = _nested(own, finalists) if penalty is None else _path(own, finalists, penalty)
+        for finalists in _finalists(inner, inner.best.ranking):
+            models = (
+                _nested(inner, finalists) if penalty is None else _path(inner, finalists, penalty)
+            )
             eta = predictor(finalists.problems, models.given, models.coef, finalists.values)
             problem = finalists.lanes // len(some)
             held = weights[finalists.lanes]
-            loss = mean_loss(search.plan.family, "deviance", y[problem], eta[:, None], held)[:, 0]
+            loss = mean_loss(
+                FAMILIES[search.plan.family], "deviance", y[problem], eta[:, None], held
+            )[:, 0]
             # A search that found fewer columns answers for the larger sizes with its largest model.
             loss = loss[:, np.minimum(np.arange(length), loss.shape[1] - 1)]
             np.add.at(totals, problem, loss * held.sum(axis=2))

@@ -31,7 +31,7 @@ from screening._selection.refitting import (
     refit_subsets,
 )
 from screening._sources.source import resolution_of
-from screening_kernels.penalised.losses import LOSSES
+from screening_kernels.penalised.families import FAMILIES
 from screening_kernels.penalised.stepwise import EXACT_FIT, Subsets
 
 # The search ends after this many rounds without a better model. Each starts from a larger one.
@@ -183,9 +183,9 @@ class Search:
         for some in (
             larger[p] for p in slices(len(larger), self.resources.memory.block_size(lane_bytes))
         ):
-            own = lanes.ravel()[some]
-            chosen = picked(problems, own)
-            values = gathered(problems, own, lists.first(self.carried[own], self.most[own]))
+            at = lanes.ravel()[some]
+            chosen = picked(problems, at)
+            values = gathered(problems, at, lists.first(self.carried[at], self.most[at]))
             fit = refit(chosen, values[:, None], "gaussian")
             residual[some] -= predictor(chosen, fit.given, fit.coef, values)[:, 0]
         leading = lists.first(kept, np.maximum(self.best.size[lanes], ADJUSTING_COLUMNS))
@@ -229,8 +229,8 @@ class Search:
         members = np.asarray(subsets.members)[np.arange(len(lanes)), np.minimum(size, reached)]
         larger = lists.taken(pool, lists.packed(np.where(lists.among(order, members), order, -1)))
         room = self.carried.shape[1]
-        own = lists.widened(lists.first(self.best.ranking[lanes], best), room)
-        carried = np.where(improved[:, None], own, lists.widened(larger, room))
+        best_model = lists.widened(lists.first(self.best.ranking[lanes], best), room)
+        carried = np.where(improved[:, None], best_model, lists.widened(larger, room))
         moved = (lists.ascending(carried) != lists.ascending(self.carried[lanes])).any(axis=1)
         exact = self.best.deviance[lanes] <= EXACT_FIT * self.criterion.null_deviance[lanes, 0]
         self.carried[lanes] = carried
@@ -249,7 +249,7 @@ class Search:
         each = np.arange(len(lanes))
         reached = np.isfinite(subsets.rss).sum(axis=1, keepdims=True) - 1
         sizes = np.minimum(np.arange(subsets.rss.shape[1]), reached)
-        if LOSSES[self.plan.family].quadratic:
+        if FAMILIES[self.plan.family].least_squares:
             deviances = (
                 np.take_along_axis(np.asarray(subsets.rss), sizes, axis=1) * criterion.null_deviance
             )
