@@ -15,10 +15,12 @@ def pytest_configure(config):
     """Most of the suite's time is compiling, which the workers and later runs can share."""
     import jax
 
+    from screening._marginal import methods
     from screening._runtime import placement
 
     if config.getoption("gpu_route"):
         placement.HOST_PLATFORMS.clear()
+        methods.MOST_SCORED_DIRECTLY = 0
     if cache := getattr(config, "cache", None):
         jax.config.update("jax_compilation_cache_dir", str(cache.mkdir("jax")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -24,7 +24,8 @@ from ._linear.results import LinearFit as LinearFit
 from ._linear.results import Path as Path
 from ._linear.ridge import ridge_path as ridge_path
 from ._marginal.hits import Screen as Screen
-from ._marginal.methods.custom import larger_is_better as larger_is_better
+from ._marginal.method import MarginalMethod as MarginalMethod
+from ._marginal.method import larger_is_better as larger_is_better
 from ._marginal.screen import scores as scores
 from ._marginal.screen import screen as screen
 from ._reduction.mave import mave as mave

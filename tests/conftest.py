@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from screening._marginal import methods
 from screening._runtime import placement
 from screening._sources import tiling
 
@@ -26,13 +27,26 @@ def tolerance(dtype):
 
 
 @pytest.fixture
-def in_place(monkeypatch):
+def always_a_pass(monkeypatch):
+    """Even the smallest array is scored by a pass, as a large one is."""
+    monkeypatch.setattr(methods, "MOST_SCORED_DIRECTLY", 0)
+
+
+@pytest.fixture(params=["direct", "pass"])
+def either_route(request):
+    """A small array is scored once as a user's would be, and once by a pass."""
+    if request.param == "pass":
+        request.getfixturevalue("always_a_pass")
+
+
+@pytest.fixture
+def in_place(monkeypatch, always_a_pass):
     """Small matrices take the path of large ones, which are read where they lie."""
     monkeypatch.setattr(tiling, "SMALL", 0)
 
 
 @pytest.fixture
-def gpu_route(monkeypatch):
+def gpu_route(monkeypatch, always_a_pass):
     """A CPU is treated as a device with memory of its own."""
     monkeypatch.setattr(placement, "HOST_PLATFORMS", set())
 

@@ -1,9 +1,19 @@
 """Pure JAX kernels: arrays in, arrays out, for use inside your own `jit`, `vmap` and `shard_map`."""
 
+from screening_kernels.linalg.row_groups import RowGroups, row_groups
 from screening_kernels.marginal.scores import pearson
 from screening_kernels.penalised.lasso import lasso_path
 from screening_kernels.penalised.ridge import holp, ridge_path
 from screening_kernels.reduction.local import local_linear
 from screening_kernels.scan.largest import top_k
 
-__all__ = ["holp", "lasso_path", "local_linear", "pearson", "ridge_path", "top_k"]
+__all__ = [
+    "RowGroups",
+    "holp",
+    "lasso_path",
+    "local_linear",
+    "pearson",
+    "ridge_path",
+    "row_groups",
+    "top_k",
+]

@@ -62,14 +62,14 @@ def manhattan(
         along = (lengths.cumsum() - lengths)[number] + within
     for place, (ax,) in _panels(figure, hits):
         own = hits[place]
-        tested = own.neg_log10_p is not None
+        tested = own._test is not None
         columns, scores = own.indices, own.scores
         if table is not None:
             columns = np.argsort(np.abs(table[place]))[-MOST_POINTS:]
             scores = table[place][columns]
         for which, values, marked in ((columns, scores, False), (own.indices, own._exact, True)):
             shade = np.array(["0.45", "0.7"])[number[which] % 2] if is_genomic else "0.55"
-            height = own._test.neg_log10_p(values) if tested else np.abs(values)
+            height = own._test.neg_log10_p(values) if own._test else np.abs(values)
             ax.scatter(
                 along[which] if is_genomic else which,
                 height,

@@ -7,8 +7,7 @@ from scipy import linalg
 
 from screening._core.errors import InputError
 from screening._core.labels import label, numbers, order_of
-from screening._sources.source import resolution_of
-from screening_kernels.linalg.products import matmul
+from screening_kernels.linalg.products import matmul, resolution_of
 
 # A variable that the others explain to within this share of its variance makes a matrix singular.
 LEAST_OWN_VARIANCE = 1e-13

@@ -24,8 +24,7 @@ from screening._sources.ndarray import HostSource
 from screening._sources.resident import ResidentSource
 from screening._sources.source import Source
 from screening._sources.sparse import SparseSource
-from screening_kernels.linalg.products import AnyArray
-from screening_kernels.scan.windows import precision_of
+from screening_kernels.linalg.products import AnyArray, precision_of
 
 # The attributes by which kinds of X are told apart, without importing their libraries.
 _TELLING = ("var_names", "tocsr", "to_memory", "chunks", "shape")

@@ -9,8 +9,7 @@ import numpy as np
 from screening._core.arguments import seed_of
 from screening._core.errors import InputError
 from screening._core.labels import Table, row_labels
-from screening._data.problems import Problems, Rows
-from screening._data.row_groups import distinct
+from screening._data.problems import Problems, Rows, distinct
 
 
 def assign(problems: Problems, folds: Any, groups: Any, seed: int, stratify: bool) -> np.ndarray:

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from screening._core.errors import InputError
+from screening._core.types import Missing
 from screening._data.design import Design, as_design
-from screening._data.problems import Missing, allows_gaps
+from screening._data.problems import allows_gaps
 from screening._runtime.buffers import device_dtype, stored
 from screening._runtime.memory import check_fits, slices
 from screening._runtime.placement import free_memory
@@ -24,9 +25,9 @@ from screening._sources.resident import ResidentSource
 from screening._sources.source import Scan, Source, plain_vectors
 from screening._sources.sparse import SparseSource
 from screening._sources.tiling import CELLS_IN_CACHE
+from screening_kernels.linalg.products import precision_of
 from screening_kernels.linalg.pytree import pytree
 from screening_kernels.scan.moments import Moments, Place
-from screening_kernels.scan.windows import precision_of
 
 # The rest is left for working memory.
 MOST_OF_FREE_MEMORY = 0.9

@@ -1,6 +1,6 @@
 """Checks a call's data and brings it to one form, in which every call is R replicates of q responses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,22 +17,33 @@ from screening._data.covariance import covariance
 from screening._data.design import Design, not_finite
 from screening._runtime.memory import slices
 from screening._runtime.resources import Resources
-from screening._sources.source import resolution_of
+from screening_kernels.linalg.products import resolution_of
+from screening_kernels.linalg.row_groups import RowGroups, groups_at, row_groups
 
 
-class Own(NamedTuple):
+class PerResponse(NamedTuple):
     """What each response has to itself."""
 
     weights: np.ndarray | None  # (R, q, n), in place of the shared ones
     covariates: np.ndarray | None  # (R, q, c, n), beside the shared ones
 
 
+class Grouping(NamedTuple):
+    """Responses that use the same rows with the same weights and covariates share a group."""
+
+    weights: np.ndarray  # (R or 1, G, n)
+    group: np.ndarray  # (q,): each response's
+
+
 @dataclass(frozen=True)
 class Problems:
-    """A batch of regressions on one design. Arrays are float64."""
+    """A batch of regressions on one design. Arrays are float64.
+
+    A fold or a resample is a response that is missing on the rows left out, or that has its own weights.
+    """
 
     design: Design
-    y: np.ndarray  # (R, q, n), NaN where a response or a covariate has a gap
+    y: np.ndarray  # (R, q, n), NaN where a response or a covariate is missing
     weights: np.ndarray | None  # (R or 1, n), with the noise's variances divided out
     covariates: np.ndarray | None  # (R or 1, c, n), finite
     correlation: np.ndarray | None  # (n, n), of the noise
@@ -44,17 +55,27 @@ class Problems:
     responses: slice
     y_table: Table  # as given, for its classes
     covariate_table: Table | None
-    own: Own | None = None
-    link_unit: np.ndarray | None = None  # (R, q): if y's noise has variance 1, its unit on the link
-    positive_class: np.ndarray | None = None  # in the shape of the call's own batch
+    per_response: PerResponse | None = None
+    positive_class: np.ndarray | None = None  # in the shape of the call's batch
 
     @property
     def precision(self) -> np.dtype:
         return self.design.precision
 
     @property
+    def x_resolution(self) -> float:
+        """The relative rounding of X's columns beside the covariates."""
+        return max(self.resolution, resolution_of(self.design.dtype))
+
+    @property
     def columns(self) -> int:
         return self.design.shape[-1]
+
+    @property
+    def covariate_count(self) -> int:
+        """Of each problem, without the intercept."""
+        parts = self.covariates, self.per_response and self.per_response.covariates
+        return sum(part.shape[-2] for part in parts if part is not None)
 
     @property
     def place(self) -> tuple[slice, slice]:
@@ -67,19 +88,85 @@ class Problems:
         return ~np.isnan(self.y) & (True if self.weights is None else self.weights[:, None] > 0)
 
     @property
-    def unweighted(self) -> bool:
-        """Whether every problem gives every row the same weight."""
-        return self.weights is None and self.own is None and not np.isnan(self.y).any()
-
-    @property
     def rows(self) -> int:
         """The most rows that any problem uses."""
         used = self.used
         return used.shape[2] if used.all() else int(used.sum(axis=2).max())
 
     @property
-    def differ_by_replicate(self) -> bool:
-        return any(part is not None and len(part) > 1 for part in (self.weights, self.covariates))
+    def unweighted(self) -> bool:
+        """Whether every problem gives every row the same weight."""
+        return self.weights is None and self.per_response is None and not np.isnan(self.y).any()
+
+    @property
+    def share_one_group(self) -> bool:
+        """Whether all the problems are sure to have the same weights and covariates."""
+        shared = (part is None or len(part) == 1 for part in (self.weights, self.covariates))
+        return all(shared) and self.per_response is None and not np.isnan(self.y).any()
+
+    @cached_property
+    def grouping(self) -> Grouping:
+        """Weights, missing values, folds and resamples, as the weights of as few groups as may be."""
+        present = ~np.isnan(self.y)
+        group = np.arange(self.y.shape[1])
+        if self.per_response is None and present.all():
+            present = present[:1, :1]
+            group = np.zeros_like(group)
+        elif self.per_response is None:
+            firsts, group = distinct(present.swapaxes(0, 1))
+            present = present[:, firsts]
+        elif self.per_response.weights is not None:
+            return Grouping(present * self.per_response.weights, group)
+        weights = present * (1.0 if self.weights is None else self.weights[:, None])
+        if self.covariates is not None and len(self.covariates) > len(weights):
+            weights = np.broadcast_to(weights, (len(self.covariates), *weights.shape[1:]))
+        return Grouping(weights, group)
+
+    @property
+    def group(self) -> np.ndarray:
+        """(q,): each response's row group."""
+        return self.grouping.group
+
+    @property
+    def flat_group(self) -> np.ndarray:
+        """(R * q,): each problem's row group, when both are numbered replicate by replicate."""
+        replicates, groups, _ = self.grouping.weights.shape
+        return (np.arange(len(self.y))[:, None] % replicates * groups + self.group).ravel()
+
+    @property
+    def group_covariates(self) -> np.ndarray | None:
+        """All the covariates, which broadcast to (R or 1, G, c, n)."""
+        shared = None if self.covariates is None else self.covariates[:, None]
+        separate = self.per_response and self.per_response.covariates
+        if shared is None or separate is None:
+            return separate if shared is None else shared
+        shared = np.broadcast_to(shared, (*separate.shape[:2], *shared.shape[2:]))
+        return np.concatenate([shared, separate], axis=2)
+
+    def row_groups(self, intercept: bool = True, compact: bool = False) -> RowGroups:
+        """(R or 1, G). If `compact`, a basis has no row that is zero in every group."""
+        groups = row_groups(
+            self.grouping.weights,
+            self.group_covariates,
+            self.correlation,
+            intercept=intercept,
+            resolution=self.resolution,
+        )
+        if not compact or groups.basis.shape[2] == 1:
+            return groups
+        useful = np.append(True, groups.basis[:, :, 1:].any(axis=(0, 1, 3)))
+        return groups._replace(
+            basis=groups.basis[:, :, useful], coefficients=groups.coefficients[:, :, useful]
+        )
+
+    def by_response(self, groups: RowGroups) -> RowGroups:
+        """Row groups (R or 1, G) as those of each problem, which broadcast to (R, q)."""
+        return groups if groups.weights.shape[1] == 1 else groups_at(groups, np.s_[:, self.group])
+
+    def responses_in(self, groups: RowGroups) -> tuple[np.ndarray, RowGroups, float]:
+        """As the kernels take them: y with 0 where it is missing, its groups, and its rounding."""
+        y = np.where(np.isnan(self.y), 0, self.y)
+        return y, self.by_response(groups), max(self.resolution, self.y_resolution)
 
     def panels(self, most: int, most_responses: int) -> Iterator["Problems"]:
         """The batch in order, in parts of at most `most` problems, each of which takes its own pass."""
@@ -89,6 +176,10 @@ class Problems:
                 yield self.part(r, q)
 
     def part(self, r: slice, q: slice) -> "Problems":
+        """Some of the replicates, with some of the responses."""
+        per_response = self.per_response and PerResponse._make(
+            array if array is None else array[r, q] for array in self.per_response
+        )
         return replace(
             self,
             y=self.y[r, q],
@@ -96,8 +187,15 @@ class Problems:
             covariates=_of(self.covariates, r),
             replicates=self.replicates[r],
             responses=q,
-            own=self.own and Own(*(a if a is None else a[r, q] for a in self.own)),
+            per_response=per_response,
         )
+
+
+def distinct(arrays: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The first of each kind among some long arrays, and the kind of each. `np.unique` is slow on those."""
+    seen: dict[bytes, int] = {}
+    kind = np.array([seen.setdefault(array.tobytes(), len(seen)) for array in arrays])
+    return np.unique(kind, return_index=True)[1], kind
 
 
 def _even_slices(length: int, most: int) -> list[slice]:

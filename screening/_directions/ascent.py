@@ -12,7 +12,8 @@ import numpy as np
 from screening._core.arguments import one_of, real, seed_of, whole
 from screening._core.errors import InputError, optional
 from screening._core.labels import is_frame, numbers, row_labels
-from screening._data.problems import Missing, allows_gaps
+from screening._core.types import Missing
+from screening._data.problems import allows_gaps
 from screening._directions.estimates import direction
 from screening._directions.evidence import (
     Coded,

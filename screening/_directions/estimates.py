@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from screening._core.errors import Status, warn_of
+from screening._core.types import Missing
 from screening._data.covariance import covariance
 from screening._data.design import as_design
-from screening._data.problems import Missing, problems_of
-from screening._marginal.methods import METHODS
-from screening._marginal.panels import score_table
+from screening._data.problems import problems_of
+from screening._marginal.methods import XTY
+from screening._marginal.screen import score_table
 from screening._runtime.memory import slices
 from screening._runtime.shards import Device
 
@@ -45,7 +46,7 @@ def direction(
     columns = design.shape[-1]
     inner = covariance(metric, "metric", columns, "column", design.names)
     problems = problems_of(design, y, None, None, noise_cov, missing, resources)
-    table, status = score_table(problems, METHODS["xty"], resources)
+    table, status = score_table(problems, XTY, resources)
     warn_of(_without_zero_responses(status))
     if metric is not None:
         rows = table.reshape(-1, columns)
@@ -75,7 +76,7 @@ def random_balance(
     problems = problems_of(design, y, None, None, None, missing, resources)
     rows = np.count_nonzero(~np.isnan(problems.y), axis=2, keepdims=True)
     table, status = score_table(
-        replace(problems, y=problems.y / np.maximum(rows, 1)), METHODS["xty"], resources
+        replace(problems, y=problems.y / np.maximum(rows, 1)), XTY, resources
     )
     warn_of(_without_zero_responses(status))
     return table

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from screening._core.arguments import real
+from screening._core.types import Missing
 from screening._data.covariance import covariance
 from screening._data.design import as_design
-from screening._data.problems import Missing, Rows, filled, problems_of
-from screening._data.row_groups import distinct
+from screening._data.problems import Rows, distinct, filled, problems_of
 from screening._directions.matrix import Inverse, Matrix
 from screening._passes.float64 import gram_bytes
 from screening._runtime.memory import check_fits, slices

@@ -12,8 +12,7 @@ from screening._passes.float64 import EVERYTHING, Tile, Tiles, cut_like, of_tile
 from screening._runtime.memory import slices
 from screening._runtime.resources import Resources
 from screening._runtime.threads import cores, in_parallel, one_blas_thread
-from screening._sources.source import resolution_of
-from screening_kernels.linalg.products import AnyArray, dots, matmul
+from screening_kernels.linalg.products import AnyArray, dots, matmul, resolution_of
 
 # A Gram matrix loses digits of the eigenvalues below this share of its largest.
 WELL_CONDITIONED = 1e-6

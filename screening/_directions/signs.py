@@ -12,15 +12,16 @@ from scipy import special
 from screening._core.arguments import one_of, real
 from screening._core.errors import InputError, NotFiniteError
 from screening._core.labels import label, numbers, order_of
+from screening._core.types import Missing
 from screening._data.covariance import Covariance, covariance
 from screening._data.design import Design, as_design
-from screening._data.problems import Missing, Rows, filled
-from screening._data.row_groups import divided
+from screening._data.problems import Rows, filled
 from screening._directions.matrix import Inverse, Matrix
 from screening._linear.grids import penalties
 from screening._passes.float64 import gram_bytes
 from screening._runtime.shards import Device
 from screening_kernels.linalg.products import dots, matmul
+from screening_kernels.linalg.row_groups import divided
 
 ESTIMATORS = ("optimal", "blue", "ols")
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from screening._core.errors import InputError, Status, warn_of
 from screening._core.labels import label
-from screening._data.problems import Missing, Problems
+from screening._core.types import Missing
+from screening._data.problems import Problems
 from screening._data.results import Batch
 from screening._data.splits import Splits, splits_of
 from screening._data.units import check_squares, response_sizes

@@ -12,8 +12,7 @@ import numpy as np
 from screening._core.errors import Status
 from screening._data.families import evaluated
 from screening._data.new_rows import NewRows
-from screening._data.problems import Own, Problems
-from screening._data.row_groups import divided
+from screening._data.problems import PerResponse, Problems
 from screening._data.splits import Split, Splits
 from screening._linear.lasso import solve
 from screening._linear.measures import mean_loss
@@ -21,6 +20,7 @@ from screening._linear.request import Request
 from screening._linear.results import Path
 from screening._runtime.memory import slices
 from screening_kernels.linalg.products import dots, matmul
+from screening_kernels.linalg.row_groups import divided
 
 # The usual numbers of folds stay in one batch, which shares its passes over X.
 LEAST_SPLITS_PER_BATCH = 10
@@ -119,5 +119,7 @@ def training_problems(problems: Problems, splits: list[Split]) -> Problems:
     y = np.where(counts > 0, problems.y[:, :, None], np.nan).reshape(shape)
     repeated = None
     if counts.max() > 1:
-        repeated = Own((counts * present_weights(problems)[:, :, None]).reshape(shape), None)
-    return replace(problems, y=y, batch=y.shape[:2], response_names=None, own=repeated)
+        repeated = PerResponse(
+            (counts * present_weights(problems)[:, :, None]).reshape(shape), None
+        )
+    return replace(problems, y=y, batch=y.shape[:2], response_names=None, per_response=repeated)

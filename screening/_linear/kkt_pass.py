@@ -5,11 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from screening._data.row_groups import divided
 from screening._linear.pools import Offer
 from screening._linear.settings import Settings
 from screening._passes.lanes import Lanes
-from screening._passes.shortlist import Candidates, Shortlist, near
+from screening._passes.shortlist import Candidates, Shortlist, for_sifting
 from screening._runtime.buffers import aligned_empty, device_dtype, grown
 from screening._runtime.compiling import compiled, padded
 from screening._runtime.memory import slices
@@ -19,6 +18,7 @@ from screening._runtime.threads import in_parallel
 from screening._sources.source import Scan
 from screening._sources.tiling import MOST_ROWS
 from screening_kernels.linalg.products import AnyArray, dots
+from screening_kernels.linalg.row_groups import divided
 from screening_kernels.marginal.finishes import Bounds
 from screening_kernels.penalised.entry import (
     CHECKED,
@@ -166,7 +166,7 @@ class PassPools:
         doubts: list[Candidates] = []
 
         def keep(block: Block, bounds: Bounds) -> None:
-            bounds = near(bounds, self.resources)
+            bounds = for_sifting(bounds, self.resources)
             found = shortlist.found(block, bounds, shortlist.sift(block, bounds))
             if (doubtful := found.upper == DOUBTFUL).any():
                 doubts.append(found.where(doubtful & ~self.useless[found.problem, found.column]))

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from screening._core.errors import Status, warn_of
-from screening._data.problems import Missing, Problems, too_few_rows
+from screening._core.types import Missing
+from screening._data.problems import Problems, too_few_rows
 from screening._data.units import check_coefficients, response_units
 from screening._linear.coefficients import Entries, Sparse
 from screening._linear.driver import directly, is_whole
@@ -17,8 +18,7 @@ from screening._linear.tall import is_tall, through_gram
 from screening._passes.lanes import Lanes, lanes_of
 from screening._runtime.memory import check_fits
 from screening._runtime.shards import Device
-from screening._sources.source import resolution_of
-from screening_kernels.linalg.products import dots
+from screening_kernels.linalg.products import dots, resolution_of
 from screening_kernels.penalised.families import Family
 
 # More paths than this leave too few columns in a tile of their shared pass.

@@ -4,8 +4,8 @@ import numpy as np
 import scipy
 
 from screening._data.families import evaluated, is_positive
-from screening._data.row_groups import divided
 from screening_kernels.linalg.products import dots, matmul
+from screening_kernels.linalg.row_groups import divided
 from screening_kernels.penalised.families import Family
 
 

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from screening._core.errors import Status, warn_of
+from screening._core.types import Missing
 from screening._data.design import as_design
 from screening._data.families import checked_responses
-from screening._data.problems import Missing, problems_of, too_few_rows
+from screening._data.problems import problems_of, too_few_rows
 from screening._data.units import check_squares, response_sizes
 from screening._linear.grids import penalties
 from screening._linear.results import Path, common_fields

@@ -6,13 +6,13 @@ import numpy as np
 
 from screening._core.errors import Status
 from screening._data.design import as_design
-from screening._data.row_groups import divided
 from screening._linear.driver import directly
 from screening._linear.settings import Settings, Solved
 from screening._passes.far_rows import DOUBTFUL, FAR, farness
 from screening._passes.lanes import Lanes, lanes_of
 from screening._runtime.resources import Resources
 from screening_kernels.linalg.products import dots, matmul
+from screening_kernels.linalg.row_groups import divided
 from screening_kernels.linalg.standardise import Scaling
 
 LEAST_ROWS = 2048
@@ -61,7 +61,7 @@ def through_gram(
         y=y[:, None] * root,
         weights=None,
         covariates=None,
-        own=None,
+        per_response=None,
         replicates=range(count),
     )
     plain = settings._replace(scaling=Scaling(centre=False, scale=False))

@@ -6,16 +6,17 @@ import numpy as np
 from scipy import special
 
 from screening._data.problems import Problems
-from screening._data.row_groups import centred
 from screening._marginal.hits import Screen
-from screening._marginal.ranking import Rule
 from screening_kernels.linalg.products import dots
+from screening_kernels.linalg.row_groups import centred
+from screening_kernels.marginal.selection import Rule
 from screening_kernels.penalised.families import Family
 
 LEAST_DISPERSION = 1.5
 LEAST_SKEW = 2.0
 # How many of the weakest hits are looked at, and by what factor a p-value may be too small.
-JUDGED_HITS, MOST_ERROR = 32, 100
+JUDGED_HITS = 32
+MOST_ERROR = 100
 
 
 def dispersion(squares: np.ndarray, df: np.ndarray) -> np.ndarray:
@@ -28,7 +29,7 @@ def dispersion(squares: np.ndarray, df: np.ndarray) -> np.ndarray:
 
 def caution(hits: Screen, problems: Problems, family: Family, rule: Rule) -> None:
     """For a selection by `p` or `fdr`."""
-    if min(rule.p or 1, rule.fdr or 1) == 1 or not hits.indices.size:
+    if not hits.indices.size:
         return
     advice = family.overdispersion_advice
     if advice and (worst := np.max(dispersion(np.square(hits._scale), hits.df))) > 1:
@@ -46,13 +47,17 @@ def caution(hits: Screen, problems: Problems, family: Family, rule: Rule) -> Non
 def _tail_error(hits: Screen, problems: Problems, rule: Rule) -> float:
     """The log of Cramér's correction at the threshold, for the hits that are not far beyond it."""
     replicates, responses, _ = problems.y.shape
-    indices, scores = (a.reshape(replicates, responses, -1) for a in (hits.indices, hits._exact))
-    used, worst = problems.used * 1.0, 0.0
+    indices = hits.indices.reshape(replicates, responses, -1)
+    scores = hits._exact.reshape(indices.shape)
+    used = problems.used * 1.0
     skews = _skew(np.nan_to_num(problems.y)[:, :, None], used)[..., 0]
+    worst = 0.0
     for r, q in np.argwhere((np.abs(skews) > LEAST_SKEW) & (indices[..., 0] >= 0)):
-        listed, rows = np.flatnonzero(indices[r, q] >= 0), used[r, q].sum()
+        listed = np.flatnonzero(indices[r, q] >= 0)
+        weakest = listed[-JUDGED_HITS:]
+        rows = used[r, q].sum()
         level = min(rule.p or 1, rule.fdr * len(listed) / problems.columns if rule.fdr else 1)
-        weakest, limit = listed[-JUDGED_HITS:], -special.ndtri(level / 2)
+        limit = -special.ndtri(level / 2)
         columns = problems.design.padded_columns(np.array(r), indices[r, q, weakest])
         z = scores[r, q, weakest] * np.sqrt(rows)
         third = np.sign(z) * _skew(columns, used[r, q]) * skews[r, q] / np.sqrt(rows)
@@ -63,6 +68,7 @@ def _tail_error(hits: Screen, problems: Problems, rule: Rule) -> float:
 
 
 def _skew(values: np.ndarray, used: np.ndarray) -> np.ndarray:
+    """The skewness of vectors (…, k, n) on the rows `used` (…, n)."""
     varying = centred(values, used)[0]
     varying /= np.maximum(np.abs(varying).max(axis=-1, keepdims=True), np.finfo(float).tiny)
     squares = np.maximum(dots(varying, varying), 1)

@@ -72,7 +72,9 @@ def score_columns(
     return ScoreTable(Exact(scores, scored), status, larger_is_better, neg_log10_p=neg_log10_p)
 
 
-def _refuse(bad: np.ndarray, status: np.ndarray, problems: Problems, what: str, advice: str) -> None:
+def _refuse(
+    bad: np.ndarray, status: np.ndarray, problems: Problems, what: str, advice: str
+) -> None:
     if (bad := bad & (status == Status.OK)[..., None]).any():
         name = label(problems.design.names, np.argwhere(bad)[0, 2])
         raise InputError(f"method returned {what} for column {name}; {advice}")

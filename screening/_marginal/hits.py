@@ -65,7 +65,9 @@ class Screen(Batch):
     @cached_property
     def neg_log10_p(self) -> np.ndarray | None:
         """(…, k): -log10 of the two-sided p-value of each column's test."""
-        return frozen(self._test.neg_log10_p(self._exact)) if self._test else self._given_neg_log10_p
+        return (
+            frozen(self._test.neg_log10_p(self._exact)) if self._test else self._given_neg_log10_p
+        )
 
     @property
     def _test(self) -> SignificanceTest | None:

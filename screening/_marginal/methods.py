@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from screening._core.errors import InputError, Status
-from screening._data.families import evaluated
+from screening._data.families import evaluated, family_of
 from screening._data.problems import PerResponse, Problems
 from screening._data.ranks import RankSource, midranks
 from screening._marginal import moments
@@ -204,7 +204,9 @@ class ScoreTest(Pearson):
             return replace(problems, y=residual * np.sqrt(factor / largest)), unit
         covariates = problems.per_response.covariates if problems.per_response else None
         per_response = PerResponse(weights * variance, covariates)
-        return replace(problems, y=residual / variance, per_response=per_response), np.ones(shape[:2])
+        return replace(problems, y=residual / variance, per_response=per_response), np.ones(
+            shape[:2]
+        )
 
 
 class Anova(MomentMethod):
@@ -328,8 +330,9 @@ XTY = Xty()
 METHODS = {m.name: m for m in (PEARSON, XTY, Spearman(), Anova(), Holp(), Sirs(), Dcor())}
 
 
-def method_of(given: MethodLike, family: Family, **options: object) -> MarginalMethod:
+def method_of(given: MethodLike, family: str | Family, **options: object) -> MarginalMethod:
     """The method, once it is known to honour the family and each of the `options` that is not None."""
+    family = family_of(family)
     method: MarginalMethod
     if isinstance(given, MarginalMethod):
         method = copy.copy(given)

@@ -1,6 +1,5 @@
 """For each score of moments: the vectors that a pass multiplies X by, and the bounds on its errors."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import jax.numpy as jnp

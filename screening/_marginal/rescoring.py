@@ -56,7 +56,9 @@ class Rescorer:
         group = self.group[problem]
         score, norm = self._from_entries(problem, column, group)
         # In this order neighbours share a group's basis, and cache lines of X.
-        order = np.argsort((group * self.source.shape[0] + replicate) * self.source.shape[2] + column)
+        order = np.argsort(
+            (group * self.source.shape[0] + replicate) * self.source.shape[2] + column
+        )
         order = order[np.isnan(score[order])]
         gather = self.source.holding(column[order]) if len(order) else self.source.gather
 
@@ -86,11 +88,12 @@ class Rescorer:
     def _from_entries(self, problem: np.ndarray, column: np.ndarray, group: np.ndarray) -> Exact:
         """Correlations of sparse columns, in time that follows their entries. NaN for those left to do."""
         found = Exact(*np.full((2, len(column)), np.nan))
-        if not (self.correlations and len(column) and self.source.is_sparse):
+        if not (self.correlations and len(column)):
+            return found
+        distinct, which = np.unique(column, return_inverse=True)
+        if (stored := self.source.entries(distinct)) is None:
             return found
         vectors, groups = self.operands
-        distinct, which = np.unique(column, return_inverse=True)
-        stored = self.source.entries(distinct)
         for part in slices(len(column), CACHED_ENTRIES * stored.shape[0] // (stored.nnz + 1)):
             pair, row, value = sparse.find(stored[which[part]])
             cell = group[part][pair], row

@@ -98,7 +98,9 @@ class ScoreTable(Scoring):
         if sizes is None:
             return None
         middle = middle_values(np.sort(np.where(self.exact.norm > 0, sizes, np.nan), axis=2))
-        return inflation_factor(self.test.over_columns().neg_log10_p(middle) if self.test else middle)
+        return inflation_factor(
+            self.test.over_columns().neg_log10_p(middle) if self.test else middle
+        )
 
 
 def status_of(target: Target) -> np.ndarray:

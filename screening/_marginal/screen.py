@@ -13,7 +13,7 @@ from screening._core.arguments import real, whole
 from screening._core.errors import InputError, Status, warn_of
 from screening._core.types import Covariates, Matrix, Missing, Numbers, Responses
 from screening._data.design import Design, as_design
-from screening._data.families import checked_responses, family_of
+from screening._data.families import checked_responses
 from screening._data.problems import Problems, problems_of, too_few_rows
 from screening._marginal.cautions import caution
 from screening._marginal.hits import Screen
@@ -25,6 +25,7 @@ from screening._runtime.memory import check_fits
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Device
 from screening._runtime.threads import kernel_settings
+from screening_kernels.linalg.products import AnyArray
 from screening_kernels.marginal.selection import Rule
 from screening_kernels.penalised.families import Family
 
@@ -82,7 +83,7 @@ def scores(
         >>> scores([[1, 7, 3], [2, 7, 1], [3, 7, 2]], [2, 4, 6]).round(3)
         array([ 1. ,  0. , -0.5])
     """
-    chosen = method_of(method, family_of(family), covariates=covariates, weights=weights, noise_cov=noise_cov)
+    chosen = method_of(method, family, covariates=covariates, weights=weights, noise_cov=noise_cov)
     with kernel_settings():
         design = as_design(X)
         resources = design.resources(memory, devices, progress)
@@ -141,7 +142,7 @@ def screen(
         >>> screen(X, 2 * X[:, 42] - X[:, 7], k=2).indices
         array([42,  7])
     """
-    chosen = method_of(method, family_of(family), covariates=covariates, weights=weights, noise_cov=noise_cov)
+    chosen = method_of(method, family, covariates=covariates, weights=weights, noise_cov=noise_cov)
     rule = _rule(k, p, fdr, chosen)
     with kernel_settings():
         design = as_design(X)
@@ -274,10 +275,10 @@ def _joined(
     """Panels come in the order of the batch, so they join end to end."""
     width = width or max(part.hits.indices.shape[1] for part in parts)
 
-    def joined(arrays: Sequence[np.ndarray | None], *axes: int) -> np.ndarray:
+    def joined(arrays: Sequence[np.ndarray], *axes: int) -> np.ndarray:
         return np.concatenate(arrays, axis=None).reshape(problems.batch + axes)
 
-    def optional(arrays: Sequence[np.ndarray | None], *axes: int) -> np.ndarray | None:
+    def optional(arrays: Sequence[AnyArray], *axes: int) -> np.ndarray | None:
         return None if arrays[0] is None else joined(arrays, *axes)
 
     hits, status, inflation, tests, y_norms = zip(*parts, strict=True)

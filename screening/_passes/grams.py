@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from screening._data.row_groups import divided
 from screening._data.units import check_squares
 from screening._passes.float64 import Tile, Tiles, cut_like, of_tile
 from screening._runtime.compiling import compiled, fetched
 from screening_kernels.linalg.products import AnyArray, dots, matmul
+from screening_kernels.linalg.row_groups import divided
 from screening_kernels.linalg.standardise import Scaling, standardise
 
 

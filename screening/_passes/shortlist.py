@@ -136,7 +136,7 @@ def _sift_on_host(bounds: Bounds, floor: np.ndarray, k: int | None) -> Sifted:
     return Sifted(len(flat), flat, found, found - 2 * own)
 
 
-def near(bounds: Bounds, resources: Resources) -> Bounds:
+def for_sifting(bounds: Bounds, resources: Resources) -> Bounds:
     """NumPy reads a CPU's table in place, and a small one sooner than a GPU could sift it."""
     return (
         fetched(bounds)

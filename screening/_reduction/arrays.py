@@ -7,10 +7,10 @@ import numpy as np
 from scipy import special
 
 from screening._data.ranks import midranks
-from screening._data.row_groups import centred
 from screening._runtime.buffers import to_length
 from screening._runtime.compiling import padded
 from screening_kernels.linalg.products import dots
+from screening_kernels.linalg.row_groups import centred
 
 T = TypeVar("T")
 LEAST_PADDED_ROWS = 64

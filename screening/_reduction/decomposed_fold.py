@@ -6,15 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from screening._data.row_groups import centred
 from screening._data.splits import Split
 from screening._reduction.arrays import largest_positive, rescaled
 from screening._reduction.joint import Joint
 from screening._reduction.smoother import Projection
 from screening._runtime.buffers import grown
 from screening._runtime.compiling import padded
-from screening._sources.source import resolution_of
-from screening_kernels.linalg.products import matmul
+from screening_kernels.linalg.products import matmul, resolution_of
+from screening_kernels.linalg.row_groups import centred
 from screening_kernels.reduction.convex import Rotated, Sparsity
 from screening_kernels.reduction.local import Sample
 

@@ -10,8 +10,7 @@ from screening._reduction.arrays import picked
 from screening._reduction.joint import Joint, gathered
 from screening._reduction.smoother import MOST_JUDGED_ROWS, Projection, Smoother, spread_anchors
 from screening._reduction.whitening import Whitened, whitened
-from screening._sources.source import resolution_of
-from screening_kernels.linalg.products import matmul
+from screening_kernels.linalg.products import matmul, resolution_of
 from screening_kernels.reduction import mave
 from screening_kernels.reduction.local import Sample
 

@@ -8,9 +8,9 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from screening._data.row_groups import centred
 from screening._reduction.arrays import highest, rescaled
 from screening_kernels.linalg.products import dots, matmul
+from screening_kernels.linalg.row_groups import centred
 
 SEEDS = 64
 SUPPORT = 4

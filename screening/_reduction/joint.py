@@ -9,9 +9,9 @@ import jax
 import numpy as np
 
 from screening._core.errors import InputError, Status
+from screening._core.types import Missing
 from screening._data.design import as_design
-from screening._data.problems import Missing, Problems, problems_of
-from screening._data.row_groups import centred
+from screening._data.problems import Problems, problems_of
 from screening._data.splits import Split, splits_of
 from screening._passes.float64 import Tile, Tiles
 from screening._reduction.arrays import grown_rows, highest, rescaled
@@ -20,6 +20,7 @@ from screening._runtime.memory import check_fits
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Device
 from screening._runtime.threads import one_blas_thread
+from screening_kernels.linalg.row_groups import centred
 from screening_kernels.linalg.standardise import Scaling, standardise
 from screening_kernels.reduction import relevance
 

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from screening._data.row_groups import centred
 from screening._data.splits import Split
 from screening._reduction.arrays import highest, level_and_spread, roughly
 from screening._reduction.decomposed_fold import Fold
@@ -18,8 +17,8 @@ from screening._reduction.whitening import whitened
 from screening._runtime.buffers import grown
 from screening._runtime.compiling import stacked
 from screening._runtime.threads import in_parallel
-from screening._sources.source import resolution_of
-from screening_kernels.linalg.products import matmul
+from screening_kernels.linalg.products import matmul, resolution_of
+from screening_kernels.linalg.row_groups import centred
 from screening_kernels.reduction import relevance
 from screening_kernels.reduction.convex import Sparsity
 from screening_kernels.reduction.local import Anchors, Sample

@@ -10,7 +10,7 @@ import numpy as np
 
 from screening._core.arguments import one_of, whole
 from screening._core.errors import InputError
-from screening._data.problems import Missing
+from screening._core.types import Missing
 from screening._reduction.arrays import level_and_spread, picked
 from screening._reduction.descent import Columns, Descent
 from screening._reduction.joint import (

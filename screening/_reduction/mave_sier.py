@@ -11,8 +11,7 @@ import numpy as np
 
 from screening._core.arguments import real, whole
 from screening._core.errors import InputError, Status
-from screening._data.problems import Missing
-from screening._data.row_groups import centred
+from screening._core.types import Missing
 from screening._data.splits import Split
 from screening._reduction import sier
 from screening._reduction.arrays import roughly
@@ -29,6 +28,7 @@ from screening._runtime.compiling import padded
 from screening._runtime.shards import Device
 from screening._runtime.threads import in_parallel
 from screening_kernels.linalg.products import dots, matmul
+from screening_kernels.linalg.row_groups import centred
 from screening_kernels.reduction.local import Anchors, Sample, usual_bandwidth
 from screening_kernels.reduction.smoothing import lane_errors
 from screening_kernels.reduction.sparse_directions import Directions, localise

@@ -10,8 +10,7 @@ from scipy import special
 
 from screening._core.arguments import real, whole
 from screening._core.errors import Status
-from screening._data.problems import Missing
-from screening._data.row_groups import centred
+from screening._core.types import Missing
 from screening._data.splits import Split
 from screening._reduction.arrays import highest, level_and_spread
 from screening._reduction.decomposed_fold import Fold
@@ -31,6 +30,7 @@ from screening._reduction.weighting import Weighting
 from screening._runtime.shards import Device
 from screening._runtime.threads import in_parallel
 from screening_kernels.linalg.products import matmul
+from screening_kernels.linalg.row_groups import centred
 from screening_kernels.reduction import relevance
 from screening_kernels.reduction.sier import Component, component
 

@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from screening._core.errors import Status
-from screening._data.row_groups import centred
 from screening._reduction.arrays import rescaled
 from screening._runtime.buffers import grown
 from screening._runtime.compiling import compiled, padded
 from screening._runtime.memory import slices
 from screening._runtime.threads import in_parallel
 from screening_kernels.linalg.products import dots, matmul
+from screening_kernels.linalg.row_groups import centred
 from screening_kernels.reduction.local import Anchors, Sample, usual_bandwidth
 from screening_kernels.reduction.smoothing import left_out_errors, smooth
 

@@ -9,9 +9,7 @@ import numpy as np
 
 from screening._core.arguments import real, whole
 from screening._core.errors import Status
-from screening._data.problems import Missing
-from screening._data.row_groups import centred
-from screening._marginal.significance import log_subsets
+from screening._core.types import Missing
 from screening._reduction.arrays import highest, rescaled
 from screening._reduction.decomposed_fold import Fold
 from screening._reduction.descent import Columns, Descent
@@ -24,6 +22,8 @@ from screening._reduction.tuning import Ladder, Trial, best_count
 from screening._runtime.compiling import padded
 from screening._runtime.shards import Device
 from screening_kernels.linalg.products import matmul
+from screening_kernels.linalg.row_groups import centred
+from screening_kernels.marginal.significance import log_subsets
 from screening_kernels.reduction.convex import Sparsity
 from screening_kernels.reduction.local import usual_bandwidth
 from screening_kernels.reduction.mave import log_error

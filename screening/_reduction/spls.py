@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from screening._core.arguments import real, whole
-from screening._data.problems import Missing
+from screening._core.types import Missing
 from screening._reduction.decomposed_fold import Fold
 from screening._reduction.joint import Joint, check_rank, fit_each, joints_of, reusable
 from screening._reduction.results import Components

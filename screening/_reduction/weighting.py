@@ -5,10 +5,10 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from screening._data.row_groups import centred
 from screening._reduction.arrays import rescaled
 from screening._reduction.decomposed_fold import Fold
 from screening._reduction.joint import SLIGHT, Joint
+from screening_kernels.linalg.row_groups import centred
 
 # A response's weight is its held-out squared error to the power of minus this. One half would
 # equalise the noise, but the first fit overstates the noise of the responses that are easiest.

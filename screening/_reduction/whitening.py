@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from screening._data.row_groups import centred, divided
 from screening._reduction.arrays import normal_scores, rescaled
 from screening._runtime.buffers import grown
 from screening._runtime.compiling import padded
 from screening_kernels.linalg.products import matmul
+from screening_kernels.linalg.row_groups import centred, divided
 from screening_kernels.reduction.local import Sample
 
 # A row is isolated if it is this many times as far from the centre as any normal row would be.

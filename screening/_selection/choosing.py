@@ -11,7 +11,6 @@ import numpy as np
 
 from screening._core.errors import Status, collected_troubles
 from screening._data.problems import Problems
-from screening._data.row_groups import divided
 from screening._data.splits import Splits
 from screening._linear.held_out import present_weights, training_problems
 from screening._linear.lasso import lasso_path
@@ -23,6 +22,7 @@ from screening._selection import lists
 from screening._selection.refitting import gathered, picked, predictor, refit, refit_subsets
 from screening._selection.search import Search
 from screening_kernels.linalg.products import dots
+from screening_kernels.linalg.row_groups import divided
 from screening_kernels.penalised.families import FAMILIES
 
 # A classifier's path ends sooner, since it soon separates the classes. Least squares goes on far enough

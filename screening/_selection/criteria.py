@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from screening._marginal.significance import log_subsets
+from screening_kernels.marginal.significance import log_subsets
 from screening_kernels.penalised.stepwise import EXACT_FIT
 
 # A column must gain what the best of m unrelated ones gains with at most this probability.

@@ -1,27 +1,27 @@
 """`permutation_threshold`: the largest score that chance gives, from permutations as extra responses."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
 
 import numpy as np
 
 from screening._core.arguments import real, seed_of, whole
 from screening._core.errors import InputError, Status, TooFewRowsError, warn_of
-from screening._core.types import Covariates, Matrix, Numbers, Responses
+from screening._core.types import Covariates, Matrix, Missing, Numbers, Responses
 from screening._data.design import as_design
-from screening._data.problems import Missing, Problems
-from screening._data.row_groups import group_covariates, row_groups
-from screening._marginal.methods import METHODS, Method, method_of
-from screening._marginal.panels import MOST_RESPONSES, best_columns, problems_for
-from screening._marginal.ranking import Rule
+from screening._data.problems import Problems
+from screening._marginal.method import MarginalMethod
+from screening._marginal.methods import MethodLike, method_of
+from screening._marginal.screen import MOST_RESPONSES, best_columns, problems_for
 from screening._runtime.memory import check_fits, slices
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Device
 from screening._runtime.threads import in_parallel
-from screening_kernels.penalised.families import GAUSSIAN, Family
+from screening_kernels.linalg.row_groups import residualise_one
+from screening_kernels.marginal.selection import Rule
+from screening_kernels.penalised.families import Family
 
 BEST = Rule(1, None, None)
 
@@ -33,7 +33,7 @@ def permutation_threshold(
     permutations: int = 1000,
     level: float = 0.05,
     seed: int = 0,
-    method: str | Callable[..., Any] = "pearson",
+    method: MethodLike = "pearson",
     family: str | Family = "gaussian",
     covariates: Covariates | None = None,
     weights: Numbers | None = None,
@@ -70,9 +70,9 @@ def permutation_threshold(
     0.4
     """
     chosen = method_of(method, family, covariates=covariates, weights=weights)
-    if chosen is METHODS["anova"] and not (covariates is None and weights is None):
+    if chosen.takes_classes and not (covariates is None and weights is None):
         raise InputError(
-            "the classes of 'anova' cannot be permuted beside covariates or weights; "
+            f"the classes of {chosen.name!r} cannot be permuted beside covariates or weights; "
             "leave those out, or use screen with p"
         )
     plan = Permutations.of(permutations, level, seed)
@@ -103,7 +103,7 @@ class Permutations:
         return cls(count, max(rank, 1), seed_of(seed))
 
     def thresholds(
-        self, problems: Problems, method: Method, resources: Resources
+        self, problems: Problems, method: MarginalMethod, resources: Resources
     ) -> tuple[np.ndarray, np.ndarray]:
         """(R, q), infinite for a problem that has no scores; and the statuses."""
         replicates, responses, n = problems.y.shape
@@ -123,11 +123,10 @@ class Permutations:
         weights = np.ones(1) if problems.weights is None else problems.weights[problems.weights > 0]
         flip = bool(np.ptp(weights))
         together = cells // at_once if (used == used[0]).all() else 1
-        scoring = method._replace(transform=lambda panel: panel, family=GAUSSIAN)
         parts = slices(self.count, at_once)
         panels = list(product(slices(replicates, together), range(responses)))
         for (r, j), panel_resources in resources.in_turn(panels, "permuting"):
-            one = method.transform(problems.part(r, slice(j, j + 1)))
+            one, scoring = method._prepared(problems.part(r, slice(j, j + 1)))
             for part, pass_resources in panel_resources.in_turn(parts, "permuting"):
                 shuffled = _shuffled(one, part, self.seed, flip)
                 try:
@@ -150,17 +149,20 @@ def _drawn_together(rows: int) -> int:
 
 def _shuffled(problems: Problems, part: slice, seed: int, flip: bool) -> Problems:
     """One response, with the same rows in each replicate, as some of its permutations or sign flips."""
-    own = problems.own
     y = problems.y
     used = np.flatnonzero(problems.used[0, 0])
-    if own:  # with one response, what is its own can be shared by its permutations
-        weights = problems.weights if own.weights is None else own.weights[:, 0]
-        covariates = group_covariates(problems, y.shape[:2])[:, 0]
-        problems = replace(problems, weights=weights, covariates=covariates, own=None)
+    if problems.per_response:  # The permutations of one response can share what it has to itself.
+        weights = problems.per_response.weights
+        covariates = problems.group_covariates
+        problems = replace(
+            problems,
+            weights=problems.weights if weights is None else weights[:, 0],
+            covariates=None if covariates is None else covariates[:, 0],
+            per_response=None,
+        )
     root = np.ones(y.shape) if problems.weights is None else np.sqrt(problems.weights[:, None])
     if problems.covariates is not None or problems.weights is not None:
-        left = row_groups(problems).residuals(y, max(problems.resolution, problems.y_resolution))
-        y = left.vector * (left.unit * (left.length > 0))[..., None]
+        y = residualise_one(*problems.responses_in(problems.row_groups())).values
     shuffled = np.full((len(y), part.stop - part.start, y.shape[2]), np.nan)
     rows = slice(None) if len(used) == y.shape[2] else used
     values = y[:, 0, rows]
@@ -177,6 +179,4 @@ def _shuffled(problems: Problems, part: slice, seed: int, flip: bool) -> Problem
         shuffled[:, some, rows] = drawn * scale
 
     in_parallel(draw, slices(shuffled.shape[1], _drawn_together(y.shape[2])))
-    return replace(
-        problems, y=shuffled, batch=shuffled.shape[:2], response_names=None, link_unit=None
-    )
+    return replace(problems, y=shuffled, batch=shuffled.shape[:2], response_names=None)

@@ -3,12 +3,11 @@
 import numpy as np
 
 from screening._data.problems import Problems
-from screening._data.row_groups import divided, row_groups
 from screening._runtime.compiling import compiled, padded
 from screening._runtime.resources import Resources
 from screening._selection import lists
 from screening_kernels.linalg.products import matmul
-from screening_kernels.marginal.residuals import residualise
+from screening_kernels.linalg.row_groups import residualise, residualise_one
 from screening_kernels.penalised.stepwise import Subsets, stepwise
 
 # An exchange of two columns must lower the deviance by this much.
@@ -20,13 +19,13 @@ def pool_gram(some: Problems, values: np.ndarray) -> np.ndarray:
 
     Zeros between the two pad it to one of a few sizes, which share compiled code.
     """
-    groups = row_groups(some)
-    columns = residualise(values[:, None], groups.geometry, some.resolution)
-    response = groups.residuals(some.y, max(some.resolution, some.y_resolution))
+    groups = some.row_groups(compact=True)
+    columns = residualise(values[:, None], groups, some.resolution)
+    response = residualise_one(*some.responses_in(groups))
     count, width, rows = values.shape
     vectors = np.zeros((count, padded(max(width + 1, 64)), rows))
-    vectors[:, :width] = divided(columns.vector, columns.length)[:, 0]
-    vectors[:, -1:] = divided(response.vector, response.length)
+    vectors[:, :width] = columns.direction[:, 0]
+    vectors[:, -1:] = response.direction
     return matmul(vectors, vectors.mT)
 
 

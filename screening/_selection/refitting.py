@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from screening._data.families import evaluated, for_each
-from screening._data.problems import Own, Problems
-from screening._data.row_groups import divided, row_weights
+from screening._data.problems import PerResponse, Problems
 from screening._passes.lanes import lanes_of
 from screening._runtime.buffers import to_length
 from screening._runtime.compiling import compiled, padded
@@ -15,8 +14,8 @@ from screening._runtime.memory import slices
 from screening._runtime.resources import Resources
 from screening._selection import lists
 from screening._selection.overdispersion import negative_binomial_deviance
-from screening._sources.source import resolution_of
 from screening_kernels.linalg.products import matmul
+from screening_kernels.linalg.row_groups import divided
 from screening_kernels.penalised.families import FAMILIES
 from screening_kernels.penalised.firth import firth
 
@@ -37,7 +36,7 @@ class Fits(NamedTuple):
 def picked(problems: Problems, lanes: np.ndarray) -> Problems:
     """Some problems, numbered flat, as replicates that have one response and no design."""
     replicates, responses = np.divmod(lanes, problems.y.shape[1])
-    weights, group = row_weights(problems)
+    weights, group = problems.grouping
     covariates = problems.covariates
     return replace(
         problems,
@@ -46,8 +45,8 @@ def picked(problems: Problems, lanes: np.ndarray) -> Problems:
         covariates=None if covariates is None else covariates[replicates % len(covariates)],
         batch=(len(lanes),),
         replicates=range(len(lanes)),
-        resolution=max(problems.resolution, resolution_of(problems.design.dtype)),
-        own=None,
+        resolution=problems.x_resolution,
+        per_response=None,
     )
 
 
@@ -65,7 +64,11 @@ def refit(some: Problems, values: np.ndarray, family: str, finite: bool = False)
     loss = FAMILIES[family]
     if not loss.least_squares:  # so that nearby sizes share compiled code
         values = to_length(values.mT, padded(max(width, 16), 1)).mT
-    each = replace(some, y=np.broadcast_to(some.y, (count, length, rows)), own=Own(None, values))
+    each = replace(
+        some,
+        y=np.broadcast_to(some.y, (count, length, rows)),
+        per_response=PerResponse(None, values),
+    )
     lanes = lanes_of(each, fit_intercept=True, linear=loss.least_squares)
     fitted = lanes.null_models(loss)
     free = np.array(fitted.free)
@@ -111,10 +114,12 @@ def linearised(problems: Problems, family: str, eta: np.ndarray) -> Problems:
     if loss.least_squares:
         return problems
     eta = np.where(problems.used, eta.reshape(problems.y.shape), 0)
-    weights, group = row_weights(problems)
+    weights, group = problems.grouping
     weights = weights[:, group]
     point = np.nan_to_num(problems.y), eta, divided(weights, weights.sum(axis=2))
     variance = np.where(problems.used, evaluated(loss.curvature, *point), 0).clip(LEAST_VARIANCE)
     step = np.where(problems.used, -evaluated(loss.gradient, *point) / variance, 0)
     y = np.where(np.isnan(problems.y), np.nan, eta + step)
-    return replace(problems, y=y, own=Own(weights * variance, None), y_resolution=0.0)
+    return replace(
+        problems, y=y, per_response=PerResponse(weights * variance, None), y_resolution=0.0
+    )

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from screening._core.errors import Status
-from screening._data.problems import Own, Problems
-from screening._marginal.methods import METHODS, Method
-from screening._marginal.panels import best_columns
-from screening._marginal.ranking import Rule
+from screening._data.problems import PerResponse, Problems
+from screening._marginal.method import MarginalMethod
+from screening._marginal.methods import PEARSON
+from screening._marginal.screen import best_columns
 from screening._runtime.memory import slices
 from screening._runtime.resources import Resources
 from screening._runtime.threads import in_parallel, workers
@@ -30,7 +30,7 @@ from screening._selection.refitting import (
     refit,
     refit_subsets,
 )
-from screening._sources.source import resolution_of
+from screening_kernels.marginal.selection import Rule
 from screening_kernels.penalised.families import FAMILIES
 from screening_kernels.penalised.stepwise import EXACT_FIT, Subsets
 
@@ -52,7 +52,7 @@ class Plan(NamedTuple):
     family: str
     criterion: str
     gamma: float
-    first_method: Method
+    first_method: MarginalMethod
     permutations: Permutations | None
     iterate: bool
     max_rounds: int
@@ -131,7 +131,7 @@ class Search:
         width = self.budget if not self.plan.iterate else POOL_PER_DEPTH * self.depth
         width = np.minimum(width, self.problems.columns)
         kept = lists.joined(self.best.columns, self.carried)
-        method = self.plan.first_method if first else METHODS["pearson"]
+        method = self.plan.first_method if first else PEARSON
         screened = self._screened(self.problems if first else working, method, kept, width)
         pool = lists.ascending(lists.first(lists.joined(kept, screened), width))
         pool = lists.widened(pool, int(width.max()))
@@ -148,7 +148,7 @@ class Search:
         return Trace(ran, screened, lists.ascending(self.best.columns), criterion[:, 0])
 
     def _screened(
-        self, problems: Problems, method: Method, kept: np.ndarray, width: np.ndarray
+        self, problems: Problems, method: MarginalMethod, kept: np.ndarray, width: np.ndarray
     ) -> np.ndarray:
         """The best columns for the residual of the carried model, as many as fill each pool."""
         going = self.going.reshape(problems.y.shape[:2])
@@ -192,8 +192,10 @@ class Search:
         return replace(
             part,
             y=residual.reshape(part.y.shape),
-            own=Own(part.own and part.own.weights, gathered(problems, lanes, leading)),
-            resolution=max(part.resolution, resolution_of(part.design.dtype)),
+            per_response=PerResponse(
+                part.per_response and part.per_response.weights, gathered(problems, lanes, leading)
+            ),
+            resolution=part.x_resolution,
         )
 
     def _search_each(self, lanes: np.ndarray, pool: np.ndarray, working: Problems) -> None:

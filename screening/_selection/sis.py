@@ -1,18 +1,17 @@
 """`sis`: sure independence screening with iteration and deletion (Fan, Samworth and Wu 2009)."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from screening._core.arguments import one_of, real, whole
 from screening._core.errors import InputError, warn_of
-from screening._core.types import Covariates, Folds, Labels, Matrix, Numbers, Responses
+from screening._core.types import Covariates, Folds, Labels, Matrix, Missing, Numbers, Responses
 from screening._data.design import as_design
 from screening._data.families import checked_responses
-from screening._data.problems import Missing, problems_of
+from screening._data.problems import problems_of
 from screening._data.splits import splits_of
-from screening._marginal.methods import method_of
+from screening._marginal.methods import MethodLike, method_of
 from screening._runtime.shards import Device
 from screening._runtime.threads import one_blas_thread
 from screening._selection.choosing import chosen_models
@@ -35,7 +34,7 @@ def sis(
     penalty: str | None = None,
     tune: str = "ebic",
     ebic_gamma: float = 1.0,
-    method: str | Callable[..., Any] = "pearson",
+    method: MethodLike = "pearson",
     permutations: int | None = None,
     level: float = 0.05,
     max_rounds: int = 20,

@@ -1,28 +1,27 @@
 """`stability_selection`: how often each column is chosen on half the rows (Meinshausen and Bühlmann 2010)."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from screening._core.arguments import real, seed_of, whole
 from screening._core.errors import InputError, Status, warn_of
-from screening._core.types import Covariates, Labels, Matrix, Numbers, Responses
+from screening._core.types import Covariates, Labels, Matrix, Missing, Numbers, Responses
 from screening._data.design import as_design
 from screening._data.folds import assign
 from screening._data.new_rows import Inputs
-from screening._data.problems import Missing, Problems
+from screening._data.problems import Problems
 from screening._data.results import Batch, frozen
 from screening._linear.lasso import solve
 from screening._linear.request import request_of
-from screening._marginal.methods import method_of
-from screening._marginal.panels import best_columns, problems_for
-from screening._marginal.ranking import Rule
+from screening._marginal.methods import MethodLike, method_of
+from screening._marginal.screen import best_columns, problems_for
 from screening._runtime.memory import check_fits
 from screening._runtime.shards import Device
+from screening_kernels.marginal.selection import Rule
 from screening_kernels.penalised.families import Family
 
 # A path stops once k columns have entered, so only a dominant column takes it far down this grid.
@@ -100,7 +99,7 @@ def stability_selection(
     seed: int = 0,
     k: int | None = None,
     cutoff: float = 0.75,
-    method: str | Callable[..., Any] = "lasso",
+    method: MethodLike = "lasso",
     family: str | Family = "gaussian",
     groups: Labels | None = None,
     covariates: Covariates | None = None,

@@ -7,8 +7,7 @@ from screening._runtime.shards import Device
 from screening._sources.dense import DenseSource
 from screening._sources.shards import boxes
 from screening._sources.tiling import CELLS_IN_CACHE, CELLS_TO_GPU
-from screening_kernels.linalg.products import AnyArray, einsum
-from screening_kernels.scan.windows import precision_of
+from screening_kernels.linalg.products import AnyArray, einsum, precision_of
 
 
 class FilledSource(DenseSource):

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from screening._sources.dense import DenseSource
 from screening._sources.source import Gatherer
-from screening_kernels.scan.windows import precision_of
+from screening_kernels.linalg.products import precision_of
 
 NEARBY_ENTRIES = 2**17
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Block, Shards
@@ -80,6 +81,10 @@ class Source(ABC):
         parts = [self.read(slice(r[0], r[-1] + 1), slice(None), slice(None)) for r in runs]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
+    def entries(self, columns: np.ndarray) -> sparse.csr_array | None:
+        """These columns as the rows of a sparse matrix, or None if X is not stored as one."""
+        return None
+
     def holding(self, columns: np.ndarray) -> Gatherer:
         """`gather`, for many calls among these columns. A source that needs a pass for them makes it once."""
         return self.gather
@@ -102,10 +107,3 @@ def evenly_sampled(array: np.ndarray) -> np.ndarray:
         np.linspace(0, size - 1, min(size, SAMPLED_PLACES), dtype=int) for size in array.shape
     )
     return array[np.ix_(*places)]
-
-
-def resolution_of(dtype: np.dtype) -> float:
-    """How far, relatively, storing a value in `dtype` may have moved it. At most float32's."""
-    return float(
-        np.finfo(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64).eps
-    )

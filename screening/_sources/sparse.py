@@ -18,8 +18,7 @@ from screening._runtime.threads import cores, in_parallel
 from screening._sources.computed import finish_blocks
 from screening._sources.filled import rounding_of_mean
 from screening._sources.source import MOST_COMPARED, Gatherer, Scan, Source, evenly_sampled
-from screening_kernels.linalg.products import AnyArray
-from screening_kernels.scan.windows import precision_of
+from screening_kernels.linalg.products import AnyArray, precision_of
 
 # Entries in a block, whose squares should stay in cache.
 ENTRIES = 2**18

@@ -11,7 +11,8 @@ import numpy as np
 
 from screening._core.arguments import seed_of, whole
 from screening._core.errors import InputError
-from screening._data.problems import Missing, allows_gaps
+from screening._core.types import Missing
+from screening._data.problems import allows_gaps
 from screening._runtime.memory import MemoryPlan, check_fits, slices
 from screening._runtime.placement import Placement
 from screening._runtime.resources import Resources

@@ -10,9 +10,9 @@ from scipy import stats
 from screening._core.errors import collected_troubles
 from screening._core.types import Matrix
 from screening._marginal.hits import Screen
-from screening._marginal.methods import Method, method_of
+from screening._marginal.methods import method_of
 from screening._marginal.screen import scores, screen
-from screening._marginal.significance import FAR_TAIL, unexplained
+from screening_kernels.marginal.significance import FAR_TAIL, SignificanceTest
 
 # However much better one test does overall, the other's p-values are at most e³ times as costly,
 # so that a column which only it can see is still found.
@@ -21,24 +21,26 @@ MOST_LOG_ODDS = 3.0
 
 @dataclass(frozen=True)
 class OneTest:
-    method: Method
     hits: Screen
-    signed: np.ndarray  # (m,), as `scores` gives them
+    strength: np.ndarray  # (m,): what ranks the columns
+    given_neg_log10_p: (
+        np.ndarray | None
+    )  # (m,), from a method whose test is no function of the score
 
     @cached_property
     def scores(self) -> np.ndarray:
-        return self.statistic(self.signed)
+        """A correlation with a t test becomes its F, as in `f_regression`."""
+        return self.hits._test.statistic(self.strength) if self.hits._test else self.strength
+
+    @property
+    def test(self) -> SignificanceTest:
+        assert self.hits._test
+        return self.hits._test
 
     @cached_property
     def neg_log10_p(self) -> np.ndarray:
-        return self.hits._test.neg_log10_p(self.signed)
-
-    def statistic(self, signed: np.ndarray) -> np.ndarray:
-        """A correlation with a t test becomes its F, as in `f_regression`. Others become what ranks them."""
-        size = self.method.strength(signed.astype(float))
-        if self.hits.neg_log10_p is None or self.hits._test.kind != "t":
-            return size
-        return self.hits.df * size**2 / unexplained(size)
+        given = self.given_neg_log10_p
+        return self.test.neg_log10_p(self.strength) if given is None else given
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,14 @@ class TwoTests:
 def evidence_of(X: Matrix, y: np.ndarray, rule: dict[str, Any], options: dict[str, Any]) -> OneTest:
     """`rule` is what `screen` takes beyond the `options` of `scores`."""
     hits = screen(X, y, **rule, **options)
+    method = method_of(options["method"], "gaussian")
     with collected_troubles():  # `screen` has warned of them
-        return OneTest(
-            method_of(options["method"], options["family"]), hits, scores(X, y, **options)
-        )
+        if hits._given_neg_log10_p is None:
+            return OneTest(hits, method.strength(scores(X, y, **options).astype(float)), None)
+        every = screen(X, y, hits.columns, **options)
+    neg_log10_p = np.zeros(hits.columns)
+    neg_log10_p[every.indices] = every.neg_log10_p
+    return OneTest(hits, method.strength(every.dense().astype(float)), neg_log10_p)
 
 
 def either(first: OneTest, second: OneTest) -> TwoTests:
@@ -66,9 +72,9 @@ def either(first: OneTest, second: OneTest) -> TwoTests:
     favoured, other = (first, second) if log_odds >= 0 else (second, first)
     handicapped = other.neg_log10_p - min(abs(log_odds), MOST_LOG_ODDS) / np.log(10)
     better = handicapped > favoured.neg_log10_p
-    equivalent = favoured.hits._test.critical(np.maximum(10 ** -handicapped[better], FAR_TAIL))
+    equivalent = favoured.test.critical(np.maximum(10 ** -handicapped[better], FAR_TAIL))
     merged = favoured.scores.copy()
-    merged[better] = np.maximum(merged[better], favoured.statistic(equivalent))
+    merged[better] = np.maximum(merged[better], favoured.test.statistic(equivalent))
     best = np.maximum(favoured.neg_log10_p, handicapped)
     return TwoTests(favoured.hits, merged, best - np.log10(2))
 

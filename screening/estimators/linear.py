@@ -12,8 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from screening._core.arguments import one_of, real, whole
 from screening._core.errors import InputError
 from screening._core.labels import numbers
-from screening._core.types import Folds, Labels, Matrix, Numbers, Responses
-from screening._data.problems import Missing
+from screening._core.types import Folds, Labels, Matrix, Missing, Numbers, Responses
 from screening._data.splits import counts_of
 from screening._linear.cross_validation import lasso_cv
 from screening._linear.results import LinearFit

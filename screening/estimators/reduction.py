@@ -5,8 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, RegressorMixin, TransformerMixin
 
-from screening._core.types import Folds, Labels, Matrix, Responses
-from screening._data.problems import Missing
+from screening._core.types import Folds, Labels, Matrix, Missing, Responses
 from screening._reduction.mave import mave
 from screening._reduction.mave_sier import mave_sier
 from screening._reduction.results import Subspace

@@ -5,9 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from screening._core.errors import InputError, collected_troubles
-from screening._core.types import Folds, Labels, Matrix, Numbers
-from screening._data.problems import Missing
-from screening._data.row_groups import centred
+from screening._core.types import Folds, Labels, Matrix, Missing, Numbers
 from screening._data.splits import listed_splits
 from screening._linear.results import LinearFit
 from screening._linear.ridge import ridge_path
@@ -15,6 +13,7 @@ from screening.estimators.base import Training
 from screening.estimators.linear import LinearRegressor
 from screening.estimators.splitting import CheckedFolds, Pairs
 from screening_kernels.linalg.products import dots
+from screening_kernels.linalg.row_groups import centred
 
 
 class RidgeCV(LinearRegressor):

@@ -8,9 +8,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from screening._core.errors import InputError
 from screening._core.labels import is_categorical
-from screening._core.types import Covariates, Matrix, Numbers, Responses
+from screening._core.types import Covariates, Matrix, Missing, Numbers, Responses
 from screening._data.families import family_of
-from screening._data.problems import Missing
+from screening._marginal.methods import MethodLike, method_of
 from screening.estimators.base import Estimator, Training
 from screening.estimators.evidence import OneTest, either, evidence_of, kept
 from screening_kernels.penalised.families import Family
@@ -44,7 +44,7 @@ class Screener(SelectorMixin, Estimator):
         *,
         p: float | None = None,
         fdr: float | None = None,
-        method: Any = "auto",
+        method: MethodLike = "auto",
         family: str | Family = "gaussian",
         missing: Missing = "raise",
     ) -> None:
@@ -113,9 +113,13 @@ class Screener(SelectorMixin, Estimator):
     def _most(self) -> Any:
         return self.n_features_in_ if self.k == "all" else self.k
 
-    def _methods(self, y: np.ndarray, declared: bool) -> list[Any]:
+    def _methods(self, y: np.ndarray, declared: bool) -> list[MethodLike]:
         if self.method != "auto":
-            if declared and self.method != "anova" and len(np.unique(y)) > 2:
+            if (
+                declared
+                and not method_of(self.method, "gaussian").takes_classes
+                and len(np.unique(y)) > 2
+            ):
                 raise InputError(
                     f"y has over two classes, which method {self.method!r} cannot order; use 'anova'"
                 )
@@ -130,7 +134,7 @@ class Screener(SelectorMixin, Estimator):
             return ["pearson"]
         return ["anova"] if count <= 2 else ["anova", "pearson"]
 
-    def _evidence(self, data: Training, method: Any) -> OneTest:
+    def _evidence(self, data: Training, method: MethodLike) -> OneTest:
         # scikit-learn allows k = 0, which `screen` does not.
         rule = {"k": 1 if self.k == 0 else self._most(), "p": self.p, "fdr": self.fdr}
         options = {"method": method, "family": self.family, "missing": self.missing}

@@ -8,7 +8,7 @@ import pytest
 from screening_kernels.penalised.losses import Binomial
 
 from screening_kernels import holp, lasso_path, local_linear, pearson, ridge_path
-from screening_kernels.marginal.residuals import Geometry
+from screening_kernels.linalg.row_groups import RowGroups
 from screening_kernels.marginal.scores import Correlation
 from screening_kernels.penalised.firth import firth
 from screening_kernels.penalised.glm import Response
@@ -58,9 +58,9 @@ KERNELS = {
     "rough product": moments(20, 1, rough=True),
     "rescoring": (
         Correlation.exact,
-        ones(3, 9),
-        ones(3, 9),
-        Geometry(ones(1, 9), ones(1, 2, 9), ones(1, 9, 9)),
+        ones(3, 1, 9),
+        ones(3, 1, 9),
+        RowGroups(ones(1, 9), ones(1, 2, 9), ones(1, 2, 2), ones(1, 9, 9)),
         0.0,
     ),
 }

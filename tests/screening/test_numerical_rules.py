@@ -11,8 +11,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from screening import Status, direction, prepare, scores, screen
-from screening._marginal import significance
+from screening_kernels.marginal.significance import TTest
 from tests.reference import best, correlations, problem
+
+pytestmark = pytest.mark.usefixtures("either_route")
 
 NARROW = ["bool", "int8", "uint8", "int16", "uint16", "float16", "float32", ">f4"]
 WIDE = ["int32", "uint32", "int64", "uint64", "float64", "longdouble"]
@@ -137,14 +139,16 @@ def test_p_values_are_right_far_past_underflow(df):
             mpmath.betainc(df / 2, 0.5, 0, 1 - mpmath.mpf(v) ** 2, regularized=True) for v in r
         ]
         assert_allclose(
-            significance.Test("t", df, 1).neg_log10_p(r),
+            TTest(np.array(df), np.array(1)).neg_log10_p(r),
             [float(-mpmath.log10(p)) for p in tails],
             rtol=1e-9,
             atol=1e-12,
         )
     for p in (0.5, 1e-3, 1e-30 if df > 1 else 1e-4):
         assert_allclose(
-            significance.Test("t", df, 1).neg_log10_p(significance.Test("t", df, 1).critical(p)),
+            TTest(np.array(df), np.array(1)).neg_log10_p(
+                TTest(np.array(df), np.array(1)).critical(p)
+            ),
             -np.log10(p),
             rtol=1e-5,
         )

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import screening
 from screening import prepare, scores, screen
-from screening._marginal import best_scores
+from screening._marginal import moment_pass
 from screening._runtime import compiling
 from screening._sources import tiling
 from tests.reference import best, correlations
@@ -71,14 +71,14 @@ def test_several_devices_give_the_result_of_one(rng):
 @pytest.mark.parametrize("rule", [{"k": 8}, {"p": 1e-3}], ids=["k", "p"])
 def test_the_rough_product_discards_no_winner(rng, order, rule, in_place, monkeypatch):
     """Columns are near copies, so their scores differ by far less than bfloat16 resolves."""
-    monkeypatch.setattr(best_scores, "ROUGH_LEAST_COLUMNS_PER_HIT", 1)
+    monkeypatch.setattr(moment_pass, "BFLOAT16_LEAST_COLUMNS_PER_HIT", 1)
     base, Y = rng.standard_normal((50, 20)), rng.standard_normal((50, 100))
     X = np.asarray(
         base.repeat(200, axis=1) + 1e-3 * rng.standard_normal((50, 4000)) + 30, "f", order=order
     )
     options = {"weights": rng.uniform(size=50) ** 3, "covariates": base[:, 0] + Y[:, 0]}
     rough = screen(X, Y, **rule, **options)
-    monkeypatch.setattr(best_scores, "ROUGH_LEAST_RESPONSES", 10**9)
+    monkeypatch.setattr(moment_pass, "BFLOAT16_LEAST_RESPONSES", 10**9)
     full = screen(X, Y, **rule, **options)
     assert (full.indices >= 0).any()
     assert_array_equal(rough.indices, full.indices)

@@ -1,4 +1,4 @@
-"""Every matrix product in the project, each with its precision stated.
+"""Precision: the type that values are computed in, and every matrix product, with its precision stated.
 
 A GPU's default for float32 is TF32, which keeps ten bits, and no CPU test would reveal it.
 """
@@ -12,6 +12,18 @@ from jax import lax
 
 # A NumPy or a JAX array. The few kernels that take either run on a host without compiling.
 AnyArray = Any
+
+
+def precision_of(dtype: np.dtype) -> np.dtype:
+    """The narrowest of float32 and float64 that holds every value of `dtype`, as far as one does."""
+    narrow = dtype.itemsize <= (2 if dtype.kind in "iu" else 4)
+    return np.dtype(np.float32 if narrow else np.float64)
+
+
+def resolution_of(dtype: np.dtype) -> float:
+    """How far, relatively, storing a value in `dtype` may have moved it. At most float32's."""
+    narrow = dtype.kind == "f" and dtype.itemsize <= 4
+    return float(np.finfo(np.float32 if narrow else np.float64).eps)
 
 
 def einsum(subscripts: str, a: AnyArray, b: AnyArray) -> AnyArray:

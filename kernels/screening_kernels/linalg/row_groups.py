@@ -15,7 +15,7 @@ import numpy as np
 from scipy import linalg
 
 from screening_kernels.linalg.decompositions import inverse_cholesky, thin_svd
-from screening_kernels.linalg.products import AnyArray, dots, einsum, matmul
+from screening_kernels.linalg.products import AnyArray, dots, einsum, matmul, resolution_of
 
 # A vector that keeps less than this share of its shifted sum of squares has lost three digits.
 LEAST_KEPT = 1e-3
@@ -90,7 +90,7 @@ class RowGroups(NamedTuple):
         >>> row_groups(np.ones(3)).residuals(np.array([[1.0, 2.0, 6.0]])).round(6)
         array([[-2., -1.,  3.]])
         """
-        return residualise(vectors, self, float(np.finfo(self.weights.dtype).eps)).values
+        return residualise(vectors, self, resolution_of(self.weights.dtype)).values
 
 
 def row_groups(
@@ -122,11 +122,13 @@ def row_groups(
     whitener = None if correlation is None else _whitener(correlation, weights > 0)
     ones = _whitened(xp.full(weights.shape[-1:], intercept, weights.dtype)[None], weights, whitener)
     norm = xp.sqrt(dots(ones, ones))
-    constant = RowGroups(weights, divided(ones, norm), divided(xp.ones(1, ones.dtype), norm), whitener)
+    constant = RowGroups(
+        weights, divided(ones, norm), divided(xp.ones(1, ones.dtype), norm), whitener
+    )
     if covariates is None or not covariates.shape[-2]:
         return constant
     covariates = xp.broadcast_to(covariates, (*weights.shape[:-1], *covariates.shape[-2:]))
-    resolution = float(np.finfo(weights.dtype).eps) if resolution is None else resolution
+    resolution = resolution_of(weights.dtype) if resolution is None else resolution
     return _with_covariates(constant, covariates.astype(weights.dtype), intercept, resolution)
 
 
@@ -183,7 +185,7 @@ def _left_singular(matrices: AnyArray) -> tuple[AnyArray, AnyArray]:
     if xp is not np:
         return jnp.vectorize(thin_svd, signature="(c,n)->(c,c),(c),(c,n)")(matrices)[:2]
     # The triangular factor has the same ones, and spares LAPACK the long right vectors.
-    return np.linalg.svd(np.linalg.qr(matrices.mT, mode="r").mT)[:2]
+    return np.linalg.svd(np.matrix_transpose(np.linalg.qr(matrices.mT, mode="r")))[:2]
 
 
 def _whitener(correlation: AnyArray, used: AnyArray) -> AnyArray:

@@ -41,7 +41,9 @@ class Target(NamedTuple):
     too_few_rows: AnyArray  # (…)
     constant: AnyArray  # (…): whether the intercept and the covariates explain the response
     test: SignificanceTest | None = None
-    norm: AnyArray | None = None  # (…): score * norm / the column's norm is the column's coefficient
+    norm: AnyArray | None = (
+        None  # (…): score * norm / the column's norm is the column's coefficient
+    )
 
 
 class Exact(NamedTuple):
@@ -172,7 +174,9 @@ class FStatistic(Scorer):
         dtype = rows.weights.dtype
         indicators = numbers[..., None, :] == xp.arange(1, max(classes, 2))[:, None]
         contrasts = residualise(indicators.astype(dtype), rows, resolution).direction
-        decompose = np.linalg.eigh if xp is np else jnp.vectorize(eigh, signature="(c,c)->(c),(c,c)")
+        decompose = (
+            np.linalg.eigh if xp is np else jnp.vectorize(eigh, signature="(c,c)->(c),(c,c)")
+        )
         values, vectors = decompose(matmul(contrasts, contrasts.mT))
         values = xp.where(values > 10 * arithmetic_residue(dtype), values, 0)
         above = (values > 0).sum(axis=-1)

@@ -43,7 +43,9 @@ class Selection(NamedTuple):
 
     hits: Hits  # (…, capacity)
     count: AnyArray  # (…): how many meet the rule
-    overflow: AnyArray  # (…): whether that is more than the capacity, so that only the best are listed
+    overflow: (
+        AnyArray  # (…): whether that is more than the capacity, so that only the best are listed
+    )
 
 
 def select(
@@ -112,6 +114,8 @@ def _descending(
     starts_run = previous - ordered > TIE * (xp.abs(previous) + tie_scale)
     starts = starts_run * xp.arange(order.shape[-1])
     indices = xp.take_along_axis(indices, order, axis=-1)
+    run: AnyArray
+    by_index: AnyArray
     if xp is np:
         run = np.maximum.accumulate(starts, axis=-1)
         # This key is nearly sorted already, which a stable sort turns to account.

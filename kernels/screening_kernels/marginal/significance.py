@@ -187,3 +187,8 @@ def inflation_factor(middle: AnyArray) -> AnyArray:
     else:
         z = special.ndtri_exp(log_tail)
     return (z**2).mean(axis=-1) / NULL_MEDIAN
+
+
+def log_subsets(columns: int, size: np.ndarray | int) -> np.ndarray:
+    """log C(columns, size), which the extended BIC charges for having tried so many models."""
+    return -np.log(columns + 1) - special.betaln(columns - size + 1, size + 1)

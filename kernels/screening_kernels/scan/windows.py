@@ -10,20 +10,13 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-from screening_kernels.linalg.products import AnyArray
+from screening_kernels.linalg.products import AnyArray, precision_of
 from screening_kernels.linalg.pytree import pytree, static
 
 Shape = tuple[int, int, int]
 Offset = int | jax.Array
-
-
-def precision_of(dtype: np.dtype) -> np.dtype:
-    """The narrowest of float32 and float64 that holds every value of `dtype`, as far as one does."""
-    narrow = dtype.itemsize <= (2 if dtype.kind in "iu" else 4)
-    return np.dtype(np.float32 if narrow else np.float64)
 
 
 @pytree

@@ -9,6 +9,8 @@ from scipy import stats
 from screening import Status, prepare, scores, screen
 from tests.reference import ar1, best, correlations, problem, regressions
 
+pytestmark = pytest.mark.usefixtures("either_route")
+
 
 def adjustments(rng, n, which):
     every = {
@@ -206,6 +208,6 @@ def test_results_are_frozen_and_survive_pickling(rng):
         hits.indices = None
 
 
-def test_progress_goes_to_standard_error(rng, capsys):
+def test_progress_goes_to_standard_error(rng, capsys, always_a_pass):
     screen(*problem(rng), progress=True)
     assert "reading X" in capsys.readouterr().err

@@ -7,7 +7,9 @@ from scipy import optimize, special, stats
 
 import screening_kernels
 from screening import InputError, Status, larger_is_better, scores, screen
-from screening._marginal.significance import Test as Significance
+from screening_kernels.marginal.significance import FTest
+
+pytestmark = pytest.mark.usefixtures("either_route")
 
 
 def centred_distances(v):
@@ -135,7 +137,9 @@ def test_the_tests_of_spearman_and_anova(rng):
     p = stats.spearmanr(X, X[:, 8] ** 3 + X[:, 7]).pvalue[-1, :-1]
     np.testing.assert_allclose(hits.neg_log10_p, -np.log10(np.sort(p[p <= 0.01])))
     tail = mpmath.log10(mpmath.betainc(500, 2, 0, 1000 / (1000 + 4 * 5000), regularized=True))
-    assert Significance("F", 1000, 4).neg_log10_p(np.array([5000.0])) == pytest.approx(-float(tail))
+    assert FTest(np.array(1000), np.array(4)).neg_log10_p(np.array([5000.0])) == pytest.approx(
+        -float(tail)
+    )
 
 
 def test_anova_and_holp_with_covariates_and_weights(rng):

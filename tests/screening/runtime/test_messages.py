@@ -11,9 +11,9 @@ import pytest
 
 from screening import InputError, Status
 from screening._core.errors import NotFiniteError
-from screening._marginal.ranking import Hits
 from screening._reduction.joint import low_rank
 from screening._runtime.messages import decoded, encoded
+from screening_kernels.marginal.selection import Hits
 
 
 def test_data_arrives_as_it_was_sent():
