@@ -31,7 +31,7 @@ STORAGE = [
 
 
 @pytest.mark.parametrize("seed", range(42))
-def test_any_shape_storage_and_block_size_gives_the_reference(seed, monkeypatch):
+def test_any_shape_storage_and_block_size_gives_the_reference(seed, monkeypatch, either_route):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(tiling, "SMALL", rng.choice([0, tiling.SMALL], p=[0.8, 0.2]))
     monkeypatch.setattr(tiling, "MOST_ROWS", int(rng.choice([45, 4096])))
@@ -53,7 +53,7 @@ def test_any_shape_storage_and_block_size_gives_the_reference(seed, monkeypatch)
         assert_array_equal(hits.indices[i], best(expected, 11))
 
 
-def test_column_order_and_row_order_change_nothing(rng, dtype):
+def test_column_order_and_row_order_change_nothing(rng, dtype, either_route):
     X, y = rng.standard_normal((40, 3000)).astype(dtype), rng.standard_normal(40)
     rows, columns = rng.permutation(40), rng.permutation(3000)
     hits, shuffled = screen(X, y, 50), screen(X[rows][:, columns], y[rows], 50)
@@ -61,7 +61,7 @@ def test_column_order_and_row_order_change_nothing(rng, dtype):
     assert_allclose(shuffled.neg_log10_p, hits.neg_log10_p, rtol=1e-12)
 
 
-def test_several_devices_give_the_result_of_one(rng):
+def test_several_devices_give_the_result_of_one(rng, always_a_pass):
     X, y = rng.standard_normal((40, 3000)), rng.standard_normal(40)
     spread = screen(X, y, 50, devices=jax.devices("cpu"), memory=10**6)
     assert_array_equal(spread.indices, best(correlations(X, y), 50))
@@ -85,7 +85,7 @@ def test_the_rough_product_discards_no_winner(rng, order, rule, in_place, monkey
     assert_array_equal(rough.scores, full.scores)
 
 
-def test_a_slightly_different_small_problem_compiles_nothing(rng, caplog):
+def test_a_slightly_different_small_problem_compiles_nothing(rng, caplog, always_a_pass):
     screen(rng.standard_normal((71, 4088)), rng.standard_normal(71), 10)
     with jax.log_compiles(True):
         screen(rng.standard_normal((73, 4001)), rng.standard_normal(73), 11)
