@@ -2,15 +2,13 @@
 
 import re
 from dataclasses import replace
-from gzip import GzipFile
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
 from screening._core.errors import optional, require
 from screening._data.design import Design
-from screening._files.delimited import OPENERS, kind_of
+from screening._files.delimited import kind_of, opened
 from screening._files.matrix_options import MatrixOptions
 from screening._runtime.memory import check_fits
 from screening._sources.recoded import without_codes
@@ -18,10 +16,6 @@ from screening._sources.recoded import without_codes
 SUFFIXES = (".libsvm", ".svm", ".svmlight")
 INSPECTED_BYTES = 2**16
 _LINE = re.compile(rb"[-+.\deE]+(\s+qid:\d+)?(\s+\d+:[^\s:,]+)*")
-
-
-def opened(path: Path) -> IO[bytes] | GzipFile:
-    return OPENERS.get(path.suffix.lower(), open)(path, "rb")
 
 
 def is_libsvm(path: Path) -> bool:

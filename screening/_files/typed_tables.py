@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from screening._core.errors import InputError, reading, require
+from screening._core.errors import InputError, optional, reading, require
 from screening._core.notes import listing, note, setting
 from screening._files.cells import Cells, Notation, texts, trimmed
 from screening._files.delimited import SAMPLED_LINES, headed_sheet
@@ -23,16 +23,19 @@ def frame_sheet(name: str, frame: pd.DataFrame, dialect: Dialect) -> Sheet:
     index = frame.index
     is_order = index.names == [None] and index.equals(pd.RangeIndex(len(frame)))
     levels = [] if is_order else [index.get_level_values(k) for k in range(index.nlevels)]
+    if len(levels) > 2:  # A key is at most a pair, so all but the last level make its first half.
+        levels.insert(0, index.droplevel(-1).map(lambda parts: "_".join(map(str, parts))))
     names = ["" if level.name is None else level.name for level in levels] + list(frame.columns)
     strips = [_strip(column) for column in (*levels, *(column for _, column in frame.items()))]
     return Sheet(
         name,
         np.array([str(name) for name in names], object),
         Cells(strips, len(frame)),
-        Notation(na=dialect.na),
+        Notation(dialect.decimal, dialect.na),
         np.arange(len(frame)),
         place="row",
         index=tuple(range(len(levels))),
+        set_aside=frozenset(range(len(levels))),
     )
 
 
@@ -47,7 +50,13 @@ def read_parquet(path: Path, dialect: Dialect) -> Sheet:
     require("a Parquet file", "pandas", "pyarrow")
     with reading(path, "its columns"):
         # A resolved path is never taken for a URL.
-        return frame_sheet(str(path), pd.read_parquet(path.resolve()), dialect)
+        table = optional("pyarrow.parquet", "a Parquet file").read_table(path.resolve())
+        frame = table.to_pandas()
+        # Categories that are not text come back as plain values, and only the metadata tells.
+        about = (table.schema.pandas_metadata or {}).get("columns", [])
+        categorical = {str(one["name"]) for one in about if one["pandas_type"] == "categorical"}
+        kinds = {name: "category" for name in frame.columns if str(name) in categorical}
+        return frame_sheet(str(path), frame.astype(kinds) if kinds else frame, dialect)
 
 
 def read_spreadsheet(path: Path, dialect: Dialect) -> Sheet:
@@ -75,5 +84,5 @@ def read_spreadsheet(path: Path, dialect: Dialect) -> Sheet:
     header = find_header(lines.part(slice(SAMPLED_LINES)), width)
     body = lines.part(slice(header.end, None)).without_comments(width)
     cells = body.rectangle(width, str(path))
-    sheet = headed_sheet(path, header, cells, body.numbers, replace(dialect, decimal="."))
+    sheet = headed_sheet(path, header, cells, body.numbers, dialect)
     return replace(sheet, place="row")

@@ -17,7 +17,7 @@ from screening._data.units import check_squares, response_sizes
 from screening._linear.held_out import held_out_losses
 from screening._linear.lasso import solve
 from screening._linear.request import Request, request_of
-from screening._linear.results import LinearFit, Path, positive_class
+from screening._linear.results import LinearFit, Path
 from screening._runtime.memory import check_fits
 from screening._runtime.shards import Device
 from screening_kernels.penalised.families import Family
@@ -71,7 +71,7 @@ class CrossValidation(Batch):
                 f"with {len(self.best.indices):,} columns"
             )
         measure = "squared error" if self.path._family.least_squares else self.measure
-        return self.summary(measure + positive_class(self.path.classes), facts)
+        return self.summary(measure, facts)
 
 
 def lasso_cv(

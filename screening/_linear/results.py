@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from screening._core.errors import InputError
-from screening._core.labels import label, shown
+from screening._core.labels import label
 from screening._data.coding import coded
 from screening._data.families import evaluated, is_positive
 from screening._data.new_rows import Inputs, NewRows
@@ -54,7 +54,7 @@ class Linear(Batch):
             return self._coefficients.dense(np.dtype(float)).reshape(shape)
 
     def summary(self, kind: str, facts: str) -> str:
-        return super().summary(kind + positive_class(self.classes), facts)
+        return super().summary(kind, facts)
 
     def predict(self, X: Any, *, covariates: Any = None, kind: Kind = "mean") -> np.ndarray:
         """Predictions for the rows of X, on a last axis. Gaps in X take the training means.
@@ -225,15 +225,6 @@ class Path(Linear):
         if self.n_nonzero is not None and self.gap is not None:
             facts += f", up to {self.n_nonzero.max():,} nonzero, gap at most {self.gap.max():.1e}"
         return self.summary(f"{self.family} {self.penalty}", facts)
-
-
-def positive_class(classes: np.ndarray | None) -> str:
-    """The words by which a summary says which class a positive coefficient favours."""
-    if classes is None:
-        return ""
-    names = list(dict.fromkeys(map(shown, classes[..., 1].ravel())))
-    listed = ", ".join(names[:SHOWN_CLASSES] + ["..."] * (len(names) > SHOWN_CLASSES))
-    return f", positive class{'es' * (len(names) > 1)} {listed}"
 
 
 def least_loo_error(path: Path) -> LinearFit:

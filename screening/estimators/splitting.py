@@ -11,7 +11,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from sklearn.utils.validation import check_random_state
 
 from screening._core.errors import InputError
-from screening._core.labels import is_frame
+from screening._core.frames import is_frame
 from screening._core.types import Labels, Matrix
 from screening._data.folds import is_splitter
 from screening._data.splits import pairs_of
