@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from screening._core.errors import InputError
 from screening._core.frames import is_categorical
-from screening._core.types import Covariates, Matrix, Numbers, Responses
+from screening._core.types import Covariates, Matrix, Missing, Numbers, Responses
 from screening._data.families import family_of
 from screening._marginal.methods import MethodLike, method_of
 from screening.estimators.base import Estimator, Training
