@@ -7,33 +7,29 @@ import jax
 import numpy as np
 
 import screening
-from benchmarks.accuracy.rows import Figure, Row, Settings, Table, Target
+from benchmarks.accuracy.rows import Row, Settings, Table, Target
 from benchmarks.papers import multivariate
 
 LINK, REPLICATES = "u²", 50
-# The noise alone gives an error of 0.04, and predicting the mean gives 2.04.
-WORST = Target(most=0.5)
+FOUND = "keeps all three columns"
 
 
 def tables(settings: Settings) -> Iterator[Table]:
     study = screening.simulate(
         partial(multivariate.sparse_model, LINK),
-        squared_error,
+        measure,
         replicates=settings.replicates(REPLICATES),
         seed=multivariate.SPARSE_SEEDS[LINK],
     )
-    errors = study.values["error"]
-    figures = {
-        "mean": Figure(study.mean["error"], study.se["error"]),
-        "worst replicate": Figure(round(float(errors.max()), 3), target=WORST),
-    }
-    row = Row(f"{LINK}, 200 × 300", figures, study.replicates, study.failed)
-    yield Table("MAVE-SiER's squared error on new rows", [row], digits=3)
+    row = Row.of(f"{LINK}, 200 × 300", study, {FOUND: Target(least=1)})
+    yield Table("MAVE-SiER on a symmetric link", [row], digits=3)
 
 
-def squared_error(
+def measure(
     X: jax.Array, Y: jax.Array, X_test: jax.Array, Y_test: jax.Array
 ) -> dict[str, np.ndarray]:
+    fit = screening.mave_sier(X, Y)
     return {
-        "error": multivariate.prediction_error(Y_test, screening.mave_sier(X, Y).predict(X_test))
+        FOUND: screening.models.coverage(fit.support, multivariate.U_COLUMNS),
+        "squared error on new rows": multivariate.prediction_error(Y_test, fit.predict(X_test)),
     }

@@ -44,6 +44,8 @@ PRINTED = {
     ],
 }
 # Of two indices, u and v, each on three columns of its own.
+U_COLUMNS = np.array([5, 15, 25])
+V_COLUMNS = np.array([100, 110, 120])
 LINKS = {
     "u / (0.5 + (u + 1.5)²)": lambda xp, u, v: [u / (0.5 + (u + 1.5) ** 2)],
     "u²": lambda xp, u, v: [u**2],
@@ -91,7 +93,7 @@ def sparse_model(link: str, key: Any) -> tuple[Any, ...]:
 
     design, noise = jax.random.split(key)
     X = screening.models.ar1(design, 700, 300, 0.3)
-    u, v = (X[:, first : first + 30 : 10].sum(axis=1) / 3**0.5 for first in (5, 100))
+    u, v = (X[:, columns].sum(axis=1) / 3**0.5 for columns in (U_COLUMNS, V_COLUMNS))
     mean = jax.numpy.stack(LINKS[link](jax.numpy, u, v), axis=1)
     Y = mean + 0.2 * jax.random.normal(noise, mean.shape)
     return X[:200], Y[:200], X[200:], Y[200:]

@@ -117,6 +117,50 @@ def test_version_1_of_the_file_opens():
     assert [*search.center.values()] == last.tolist()
 
 
+def test_version_1_opens_whole_with_failed_runs_and_a_round_half_made(tmp_path):
+    file = Path(__file__).with_name("search-v1-interrupted.json")
+    stored = json.loads(file.read_text())
+    search = BoxWilson.load(file)
+    search.save(tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_text()) == stored
+    assert search.runs_made == 20 and search.history()["response"].isna().sum() == 2
+
+    calls = []
+
+    def loss(x):
+        calls.append([*x.values()])
+        return -yields(calls[-1])
+
+    best = search.optimize(loss, 3)
+    assert calls[:4] == stored["rounds"][-1]["runs"][2:]
+    assert yields([*best.values()]) > yields(stored["center"])
+
+
+@pytest.mark.parametrize("method", ["optimal", "least_squares"])
+def test_up_to_five_designs_at_one_centre_add_their_estimates(rng, method):
+    search = BoxWilson(np.zeros(12), 1, runs=8, method=method, design="random")
+
+    def told_estimate():
+        Z = (search.ask() - search.center).round()
+        y = rng.standard_normal(8)
+        search.tell(y + 100 * rng.standard_normal())  # each day has its own level
+        return (Z.T if method == "optimal" else np.linalg.pinv(Z, 1e-10)) @ y
+
+    def assert_path_follows(slope):
+        move = search.ask()[-1] - search.center
+        np.testing.assert_allclose(
+            move / np.abs(move).max(), slope / np.abs(slope).max(), atol=1e-9
+        )
+
+    estimates = []
+    for gain in [0] * 6 + [1e3]:
+        estimates.append(told_estimate())
+        assert_path_follows(np.sum(estimates[-5:], axis=0))
+        search.tell(gain * np.linalg.norm(search.ask(), axis=1))
+    assert search.center.any()
+    assert_path_follows(told_estimate())
+
+
 def test_responses_are_matched_by_run_number_and_a_stale_sheet_is_refused():
     search, plain = reactor(runs=8, path_runs=8), reactor(runs=8, path_runs=8)
     measured = search.sheet().apply(yields, axis=1)

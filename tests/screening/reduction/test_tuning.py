@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from sklearn.model_selection import RepeatedKFold, ShuffleSplit, TimeSeriesSplit
 
-from benchmarks.papers.multivariate import sparse_model
+from benchmarks.papers.multivariate import U_COLUMNS, sparse_model
 from screening import InputError, mave, mave_sier, redraw, sier, sparse_mave, spls
 from screening.reduction.tuning import Ladder, Trial
 
@@ -37,6 +37,13 @@ def test_every_response_is_predicted_in_any_unit(rng, method):
         x = X * x_unit
         y = Y * y_units
         assert r2(method(x[:200], y[:200]), x[200:], y[200:]).min() > 0.89
+
+
+@pytest.mark.parametrize("method", [sier, spls, mave, mave_sier])
+def test_a_huge_response_of_pure_noise_hides_no_other(rng, method):
+    X, Y = three_responses(rng)
+    Y[:, 0] = 1e6 * rng.standard_normal(600)
+    assert r2(method(X[:200], Y[:200]), X[200:], Y[200:])[1:].min() > 0.89
 
 
 @pytest.mark.parametrize(
@@ -98,10 +105,12 @@ def test_the_smoother_narrows_for_a_fast_link(rng):
     [("u²", 101, 9, 0.3), ("tanh 2u, cos v, u + v² / 2", 103, 19, 0.3)],
 )
 def test_mave_sier_finds_columns_that_a_marginal_screen_misses(link, seed, replicate, most):
+    """In the replicate of u², one true column ranks 44th, and a fit without it errs by 2.3."""
     X, Y, X_test, Y_test = map(
         np.asarray, redraw(partial(sparse_model, link), replicate, seed=seed)
     )
     fit = mave_sier(X, Y)
+    assert fit.support[U_COLUMNS].all()
     assert ((fit.predict(X_test) - Y_test) ** 2).sum(axis=1).mean() < most
 
 
