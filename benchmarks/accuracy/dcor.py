@@ -60,7 +60,7 @@ def model(rho: float, key: jax.Array) -> tuple[jax.Array, ...]:
 
 
 def _sizes(X: jax.Array, Y: jax.Array) -> dict[str, np.ndarray]:
-    measures = {}
+    measures: dict[str, np.ndarray] = {}
     for method, title in METHODS.items():
         size = models.minimum_model_size(screening.scores(X, Y, method=method), TRUE)
         measures |= {title: size <= KEPT, f"{title} size": size}
