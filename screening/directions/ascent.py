@@ -247,7 +247,7 @@ class BoxWilson:
         slope = self.factors.free(
             self._centre, slope * (np.abs(slope) > 1e-12 * np.abs(slope).max())
         )
-        if not designs[-1].y.any():
+        if not any(coded.y.any() for coded in designs):
             message = "the responses are all equal, so a new design follows; larger steps may help"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         if not slope.any():

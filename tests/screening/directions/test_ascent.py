@@ -214,6 +214,16 @@ def test_equal_responses_give_another_design():
     assert search.phase == "design"
 
 
+@pytest.mark.filterwarnings("error")
+def test_equal_responses_leave_the_direction_of_an_earlier_design():
+    search = reactor()
+    search.tell([1, 2, 3, 5])
+    path = search.ask()
+    search.tell([1] * 6)
+    search.tell([1] * 4)
+    np.testing.assert_array_equal(search.ask(), path)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
