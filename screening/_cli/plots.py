@@ -75,7 +75,7 @@ def manhattan(
         along = (lengths.cumsum() - lengths)[number] + within
     for place, (ax,) in _panels(figure, hits):
         problem = hits[place]
-        tested = problem.neg_log10_p is not None
+        tested = problem._test is not None
         columns = problem.indices
         scores = problem.scores
         if table is not None:  # Every method that the command offers ranks by absolute score.
@@ -86,7 +86,7 @@ def manhattan(
             (problem.indices, problem._exact, True),
         ):
             shade = np.array(["0.45", "0.7"])[number[which] % 2] if is_genomic else "0.55"
-            height = problem._test.neg_log10_p(values) if tested else np.abs(values)
+            height = problem._test.neg_log10_p(values) if problem._test else np.abs(values)
             ax.scatter(
                 along[which] if is_genomic else which,
                 height,
