@@ -96,7 +96,7 @@ def _pattern(column: np.ndarray) -> bytes:
 
 
 def _balanced(column: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """With as few entries changed as it takes."""
+    """Balance a column, changing as few entries as it takes."""
     surplus = int(column.sum())
     changed = column.copy()
     changed[rng.permutation(np.flatnonzero(column == np.sign(surplus)))[: abs(surplus) // 2]] *= -1

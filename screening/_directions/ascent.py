@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from screening._core.arguments import one_of, real, seed_of, whole
 from screening._core.errors import InputError, optional
 from screening._core.frames import is_frame, row_labels
 from screening._core.labels import numbers
-from screening._core.types import Missing
+from screening._core.types import Missing, Numbers
 from screening._data.problems import allows_gaps
 from screening._directions.estimates import direction
 from screening._directions.evidence import (
@@ -25,10 +25,13 @@ from screening._directions.evidence import (
     p_of_gains,
     p_of_slope,
 )
-from screening._directions.factors import Factors
+from screening._directions.factors import Bounds, ByFactor, Factors, Point
 from screening._directions.least_squares import least_squares
 from screening._directions.stored import Round, State, read_state, write_state
 from screening._directions.two_level import DESIGNS, next_orthogonal
+
+if TYPE_CHECKING:
+    import pandas
 
 METHODS = {"optimal": direction, "least_squares": least_squares}
 MOST_DEFAULT_RUNS = 40
@@ -67,6 +70,7 @@ class BoxWilson:
         path_runs: in a path.
         method: "optimal" for Xᵀ y, or "least_squares", on the coded and centred design.
         design: "orthogonal", as nearly as the runs allow, or "random" for random balance.
+        seed: draws the designs.
 
     >>> search = BoxWilson({"heat": 150, "time": 30}, step={"heat": 5, "time": 2})
     >>> best = search.optimize(lambda x: -((x["heat"] - 180) ** 2) - (x["time"] - 20) ** 2, steps=20)
@@ -76,10 +80,10 @@ class BoxWilson:
 
     def __init__(
         self,
-        start: Any,
-        step: Any = None,
+        start: ByFactor,
+        step: ByFactor | None = None,
         *,
-        bounds: Any = None,
+        bounds: Bounds | None = None,
         maximize: bool = True,
         runs: int | None = None,
         path_runs: int = 6,
@@ -100,12 +104,12 @@ class BoxWilson:
             "design": one_of(design, "design", DESIGNS),
             "seed": seed_of(seed),
         }
-        self._reach = 1.5
+        self._move_length = 1.5
         self._rounds: list[Round] = []
         self._propose_design()
 
     @property
-    def center(self) -> Any:
+    def center(self) -> Point:
         """The best point so far: a dict if the factors have names, or else an array."""
         return self.factors.labelled(self._centre)
 
@@ -136,7 +140,7 @@ class BoxWilson:
             steps += past.phase == "design"
         return steps - (self.phase == "path") >= PATIENCE
 
-    def effects(self) -> Any:
+    def effects(self) -> "pandas.DataFrame":
         """The factors' effects in the latest design, with any before it at the same centre.
 
         Returns:
@@ -158,28 +162,44 @@ class BoxWilson:
         )
 
     def ask(self) -> np.ndarray:
-        """The runs to make next, (k, m), in natural units. They stay the same until `tell`."""
+        """The runs to make next. They stay the same until `tell`.
+
+        Returns:
+            (k, m): a row for each run, with each factor in its natural units.
+        """
         return self._rounds[-1].runs.copy()
 
-    def sheet(self) -> Any:
-        """The runs of `ask` as a data frame, indexed by their numbers in the whole search, from 1."""
+    def sheet(self) -> "pandas.DataFrame":
+        """The runs of `ask` as a table to fill in.
+
+        Returns:
+            A data frame, indexed by the runs' numbers in the whole search, from 1.
+        """
         return self._frame(self.ask(), self.runs_made)
 
-    def tell(self, responses: Any, *, missing: Missing = "raise") -> None:
-        """Take a response for each run of `ask`: in their order, or by the run numbers of `sheet`.
+    def tell(self, responses: Numbers | Mapping[int, float], *, missing: Missing = "raise") -> None:
+        """Take a response for each run of `ask`. After an error nothing has changed.
 
-        By number, they are a dict, a series, or the sheet itself with one more column.
-        With `missing="allow"`, NaN marks a run that failed. After an error nothing has changed.
+        Args:
+            responses: in the runs' order, or by the run numbers of `sheet`. By number, they are a
+                dict, a series, or the sheet itself with one more column.
+            missing: with "allow", NaN marks a run that failed.
         """
-        current, y = self._rounds[-1], self._checked(responses, allows_gaps(missing))
+        current = self._rounds[-1]
+        y = self._checked(responses, allows_gaps(missing))
         told = [*self._rounds[:-1], replace(current, responses=y.tolist())]
-        (self._set_out if current.phase == "design" else self._recentre)(told)
+        (self._propose_path if current.phase == "design" else self._recentre)(told)
         current.responses = told[-1].responses
 
-    def optimize(self, objective: Callable[[Any], float], steps: int = 10) -> Any:
-        """Make the runs of `steps` designs and paths with a function of one point, and return `center`.
+    def optimize(self, objective: Callable[[Point], float], steps: int = 10) -> Point:
+        """Make the runs with a function. If it raises, calling again carries on from that run.
 
-        A point is like `center`. If the function raises, calling again carries on from that run.
+        Args:
+            objective: takes one point, which is like `center`, and returns its response.
+            steps: how many designs to run, each with its path.
+
+        Returns:
+            The new `center`.
         """
         for _ in range(whole(steps, "steps")):
             while True:
@@ -192,8 +212,12 @@ class BoxWilson:
                     break
         return self.center
 
-    def history(self) -> Any:
-        """A data frame of the runs made, indexed by run, step and phase, with the response last."""
+    def history(self) -> "pandas.DataFrame":
+        """The runs made so far.
+
+        Returns:
+            A data frame indexed by run, step and phase, with the factors and then the response.
+        """
         past = self._rounds[:-1]
         frame = self._frame(np.vstack([self.ask()[:0], *(r.runs for r in past)]), 0)
         frame.insert(frame.shape[1], "response", [y for r in past for y in r.responses], True)
@@ -206,17 +230,29 @@ class BoxWilson:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the whole state as JSON. A file that is there is replaced only once the new one is whole."""
-        state = State(self.factors, self._centre, self._options, self._reach, self._rounds)
+        """Write the whole state as JSON.
+
+        Args:
+            path: the file. One that is there is replaced only once the new one is whole.
+        """
+        state = State(self.factors, self._centre, self._options, self._move_length, self._rounds)
         write_state(state, Path(path))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Carry on from a file that `save` wrote."""
+        """Carry on from a saved search.
+
+        Args:
+            path: a file that `save` wrote.
+
+        Returns:
+            The search, as it was when it was saved.
+        """
         try:
-            factors, centre, options, reach, rounds = read_state(Path(path))
+            factors, centre, options, move_length, rounds = read_state(Path(path))
             search = cls(factors.labelled(centre), factors.step, bounds=factors.bounds, **options)
-            search._reach, search._rounds = reach, rounds
+            search._move_length = move_length
+            search._rounds = rounds
             search.ask()
         except (ValueError, LookupError, TypeError) as error:
             raise InputError(
@@ -241,7 +277,7 @@ class BoxWilson:
     def _sign(self) -> int:
         return 1 if self._options["maximize"] else -1
 
-    def _set_out(self, told: list[Round]) -> None:
+    def _propose_path(self, told: list[Round]) -> None:
         # Each design gives its own estimate, since least squares on about as many runs as factors is wild.
         designs = [Coded.of([past]) for past in designs_by_centre(told)[-1][-POOLED_DESIGNS:]]
         estimate = METHODS[self._options["method"]]
@@ -255,7 +291,8 @@ class BoxWilson:
         if not slope.any():
             self._propose_design()
             return
-        near, far = self._reach / PATH_SPREAD, max(self._reach * PATH_SPREAD, 1)
+        near = self._move_length / PATH_SPREAD
+        far = max(self._move_length * PATH_SPREAD, 1)
         distances = np.append(0, np.geomspace(near, far, self._options["path_runs"] - 1))
         runs = self.factors.along(self._centre, slope / np.abs(slope).max(), distances)
         self._rounds.append(Round("path", runs, distances))
@@ -275,12 +312,12 @@ class BoxWilson:
         distance = max(float(path.distances[gain.best] or path.distances[1]), 1e-3)
         if min(chances) < SLOPE_LEVEL and gain.rise > LEAST_RISE:
             self._centre = path.runs[gain.best].copy()
-            self._reach = distance if gain.rise > CLEAR else min(distance, self._reach)
+            self._move_length = distance if gain.rise > CLEAR else min(distance, self._move_length)
         elif gain.fall > CLEAR:
-            self._reach = min(distance, self._reach)
+            self._move_length = min(distance, self._move_length)
         self._propose_design()
 
-    def _by_run(self, responses: Any) -> Any:
+    def _by_run(self, responses: Any) -> object:
         """A dict, or a sheet that has been filled in, as a series."""
         if isinstance(responses, Mapping):
             return optional("pandas", "a dict of responses").Series(responses)
@@ -296,9 +333,11 @@ class BoxWilson:
             )
         return responses[added[0]]
 
-    def _checked(self, responses: Any, gaps_allowed: bool) -> np.ndarray:
+    def _checked(self, responses: object, allows_nan: bool) -> np.ndarray:
         responses = self._by_run(responses)
-        count, first, labels = len(self.ask()), self.runs_made + 1, row_labels(responses)
+        count = len(self.ask())
+        first = self.runs_made + 1
+        labels = row_labels(responses)
         waiting = f"the {self.phase} that is waiting has runs {first} to {first + count - 1}"
         y = np.array(numbers(responses, "responses").values, float)
         if y.shape not in ((count,), (count, 1)):
@@ -314,7 +353,7 @@ class BoxWilson:
                     "or pass responses.to_numpy() to match by position"
                 )
             y = y[np.argsort(labels)]
-        bad = np.isinf(y) if gaps_allowed else ~np.isfinite(y)
+        bad = np.isinf(y) if allows_nan else ~np.isfinite(y)
         if bad.any():
             raise InputError(
                 f"the response of run {first + bad.argmax()} is {y[bad.argmax()]}; repeat that run, or "
@@ -324,7 +363,7 @@ class BoxWilson:
             raise InputError("fewer than two runs have a response; repeat the others")
         return y
 
-    def _frame(self, runs: np.ndarray, before: int) -> Any:
+    def _frame(self, runs: np.ndarray, before: int) -> "pandas.DataFrame":
         pandas = optional("pandas", "a table of runs")
         index = pandas.Index(before + 1 + np.arange(len(runs)), name="run")
         return pandas.DataFrame(runs, index, self.factors.names)

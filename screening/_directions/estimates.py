@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from screening._core.errors import Status, warn_of
-from screening._core.types import Missing
+from screening._core.types import Matrix, Missing, Numbers, Responses
 from screening._data.covariance import covariance
 from screening._data.design import as_design
 from screening._data.problems import problems_of
@@ -18,11 +17,11 @@ from screening._runtime.shards import Device
 
 
 def direction(
-    X: Any,
-    y: Any,
+    X: Matrix,
+    y: Responses,
     *,
-    noise_cov: Any = None,
-    metric: Any = None,
+    noise_cov: Numbers | None = None,
+    metric: Numbers | None = None,
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
@@ -33,10 +32,17 @@ def direction(
     Among linear estimators of θ in y = Xθ + noise, it is the likeliest to make an acute angle with θ.
 
     Args:
+        X: (n, m), or (R, n, m) for replicates.
+        y: (n,), or (n, q) for several responses.
         noise_cov: W, the covariance of the noise: (n, n), or its diagonal (n,).
         metric: S, which defines the angle: (m, m), or its diagonal (m,).
+        missing: "raise", "allow" or "rows", as in `scores`.
+        memory: bytes of working memory.
+        devices: the JAX devices to work on.
+        progress: whether to show a bar on standard error.
 
-    The other arguments are those of `scores`.
+    Returns:
+        The direction, (…, m).
 
     >>> direction([[1, -1, 1], [1, 1, -1]], [3, 1])
     array([ 4., -2.,  2.])
@@ -56,8 +62,8 @@ def direction(
 
 
 def random_balance(
-    X: Any,
-    y: Any,
+    X: Matrix,
+    y: Responses,
     *,
     missing: Missing = "raise",
     memory: float | None = None,
@@ -66,7 +72,16 @@ def random_balance(
 ) -> np.ndarray:
     """Xᵀ y / n, of shape (…, m): the random-balance estimate of θ for a design of ±1.
 
-    The arguments are those of `scores`. With gaps in y, n counts each response's own rows.
+    Args:
+        X: (n, m), or (R, n, m) for replicates.
+        y: (n,), or (n, q) for several responses. Where values are missing, n counts only the others.
+        missing: "raise", "allow" or "rows", as in `scores`.
+        memory: bytes of working memory.
+        devices: the JAX devices to work on.
+        progress: whether to show a bar on standard error.
+
+    Returns:
+        The estimates, (…, m).
 
     >>> random_balance([[1, -1, 1], [1, 1, -1]], [3, 1])
     array([ 2., -1.,  1.])

@@ -30,7 +30,7 @@ class Noise(NamedTuple):
         return cls(sum(part.squares for part in parts), sum(part.df for part in parts))
 
     def exceeds(self, other: "Noise") -> bool:
-        """By an F test. Without degrees of freedom it does not."""
+        """Whether an F test finds this variance the larger. Without degrees of freedom it cannot."""
         if not self.df or not other.df:
             return False
         critical = special.fdtri(self.df, other.df, 1 - LACK_OF_FIT_LEVEL)
@@ -80,7 +80,7 @@ def designs_by_centre(rounds: list[Round]) -> list[list[Round]]:
 
 
 def noise_of(rounds: list[Round]) -> Noise:
-    """From the centres that paths repeat, and the residuals of planes and of the paths' parabolas.
+    """Estimate the noise from repeated centres, and the residuals of planes and of paths' parabolas.
 
     Residuals that clearly exceed the repeats' scatter are the surface's own shape, and are left out.
     """
@@ -95,7 +95,7 @@ def noise_of(rounds: list[Round]) -> Noise:
 
 
 def effects_of(coded: Coded, noise: Noise) -> Effects:
-    """Those of least squares if the runs can separate the factors, or else each factor's own slope."""
+    """The least-squares effects if the runs can separate the factors, or else the marginal slopes."""
     signs, y, df = coded
     if np.linalg.matrix_rank(signs) == signs.shape[1]:
         inverse = np.linalg.pinv(signs)
@@ -113,7 +113,7 @@ def effects_of(coded: Coded, noise: Noise) -> Effects:
 
 
 def gain_of(path: Round, noise: Noise, sign: int) -> Gain:
-    """By a parabola through the responses times `sign`, or by those themselves if it does not fit."""
+    """Judge a path by a parabola through the responses times `sign`, or if that misfits by those."""
     made, y = _made(path)
     hat = _parabola_hat(path)
     if _residuals(hat, y).exceeds(noise):
@@ -162,11 +162,11 @@ def _pure_error(paths: list[Round]) -> Noise:
 
 def _resolution(responses: np.ndarray) -> float:
     """The unit to which the responses were rounded, or 0 if none shows."""
-    gaps = np.diff(np.unique(responses))
-    if not gaps.size:
+    spacings = np.diff(np.unique(responses))
+    if not spacings.size:
         return 0
-    units = gaps.min() / np.arange(1, 11)
-    multiples = gaps / units[:, None]
+    units = spacings.min() / np.arange(1, 11)
+    multiples = spacings / units[:, None]
     return units.max(where=(np.abs(multiples - multiples.round()) < 1e-6).all(axis=1), initial=0)
 
 

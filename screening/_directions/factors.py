@@ -1,13 +1,22 @@
 """The factors of an experiment, in natural units."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from screening._core.errors import InputError
 from screening._core.labels import label, numbers
+from screening._core.types import Numbers
+
+# One number for all the factors, or one for each: in their order, or by name.
+ByFactor: TypeAlias = Numbers | Mapping[str, float]
+# (low, high), with None for no limit.
+Limits: TypeAlias = Sequence[float | None]
+Bounds: TypeAlias = Numbers | Limits | Sequence[Limits] | Mapping[str, Limits]
+# A dict from each factor's name to its value, or an array if the factors have no names.
+Point: TypeAlias = Any
 
 # Without a step, the two levels of a factor are this share of its range either side of the centre.
 STEP_SHARE = 0.1
@@ -21,7 +30,9 @@ class Factors:
     high: np.ndarray
 
     @classmethod
-    def of(cls, start: Any, step: Any, bounds: Any) -> tuple[Self, np.ndarray]:
+    def of(
+        cls, start: Point, step: ByFactor | None, bounds: Bounds | None
+    ) -> tuple[Self, np.ndarray]:
         """The checked factors, and the starting point."""
         names = tuple(start.keys()) if hasattr(start, "keys") else None
         if names and (len(set(names)) < len(names) or not all(isinstance(n, str) for n in names)):
@@ -40,7 +51,8 @@ class Factors:
         steps = np.where(np.isnan(steps), STEP_SHARE * (high - low), steps)
         with np.errstate(invalid="ignore"):
             too_long = 2 * steps > (high - low) * (1 + 1e-12)
-            still, outside = ~(centre + steps > centre), (centre < low) | (centre > high)
+            still = ~(centre + steps > centre)
+            outside = (centre < low) | (centre > high)
         faults = {
             "bounds that are not (low, high) in that order; put the lower first": ~(low < high),
             "a start outside its bounds; move the start, or widen them": outside,
@@ -70,7 +82,7 @@ class Factors:
         """Runs on a line in coded units, which bends to follow the bounds that it meets."""
         return np.clip(centre + distances[:, None] * direction * self.step, self.low, self.high)
 
-    def labelled(self, point: np.ndarray) -> Any:
+    def labelled(self, point: np.ndarray) -> Point:
         return (
             point.copy()
             if self.names is None
@@ -79,11 +91,11 @@ class Factors:
 
 
 def _for_each(
-    given: Any, name: str, names: tuple[str, ...] | None, shape: tuple[int, ...]
+    given: object, name: str, names: tuple[str, ...] | None, shape: tuple[int, ...]
 ) -> np.ndarray:
     """One setting for all the factors, or one for each; NaN where none is given."""
-    if hasattr(given, "keys"):
-        named: Mapping[Any, Any] = dict(given.items())
+    if hasattr(given, "items"):  # a dict or a series
+        named = dict(given.items())
         if unknown := [key for key in named if key not in (names or ())]:
             raise InputError(
                 f"{name} names {unknown[0]!r}, which is not a factor; use the names of start"

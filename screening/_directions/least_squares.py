@@ -1,12 +1,13 @@
 """Least squares under an assumed covariance, and what it costs if that is the wrong one."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from screening._core import types
 from screening._core.arguments import real
-from screening._core.types import Missing
+from screening._core.types import Missing, Numbers, Responses
 from screening._data.covariance import covariance
 from screening._data.design import as_design
 from screening._data.problems import Rows, distinct, filled, problems_of
@@ -17,10 +18,10 @@ from screening._runtime.shards import Device
 
 
 def least_squares(
-    X: Any,
-    y: Any,
+    X: types.Matrix,
+    y: Responses,
     *,
-    noise_cov: Any = None,
+    noise_cov: Numbers | None = None,
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
@@ -28,7 +29,17 @@ def least_squares(
 ) -> np.ndarray:
     """(Xᵀ A⁻¹ X)⁺ Xᵀ A⁻¹ y, of shape (…, m), on X as given: the least-squares estimate of least norm.
 
-    A is `noise_cov`. The arguments are those of `direction`.
+    Args:
+        X: (n, m), or (R, n, m) for replicates.
+        y: (n,), or (n, q) for several responses.
+        noise_cov: A, the covariance that the noise is taken to have: (n, n), or its diagonal (n,).
+        missing: "raise", "allow" or "rows", as in `scores`.
+        memory: bytes of working memory.
+        devices: the JAX devices to work on.
+        progress: whether to show a bar on standard error.
+
+    Returns:
+        The coefficients, (…, m).
 
     >>> least_squares([[1.0, 1.0]], [4.0]).round(6)
     array([2., 2.])
@@ -36,7 +47,8 @@ def least_squares(
     design = as_design(X)
     resources = design.resources(memory, devices, progress)
     problems = problems_of(design, y, None, None, None, missing, resources)
-    design, (replicates, responses, n) = problems.design, problems.y.shape
+    design = problems.design
+    replicates, responses, n = problems.y.shape
     assumed = covariance(
         noise_cov, "noise_cov", n, "row", Rows(design, design.row_labels, y=y).labels
     )
@@ -44,27 +56,37 @@ def least_squares(
         8 * replicates * responses * problems.columns, "the estimates", "pass fewer responses"
     )
     coef = np.empty((replicates, responses, problems.columns), problems.precision)
-    gaps = np.isnan(problems.y)
+    is_missing = np.isnan(problems.y)
     each = gram_bytes(design) + 24 * responses * (n + problems.columns)
-    for part in slices(replicates, 1 if gaps.any() else resources.memory.panel_size(each)):
-        firsts, group = distinct(gaps[part.start])
-        for g, absent in enumerate(gaps[part.start, firsts]):
-            own = assumed.without(absent) if absent.any() else assumed
-            inverse = Inverse(Matrix.of(design, part, resources), own)
+    for part in slices(replicates, 1 if is_missing.any() else resources.memory.panel_size(each)):
+        firsts, group = distinct(is_missing[part.start])
+        for g, absent in enumerate(is_missing[part.start, firsts]):
+            on_present = assumed.without(absent) if absent.any() else assumed
+            inverse = Inverse(Matrix.of(design, part, resources), on_present)
             coef[part, group == g] = inverse.times(np.nan_to_num(problems.y[part, group == g]))
     return coef.reshape(*problems.batch, -1)
 
 
 class Misspecification(NamedTuple):
-    variance: np.ndarray  # (…, m): of each estimated coefficient
-    residual_sum: np.ndarray  # (…): the expectation of eᵀ A⁻¹ e, for the residuals e
+    """How least squares fares under an assumed covariance A.
+
+    Attributes:
+        variance: (…, m), of each estimated coefficient.
+        residual_sum: (…), the expectation of eᵀ A⁻¹ e, for the residuals e.
+
+    >>> misspecification([[1.0], [1.0]]).variance.round(3)
+    array([0.5])
+    """
+
+    variance: np.ndarray
+    residual_sum: np.ndarray
 
 
 def misspecification(
-    X: Any,
+    X: types.Matrix,
     *,
-    noise_cov: Any = None,
-    assumed_cov: Any = None,
+    noise_cov: Numbers | None = None,
+    assumed_cov: Numbers | None = None,
     sigma: float = 1.0,
     missing: Missing = "raise",
     memory: float | None = None,
@@ -73,16 +95,31 @@ def misspecification(
 ) -> Misspecification:
     """How `least_squares` fares if it assumes the covariance A, and the noise has σ² W.
 
-    W is `noise_cov` and A is `assumed_cov`; either is the identity if left out. With A = W the variance
-    is the least of any unbiased estimator's, yet a wrong A can have the smaller residual sum.
+    With A = W the variance is the least of any unbiased estimator's, yet a wrong A can have the smaller
+    residual sum.
+
+    Args:
+        X: (n, m), or (R, n, m) for replicates.
+        noise_cov: W: (n, n), or its diagonal. By default it is the identity.
+        assumed_cov: A, likewise.
+        sigma: σ, the scale of the noise.
+        missing: "raise", "allow" or "rows", as in `scores`.
+        memory: bytes of working memory.
+        devices: the JAX devices to work on.
+        progress: whether to show a bar on standard error.
+
+    Returns:
+        The `variance` of each coefficient, and the expected `residual_sum`.
 
     >>> wrong = misspecification([[0.5], [1]], noise_cov=[0.1, 0.9], assumed_cov=[0.9, 0.1])
     >>> wrong.variance.round(3), wrong.residual_sum.round(3)
     (array([0.852]), np.float64(0.351))
     """
-    design, scale = as_design(X), real(sigma, "sigma", 0) ** 2
+    design = as_design(X)
+    scale = real(sigma, "sigma", 0) ** 2
     resources = design.resources(memory, devices, progress)
-    design, (replicates, n, m) = filled(design, missing, resources), design.source.shape
+    replicates, n, m = design.source.shape
+    design = filled(design, missing, resources)
     labels = Rows(design, design.row_labels, noise_cov=noise_cov, assumed_cov=assumed_cov).labels
     noise = covariance(noise_cov, "noise_cov", n, "row", labels)
     assumed = covariance(assumed_cov, "assumed_cov", n, "row", labels)
@@ -93,7 +130,8 @@ def misspecification(
         else assumed.solve(noise.times(np.eye(n))).trace()
     )
 
-    variance, residual = np.empty((replicates, m)), np.empty(replicates)
+    variance = np.empty((replicates, m))
+    residual = np.empty(replicates)
     for matrix in Matrix.panels(design, gram_bytes(design) + 32 * n * min(n, m), resources):
         inverse = Inverse(matrix, assumed)
         variance[matrix.replicates], fitted = inverse.spread(noise)

@@ -4,15 +4,15 @@ With a = Cᵀ S θ it is Φ(aᵀ X θ / (σ √(aᵀ W a))). Only the vector a i
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from scipy import special
 
+from screening._core import types
 from screening._core.arguments import one_of, real
 from screening._core.errors import InputError, NotFiniteError
 from screening._core.labels import label, numbers, order_of
-from screening._core.types import Missing
+from screening._core.types import Missing, Numbers
 from screening._data.covariance import Covariance, covariance
 from screening._data.design import Design, as_design
 from screening._data.problems import Rows, filled
@@ -27,14 +27,14 @@ ESTIMATORS = ("optimal", "blue", "ols")
 
 
 def sign_probability(
-    X: Any,
-    theta: Any,
+    X: types.Matrix,
+    theta: Numbers,
     *,
-    estimator: Any = "optimal",
+    estimator: str | Numbers = "optimal",
     sigma: float = 1.0,
-    noise_cov: Any = None,
-    metric: Any = None,
-    assumed_cov: Any = None,
+    noise_cov: Numbers | None = None,
+    metric: Numbers | None = None,
+    assumed_cov: Numbers | None = None,
     wrong: bool = False,
     log: bool = False,
     missing: Missing = "raise",
@@ -45,35 +45,45 @@ def sign_probability(
     """Pr(θᵀ S θ̂ > 0), of shape (…), if y = Xθ + noise of covariance σ² W. X is used as given.
 
     Args:
+        X: (n, m), or (R, n, m) for replicates.
         theta: the true coefficients, (m,), or (R, m) for replicates.
         estimator: "optimal", which is `direction`; "blue", generalised least squares; "ols", ordinary
             least squares; or a matrix C, (m, n) or (R, m, n), for θ̂ = C y. Least squares is of least
             norm, so X may be wide.
+        sigma: σ, the scale of the noise.
         noise_cov: W: (n, n), or its diagonal.
         metric: S: (m, m), or its diagonal.
         assumed_cov: what "optimal" or "blue" takes for W, if not the truth.
         wrong: give the probability of the opposite, which keeps its digits where this one rounds to 1.
         log: give the natural logarithm, which does not underflow.
+        missing: "raise", "allow" or "rows", as in `scores`.
+        memory: bytes of working memory.
+        devices: the JAX devices to work on.
+        progress: whether to show a bar on standard error.
 
-    The other arguments are those of `scores`. If θᵀ S θ̂ is always 0, as for θ = 0, the result is 0.
+    Returns:
+        The probability, (…). It is 0 if θᵀ S θ̂ is always 0, as for θ = 0.
 
     >>> X, W = [[0.5, 0.25], [1, 1]], [0.1, 0.9]
     >>> [f"{sign_probability(X, [1, -1], estimator=e, noise_cov=W):.4f}" for e in ("optimal", "blue")]
     ['0.7854', '0.7003']
     """
-    z = _Question(**locals()).of_estimator(estimator)[0]
+    question = _Question(
+        X, theta, sigma, noise_cov, metric, assumed_cov, missing, memory, devices, progress
+    )
+    z = question.of_estimator(estimator)[0]
     return _tail(z, wrong, log)
 
 
 def p_efficiency(
-    X: Any,
-    theta: Any,
+    X: types.Matrix,
+    theta: Numbers,
     *,
-    estimator: Any,
+    estimator: str | Numbers,
     sigma: float = 1.0,
-    noise_cov: Any = None,
-    metric: Any = None,
-    assumed_cov: Any = None,
+    noise_cov: Numbers | None = None,
+    metric: Numbers | None = None,
+    assumed_cov: Numbers | None = None,
     log: bool = False,
     missing: Missing = "raise",
     memory: float | None = None,
@@ -82,12 +92,30 @@ def p_efficiency(
 ) -> np.ndarray:
     """The optimal estimator's probability of the wrong sign over this one's: (…), from 0 to 1.
 
-    The arguments are those of `sign_probability`.
+    Args:
+        X: (n, m), or (R, n, m) for replicates.
+        theta: the true coefficients, (m,), or (R, m) for replicates.
+        estimator: "optimal", "blue", "ols" or a matrix, as in `sign_probability`.
+        sigma: σ, the scale of the noise.
+        noise_cov: W: (n, n), or its diagonal.
+        metric: S: (m, m), or its diagonal.
+        assumed_cov: what "optimal" or "blue" takes for W, if not the truth.
+        log: give the natural logarithm, which does not underflow.
+        missing: "raise", "allow" or "rows", as in `scores`.
+        memory: bytes of working memory.
+        devices: the JAX devices to work on.
+        progress: whether to show a bar on standard error.
+
+    Returns:
+        The efficiency, (…), which is 1 for an estimator that is as good as the optimal one.
 
     >>> print(f"{p_efficiency([[0.5, 0.25], [1, 1]], [1, -1], estimator='blue', noise_cov=[0.1, 0.9]):.3f}")
     0.716
     """
-    z, best = _Question(**locals()).of_estimator(estimator)
+    question = _Question(
+        X, theta, sigma, noise_cov, metric, assumed_cov, missing, memory, devices, progress
+    )
+    z, best = question.of_estimator(estimator)
     # The logarithms are near −z² / 2, so they would magnify rounding between two equals.
     equal = z >= best * (1 - 1e-14 * np.sign(best))
     ratio = np.where(equal, 0, special.log_ndtr(-best) - special.log_ndtr(-z))[()]
@@ -95,14 +123,14 @@ def p_efficiency(
 
 
 def ridge_sign_probability(
-    X: Any,
-    theta: Any,
-    alphas: Any,
+    X: types.Matrix,
+    theta: Numbers,
+    alphas: Numbers,
     *,
     sigma: float = 1.0,
-    noise_cov: Any = None,
-    metric: Any = None,
-    assumed_cov: Any = None,
+    noise_cov: Numbers | None = None,
+    metric: Numbers | None = None,
+    assumed_cov: Numbers | None = None,
     wrong: bool = False,
     log: bool = False,
     missing: Missing = "raise",
@@ -115,10 +143,30 @@ def ridge_sign_probability(
     `noise_cov` describes the noise and does not change the estimator. With `assumed_cov` A, that is
     (Xᵀ A⁻¹ X + α I)⁻¹ Xᵀ A⁻¹ y.
 
+    Args:
+        X: (n, m), or (R, n, m) for replicates.
+        theta: the true coefficients, (m,), or (R, m) for replicates.
+        alphas: (L,), the penalties α, of 0 or more.
+        sigma: σ, the scale of the noise.
+        noise_cov: W: (n, n), or its diagonal.
+        metric: S: (m, m), or its diagonal.
+        assumed_cov: A: (n, n), or its diagonal. By default it is the identity.
+        wrong: give the probability of the opposite, which keeps its digits where this one rounds to 1.
+        log: give the natural logarithm, which does not underflow.
+        missing: "raise", "allow" or "rows", as in `scores`.
+        memory: bytes of working memory.
+        devices: the JAX devices to work on.
+        progress: whether to show a bar on standard error.
+
+    Returns:
+        The probability at each penalty, (…, L).
+
     >>> ridge_sign_probability([[0.5, 0.25], [1, 1]], [1, 0.5], [0, 1, 1e6]).round(3)
     array([0.734, 0.948, 0.948])
     """
-    question = _Question(**locals())
+    question = _Question(
+        X, theta, sigma, noise_cov, metric, assumed_cov, missing, memory, devices, progress
+    )
     grid = penalties(alphas, "alphas", question.batch, zero_allowed=True)
     z = question.standard_scores(question.assumed or question.white, alphas=grid)[0]
     return _tail(z.reshape(*question.batch, -1), wrong, log)
@@ -131,26 +179,39 @@ def _tail(z: np.ndarray, wrong: bool, log: bool) -> np.ndarray:
 class _Question:
     """The checked arguments that these functions share."""
 
-    def __init__(self, X: Any, theta: Any, **options: Any) -> None:
-        design, self.sigma = as_design(X), real(options["sigma"], "sigma", 0)
-        self.resources = design.resources(
-            options["memory"], options["devices"], options["progress"]
-        )
-        self.batch, (n, m) = design.shape[:-2], design.shape[-2:]
-        noise, assumed = options["noise_cov"], options["assumed_cov"]
-        self.labels = Rows(design, design.row_labels, noise_cov=noise, assumed_cov=assumed).labels
-        self.white, self.noise = (
-            Covariance.identity(n),
-            covariance(noise, "noise_cov", n, "row", self.labels),
-        )
+    def __init__(
+        self,
+        X: types.Matrix,
+        theta: Numbers,
+        sigma: float,
+        noise_cov: Numbers | None,
+        metric: Numbers | None,
+        assumed_cov: Numbers | None,
+        missing: Missing,
+        memory: float | None,
+        devices: Sequence[Device] | None,
+        progress: bool,
+    ) -> None:
+        design = as_design(X)
+        self.sigma = real(sigma, "sigma", 0)
+        self.resources = design.resources(memory, devices, progress)
+        self.batch = design.shape[:-2]
+        n, m = design.shape[-2:]
+        self.labels = Rows(
+            design, design.row_labels, noise_cov=noise_cov, assumed_cov=assumed_cov
+        ).labels
+        self.white = Covariance.identity(n)
+        self.noise = covariance(noise_cov, "noise_cov", n, "row", self.labels)
         self.assumed = (
-            None if assumed is None else covariance(assumed, "assumed_cov", n, "row", self.labels)
+            None
+            if assumed_cov is None
+            else covariance(assumed_cov, "assumed_cov", n, "row", self.labels)
         )
-        self.metric = covariance(options["metric"], "metric", m, "column", design.names)
+        self.metric = covariance(metric, "metric", m, "column", design.names)
         self.theta = _by_column(theta, "theta", design, ())[:, None]
-        self.design = filled(design, options["missing"], self.resources)
+        self.design = filled(design, missing, self.resources)
 
-    def of_estimator(self, estimator: Any) -> list[np.ndarray]:
+    def of_estimator(self, estimator: str | Numbers) -> list[np.ndarray]:
         kind = (
             one_of(estimator, "estimator", ESTIMATORS)
             if isinstance(estimator, str | None)
@@ -163,7 +224,7 @@ class _Question:
         C = None if kind else self._matrix(estimator)
         return [z.reshape(self.batch) for z in self.standard_scores(assumed, alphas, C)]
 
-    def _matrix(self, given: Any) -> np.ndarray:
+    def _matrix(self, given: Numbers) -> np.ndarray:
         C = _by_column(given, "estimator", self.design, self.design.shape[-2:-1])
         if self.labels is not None and hasattr(given, "index") and hasattr(given, "columns"):
             return C[..., order_of(given.columns, self.labels, "estimator", "X")]
@@ -173,7 +234,8 @@ class _Question:
         self, assumed: Covariance, alphas: np.ndarray | None = None, C: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The arguments of Φ, (R, L) and (R, 1): of C, or ridge, or Xᵀ A⁻¹; and of the optimum."""
-        (n, m), found = self.design.shape[-2:], []
+        n, m = self.design.shape[-2:]
+        found = []
         each = 32 * (m + n)
         if alphas is not None:
             each += gram_bytes(self.design) + 32 * n * alphas.shape[1]
@@ -186,8 +248,10 @@ class _Question:
             if alphas is not None:
                 a, centre = Inverse(X, assumed).response_to(both, images, alphas[X.replicates])
             else:
-                own = C if C is None or len(C) == 1 else C[X.replicates]
-                a = _scaled(assumed.solve(mean) if own is None else matmul(both[:, 1:], own))
+                panel_C = C if C is None or len(C) == 1 else C[X.replicates]
+                a = _scaled(
+                    assumed.solve(mean) if panel_C is None else matmul(both[:, 1:], panel_C)
+                )
                 centre = dots(a, mean)
             optimal = _scaled(self.noise.solve(mean))
             found.append([self._score(a, centre), self._score(optimal, dots(optimal, mean))])
@@ -202,11 +266,11 @@ class _Question:
 
 
 def _scaled(vectors: np.ndarray) -> np.ndarray:
-    """Only their directions matter, and this keeps their squares in range."""
+    """Scale vectors of which only the directions matter, to keep their squares in range."""
     return divided(vectors, np.abs(vectors).max(axis=-1))
 
 
-def _by_column(given: Any, name: str, design: Design, trailing: tuple[int, ...]) -> np.ndarray:
+def _by_column(given: Numbers, name: str, design: Design, trailing: tuple[int, ...]) -> np.ndarray:
     """A finite array (R or 1, m, *trailing), matched by label to X's columns."""
     table = numbers(given, name).matched(design.names, "X")
     one = (design.shape[-1], *trailing)

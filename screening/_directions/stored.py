@@ -11,7 +11,8 @@ from screening._core.arguments import one_of, real
 from screening._core.output import replacing
 from screening._directions.factors import Factors
 
-FORMAT, VERSION = "screening.BoxWilson", 1
+FORMAT = "screening.BoxWilson"
+VERSION = 1
 
 
 @dataclass
@@ -28,7 +29,7 @@ class State(NamedTuple):
     factors: Factors
     centre: np.ndarray
     options: dict[str, Any]
-    reach: float  # the length of the last move, in steps
+    move_length: float  # the length of the last move, in steps
     rounds: list[Round]  # the last is waiting for its responses
 
 
@@ -42,7 +43,7 @@ def write_state(state: State, path: Path) -> None:
         "step": factors.step,
         "bounds": factors.bounds,
         "options": state.options,
-        "reach": state.reach,
+        "reach": state.move_length,
         "rounds": [vars(r) | {"responses": np.array(r.responses)} for r in state.rounds],
     }
     with replacing(path) as draft:
@@ -50,23 +51,30 @@ def write_state(state: State, path: Path) -> None:
 
 
 def read_state(path: Path) -> State:
-    """A file of another kind raises a ValueError, a LookupError or a TypeError."""
+    """Read a saved search. A file of another kind raises a ValueError, LookupError or TypeError."""
     stored = json.loads(path.read_bytes())
     if (stored["format"], stored["version"]) != (FORMAT, VERSION):
         raise ValueError(f"it is {stored['format']} version {stored['version']}, so upgrade")
-    names, values = stored["names"], stored["center"]
+    names = stored["names"]
+    values = stored["center"]
     start = values if names is None else dict(zip(names, values, strict=True))
     factors, centre = Factors.of(start, stored["step"], stored["bounds"])
     rounds = [_round(len(centre), **saved) for saved in stored["rounds"]]
     return State(factors, centre, stored["options"], real(stored["reach"], "reach", 0), rounds)
 
 
-def _as_list(array: np.ndarray) -> list[Any]:
-    """JSON has no NaN and no infinity."""
+def _as_list(array: np.ndarray) -> list[object]:
+    """An array as lists, with None for NaN and infinity, which JSON lacks."""
     return np.where(np.isfinite(array), array, np.array(None)).tolist()
 
 
-def _round(factors: int, phase: Any, runs: Any, distances: Any, responses: Any) -> Round:
+def _round(
+    factors: int,
+    phase: Literal["design", "path"],
+    runs: list[list[float]],
+    distances: list[float] | None,
+    responses: list[float | None],
+) -> Round:
     one_of(phase, "phase", ("design", "path"))
     return Round(
         phase,

@@ -83,7 +83,7 @@ def _is_prime(number: int) -> bool:
 
 @cache
 def _hadamard(order: int) -> np.ndarray:
-    """With a first column of ones."""
+    """A Hadamard matrix with a first column of ones."""
     doubling = np.array([[1, 1], [1, -1]], np.int8)
     if _is_prime(order - 1):
         matrix = _conference(order - 1)

@@ -1,6 +1,6 @@
 """Host arrays with the rows last, of which only those `present` count: padding, centring and ranking."""
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -20,11 +20,13 @@ def grown_rows(array: np.ndarray) -> np.ndarray:
     return to_length(array, padded(max(array.shape[-1], LEAST_PADDED_ROWS), 8))
 
 
-def picked(batch: T, which: Any) -> T:
+def picked(batch: T, which: np.ndarray) -> T:
+    """Some problems of a batch, which is a tree of arrays that lead with the problems."""
     return jax.tree.map(lambda array: array[which], batch)
 
 
 def highest(scores: np.ndarray, count: int) -> np.ndarray:
+    """The positions of the `count` highest scores, in ascending order."""
     return np.sort(np.argsort(-scores, kind="stable")[:count])
 
 
@@ -37,7 +39,8 @@ def rescaled(
     values: np.ndarray, present: np.ndarray, jointly: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """Centred rows (…, k, n) at unit variance, each or `jointly`; and the gain that makes them so."""
-    axes, rows = (-2, -1) if jointly else -1, present.sum(axis=-1)[..., None, None]
+    axes = (-2, -1) if jointly else -1
+    rows = present.sum(axis=-1)[..., None, None]
     largest = np.abs(values).max(axis=axes, keepdims=True, initial=0)
     scaled = values / np.where(largest > 0, largest, 1)
     squares = dots(scaled, scaled)[..., None].sum(axis=axes, keepdims=True)
@@ -47,7 +50,8 @@ def rescaled(
 
 def normal_scores(y: np.ndarray, present: np.ndarray) -> np.ndarray:
     """The normal quantiles of each response's midranks."""
-    used, scores = present > 0, np.zeros_like(y)
+    used = present > 0
+    scores = np.zeros_like(y)
     scores[:, used] = special.ndtri((midranks(y[None, :, used], y.dtype)[0] + 0.5) / used.sum())
     return scores
 
@@ -61,6 +65,6 @@ def level_and_spread(y: np.ndarray, present: np.ndarray) -> np.ndarray:
     return np.vstack([level, 0.7 * rescaled(spread, present)[0]]) / np.sqrt(present.sum())
 
 
-def roughly(arguments: T) -> T:
-    """In float32, for the kernels that only compare candidates or find a start."""
+def in_float32(arguments: T) -> T:
+    """Cast the floats of a tree to float32, for the kernels that only compare candidates or find a start."""
     return jax.tree.map(lambda a: np.float32(a) if np.result_type(a).kind == "f" else a, arguments)

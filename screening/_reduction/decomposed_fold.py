@@ -22,6 +22,16 @@ LEADING_COLUMNS = 10
 
 
 class Fold:
+    """s standardised columns on a split's training rows, in the basis of their r singular vectors.
+
+    Attributes:
+        X: the columns over √n, padded to p of them, as the kernels take them.
+        Y: (q, r), the centred responses over √n in that basis.
+        root: √n, for the n training rows.
+        mean, gain: (s,), each column's mean and one over its standard deviation.
+        level, y_gain: the responses' means, and the factor that brings their total variance to 1.
+    """
+
     def __init__(self, joint: Joint, split: Split, columns: np.ndarray, standardize: bool) -> None:
         self.joint = joint
         self.present = present = split.training
@@ -40,8 +50,11 @@ class Fold:
         kept = (
             values > max(1e-12, (4 * resolution_of(joint.problems.design.dtype)) ** 2) * values[-1]
         )
-        self.rank, values, vectors = int(kept.sum()), values * kept, (vectors * kept).T
-        lengths, cross = np.sqrt(values)[:, None], matmul(z, self.y.T) / self.root
+        self.rank = int(kept.sum())
+        values = values * kept
+        vectors = (vectors * kept).T
+        lengths = np.sqrt(values)[:, None]
+        cross = matmul(z, self.y.T) / self.root
         self._to_left = vectors if self.wide else vectors / np.where(lengths > 0, lengths, 1)
         self.Y = matmul(self._to_left, self.y.T / self.root if self.wide else cross).T.copy()
 
@@ -67,7 +80,7 @@ class Fold:
         return centred(self.joint.gather(self.columns), self.present)[0] * self.gain[:, None]
 
     def weighted(self, weights: np.ndarray) -> "Fold":
-        """With each response times its weight, and the same decomposition of X."""
+        """The fold with each response times its weight, and the same decomposition of X."""
         fold = copy(self)
         fold.joint = replace(self.joint, y=self.joint.y * weights[:, None])
         fold.level = self.level * weights
@@ -83,8 +96,9 @@ class Fold:
         return 1e-3 * self.X.values[-self.rank] if interpolates else 0.0
 
     def penalty(self, tau: np.ndarray, lam: np.ndarray) -> Sparsity:
-        """SiER's, for lanes of τ on the scale of standardised columns."""
-        tau, lam = tau[:, None], lam[:, None]
+        """SiER's penalty for L pairs of τ and λ, where τ is on the scale of standardised columns."""
+        tau = tau[:, None]
+        lam = lam[:, None]
         rho = 0.7 * np.sqrt(np.maximum(tau, 1e-8) * self.X.values[-1]) + 2 * tau
         return Sparsity(tau * (1 - lam), tau * lam, 0 * tau, np.maximum(rho, 1e-8))
 
@@ -106,7 +120,7 @@ class Fold:
         return alpha[..., : len(self.columns)] * self.gain
 
     def indices(self, weights: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """(…, rows), from weights (…, s), on rows that need not be this fold's."""
+        """The indices (…, rows), from weights (…, s), on rows that need not be this fold's."""
         flat = weights.reshape(-1, weights.shape[-1])
         used = np.flatnonzero(flat.any(axis=0))
         projection = Projection(self.columns[used], self.mean[used], flat[:, used])
@@ -117,7 +131,8 @@ class Fold:
 
     def linear_errors(self, alpha: np.ndarray) -> np.ndarray:
         """(L, q): the held-out sums of squares of least squares on the directions (L, d, p)."""
-        weights, rows = self.weights(alpha), self.held_out
+        weights = self.weights(alpha)
+        rows = self.held_out
         standard = weights / np.where(self.gain > 0, self.gain, 1)
         slopes = matmul(standard, matmul(self.Y, self.X.right)[:, : len(self.columns)].T)
         errors = (self.joint.y[:, rows] - self.level[:, None]) - matmul(

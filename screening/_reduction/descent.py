@@ -34,13 +34,15 @@ class Descent:
         """Each problem's basis (B, most + 1, most, p) in each dimension from `least` to `most`."""
         problems, columns, rows = data.sample.x.shape
         anchors = spread_anchors(data.sample, self.anchors or max(DESCENT_ANCHORS, int(rows**0.5)))
-        k, width = np.arange(columns + 1), min(MOST_MAVE_DIM, columns)
+        k = np.arange(columns + 1)
+        width = min(MOST_MAVE_DIM, columns)
         ranks, which = np.unique(data.rank, return_inverse=True)
         passes = np.array([_schedule(k, rank, most) * (k >= least) for rank in ranks])[which]
         by_mave = self.method == "mave" and least <= width
         by_opg = passes * ((k > width) | (k == data.rank[:, None])) if by_mave else passes
         start = np.broadcast_to(np.eye(columns), (problems, columns, columns))
-        kept, given = min(max(most, width + 1), columns), (data.sample, anchors)
+        kept = min(max(most, width + 1), columns)
+        given = (data.sample, anchors)
         ends = self.joint.batch(mave.descend, (*given, start, by_opg), kept=kept, solver=None)
         if by_mave:
             rest = ends[:, width, :width], (passes - by_opg)[:, : width + 1]
@@ -51,7 +53,8 @@ class Descent:
 
     def dimensions(self, data: Whitened, ends: np.ndarray, optimism: np.ndarray) -> np.ndarray:
         """Each problem's criteria (B, most + 1). Wider kernels cost more, so a narrow one is tried first."""
-        most, todo = ends.shape[2], np.arange(len(ends))
+        most = ends.shape[2]
+        todo = np.arange(len(ends))
         anchors = spread_anchors(data.sample, self.anchors or MOST_JUDGED_ROWS)
         criteria = np.full((len(ends), most + 1), np.inf)
         for width in sorted({min(MOST_MAVE_DIM, most), most}):
@@ -93,17 +96,17 @@ class Columns(NamedTuple):
 
     @classmethod
     def of(cls, joints: list[Joint], numbers: np.ndarray, central: bool = False) -> "Columns":
-        values, resolution = (
-            gathered(joints, numbers),
-            resolution_of(joints[0].problems.design.dtype),
-        )
-        y, present = np.array([j.y for j in joints]), np.array([j.present for j in joints])
+        values = gathered(joints, numbers)
+        resolution = resolution_of(joints[0].problems.design.dtype)
+        y = np.array([j.y for j in joints])
+        present = np.array([j.present for j in joints])
         return cls(numbers, values, y, present, whitened(values, y, present, resolution, central))
 
     def smoothers(self, descent: Descent, starts: np.ndarray) -> list[Smoother]:
         """The fits that bases (B, d, p) settle into."""
         bases, settled = descent.refined(self.white, starts)
-        weights, mean = matmul(bases, self.white.mixing), self.white.mean
+        weights = matmul(bases, self.white.mixing)
+        mean = self.white.mean
         index = matmul(weights, self.values - mean[..., None]) * self.present[:, None]
         return [
             Smoother(

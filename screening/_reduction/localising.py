@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from screening._data.splits import Split
-from screening._reduction.arrays import highest, level_and_spread, roughly
+from screening._reduction.arrays import highest, in_float32, level_and_spread
 from screening._reduction.decomposed_fold import Fold
 from screening._reduction.descent import Descent
 from screening._reduction.hessian import hessian_index, residuals
@@ -28,19 +28,21 @@ from screening_kernels.reduction.sparse_directions import Directions, localise
 # OPG proposes starts up to this dimension, or up to the one that was asked for.
 MOST_OPG_DIM = 4
 ANCHORS = 128
-TOLERANCE, ROUNDS = 2e-2, 10
-LEAST_SCREENED, MOST_SCREENED = 8, 24
+TOLERANCE = 2e-2
+ROUNDS = 10
+LEAST_SCREENED = 8
+MOST_SCREENED = 24
 
 
 @dataclass(frozen=True)
-class Ground:
+class ScreenedFold:
     """A fold, and a few columns that seem to matter whatever the link."""
 
     fold: Fold
     screened: np.ndarray
 
     @classmethod
-    def of(cls, joint: Joint, split: Split, standardize: bool, dim: int | None) -> "Ground":
+    def of(cls, joint: Joint, split: Split, standardize: bool, dim: int | None) -> "ScreenedFold":
         present = split.training
         scores = joint.scores(relevance.curved, level_and_spread(joint.y, present), present)
         few = int(np.clip(joint.rows / (3 * np.log(joint.rows)), LEAST_SCREENED, MOST_SCREENED))
@@ -68,19 +70,23 @@ class Ground:
 
 
 class Search:
-    """Each of L penalties is tried from S starts, since the loss has many local minima.
+    """Adds one direction at a time, in several folds at once.
+
+    Each of L penalties is tried from S starts, since the loss has many local minima.
 
     One start adds SiER's next component to the earlier directions, and one adds a principal Hessian
     direction, for the symmetric links that SiER cannot see. The third is OPG on the screened columns.
     """
 
-    def __init__(self, grounds: list[Ground], dim: int | None) -> None:
-        self.grounds = grounds
-        self.joint = grounds[0].fold.joint
-        self.earlier = [np.zeros((0, len(g.fold.X.values))) for g in grounds]
+    def __init__(self, screened_folds: list[ScreenedFold], dim: int | None) -> None:
+        self.screened_folds = screened_folds
+        self.joint = screened_folds[0].fold.joint
+        self.earlier = [np.zeros((0, len(g.fold.X.values))) for g in screened_folds]
         resolution = resolution_of(self.joint.problems.design.dtype)
-        values = gathered([self.joint] * len(grounds), np.array([g.screened for g in grounds]))
-        left, y, present = stacked([g.sample for g in grounds])
+        values = gathered(
+            [self.joint] * len(screened_folds), np.array([g.screened for g in screened_folds])
+        )
+        left, y, present = stacked([g.sample for g in screened_folds])
         data = whitened(values, y, present, resolution)
         ends = Descent(self.joint, "opg").ends(data, 1, min(dim or MOST_OPG_DIM, values.shape[1]))
         z = matmul(data.mixing, centred(values, present)[0])
@@ -105,10 +111,10 @@ class Search:
                 ROUNDS,
             )
             for g, penalty, starts in zip(
-                self.grounds, penalties, self._starts(penalties), strict=True
+                self.screened_folds, penalties, self._starts(penalties), strict=True
             )
         ]
-        return self.joint.each(localise, roughly(given))
+        return self.joint.each(localise, in_float32(given))
 
     def go_on_from(self, scores: list[np.ndarray]) -> None:
         """Take each fold's best scores (d, r) as the earlier directions."""
@@ -119,24 +125,28 @@ class Search:
         d = self.dim
         lanes = len(penalties[0].rho)
         given = []
-        for ground, penalty, earlier in zip(self.grounds, penalties, self.earlier, strict=True):
+        for screened_fold, penalty, earlier in zip(
+            self.screened_folds, penalties, self.earlier, strict=True
+        ):
             room = np.tile(grown(earlier, (max(d - 1, 3), earlier.shape[1])), (lanes, 1, 1))
             unthresholded = penalty._replace(l1=0 * penalty.l1)
-            given.append((ground.fold.X, ground.fold.Y, unthresholded, room, 10 * TUNING_TOL))
-        linear = self.joint.each(component, roughly(given))
+            given.append(
+                (screened_fold.fold.X, screened_fold.fold.Y, unthresholded, room, 10 * TUNING_TOL)
+            )
+        linear = self.joint.each(component, in_float32(given))
 
         def of_fold(f: int) -> np.ndarray:
             earlier = self.earlier[f]
             starts = np.empty((2 + (d < self.by_opg.shape[1]), lanes, d, earlier.shape[1]))
             starts[:2, :, :-1] = earlier
             starts[0, :, -1] = linear[f].scores
-            starts[1, :, -1] = self.grounds[f].symmetric_start(earlier)
+            starts[1, :, -1] = self.screened_folds[f].symmetric_start(earlier)
             if len(starts) > 2:
                 starts[2] = self.by_opg[f, d, :d]
             starts[1:] = np.linalg.qr(starts[1:].mT)[0].mT
             return starts
 
-        return in_parallel(of_fold, range(len(self.grounds)))
+        return in_parallel(of_fold, range(len(self.screened_folds)))
 
 
 def most_directions(fold: Fold) -> int:

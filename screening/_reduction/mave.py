@@ -3,25 +3,23 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 
 from screening._core.arguments import one_of, whole
 from screening._core.errors import InputError
-from screening._core.types import Missing
+from screening._core.types import Matrix, Missing, Responses
 from screening._reduction.arrays import level_and_spread, picked
 from screening._reduction.descent import Columns, Descent
 from screening._reduction.joint import (
     Joint,
     UnfitError,
-    attempted,
     joints_of,
     low_rank,
     one_device_each,
 )
 from screening._reduction.results import Subspace
+from screening._reduction.smoother import Smoother
 from screening._runtime.memory import check_fits, slices
 from screening._runtime.shards import Device
 from screening._runtime.threads import cores, one_blas_thread
@@ -29,11 +27,12 @@ from screening_kernels.linalg.products import matmul
 from screening_kernels.reduction import relevance
 from screening_kernels.reduction.basis_step import SOLVERS
 
-# What `dimension_criteria` charges for a parameter. Noise that is spread over many indicators is
+# The penalty of `dimension_criteria` for a parameter. Noise that is spread over many indicators is
 # harder to fit by chance.
 OPTIMISM = {"mean": 4.0, "central": 1.75}
 # The default keeps ⌈n / log n⌉ columns, but within these. A pass costs their square.
-LEAST_KEPT, MOST_KEPT = 10, 200
+LEAST_KEPT = 10
+MOST_KEPT = 200
 # Without `max_dim`, this many dimensions are tried first, and twice as many while the last is best.
 FIRST_DIMS = 10
 CPU_REPLICATES = 8
@@ -41,8 +40,8 @@ MOST_REPLICATES = 512
 
 
 def mave(
-    X: Any,
-    y: Any,
+    X: Matrix,
+    y: Responses,
     dim: int | None = None,
     *,
     method: str = "mave",
@@ -89,7 +88,8 @@ def mave(
     if solver is not None and one_of(solver, "solver", SOLVERS) and method == "opg":
         raise InputError('method "opg" has no direction step, so it takes no solver; leave it out')
     joints = joints_of(X, y, missing, memory, devices, progress)
-    first, columns = joints[0], joints[0].problems.columns
+    first = joints[0]
+    columns = joints[0].problems.columns
     if isinstance(anchors, str):
         anchors = one_of(anchors, "anchors", ["all"]) and len(first.present)
     anchors = None if anchors is None else whole(anchors, "anchors")
@@ -102,20 +102,29 @@ def mave(
     each = 8 * len(first.present) * 12 * kept + 24 * kept**2 * 128
     check_fits(each, "the local fits", "pass a smaller keep")
 
-    def fit(some: list[Joint]) -> list[Any]:
-        outcomes: list[Any] = [attempted(partial(_screened, dim=dim, kept=kept), j) for j in some]
-        ready = [i for i, outcome in enumerate(outcomes) if not isinstance(outcome, UnfitError)]
+    def fit(some: list[Joint]) -> list[Smoother | UnfitError]:
+        outcomes: dict[int, Smoother | UnfitError] = {}
+        screened = {}
+        for i, joint in enumerate(some):
+            try:
+                screened[i] = _screened(joint, dim, kept)
+            except UnfitError as error:
+                outcomes[i] = error
+        ready = list(screened)
         if not ready:
-            return outcomes
-        own = [some[i].with_responses(standardize_y) for i in ready]
-        data = Columns.of(own, np.array([outcomes[i] for i in ready]), central=space == "central")
-        descent, ranks = Descent(some[0], method, solver, anchors), data.white.rank
+            return list(outcomes.values())
+        prepared = [some[i].with_responses(standardize_y) for i in ready]
+        data = Columns.of(
+            prepared, np.array([screened[i] for i in ready]), central=space == "central"
+        )
+        descent = Descent(some[0], method, solver, anchors)
+        ranks = data.white.rank
         optimism = _optimism(data.white.sample.y, space)
         most = first_most
         while True:
             ends = descent.ends(data.white, dim or 1, most)
             criteria = None if dim else descent.dimensions(data.white, ends, optimism)
-            dims = np.full(len(own), dim) if criteria is None else criteria.argmin(axis=1)
+            dims = np.full(len(prepared), dim) if criteria is None else criteria.argmin(axis=1)
             if most == limit or dims.max() < most:
                 break
             most = min(2 * most, limit)
@@ -128,21 +137,22 @@ def mave(
                 outcomes[ready[b]] = (
                     found if criteria is None else replace(found, criteria=criteria[b])
                 )
-        return outcomes
+        return [outcomes[i] for i in range(len(some))]
 
-    resources, lanes = first.resources, min(CPU_REPLICATES, -(-len(joints) // cores()))
+    resources = first.resources
+    together = min(CPU_REPLICATES, -(-len(joints) // cores()))
     if not resources.placement.prefers_batches:
-        joints = one_device_each(joints, lanes)
+        joints = one_device_each(joints, together)
     else:  # several batches, so that the host prepares one while the devices fit another
-        lanes = min(resources.memory.block_size(each * cores() // 4 + 2**22), MOST_REPLICATES)
-        lanes = resources.placement.batches_per_launch << lanes.bit_length() - 1
+        together = min(resources.memory.block_size(each * cores() // 4 + 2**22), MOST_REPLICATES)
+        together = resources.placement.batches_per_launch << together.bit_length() - 1
     with one_blas_thread():
         parts = resources.deal(
-            fit, [joints[part] for part in slices(len(joints), lanes)], "fitting"
+            fit, [joints[part] for part in slices(len(joints), together)], "fitting"
         )
     outcomes = [outcome for part in parts for outcome in part]
     tried = None if dim else first_most + 1
-    return Subspace.of(joints, outcomes, f"{method}, {space}", dim, tried)
+    return Subspace._of(joints, outcomes, f"{method}, {space}", dim, tried)
 
 
 def usual_keep(rows: int, dim: int | None) -> int:

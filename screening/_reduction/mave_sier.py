@@ -5,19 +5,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from screening._core.arguments import real, whole
 from screening._core.errors import InputError, Status
-from screening._core.types import Missing
+from screening._core.types import Folds, Labels, Matrix, Missing, Responses
 from screening._data.splits import Split
 from screening._reduction import sier
-from screening._reduction.arrays import roughly
+from screening._reduction.arrays import in_float32
 from screening._reduction.decomposed_fold import Fold
 from screening._reduction.joint import Joint, check_rank, fit_each, joints_of, reusable
-from screening._reduction.localising import ANCHORS, Ground, Search, most_directions
+from screening._reduction.localising import ANCHORS, ScreenedFold, Search, most_directions
 from screening._reduction.results import Subspace
 from screening._reduction.sier import Grid
 from screening._reduction.smoother import Smoother, over_widenings
@@ -47,7 +47,9 @@ LOCAL_PENALTIES = Ladder(
 WIDENINGS = np.array([np.inf, 3, 1.6, 0.9, 0.5, 0.3, 0.16, 0.08, 0.03, 0.01])
 WIDENINGS_AT_ONCE = 5
 MOST_JUDGED_ROWS = 256
-FINAL_ANCHORS, FINAL_TOL, FINAL_ROUNDS = 1024, 2e-3, 200
+FINAL_ANCHORS = 1024
+FINAL_TOL = 2e-3
+FINAL_ROUNDS = 200
 
 
 class Choice(NamedTuple):
@@ -63,24 +65,24 @@ class Choice(NamedTuple):
 
     @property
     def squares(self) -> np.ndarray:
-        """(q,): with each response at its best bandwidth."""
+        """(q,): each response's held-out sum of squares at its best bandwidth."""
         return dots(self.errors, self.errors).min(axis=0)
 
     @property
     def losses(self) -> np.ndarray:
-        """(rows,)."""
+        """(rows,): each row's squared error, summed over the responses at their best bandwidths."""
         squares = self.errors**2
         return squares[squares.sum(axis=2).argmin(axis=0), np.arange(squares.shape[1])].sum(axis=0)
 
     def clearly_beats(self, simpler: "Choice") -> bool:
-        """By half a standard error of their paired losses, and by more than rounding."""
+        """Whether it wins by half a standard error of the paired losses, and by more than rounding."""
         gains = simpler.losses - self.losses
         return bool(gains.mean() > 0.5 * gains.std() / math.sqrt(len(gains)) + 1e-9)
 
 
 def mave_sier(
-    X: Any,
-    Y: Any,
+    X: Matrix,
+    Y: Responses,
     dim: int | None = None,
     *,
     tau: float | None = None,
@@ -88,8 +90,8 @@ def mave_sier(
     bandwidth: float | None = None,
     standardize: bool | None = None,
     standardize_y: bool | None = None,
-    folds: Any = 5,
-    groups: Any = None,
+    folds: Folds = 5,
+    groups: Labels | None = None,
     seed: int = 0,
     missing: Missing = "raise",
     memory: float | None = None,
@@ -133,7 +135,8 @@ def mave_sier(
     tau, lam = sier.checked_penalty(tau, lam)
     folds = reusable(folds)
     width = None if bandwidth is None else real(bandwidth, "bandwidth", 0, math.inf, "(]")
-    dim, responses = None if dim is None else whole(dim, "dim"), len(joints[0].y)
+    dim = None if dim is None else whole(dim, "dim")
+    responses = len(joints[0].y)
     if width == math.inf and (dim or 1) > responses:
         raise InputError(
             f"flat weights find at most one direction for each response; pass dim={responses}"
@@ -151,11 +154,11 @@ def mave_sier(
 
     def tuned_fit(joint: Joint, splits: list[Split], weighting: Weighting) -> Smoother:
         scaled = sier.is_standardised(joint, standardize, tau)
-        grounds = in_parallel(
-            lambda own: Ground.of(joint, own, scaled, dim), [*splits, joint.all_rows]
+        screened_folds = in_parallel(
+            lambda split: ScreenedFold.of(joint, split, scaled, dim), [*splits, joint.all_rows]
         )
-        check_rank(dim, grounds[-1].fold.rank)
-        tuner = _Tuner(grounds, tau, lam, dim, width)
+        check_rank(dim, screened_folds[-1].fold.rank)
+        tuner = _Tuner(screened_folds, tau, lam, dim, width)
         local = tuner.local()
         if width is None and (dim or 1) <= responses:
             flat, weights = weighting.tuned(tuner.folds, tuner.flat)
@@ -163,26 +166,26 @@ def mave_sier(
                 return tuner.flat_fit(flat, weights)
         return tuner.local_fit(local)
 
-    return Subspace.of(joints, fit_each(fit, joints), "mave_sier", dim)
+    return Subspace._of(joints, fit_each(fit, joints), "mave_sier", dim)
 
 
 class _Tuner:
-    """Cross-validates the fits under local and flat weights. The last of `grounds` has all the rows."""
+    """Cross-validates the fits under local and flat weights. The last fold has all the rows."""
 
     def __init__(
         self,
-        grounds: list[Ground],
+        screened_folds: list[ScreenedFold],
         tau: float | None,
         lam: float | None,
         dim: int | None,
         width: float | None,
     ) -> None:
-        self.grounds = grounds
+        self.screened_folds = screened_folds
         self.tau = tau
         self.lam = lam
         self.dim = dim
         self.width = width
-        *self.folds, self.whole = (ground.fold for ground in grounds)
+        *self.folds, self.whole = (screened_fold.fold for screened_fold in screened_folds)
         self.joint = self.whole.joint
 
     def flat(self, folds: list[Fold]) -> Choice:
@@ -195,20 +198,22 @@ class _Tuner:
         return sier.ladder_of(sier.PENALTIES, self.whole, self.tau, self.lam).search(attempt).best
 
     def local(self) -> Choice:
-        search = Search(self.grounds, self.dim)
+        search = Search(self.screened_folds, self.dim)
         ladder = sier.ladder_of(LOCAL_PENALTIES, self.whole, self.tau, self.lam)
 
         def attempt(pairs: np.ndarray) -> Trial[Choice]:
             grid = Grid.of(self.whole, self.tau, self.lam, pairs)
-            penalties = [grid.on(ground.fold, self.whole) for ground in self.grounds]
+            penalties = [
+                grid.on(screened_fold.fold, self.whole) for screened_fold in self.screened_folds
+            ]
             found = search.next(penalties, self._bandwidth(search.dim))
             return self._trial(self.folds, grid, self._from_best_starts(found, len(grid.tau)))
 
         def trials() -> Iterator[Trial[Choice]]:
             while True:
                 trial = ladder.search(attempt)
-                pairs = zip(self.grounds, trial.best.alphas, strict=True)
-                search.go_on_from([ground.scores(alpha) for ground, alpha in pairs])
+                pairs = zip(self.screened_folds, trial.best.alphas, strict=True)
+                search.go_on_from([screened_fold.scores(alpha) for screened_fold, alpha in pairs])
                 yield trial
 
         return self._best(trials(), most_directions(self.whole)).best
@@ -218,14 +223,14 @@ class _Tuner:
         return self._with_smoother(fit, choice, math.inf)
 
     def local_fit(self, choice: Choice) -> Smoother:
-        ground = self.grounds[-1]
+        screened_fold = self.screened_folds[-1]
         grid = Grid(choice.grid.tau[:1], choice.grid.lam[:1])
         width = self._bandwidth(choice.dim)
-        start = ground.scores(choice.alphas[-1])[None]
+        start = screened_fold.scores(choice.alphas[-1])[None]
         given = (
-            ground.fold.X,
-            ground.sample,
-            ground.anchors(FINAL_ANCHORS),
+            screened_fold.fold.X,
+            screened_fold.sample,
+            screened_fold.anchors(FINAL_ANCHORS),
             grid.on(self.whole, self.whole),
         )
         (found,) = self.joint.each(localise, [(*given, start, width, FINAL_TOL, FINAL_ROUNDS)])
@@ -243,19 +248,26 @@ class _Tuner:
         """
         bandwidths = np.array([self._bandwidth(found[0].alpha.shape[1])])
         given = []
-        for ground, own in zip(self.grounds, found, strict=True):
-            index = matmul(np.asarray(own.scores), ground.fold.left) * ground.fold.root
-            given.append((ground.sample._replace(x=index), ground.anchors(ANCHORS), bandwidths))
+        for screened_fold, directions in zip(self.screened_folds, found, strict=True):
+            index = (
+                matmul(np.asarray(directions.scores), screened_fold.fold.left)
+                * screened_fold.fold.root
+            )
+            given.append(
+                (screened_fold.sample._replace(x=index), screened_fold.anchors(ANCHORS), bandwidths)
+            )
         alphas = []
-        for own, errors in zip(found, self.joint.each(lane_errors, roughly(given)), strict=True):
+        for directions, errors in zip(
+            found, self.joint.each(lane_errors, in_float32(given)), strict=True
+        ):
             start = _total(np.asarray(errors)).reshape(-1, lanes).argmin(axis=0)
-            alphas.append(np.asarray(own.alpha)[start * lanes + np.arange(lanes)])
+            alphas.append(np.asarray(directions.alpha)[start * lanes + np.arange(lanes)])
         return alphas
 
     def _errors(
         self, folds: list[Fold], alphas: list[np.ndarray], widenings: np.ndarray
     ) -> np.ndarray:
-        """(L, H, q, rows): held out, from each fold's directions (L, d, p)."""
+        """The held-out errors (L, H, q, rows), from each fold's directions (L, d, p)."""
         size = min(padded(max(16, *(len(fold.held_out) for fold in folds)), 2), MOST_JUDGED_ROWS)
         bandwidths = widenings * usual_bandwidth(self.joint.rows, alphas[0].shape[1])
         joint = folds[0].joint
@@ -266,10 +278,9 @@ class _Tuner:
             anchors = Anchors(grown(held, (size,)), grown(np.ones(len(held)), (size,)))
             sample = Sample(fold.indices(fold.weights(alpha)), y, fold.present)
             given.append((sample, anchors, bandwidths))
-        found = self.joint.each(lane_errors, roughly(given))
-        return np.concatenate(
-            [e[..., own[1].weight > 0] for e, own in zip(found, given, strict=True)], axis=3
-        )
+        found = self.joint.each(lane_errors, in_float32(given))
+        judged = [anchors.weight > 0 for _, anchors, _ in given]
+        return np.concatenate([e[..., rows] for e, rows in zip(found, judged, strict=True)], axis=3)
 
     def _trial(self, folds: list[Fold], grid: Grid, alphas: list[np.ndarray]) -> Trial[Choice]:
         errors = over_widenings(partial(self._errors, folds, alphas), WIDENINGS, WIDENINGS_AT_ONCE)
@@ -293,5 +304,5 @@ class _Tuner:
 
 
 def _total(errors: np.ndarray) -> np.ndarray:
-    """(L,): with each response at its best bandwidth."""
+    """(L,): each lane's sum of squared errors, with each response at its best bandwidth."""
     return (errors**2).sum(axis=3).min(axis=1).sum(axis=1)

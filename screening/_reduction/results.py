@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from screening._core.errors import InputError, Status, warn_of
+from screening._core.types import Matrix
 from screening._data.new_rows import Inputs
 from screening._data.results import Batch
 from screening._reduction.arrays import largest_positive
@@ -21,15 +22,22 @@ from screening_kernels.reduction.local import Sample
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reduction(Batch):
-    """The responses are one joint problem, so `…` is () or (R,).
+    """What `Subspace` and `Components` share.
 
-    `positive_class` is (…), or (…, q) if y has an axis of responses.
+    The responses are one joint problem, so `…` is () or (R,). `positive_class` is (…), or (…, q) if y
+    has an axis of responses.
+
+    Attributes:
+        method: the function, and the variant of it, that made the fit.
+        support: (…, m), whether each column is in use.
+        converged: (…), whether the iterations settled.
+        tuning: the settings that were used, by name, each (…).
     """
 
     method: str
-    support: np.ndarray  # (…, m): the columns in use
-    converged: Any
-    tuning: dict[str, Any]  # the settings used, each (…)
+    support: np.ndarray
+    converged: np.ndarray
+    tuning: dict[str, np.ndarray]
     _inputs: Inputs
     _responses: tuple[int, ...]  # () or (q,)
     _fits: tuple[Smoother, ...]
@@ -78,14 +86,14 @@ class Reduction(Batch):
         """(m,): X's column names, if it had any."""
         return self._inputs.names
 
-    def _applied(self, X: Any, apply: Callable[[int, np.ndarray], np.ndarray]) -> np.ndarray:
-        """(…, rows, k), from a function of a replicate and of its columns (s, rows), with gaps filled."""
+    def _applied(self, X: Matrix, apply: Callable[[int, np.ndarray], np.ndarray]) -> np.ndarray:
+        """(…, rows, k), from a function of a replicate and of its columns (s, rows) in new data."""
         new = self._inputs.new_rows(X, np.shape(self.status)[:1])
 
         def one(r: int) -> np.ndarray:
             projection = self._fits[r].projection
-            values, gaps = new.gather(np.full(len(projection.columns), r), projection.columns)
-            return apply(r, np.where(gaps, projection.mean[:, None], values)).T
+            values, is_missing = new.gather(np.full(len(projection.columns), r), projection.columns)
+            return apply(r, np.where(is_missing, projection.mean[:, None], values)).T
 
         found = np.array(in_parallel(one, range(len(self._fits))))
         return found.reshape(*np.shape(self.status), *found.shape[1:])
@@ -97,7 +105,7 @@ class Reduction(Batch):
         listed |= self.about(index, self._inputs.annotations)
         return listed | {f"{name}_{k}": values for k, values in enumerate(table[cells].T)}
 
-    def _summary(self, count: Any, unit: str) -> str:
+    def _summary(self, count: int | np.ndarray, unit: str) -> str:
         most = "up to " * bool(self.batch_axes)
         size = f"{self.support.sum(axis=-1).max():,} of {self._inputs.columns:,} columns"
         return self.summary(
@@ -107,14 +115,27 @@ class Reduction(Batch):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Subspace(Reduction):
-    """Directions in order of importance. In a batch, those beyond a replicate's `dim` are zeros."""
+    """The directions through which X acts on y, and a smoother that predicts y from them.
 
-    basis: np.ndarray  # (…, m, d): orthonormal, in X's units
-    dim: Any
-    criteria: np.ndarray | None  # (…, dimensions from 0), if `mave` chose one: it has the least
+    Attributes:
+        basis: (…, m, d), orthonormal directions in X's units, in order of importance. In a batch,
+            those beyond a replicate's `dim` are zeros.
+        dim: (…), the number of directions.
+        criteria: (…, D), the criterion of each dimension from 0, if `mave` chose the one with the least.
+
+    >>> from screening import mave
+    >>> X = np.random.default_rng(0).standard_normal((30, 5))
+    >>> fit = mave(X, X[:, 2], 1)
+    >>> fit.basis.shape, int(np.abs(fit.basis).argmax())
+    ((5, 1), 2)
+    """
+
+    basis: np.ndarray
+    dim: Any  # an int, or in a batch an array of them
+    criteria: np.ndarray | None
 
     @classmethod
-    def of(
+    def _of(
         cls,
         joints: list[Joint],
         outcomes: Sequence[Smoother | UnfitError],
@@ -123,15 +144,17 @@ class Subspace(Reduction):
         tried: int | None = None,
     ) -> Self:
         common = cls._common(joints, outcomes, method)
-        batch, fits = common["status"].shape, common["_fits"]
+        batch = common["status"].shape
+        fits = common["_fits"]
         dims = np.array([len(fit.projection.weights) for fit in fits])
-        bases, criteria = [fit.projection.weights for fit in fits], None
+        bases = [fit.projection.weights for fit in fits]
+        criteria = None
         for shape in {weights.shape for weights in bases if weights.size}:
             alike = [r for r, weights in enumerate(bases) if weights.shape == shape]
-            for r, own in zip(
+            for r, orthonormal in zip(
                 alike, _orthonormal(np.array([bases[r] for r in alike])), strict=True
             ):
-                bases[r] = own
+                bases[r] = orthonormal
         basis = _dense(common, bases, dim or dims.max())
         if tried:
             tables = [np.empty(0) if fit.criteria is None else fit.criteria for fit in fits]
@@ -141,26 +164,51 @@ class Subspace(Reduction):
         warn_of(common["status"])
         return cls(**common, basis=basis, dim=dims.reshape(batch), criteria=criteria).settled()
 
-    def transform(self, X: Any) -> np.ndarray:
-        """`X @ basis`, (…, rows, d). Gaps take the training means."""
+    def transform(self, X: Matrix) -> np.ndarray:
+        """Project new rows on the directions.
+
+        Args:
+            X: (rows, m), or (R, rows, m) for replicates. Missing values take the training means.
+
+        Returns:
+            `X @ basis`, of shape (…, rows, d).
+        """
         bases = self.basis.reshape(len(self._fits), *self.basis.shape[-2:])
         return self._applied(
             X, lambda r, x: matmul(bases[r, self._fits[r].projection.columns].T, x)
         )
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The mean response, (…, rows) or (…, rows, q), by local-linear smoothing on the indices."""
+    def predict(self, X: Matrix) -> np.ndarray:
+        """Predict the mean response of new rows, by local-linear smoothing on their indices.
+
+        Args:
+            X: (rows, m), or (R, rows, m) for replicates.
+
+        Returns:
+            (…, rows), or (…, rows, q) for several responses.
+        """
         found = self._applied(X, lambda r, x: self._fits[r].predict(self._fits[r].projection.of(x)))
         return found.reshape(*found.shape[:-1], *self._responses)
 
-    def plot(self, axes: Any = None) -> Any:
-        """Draw each response against each index, and return the (q, d) matplotlib axes."""
+    def plot(self, axes: np.ndarray | None = None) -> np.ndarray:
+        """Draw each response against each index.
+
+        Args:
+            axes: (q, d) matplotlib axes to draw on. By default a new figure is made.
+
+        Returns:
+            The axes.
+        """
         from screening._reduction.plots import plot_subspace
 
         return plot_subspace(self, axes)
 
     def to_dict(self) -> dict[str, np.ndarray]:
-        """A row for each column in use."""
+        """The directions as a table.
+
+        Returns:
+            An array for each heading, with a row for each column in use.
+        """
         return self._listed("direction", self.basis)
 
     def __repr__(self) -> str:
@@ -169,15 +217,27 @@ class Subspace(Reduction):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Components(Reduction):
-    """A linear model of low rank. `X @ coef + intercept` is its prediction."""
+    """A linear model of low rank. `X @ coef + intercept` is its prediction.
 
-    coef: np.ndarray  # (…, m, q) in X's units, or (…, m) if y had no axis of responses
-    intercept: Any  # (…, q)
-    weights: np.ndarray  # (…, m, K): the centred X times these is the components, of unit variance
-    n_components: Any
+    Attributes:
+        coef: (…, m, q) in X's units, or (…, m) if y had no axis of responses.
+        intercept: (…, q), or (…).
+        weights: (…, m, K). The centred X times these is the components, which have unit variance.
+        n_components: (…), the number of components.
+
+    >>> from screening import spls
+    >>> X = np.random.default_rng(0).standard_normal((30, 5))
+    >>> print(f"{spls(X, 3 * X[:, 2], 1, eta=0.9).coef[2]:.1f}")
+    3.0
+    """
+
+    coef: np.ndarray
+    intercept: np.ndarray
+    weights: np.ndarray
+    n_components: Any  # an int, or in a batch an array of them
 
     @classmethod
-    def of(
+    def _of(
         cls,
         joints: list[Joint],
         outcomes: Sequence[Smoother | UnfitError],
@@ -185,7 +245,9 @@ class Components(Reduction):
         count: int | None,
     ) -> Self:
         common = cls._common(joints, outcomes, method)
-        batch, fits, trailing = common["status"].shape, common["_fits"], common["_responses"]
+        batch = common["status"].shape
+        fits = common["_fits"]
+        trailing = common["_responses"]
         counts = np.array([len(fit.projection.weights) for fit in fits])
         coef = [matmul(fit.plane[1], fit.projection.weights) for fit in fits]
         intercept = [
@@ -200,15 +262,29 @@ class Components(Reduction):
             n_components=counts.reshape(batch),
         ).settled()
 
-    def transform(self, X: Any) -> np.ndarray:
-        """The components, (…, rows, K). Gaps take the training means."""
+    def transform(self, X: Matrix) -> np.ndarray:
+        """Compute the components of new rows.
+
+        Args:
+            X: (rows, m), or (R, rows, m) for replicates. Missing values take the training means.
+
+        Returns:
+            (…, rows, K).
+        """
         count = self.weights.shape[-1]
         return self._applied(
             X, lambda r, x: grown(self._fits[r].projection.of(x), (count, x.shape[1]))
         )
 
-    def predict(self, X: Any) -> np.ndarray:
-        """(…, rows, q), or (…, rows)."""
+    def predict(self, X: Matrix) -> np.ndarray:
+        """Predict the responses of new rows.
+
+        Args:
+            X: (rows, m), or (R, rows, m) for replicates.
+
+        Returns:
+            (…, rows, q), or (…, rows) if y had no axis of responses.
+        """
 
         def linear(r: int, values: np.ndarray) -> np.ndarray:
             level, slopes = self._fits[r].plane
@@ -218,7 +294,12 @@ class Components(Reduction):
         return found.reshape(*found.shape[:-1], *self._responses)
 
     def to_dict(self) -> dict[str, np.ndarray]:
-        """A row for each column in use, with a coefficient for each response."""
+        """The coefficients as a table.
+
+        Returns:
+            An array for each heading, with a row for each column in use and a coefficient for each
+            response.
+        """
         return self._listed("coef", self.coef.reshape(*self.support.shape, -1))
 
     def __repr__(self) -> str:
@@ -234,19 +315,20 @@ def _in_units_of_y(joint: Joint, outcome: Smoother | UnfitError) -> Smoother:
 
 
 def _dense(common: dict[str, Any], tables: list[np.ndarray], width: int) -> np.ndarray:
-    """Each replicate's (k, s) table over its own columns, as (…, m, width)."""
-    shape, precision = (*common["support"].shape, width), common["_inputs"].precision
+    """Each replicate's (k, s) table over the columns that it uses, as (…, m, width)."""
+    shape = (*common["support"].shape, width)
+    precision = common["_inputs"].precision
     check_fits(
         int(np.prod(shape)) * precision.itemsize, "the result", "fit fewer replicates at once"
     )
     dense = np.zeros((len(tables), *shape[-2:]), precision)
-    for own, fit, table in zip(dense, common["_fits"], tables, strict=True):
-        own[fit.projection.columns, : len(table)] = table.T
+    for replicate, fit, table in zip(dense, common["_fits"], tables, strict=True):
+        replicate[fit.projection.columns, : len(table)] = table.T
     return dense.reshape(shape)
 
 
 def _orthonormal(weights: np.ndarray) -> np.ndarray:
-    """With the same nested spans, and the largest entry of each positive."""
+    """Orthonormal rows with the same nested spans, and with the largest entry of each positive."""
     # With the largest first, columns in very different units keep their digits.
     order = np.argsort(-np.abs(weights).max(axis=1, keepdims=True), axis=2)
     rows = np.linalg.qr(np.take_along_axis(weights, order, 2).mT)[0].mT

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from screening._core.arguments import real, whole
 from screening._core.errors import Status
-from screening._core.types import Missing
+from screening._core.types import Folds, Labels, Matrix, Missing, Responses
 from screening._data.splits import Split
 from screening._reduction.arrays import highest, level_and_spread
 from screening._reduction.decomposed_fold import Fold
@@ -32,6 +32,7 @@ from screening._runtime.threads import in_parallel
 from screening_kernels.linalg.products import matmul
 from screening_kernels.linalg.row_groups import centred
 from screening_kernels.reduction import relevance
+from screening_kernels.reduction.convex import Sparsity
 from screening_kernels.reduction.sier import Component, component
 
 # Pairs of n τ, for standardised columns, and λ. The usual ones are Luo and Qi's, with one more at the
@@ -51,11 +52,12 @@ PENALTIES = Ladder(
 )
 # Room for earlier components grows by this many, since each size is compiled.
 MORE_COMPONENTS = 10
-TUNING_TOL, FINAL_TOL = 3e-4, 1e-8
+TUNING_TOL = 3e-4
+FINAL_TOL = 1e-8
 
 
 class Grid(NamedTuple):
-    """Lanes of penalties. τ is on the scale of standardised columns."""
+    """L penalties that are tried side by side, each in a lane. τ is on the scale of standardised columns."""
 
     tau: np.ndarray
     lam: np.ndarray
@@ -75,7 +77,8 @@ class Grid(NamedTuple):
         """One lane, repeated, which costs less than compiling for it alone."""
         return Grid(*(np.full_like(a, a[lane]) for a in self))
 
-    def on(self, fold: Fold, whole: Fold) -> Any:
+    def on(self, fold: Fold, whole: Fold) -> Sparsity:
+        """The penalties for one fold, on the same scale as they have for all the rows."""
         return fold.penalty(self.tau * (whole.deviation / fold.deviation) ** 2, self.lam)
 
     def settings(self, whole: Fold) -> dict[str, float]:
@@ -87,16 +90,16 @@ class Grid(NamedTuple):
 
 
 def sier(
-    X: Any,
-    Y: Any,
+    X: Matrix,
+    Y: Responses,
     n_components: int | None = None,
     *,
     tau: float | None = None,
     lam: float | None = None,
     standardize: bool | None = None,
     standardize_y: bool | None = None,
-    folds: Any = 5,
-    groups: Any = None,
+    folds: Folds = 5,
+    groups: Labels | None = None,
     seed: int = 0,
     missing: Missing = "raise",
     memory: float | None = None,
@@ -147,7 +150,7 @@ def sier(
         splits = partial(joint.splits, folds, groups, seed)
         return tuned_fit(joint, count, tau, lam, standardize, standardize_y, splits)
 
-    return Components.of(joints, fit_each(fit, joints), "sier", count)
+    return Components._of(joints, fit_each(fit, joints), "sier", count)
 
 
 def tuned_fit(
@@ -197,10 +200,14 @@ def ladder_of(penalties: Ladder, whole: Fold, tau: float | None, lam: float | No
 
 
 def is_standardised(joint: Joint, wish: bool | None, tau: float | None) -> bool:
-    """In its own units, a column that is surely related to Y may be too slight to pay the penalty."""
+    """Whether to standardise the columns, if the caller has no `wish`.
+
+    They are, if a column that is surely related to Y varies too little in its units to pay the penalty.
+    """
     if wish is not None or tau is not None:
         return bool(wish)
-    vectors, present = level_and_spread(joint.y, joint.present), joint.present
+    vectors = level_and_spread(joint.y, joint.present)
+    present = joint.present
     sizes = joint.scores(relevance.length, vectors, present, scale=False)
     slight = (sizes > 0) & (sizes < SLIGHT * sizes.max())
     if not slight.any():
@@ -209,7 +216,7 @@ def is_standardised(joint: Joint, wish: bool | None, tau: float | None) -> bool:
     return bool(joint.scores(relevance.most_curved, vectors, present)[slight].max() > chance)
 
 
-def checked_penalty(tau: Any, lam: Any) -> tuple[float | None, float | None]:
+def checked_penalty(tau: float | None, lam: float | None) -> tuple[float | None, float | None]:
     return (
         None if tau is None else real(tau, "tau", 0, ends="[)"),
         None if lam is None else real(lam, "lam", 0, 1, "[)"),
@@ -217,7 +224,7 @@ def checked_penalty(tau: Any, lam: Any) -> tuple[float | None, float | None]:
 
 
 def pooled(joint: Joint, split: Split, standardize: bool) -> Fold:
-    """On the columns that follow the responses most on these rows, which are all of a narrow X."""
+    """A fold of the columns that follow the responses most on these rows, which are all of a narrow X."""
     present = split.training
     columns = joint.best(
         POOL, relevance.linear, centred(joint.y, present)[0] * joint.y_gain, present, standardize
@@ -236,8 +243,8 @@ def components(folds: list[Fold], whole: Fold, grid: Grid, tol: float) -> Iterat
         yield found
         if k == earlier[0].shape[1]:
             earlier = [np.pad(e, ((0, 0), (0, MORE_COMPONENTS), (0, 0))) for e in earlier]
-        for table, own in zip(earlier, found, strict=True):
-            table[:, k] = own.scores
+        for table, latest in zip(earlier, found, strict=True):
+            table[:, k] = latest.scores
         k += 1
 
 
@@ -245,27 +252,31 @@ def directions(folds: list[Fold], whole: Fold, grid: Grid) -> Iterator[list[np.n
     """Each fold's first k directions (L, k, p), for k from 1."""
     so_far: list[list[np.ndarray]] = []
     for found in components(folds, whole, grid, TUNING_TOL):
-        so_far.append([np.asarray(own.split.alpha) for own in found])
+        so_far.append([np.asarray(latest.admm.alpha) for latest in found])
         yield [np.stack(alphas, axis=1) for alphas in zip(*so_far, strict=True)]
 
 
 def exact_fit(whole: Fold, grid: Grid, count: int) -> Smoother:
     """The first lane's model. The pool grows until a pass finds no column that would enter."""
-    joint, fold, standardize = whole.joint, whole, whole.standardize
+    joint = whole.joint
+    fold = whole
+    standardize = whole.standardize
     while True:
-        splits = [own.split for (own,) in islice(components([fold], whole, grid, FINAL_TOL), count)]
+        states = [
+            latest.admm for (latest,) in islice(components([fold], whole, grid, FINAL_TOL), count)
+        ]
         if len(fold.columns) == joint.problems.columns:
             break
-        duals = np.array([s.dual[0] / max(float(s.limit[0, 0]), 1e-100) for s in splits])
+        duals = np.array([s.dual[0] / max(float(s.limit[0, 0]), 1e-100) for s in states])
         vectors = matmul(duals, fold.left) / (fold.root * fold.deviation)
-        urgency = joint.scores(relevance.linear, vectors, fold.present, standardize)
-        urgency[fold.columns] = np.inf
-        if np.count_nonzero(urgency > 1 + 1e-6) == len(fold.columns):
+        violation = joint.scores(relevance.linear, vectors, fold.present, standardize)
+        violation[fold.columns] = np.inf
+        if np.count_nonzero(violation > 1 + 1e-6) == len(fold.columns):
             break
-        fold = Fold(joint, joint.all_rows, highest(urgency, 2 * len(fold.columns)), standardize)
-    settled = all(split.moved[0] <= TUNING_TOL / 100 for split in splits)
+        fold = Fold(joint, joint.all_rows, highest(violation, 2 * len(fold.columns)), standardize)
+    settled = all(state.moved[0] <= TUNING_TOL / 100 for state in states)
     return Smoother(
-        *fold.fitted(np.array([split.alpha[0] for split in splits])),
+        *fold.fitted(np.array([state.alpha[0] for state in states])),
         Status.OK if settled else Status.NOT_CONVERGED,
         tuning=grid.settings(whole),
     )

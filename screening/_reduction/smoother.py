@@ -52,7 +52,7 @@ class Smoother:
     criteria: np.ndarray | None = None  # of each dimension, if they chose it
 
     def noting(self, **settings: float) -> "Smoother":
-        """With these among the settings that `tuning` reports."""
+        """Add these to the settings that `tuning` reports."""
         return replace(self, tuning=self.tuning | settings)
 
     @cached_property
@@ -75,7 +75,7 @@ class Smoother:
 
     @cached_property
     def bandwidths(self) -> np.ndarray:
-        """(q,): those of least leave-one-out error."""
+        """(q,): each response's bandwidth, by default that of least leave-one-out error."""
         if self.chosen is not None:
             return self.chosen
         sample = self._standard[0]
@@ -89,8 +89,9 @@ class Smoother:
         return usual * WIDENINGS[dots(errors, errors).argmin(axis=0)]
 
     def predict(self, index: np.ndarray) -> np.ndarray:
-        """(q, rows), from indices (d, rows)."""
-        (d, rows), q = index.shape, len(self.training.y)
+        """The predictions (q, rows), from indices (d, rows)."""
+        d, rows = index.shape
+        q = len(self.training.y)
         if not self.training.present.any():
             return np.full((q, rows), np.nan)
         sample, level, unit = self._standard
@@ -128,7 +129,8 @@ def spread_anchors(sample: Sample, most: int) -> Anchors:
 
     The sample may lead with a batch.
     """
-    present, slot = sample.present > 0, np.arange(min(most, sample.present.shape[-1]))
+    present = sample.present > 0
+    slot = np.arange(min(most, sample.present.shape[-1]))
     rows = present.sum(axis=-1, keepdims=True)
     count = np.minimum(rows, most)
     distance = (sample.x**2).sum(axis=-2) * (rows > most) if rows.max() > most else 0

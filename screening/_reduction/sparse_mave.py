@@ -3,18 +3,18 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from screening._core.arguments import real, whole
 from screening._core.errors import Status
-from screening._core.types import Missing
+from screening._core.types import Matrix, Missing, Responses
 from screening._reduction.arrays import highest, rescaled
 from screening._reduction.decomposed_fold import Fold
 from screening._reduction.descent import Columns, Descent
 from screening._reduction.joint import Joint, UnfitError, check_rank, fit_each, joints_of
-from screening._reduction.localising import Ground, Search, most_directions
+from screening._reduction.localising import ScreenedFold, Search, most_directions
 from screening._reduction.mave import OPTIMISM, usual_keep
 from screening._reduction.results import Subspace
 from screening._reduction.smoother import MOST_JUDGED_ROWS, Smoother, spread_anchors
@@ -41,8 +41,8 @@ class Candidate(NamedTuple):
 
 
 def sparse_mave(
-    X: Any,
-    y: Any,
+    X: Matrix,
+    y: Responses,
     dim: int | None = None,
     *,
     threshold: float | None = None,
@@ -86,9 +86,9 @@ def sparse_mave(
     def fit(joint: Joint) -> Smoother:
         joint.check(2 * (dim or 1) + 3)
         joint = joint.with_responses(standardize_y)
-        ground = Ground.of(joint, joint.all_rows, True, dim)
-        check_rank(dim, ground.fold.rank)
-        search = Search([ground], dim)
+        screened_fold = ScreenedFold.of(joint, joint.all_rows, True, dim)
+        check_rank(dim, screened_fold.fold.rank)
+        search = Search([screened_fold], dim)
         best: list[Candidate] = []
 
         def criteria() -> Iterator[np.ndarray]:
@@ -96,10 +96,10 @@ def sparse_mave(
                 winner = ladder.search(partial(_attempt, search)).best
                 best.append(_pruned(joint, winner) if threshold is None else winner)
                 index = best[-1].fit.training.x
-                search.go_on_from([np.linalg.qr(matmul(ground.fold.left, index.T))[0].T])
+                search.go_on_from([np.linalg.qr(matmul(screened_fold.fold.left, index.T))[0].T])
                 yield np.array([[best[-1].criterion]])
 
-        chosen, _ = best_count(criteria(), dim, most_directions(ground.fold), patience=1)
+        chosen, _ = best_count(criteria(), dim, most_directions(screened_fold.fold), patience=1)
         if not np.isfinite(best[chosen - 1].criterion):
             raise UnfitError(
                 Status.LOW_RANK,
@@ -107,12 +107,12 @@ def sparse_mave(
             )
         return best[chosen - 1].fit
 
-    return Subspace.of(joints, fit_each(fit, joints), "sparse_mave", dim)
+    return Subspace._of(joints, fit_each(fit, joints), "sparse_mave", dim)
 
 
 def _attempt(search: Search, thresholds: np.ndarray) -> Trial[Candidate]:
     """Refit the columns that each threshold selects from each start."""
-    fold = search.grounds[0].fold
+    fold = search.screened_folds[0].fold
     zero = np.zeros((len(thresholds), 1))
     penalty = Sparsity(zero + 1e-3, zero, thresholds[:, None], zero + 0.5)
     (found,) = search.next([penalty], usual_bandwidth(fold.joint.rows, search.dim))
@@ -126,8 +126,9 @@ def _attempt(search: Search, thresholds: np.ndarray) -> Trial[Candidate]:
 
 
 def _columns(fold: Fold, sizes: np.ndarray, index: np.ndarray) -> np.ndarray:
-    """The lasso's, but no more than MAVE can fit, and at least one for each direction."""
-    d, ties = len(index), np.abs(matmul(matmul(index, fold.left.T), fold.X.right)).max(axis=0)
+    """The lasso's columns, but no more than MAVE can fit, and at least one for each direction."""
+    d = len(index)
+    ties = np.abs(matmul(matmul(index, fold.left.T), fold.X.right)).max(axis=0)
     count = min(max(int(np.count_nonzero(sizes)), d), usual_keep(fold.joint.rows, d))
     return fold.columns[highest(np.where(sizes > 0, 2 + sizes, ties[: len(sizes)]), count)]
 
@@ -137,7 +138,8 @@ def _refitted(
 ) -> list[Candidate]:
     """MAVE on each set of columns, from its indices (d, n). A set that recurs is fitted once."""
     first = {columns.tobytes(): i for i, columns in reversed(list(enumerate(proposed)))}
-    d, numbers = len(indices[0]), np.full((len(first), padded(max(8, *map(len, proposed)), 1)), -1)
+    d = len(indices[0])
+    numbers = np.full((len(first), padded(max(8, *map(len, proposed)), 1)), -1)
     for row, i in zip(numbers, first.values(), strict=True):
         row[: len(proposed[i])] = proposed[i]
     data = Columns.of([joint] * len(first), numbers)
@@ -151,17 +153,20 @@ def _refitted(
     for (key, i), fit, rank, error in zip(
         first.items(), fits, data.white.rank, errors, strict=True
     ):
-        size, n, m = len(proposed[i]), fit.training.present.sum(), joint.problems.columns
+        size = len(proposed[i])
+        n = fit.training.present.sum()
+        m = joint.problems.columns
         choices = log_subsets(m, size)
-        charge = max(math.log(n), OPTIMISM["mean"]) * d * (size - (d - 1) / 2) + 2 * choices
-        criterion = float(error) + charge / n if rank >= d else np.inf
+        penalty = max(math.log(n), OPTIMISM["mean"]) * d * (size - (d - 1) / 2) + 2 * choices
+        criterion = float(error) + penalty / n if rank >= d else np.inf
         candidates[key] = Candidate(criterion, fit)
     return [candidates[columns.tobytes()] for columns in proposed]
 
 
 def _pruned(joint: Joint, best: Candidate) -> Candidate:
     """The best of this model and those without its weakest columns, for as long as the fewest win."""
-    projection, index = best.fit.projection, best.fit.training.x
+    projection = best.fit.projection
+    index = best.fit.training.x
     gain = rescaled(centred(joint.gather(projection.columns), joint.present)[0], joint.present)[1]
     sizes = np.linalg.norm(projection.weights / gain, axis=0)
     counts = range(max(len(index), len(sizes) - PRUNED_AT_ONCE), len(sizes))

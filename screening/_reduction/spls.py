@@ -3,12 +3,11 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from screening._core.arguments import real, whole
-from screening._core.types import Missing
+from screening._core.types import Folds, Labels, Matrix, Missing, Responses
 from screening._reduction.decomposed_fold import Fold
 from screening._reduction.joint import Joint, check_rank, fit_each, joints_of, reusable
 from screening._reduction.results import Components
@@ -28,14 +27,14 @@ FIRST_COMPONENTS = 10
 
 
 def spls(
-    X: Any,
-    Y: Any,
+    X: Matrix,
+    Y: Responses,
     n_components: int | None = None,
     *,
     eta: float | None = None,
     standardize_y: bool | None = None,
-    folds: Any = None,
-    groups: Any = None,
+    folds: Folds | None = None,
+    groups: Labels | None = None,
     seed: int = 0,
     missing: Missing = "raise",
     memory: float | None = None,
@@ -100,7 +99,7 @@ def spls(
         found = Smoother(*everything.fitted(alpha[0]))
         return found.noting(eta=etas[0], standardize_y=weighting.standardize)
 
-    return Components.of(joints, fit_each(fit, joints), "spls", count)
+    return Components._of(joints, fit_each(fit, joints), "spls", count)
 
 
 def _tune(ladder: Ladder, count: int | None, rank: int, folds: list[Fold]) -> LinearChoice:

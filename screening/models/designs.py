@@ -1,7 +1,5 @@
 """Random designs (n, m) as JAX functions of a key. Each takes O(nm) time and memory."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,8 +13,22 @@ from screening_kernels.linalg.products import matmul
 STRIDE = 32
 
 
-def equicorrelated(key: jax.Array, n: int, m: int, rho: Any = 0.0) -> jax.Array:
-    """Standard normal columns, every pair with correlation `rho`, from −1 / (m − 1) to 1."""
+def equicorrelated(key: jax.Array, n: int, m: int, rho: float | jax.Array = 0.0) -> jax.Array:
+    """Standard normal columns, every pair with correlation `rho`, from −1 / (m − 1) to 1.
+
+    Args:
+        key: a JAX random key.
+        n: the number of rows.
+        m: the number of columns.
+        rho: the correlation of any two columns. It may be traced.
+
+    Returns:
+        The design, (n, m).
+
+    >>> X = equicorrelated(jax.random.key(0), 5000, 3, rho=0.5)
+    >>> print(f"{np.corrcoef(X.T)[0, 2]:.1f}")
+    0.5
+    """
     shape = whole(n, "n"), whole(m, "m")
     rho = _correlation(rho, -1 / max(m - 1, 1))
     noise = jax.random.normal(checked_key(key), shape)
@@ -26,8 +38,22 @@ def equicorrelated(key: jax.Array, n: int, m: int, rho: Any = 0.0) -> jax.Array:
     return across * noise + (along - across) * noise.mean(axis=1, keepdims=True)
 
 
-def ar1(key: jax.Array, n: int, m: int, rho: Any = 0.0) -> jax.Array:
-    """Standard normal columns, of which j and k have correlation `rho` to the power |j − k|."""
+def ar1(key: jax.Array, n: int, m: int, rho: float | jax.Array = 0.0) -> jax.Array:
+    """Standard normal columns, of which j and k have correlation `rho` to the power |j − k|.
+
+    Args:
+        key: a JAX random key.
+        n: the number of rows.
+        m: the number of columns.
+        rho: the correlation of neighbouring columns, from −1 to 1. It may be traced.
+
+    Returns:
+        The design, (n, m).
+
+    >>> X = ar1(jax.random.key(0), 5000, 3, rho=0.9)
+    >>> np.corrcoef(X.T)[0].round(1)
+    array([1. , 0.9, 0.8])
+    """
     noise = jax.random.normal(checked_key(key), (whole(n, "n"), whole(m, "m")))
     rho = _correlation(rho, -1)
     later = jnp.asarray(jnp.sqrt(1.0 - rho**2), noise.dtype)
@@ -49,7 +75,19 @@ def _accumulated(shocks: jax.Array, rho: jax.Array) -> jax.Array:
 
 
 def random_balance(key: jax.Array, n: int, m: int) -> jax.Array:
-    """Independent columns of ±1, each half of one sign in a random order; an odd row is either."""
+    """Independent columns of ±1, each half of one sign in a random order; an odd row is either.
+
+    Args:
+        key: a JAX random key.
+        n: the number of rows.
+        m: the number of columns.
+
+    Returns:
+        The design, (n, m).
+
+    >>> random_balance(jax.random.key(0), 6, 3).sum(axis=0).tolist()
+    [0.0, 0.0, 0.0]
+    """
     chances = jax.random.uniform(checked_key(key), (whole(n, "n"), whole(m, "m")))
 
     def deal(plus: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
@@ -62,14 +100,14 @@ def random_balance(key: jax.Array, n: int, m: int) -> jax.Array:
     return lax.scan(deal, jnp.full(m, cards // 2, chances.dtype), (chances, left))[1]
 
 
-def checked_key(key: Any) -> Any:
+def checked_key(key: jax.Array) -> jax.Array:
     if not isinstance(key, jax.Array | np.ndarray):
         raise InputError(f"key is {key!r}; pass a JAX key, as in jax.random.key(0)")
     return key
 
 
-def _correlation(rho: Any, least: float) -> Any:
-    """A traced one cannot be checked; out of range it gives NaN, which fails the replicate."""
+def _correlation(rho: float | jax.Array, least: float) -> float | jax.Array:
+    """Check a correlation. A traced one that is out of range gives NaN, which fails the replicate."""
     if isinstance(rho, jax.core.Tracer):
         rho = jnp.asarray(rho, float)
         return jnp.where(rho < least - 1e-6, jnp.nan, rho)

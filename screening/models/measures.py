@@ -1,24 +1,34 @@
-"""How near an estimate is to the truth. Ties count against the method, and NaN gives NaN.
+"""How near an estimate is to the truth. Ties count against the method, and NaN gives NaN."""
 
-`scores` is an array (…, m) of scores or coefficients, or a `Screen`, a `LinearFit` or a `Path`.
-`truth` is the numbers of the true columns as integers, or else (…, m) booleans or real coefficients.
-"""
-
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from screening._core.arguments import whole
 from screening._core.errors import InputError
 from screening._core.labels import numbers
+from screening._core.types import Numbers
 from screening._data.results import Batch
 from screening._linear.results import LinearFit, Path
 from screening._marginal.hits import Screen
 from screening_kernels.linalg.products import dots, matmul
 
+if TYPE_CHECKING:
+    from screening._reduction.results import Subspace
 
-def minimum_model_size(scores: Any, truth: Any) -> np.ndarray:
-    """(…): how many of the best columns it takes to hold all the true ones.
+# A number for each column, or a result that has one.
+Scores: TypeAlias = Numbers | Screen | LinearFit | Path
+
+
+def minimum_model_size(scores: Scores, truth: Numbers) -> np.ndarray:
+    """How many of the best columns it takes to hold all the true ones.
+
+    Args:
+        scores: (…, m) scores or coefficients, or a `Screen`, a `LinearFit` or a `Path`.
+        truth: the numbers of the true columns as integers, or (…, m) booleans or real coefficients.
+
+    Returns:
+        The size for each problem, (…). Ties count against the method.
 
     >>> minimum_model_size([[9, -7, 1, 0], [9, 1, 1, 5], [0, 0, 0, 0]], [0, 1])
     array([2., 4., 4.])
@@ -27,16 +37,40 @@ def minimum_model_size(scores: Any, truth: Any) -> np.ndarray:
     return _unless_nan((size >= _weakest(size, true)).sum(axis=-1), size)
 
 
-def coverage(scores: Any, truth: Any, k: int | None = None) -> np.ndarray:
-    """(…): 1 if every true column has a nonzero score and is among the best k, or else 0."""
+def coverage(scores: Scores, truth: Numbers, k: int | None = None) -> np.ndarray:
+    """Whether every true column has a nonzero score and is among the best k.
+
+    Args:
+        scores: (…, m) scores or coefficients, or a `Screen`, a `LinearFit` or a `Path`.
+        truth: the numbers of the true columns as integers, or (…, m) booleans or real coefficients.
+        k: how many columns are kept. By default all with a nonzero score are.
+
+    Returns:
+        1 or 0 for each problem, (…).
+
+    >>> coverage([[9, -7, 1, 0], [9, 1, 2, 5]], [0, 1], k=2)
+    array([1., 0.])
+    """
     size, true = _sizes(scores, truth)
     weakest = _weakest(size, true)
     within = True if k is None else (size >= weakest).sum(axis=-1) <= whole(k, "k")
     return _unless_nan((weakest[..., 0] > 0) & within, size)
 
 
-def false_discoveries(scores: Any, truth: Any, k: int | None = None) -> np.ndarray:
-    """(…): how many false columns are among the best k or, with no k, have a nonzero score."""
+def false_discoveries(scores: Scores, truth: Numbers, k: int | None = None) -> np.ndarray:
+    """How many false columns are kept.
+
+    Args:
+        scores: (…, m) scores or coefficients, or a `Screen`, a `LinearFit` or a `Path`.
+        truth: the numbers of the true columns as integers, or (…, m) booleans or real coefficients.
+        k: how many of the best columns are kept. By default all with a nonzero score are.
+
+    Returns:
+        The count for each problem, (…).
+
+    >>> false_discoveries([[9, -7, 1, 0], [9, 1, 2, 5]], [0, 1])
+    array([1., 2.])
+    """
     size, true = _sizes(scores, truth)
     if k is None:
         return _unless_nan(((size > 0) & ~true).sum(axis=-1), size)
@@ -46,24 +80,47 @@ def false_discoveries(scores: Any, truth: Any, k: int | None = None) -> np.ndarr
     return _unless_nan(np.minimum(k - sure, ((size >= least) & ~true).sum(axis=-1)), size)
 
 
-def angle(estimate: Any, theta: Any) -> np.ndarray:
-    """(…): the angle between vectors (…, m), from 0 to π. A vector of zeros makes a right angle."""
+def angle(estimate: Scores, theta: Scores) -> np.ndarray:
+    """The angle between an estimate and the true coefficients.
+
+    Args:
+        estimate: (…, m), or a `Screen`, a `LinearFit` or a `Path`.
+        theta: (…, m), the true coefficients.
+
+    Returns:
+        The angle (…), from 0 to π. A vector of zeros makes a right angle.
+
+    >>> print(f"{np.degrees(angle([1, 1], [1, 0])):.0f}")
+    45
+    """
     u, v = _lined_up(_table(estimate, "estimate"), _table(theta, "theta"), "estimate and theta", 1)
-    u, v = _unit(u), _unit(v)
+    u = _unit(u)
+    v = _unit(v)
     along = dots(u, v)
     across = np.linalg.norm(u - along[..., None] * v, axis=-1)
     return np.where(along == 0, np.pi / 2, np.arctan2(across, along))[()]
 
 
-def subspace_distance(estimate: Any, basis: Any) -> np.ndarray:
-    """(…): the Frobenius norm of the difference of the projectors on two sets of columns (…, m, d).
+def subspace_distance(estimate: "Numbers | Subspace", basis: "Numbers | Subspace") -> np.ndarray:
+    """The Frobenius norm of the difference of the projectors on two subspaces.
 
-    They need not be orthonormal, nor as many. No m × m matrix is formed.
+    The two sets of directions need not be orthonormal, nor as many. No m × m matrix is formed.
+
+    Args:
+        estimate: (…, m, d) directions, one direction (m,), or a `Subspace`.
+        basis: the true directions, likewise.
+
+    Returns:
+        The distance, (…), which is 0 if both span the same subspace.
+
+    >>> print(f"{subspace_distance([1, 0, 0], [0, 2, 0]):.3f}")
+    1.414
     """
     given = (_table(getattr(b, "basis", b), "a basis").astype(float) for b in (estimate, basis))
     a, b = (array[:, None] if array.ndim == 1 else array for array in given)
     a, b = _lined_up(a, b, "the two bases", 2)
-    p, q = _orthonormal(a), _orthonormal(b)
+    p = _orthonormal(a)
+    q = _orthonormal(b)
     overlap = matmul(p.mT, q)
     apart = (p - matmul(q, overlap.mT), q - matmul(p, overlap))
     distance = np.sqrt(sum((part**2).sum(axis=(-2, -1)) for part in apart))
@@ -71,7 +128,7 @@ def subspace_distance(estimate: Any, basis: Any) -> np.ndarray:
     return np.where(finite, distance, np.nan)[()]
 
 
-def _table(given: Any, name: str) -> np.ndarray:
+def _table(given: object, name: str) -> np.ndarray:
     if isinstance(given, Screen | LinearFit | Path):
         return given.dense()
     if isinstance(given, Batch):
@@ -85,9 +142,11 @@ def _table(given: Any, name: str) -> np.ndarray:
     return values if values.dtype.kind == "f" else values.astype(float)
 
 
-def _sizes(scores: Any, truth: Any) -> tuple[np.ndarray, np.ndarray]:
-    size, given = np.abs(_table(scores, "scores")), np.atleast_1d(numbers(truth, "truth").values)
-    columns, true = size.shape[-1], given != 0
+def _sizes(scores: Scores, truth: Numbers) -> tuple[np.ndarray, np.ndarray]:
+    size = np.abs(_table(scores, "scores"))
+    given = np.atleast_1d(numbers(truth, "truth").values)
+    columns = size.shape[-1]
+    true = given != 0
     if given.dtype.kind in "iu" or not given.size:
         true = np.zeros((*given.shape[:-1], columns), bool)
         if ((given >= 0) & (given < columns)).all():

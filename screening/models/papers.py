@@ -38,7 +38,21 @@ class GillardZhigljavsky(Model):
 def gillard_zhigljavsky(
     n: int = 20, m: int = 100, rho: float = 0.0, beta: float = 0.05, sigma: float = 1.0
 ) -> GillardZhigljavsky:
-    """Draws (X, y): equicorrelated columns, and y = β (x₀ + x₁ + x₂) + σ ε. It has `theta`."""
+    """The model of Gillard and Zhigljavsky (2018): y = β (x₀ + x₁ + x₂) + σ ε.
+
+    Args:
+        n: the number of rows.
+        m: the number of columns, which are standard normal.
+        rho: the correlation of any two columns.
+        beta: β, the coefficient of each of the three true columns.
+        sigma: σ, the standard deviation of the noise.
+
+    Returns:
+        A model for `simulate`, which draws (X, y) from a key. Its `theta` is the true coefficients.
+
+    >>> gillard_zhigljavsky(m=5, beta=2).theta
+    array([2., 2., 2., 0., 0.])
+    """
     _refuse_a_key(n, "gillard_zhigljavsky")
     m = whole(m, "m", ACTIVE)
     return GillardZhigljavsky(
@@ -69,10 +83,12 @@ class AhmedMohammad(Model):
         return basis
 
     def __call__(self, key: jax.Array) -> tuple[jax.Array, ...]:
-        rows, (first, rest, noise) = self.n + self.test_rows, jax.random.split(checked_key(key), 3)
+        rows = self.n + self.test_rows
+        first, rest, noise = jax.random.split(checked_key(key), 3)
         faint = 0.1 * jax.random.normal(rest, (rows, self.m - CORRELATED))
         X = jnp.concatenate([ar1(first, rows, CORRELATED, self.rho), faint], axis=1)
-        u, error = matmul(X, jnp.asarray(self.basis)), self.sigma * ar1(noise, rows, 3, self.r)
+        u = matmul(X, jnp.asarray(self.basis))
+        error = self.sigma * ar1(noise, rows, 3, self.r)
         Y = u + error if self.case == 1 else u / (0.5 + (u + 1.5) ** 2) + 0.5 * error
         return X[: self.n], Y[: self.n], X[self.n :], Y[self.n :]
 
@@ -86,11 +102,27 @@ def ahmed_mohammad(
     sigma: float | None = None,
     test_rows: int = 500,
 ) -> AhmedMohammad:
-    """Draws (X, Y, X_test, Y_test), with three responses. It has `basis`.
+    """The model of Ahmed and Mohammad (2022), with three responses.
 
     The first 150 columns are AR(1) with correlation `rho`; the rest are noise of deviation 0.1. With
     u = X basis, case 1 is Y = u + σ ε, and case 2 is Y = u / (0.5 + (u + 1.5)²) + 0.5 σ ε, where ε is
-    AR(1) with correlation `r`. The paper gives no σ; by default σ² is 0.1 / 3 in case 1 and 1 in case 2.
+    AR(1) with correlation `r`.
+
+    Args:
+        case: 1 for the linear link, or 2 for the nonlinear one.
+        n: the number of training rows.
+        m: the number of columns, at least 150.
+        rho: the correlation of neighbours among the first 150 columns.
+        r: the correlation of neighbouring responses' noise.
+        sigma: σ. The paper gives none; by default σ² is 0.1 / 3 in case 1 and 1 in case 2.
+        test_rows: the number of further rows, for judging predictions.
+
+    Returns:
+        A model for `simulate`, which draws (X, Y, X_test, Y_test) from a key. Its `basis` is the
+        true directions.
+
+    >>> ahmed_mohammad(m=200).basis.shape
+    (200, 3)
     """
     _refuse_a_key(case, "ahmed_mohammad")
     case = whole(case, "case", 1, 2)
@@ -107,7 +139,7 @@ def ahmed_mohammad(
 
 
 def _refuse_a_key(first: object, name: str) -> None:
-    """`simulate` calls its model with a key."""
+    """Catch a maker of models that was passed to `simulate` uncalled, and so is given a key."""
     if isinstance(first, jax.Array):
         raise InputError(
             f"{name} makes a model from plain numbers; pass {name}(), with the brackets"

@@ -1,6 +1,6 @@
 """MAVE's direction step: with the local slopes held, its loss is quadratic in the basis."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,83 +10,107 @@ from screening_kernels.linalg.decompositions import solve_positive
 from screening_kernels.linalg.products import einsum, matmul
 from screening_kernels.reduction.local import Fits
 
+if TYPE_CHECKING:
+    import optax
+
 LBFGS_MEMORY = 6
 LBFGS_STEPS = 60
 
 
-class Pull(NamedTuple):
+class IndexLoss(NamedTuple):
     """The loss Σⱼ Σᵢ wᵢⱼ ‖yᵢ − planeⱼ(tᵢ)‖² / 2, as a quadratic in the rows' indices t (d, n)."""
 
-    force: jax.Array  # (d, n): minus its gradient
-    stiffness: jax.Array  # (d, d, n): its curvature for each row, with the planes' levels held
+    negative_gradient: jax.Array  # (d, n)
+    curvature: jax.Array  # (d, d, n): for each row, with the planes' intercepts held
 
 
-def pull_of(
+def index_loss(
     fits: Fits, weights: jax.Array, totals: jax.Array, index: jax.Array, y: jax.Array
-) -> Pull:
-    """Each anchor's weights are rescaled to sum to its entry of `totals`."""
-    (d, q, count), outer = fits.slope.shape, outer_slopes(fits)
+) -> IndexLoss:
+    """The loss of these planes. Each anchor's weights are rescaled to sum to its entry of `totals`."""
+    d, q, count = fits.slope.shape
+    outer = outer_slopes(fits)
     level = (fits.slope * fits.at(jnp.zeros_like(fits.x))).sum(axis=1)
     terms = jnp.concatenate([a.reshape(-1, count) for a in (fits.slope, outer, level)])
     sums = matmul(terms * totals / jnp.maximum(fits.mass, 1), weights)
-    slope, stiffness = sums[: d * q].reshape(d, q, -1), sums[d * q : -d].reshape(d, d, -1)
-    return Pull((slope * y).sum(axis=1) - (stiffness * index).sum(axis=1) - sums[-d:], stiffness)
+    slope = sums[: d * q].reshape(d, q, -1)
+    curvature = sums[d * q : -d].reshape(d, d, -1)
+    return IndexLoss(
+        (slope * y).sum(axis=1) - (curvature * index).sum(axis=1) - sums[-d:], curvature
+    )
 
 
 def outer_slopes(fits: Fits) -> jax.Array:
+    """(d, d, A): each anchor's slopes times their transpose."""
     return (fits.slope[:, None] * fits.slope).sum(axis=2)
 
 
 class Quadratic(NamedTuple):
-    """The loss in a move (d, p) of the basis: ½ Σᵢ (move pᵢ)ᵀ Kᵢ (move pᵢ) − ⟨force, move⟩.
+    """The loss in a move (d, p) of the basis: ½ Σᵢ (move pᵢ)ᵀ Kᵢ (move pᵢ) − ⟨g, move⟩.
 
-    The points pᵢ are the rows, and with negative Kᵢ the anchors' weighted means, which frees the levels.
+    g is the negative gradient, and Kᵢ the curvature at the point pᵢ. The points are the rows and then
+    the anchors' weighted means. Those have a negative Kᵢ, which lets the planes' intercepts move too.
     """
 
-    force: jax.Array  # (d, p)
+    negative_gradient: jax.Array  # (d, p)
     points: jax.Array  # (p, n + A)
-    stiffness: jax.Array  # (d, d, n + A)
+    curvature: jax.Array  # (d, d, n + A)
     damping: jax.Array
 
 
 def by_normal_equations(loss: Quadratic) -> jax.Array:
-    (d, p), pairs = loss.force.shape, jnp.triu_indices(len(loss.force))
-    blocks = lax.map(lambda k: matmul(loss.points * k, loss.points.T), loss.stiffness[pairs])
+    """The move (d, p) that minimises the loss, from its Hessian."""
+    d, p = loss.negative_gradient.shape
+    pairs = jnp.triu_indices(len(loss.negative_gradient))
+    blocks = lax.map(lambda k: matmul(loss.points * k, loss.points.T), loss.curvature[pairs])
     hessian = (
         jnp.zeros((d, d, p, p), blocks.dtype).at[pairs].set(blocks).at[pairs[::-1]].set(blocks)
     )
     hessian = hessian.swapaxes(1, 2).reshape(d * p, -1) + loss.damping * jnp.eye(
         d * p, dtype=blocks.dtype
     )
-    return solve_positive(hessian, loss.force.ravel()).reshape(d, p)
+    return solve_positive(hessian, loss.negative_gradient.ravel()).reshape(d, p)
+
+
+class _LbfgsState(NamedTuple):
+    steps: int | jax.Array
+    move: jax.Array  # (d, p)
+    gradient: jax.Array  # (d, p)
+    memory: "optax.OptState"
 
 
 def by_lbfgs(loss: Quadratic) -> jax.Array:
-    """Matrix-free, with exact line searches. Whitened rows leave only each direction's scale to undo."""
+    """The same move, by L-BFGS with exact line searches, which never forms the Hessian.
+
+    The columns are whitened, so scaling each direction is the only preconditioning needed.
+    """
     import optax
 
-    scale = lax.rsqrt(jnp.maximum(jnp.diagonal(loss.stiffness.sum(axis=2)), 0) + loss.damping)[
-        :, None
-    ]
+    diagonal = jnp.maximum(jnp.diagonal(loss.curvature.sum(axis=2)), 0)
+    scale = lax.rsqrt(diagonal + loss.damping)[:, None]
 
-    def curvature(move: jax.Array) -> jax.Array:
-        pushes = (loss.stiffness * matmul(scale * move, loss.points)).sum(axis=1)
-        return scale * (einsum("dn,pn->dp", pushes, loss.points) + loss.damping * scale * move)
+    def hessian_times(move: jax.Array) -> jax.Array:
+        weighted = (loss.curvature * matmul(scale * move, loss.points)).sum(axis=1)
+        return scale * (einsum("dn,pn->dp", weighted, loss.points) + loss.damping * scale * move)
 
-    def step(state: tuple) -> tuple:
-        count, move, gradient, memory = state
+    def step(state: _LbfgsState) -> _LbfgsState:
+        steps, move, gradient, memory = state
         direction, memory = lbfgs.update(gradient, memory, move)
-        bend = curvature(direction)
-        length = (direction * gradient).sum() / (direction * bend).sum()
-        return count + 1, move - length * direction, gradient - length * bend, memory
+        product = hessian_times(direction)
+        length = (direction * gradient).sum() / (direction * product).sum()
+        return _LbfgsState(
+            steps + 1, move - length * direction, gradient - length * product, memory
+        )
 
-    def unfinished(state: tuple) -> jax.Array:
-        return (state[0] < LBFGS_STEPS) & ((state[2] ** 2).sum() > 1e-11 * (first**2).sum())
+    def unfinished(state: _LbfgsState) -> jax.Array:
+        return (state.steps < LBFGS_STEPS) & ((state.gradient**2).sum() > 1e-11 * (first**2).sum())
 
-    lbfgs, first = optax.scale_by_lbfgs(LBFGS_MEMORY), -scale * loss.force
-    start = jnp.zeros_like(first)
+    lbfgs = optax.scale_by_lbfgs(LBFGS_MEMORY)
+    first = -scale * loss.negative_gradient
+    zero = jnp.zeros_like(first)
+    start = _LbfgsState(0, zero, first, lbfgs.init(zero))
     with jax.default_matmul_precision("highest"):
-        return scale * lax.while_loop(unfinished, step, (0, start, first, lbfgs.init(start)))[1]
+        return scale * lax.while_loop(unfinished, step, start).move
 
 
 SOLVERS = {"normal": by_normal_equations, "lbfgs": by_lbfgs}

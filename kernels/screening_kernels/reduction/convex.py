@@ -5,6 +5,8 @@
 with R α orthogonal to the `earlier` scores. R α is X α / √n in the coordinates of X's left singular
 vectors. The columns are standardised and their units live in the costs c, so that those cannot slow
 the method. That is ADMM, whose step is two products with R that all the lanes share.
+
+A lane is one of L problems, such as one for each penalty, that are solved side by side.
 """
 
 from typing import NamedTuple, Self
@@ -31,16 +33,16 @@ class Rotated(NamedTuple):
 
 
 class Sparsity(NamedTuple):
-    """Each is (L, 1)."""
+    """The weights of the penalty's three terms, and ADMM's step size. Each is (L, 1)."""
 
     ridge: AnyArray
     square: AnyArray
     l1: AnyArray
-    rho: AnyArray  # ADMM's step
+    rho: AnyArray
 
 
-class Split(NamedTuple):
-    """ADMM's state."""
+class AdmmState(NamedTuple):
+    """The state of the iteration, for each lane."""
 
     point: jax.Array  # (L, p): α plus the scaled multiplier
     alpha: jax.Array  # (L, p): the sparse iterate
@@ -51,11 +53,19 @@ class Split(NamedTuple):
 
     @classmethod
     def zeros(cls, lanes: int, X: Rotated) -> Self:
-        (r, p), dtype = X.right.shape, X.right.dtype
+        r, p = X.right.shape
+        dtype = X.right.dtype
         return cls(*(jnp.zeros((lanes, *s), dtype) for s in ((p,), (p,), (1,), (r,), (r,), ())))
 
 
+class _ThresholdSearch(NamedTuple):
+    previous: jax.Array  # (L, 1)
+    limit: jax.Array  # (L, 1)
+
+
 class Convex(NamedTuple):
+    """The problem for L lanes, and the two halves of ADMM's step."""
+
     X: Rotated
     penalty: Sparsity
     earlier: jax.Array  # (L, k, r): orthonormal, or zero
@@ -74,29 +84,33 @@ class Convex(NamedTuple):
         values = self.X.values
         shrink = 1 / (values + self.penalty.rho)
         free = start + values * shrink * (target - start)
-        push = (dots(self.multiplier, free[..., None, :])[..., None] * self.earlier).sum(axis=-2)
-        residual = shrink * (target - start - push)
+        correction = (dots(self.multiplier, free[..., None, :])[..., None] * self.earlier).sum(
+            axis=-2
+        )
+        residual = shrink * (target - start - correction)
         return residual, start + values * residual
 
     def sparse(self, point: jax.Array, guess: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The penalty's proximal point, and the limit, which solves limit = l1 + square ‖c α‖₁."""
-        (ridge, square, l1, rho), cost = self.penalty, self.X.cost
-        size, gain = rho * jnp.abs(point) / cost, 1 / (rho / cost**2 + ridge)
+        ridge, square, l1, rho = self.penalty
+        cost = self.X.cost
+        size = rho * jnp.abs(point) / cost
+        gain = 1 / (rho / cost**2 + ridge)
 
         def newton(limit: jax.Array) -> jax.Array:
             active = jnp.where(size > limit, gain, 0)
             mass, count = (v.sum(axis=1, keepdims=True) for v in (size * active, active))
             return (l1 + square * mass) / (1 + square * count)
 
+        def step(state: _ThresholdSearch) -> _ThresholdSearch:
+            return _ThresholdSearch(state.limit, jnp.maximum(state.limit, newton(state.limit)))
+
         # After one step from anywhere the limit only rises, and it is exact once it stops.
-        _, limit = lax.while_loop(
-            lambda pair: (pair[1] > pair[0]).any(),
-            lambda pair: (pair[1], jnp.maximum(pair[1], newton(pair[1]))),
-            (jnp.full_like(guess, -1), newton(guess)),
-        )
+        start = _ThresholdSearch(jnp.full_like(guess, -1), newton(guess))
+        limit = lax.while_loop(lambda s: (s.limit > s.previous).any(), step, start).limit
         return jnp.sign(point) * jnp.maximum(size - limit, 0) * gain / cost, limit
 
-    def step(self, target: jax.Array, state: Split) -> Split:
+    def step(self, target: jax.Array, state: AdmmState) -> AdmmState:
         """One iteration towards the solution for the `target` g (L, r)."""
         reflected = 2 * state.alpha - state.point
         residual, scores = self.smooth(target, self.X.scores(reflected))
@@ -106,7 +120,7 @@ class Convex(NamedTuple):
         moved = jnp.sqrt(
             dots(move, move) / jnp.maximum(dots(point, point), jnp.finfo(move.dtype).tiny)
         )
-        return Split(point, alpha, limit, self.penalty.rho * residual, scores, moved)
+        return AdmmState(point, alpha, limit, self.penalty.rho * residual, scores, moved)
 
 
 def orthonormal_to(earlier: jax.Array, scores: jax.Array) -> jax.Array:

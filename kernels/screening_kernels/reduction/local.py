@@ -6,15 +6,21 @@ the rows' moments.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import ArrayLike
 
 from screening_kernels.linalg.decompositions import MOST_UNROLLED, solve_in_lanes
 from screening_kernels.linalg.products import AnyArray, einsum, matmul
+
+# Arrays, or trees of them.
+Tile = TypeVar("Tile")
+Summed = TypeVar("Summed")
+Joined = TypeVar("Joined")
 
 # Values in a tile of weights, and in a tile of moments.
 WEIGHT_CELLS = 2**17
@@ -22,7 +28,7 @@ MOMENT_CELLS = 2**19
 LEAST_TILE = 128
 # A GPU sorts everything to select more than this.
 MOST_NEIGHBOURS = 16
-# In rows of unit variance.
+# The ridge penalty on the local slopes, which weighs as much as this many rows of unit variance.
 RIDGE = 0.2
 
 
@@ -46,7 +52,7 @@ class Fits(NamedTuple):
     slope: jax.Array  # (k, q, A)
 
     def at(self, points: jax.Array) -> jax.Array:
-        """Each plane at its own point of (k, A), as (q, A)."""
+        """Each plane evaluated at the matching one of the points (k, A), as (q, A)."""
         return self.y + (self.slope * (points - self.x)[:, None]).sum(axis=0)
 
 
@@ -60,33 +66,40 @@ def squared_distances(index: jax.Array, anchors: jax.Array) -> jax.Array:
 
 
 def neighbourhoods(
-    index: jax.Array, anchors: jax.Array, allowed: jax.Array, k: Any
-) -> Callable[[Any], jax.Array]:
-    """Gaussian weights (A, n) for a bandwidth, widened where they reach too few rows for k dimensions."""
+    index: jax.Array, anchors: jax.Array, allowed: jax.Array, k: int | jax.Array
+) -> Callable[[float | jax.Array], jax.Array]:
+    """A function from a bandwidth to Gaussian weights (A, n).
+
+    An anchor's bandwidth is widened if it covers too few rows to fit a plane in k dimensions.
+    """
     distances = jnp.where(allowed, squared_distances(index, anchors), jnp.inf)
     most = min(len(index) + 2, MOST_NEIGHBOURS, distances.shape[1])
     # Without the barrier, slicing the result turns this selection into a whole sort.
     nearest = lax.optimization_barrier(lax.top_k(-distances.astype(jnp.float32), most)[0])
-    reach = jnp.nan_to_num(-nearest[:, jnp.minimum(k + 2, most) - 1, None], posinf=0).astype(
+    least_width = jnp.nan_to_num(-nearest[:, jnp.minimum(k + 2, most) - 1, None], posinf=0).astype(
         index.dtype
     )
-    return lambda bandwidth: jnp.exp(distances * (-1 / jnp.clip(2 * bandwidth**2, reach, 1e30)))
+    return lambda bandwidth: jnp.exp(
+        distances * (-1 / jnp.clip(2 * bandwidth**2, least_width, 1e30))
+    )
 
 
-def usual_bandwidth(rows: Any, k: Any) -> Any:
-    """For k indices of unit variance."""
+def usual_bandwidth(rows: AnyArray, k: AnyArray) -> AnyArray:
+    """The rule-of-thumb bandwidth for k indices of unit variance."""
     return 1.2 * rows ** (-1 / (k + 4))
 
 
 def fit_planes(
-    x: jax.Array, y: jax.Array, weights: jax.Array, ridge: Any, prior: Any = 0.0
+    x: jax.Array, y: jax.Array, weights: jax.Array, ridge: ArrayLike, prior: ArrayLike = 0.0
 ) -> Fits:
     """Regress y (q, n) on x (k, n) under each row of `weights` (A, n).
 
     `ridge` penalises the distance of the slopes from `prior` (k, q).
     """
-    (k, n), q = x.shape, len(y)
-    upper, rest = np.triu_indices(k), np.indices((k, q)).reshape(2, -1)
+    k, n = x.shape
+    q = len(y)
+    upper = np.triu_indices(k)
+    rest = np.indices((k, q)).reshape(2, -1)
     place = np.zeros((k, k + q), int)
     place[upper] = place[upper[::-1]] = np.arange(len(upper[0]))
     place[:, k:] = len(upper[0]) + np.arange(k * q).reshape(k, q)
@@ -104,13 +117,13 @@ def fit_planes(
     # Centring after the product leaves rounding of this size, which must not pass for variance.
     floor = 30 * jnp.finfo(x.dtype).eps * sums[place.diagonal()] + jnp.finfo(x.dtype).tiny ** 0.5
     system = sums[place] - mass * means[:k, None] * means
-    pulled = jnp.eye(k, k + q, dtype=x.dtype).at[:, k:].set(prior)
-    system += pulled[..., None] * (ridge + floor)[:, None]
+    shrinkage = jnp.eye(k, k + q, dtype=x.dtype).at[:, k:].set(prior)
+    system += shrinkage[..., None] * (ridge + floor)[:, None]
     return Fits(mass, means[:k], means[k:], solve_in_lanes(system))
 
 
 def steady_planes(sample: Sample, weights: jax.Array) -> Fits:
-    """For whitened data. An anchor with few neighbours leans on the plane of all the rows."""
+    """Local planes for whitened data, shrunk towards the plane of all the rows where rows are few."""
     x, y, present = sample
     return fit_planes(x, y, weights, RIDGE, einsum("kn,qn->kq", x, y) / present.sum())
 
@@ -133,8 +146,8 @@ def in_tiles(array: jax.Array, count: int) -> jax.Array:
 
 
 def over_anchors(
-    work: Callable[[Any], tuple[Any, Any]], anchors: Any, rows: int
-) -> tuple[Any, Any]:
+    work: Callable[[Tile], tuple[Summed, Joined]], anchors: Tile, rows: int
+) -> tuple[Summed, Joined]:
     """Run `work` on tiles of anchors, so that memory stays linear in the rows.
 
     It returns arrays to sum over the tiles, and arrays to join along their last axis. The last tile
@@ -146,14 +159,14 @@ def over_anchors(
         return work(anchors)
     tiles = jax.tree.map(lambda array: in_tiles(array, count), anchors)
 
-    def step(totals: Any, tile: Any) -> tuple[Any, Any]:
-        terms, own = work(tile)
-        return jax.tree.map(jnp.add, totals, terms), own
+    def step(totals: Summed, tile: Tile) -> tuple[Summed, Joined]:
+        terms, by_anchor = work(tile)
+        return jax.tree.map(jnp.add, totals, terms), by_anchor
 
     shapes = jax.eval_shape(work, jax.tree.map(lambda array: array[0], tiles))[0]
-    totals, own = lax.scan(step, jax.tree.map(jnp.zeros_like, shapes), tiles)
+    totals, by_anchor = lax.scan(step, jax.tree.map(jnp.zeros_like, shapes), tiles)
     joined = jax.tree.map(
-        lambda a: jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], -1)[..., :size], own
+        lambda a: jnp.moveaxis(a, 0, -2).reshape(*a.shape[1:-1], -1)[..., :size], by_anchor
     )
     return totals, joined
 
@@ -167,18 +180,29 @@ class LocalLinear(NamedTuple):
 def local_linear(
     X: jax.Array,
     y: jax.Array,
-    bandwidth: Any,
+    bandwidth: ArrayLike,
     anchors: jax.Array | None = None,
     *,
     basis: jax.Array | None = None,
     weights: jax.Array | None = None,
-    ridge: Any = 0.0,
+    ridge: ArrayLike = 0.0,
 ) -> LocalLinear:
     """At each anchor a, the minimiser of Σᵢ wᵢ ‖yᵢ − value − slopeᵀ (xᵢ − a)‖² + ridge ‖slope‖².
 
-    X is (n, m), y is (n,) or (n, q), and `anchors` (A, m) are X's own rows by default. wᵢ is
-    `weights` times exp(−‖xᵢ − a‖² / 2 bandwidth²); with `basis` (m, d), that distance is between the
-    projections. No argument is static, the precision is that of X and y, and memory is linear in n.
+    wᵢ is `weights` times exp(−‖xᵢ − a‖² / 2 bandwidth²). No argument is static, the precision is that
+    of X and y, and memory is linear in n.
+
+    Args:
+        X: (n, m).
+        y: (n,), or (n, q) for several responses.
+        bandwidth: the standard deviation of the Gaussian kernel.
+        anchors: (A, m), the points to fit at. By default they are the rows of X.
+        basis: (m, d). If it is given, distances are measured between the projections on it.
+        weights: (n,), of the rows.
+        ridge: the penalty on the slopes.
+
+    Returns:
+        At each anchor, the fitted `value`, the `slope`, and `mass`, the sum of the weights wᵢ.
 
     >>> X = jnp.linspace(0, 1, 20)[:, None]
     >>> fit = local_linear(X, 1 + 3 * X[:, 0], 0.2, jnp.array([[0.5]]))
@@ -187,9 +211,11 @@ def local_linear(
     """
     dtype = jnp.result_type(X, y, jnp.float32)
     rows = jnp.ones(len(X), dtype) if weights is None else jnp.asarray(weights, dtype)
-    X, responses = jnp.asarray(X, dtype), jnp.asarray(y, dtype).reshape(len(X), -1)
+    X = jnp.asarray(X, dtype)
+    responses = jnp.asarray(y, dtype).reshape(len(X), -1)
     centre, level = (matmul(rows / rows.sum(), a) for a in (X, responses))
-    x, points = (X - centre).T, (jnp.asarray(X if anchors is None else anchors, dtype) - centre).T
+    x = (X - centre).T
+    points = (jnp.asarray(X if anchors is None else anchors, dtype) - centre).T
 
     def project(values: jax.Array) -> jax.Array:
         return (

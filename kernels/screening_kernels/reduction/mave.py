@@ -4,13 +4,21 @@ A basis is orthonormal rows (width, p), in order of importance. Its first k rows
 traced, so that one compiled pass serves every dimension. Redundant columns are zeros.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from screening_kernels.linalg.decompositions import eigh
 from screening_kernels.linalg.products import AnyArray, einsum, matmul
-from screening_kernels.reduction.basis_step import SOLVERS, Pull, Quadratic, outer_slopes, pull_of
+from screening_kernels.reduction.basis_step import (
+    SOLVERS,
+    IndexLoss,
+    Quadratic,
+    index_loss,
+    outer_slopes,
+)
 from screening_kernels.reduction.local import (
     Anchors,
     Sample,
@@ -24,7 +32,7 @@ from screening_kernels.reduction.smoothing import left_out_errors
 TOLERANCE = 1e-4
 MOST_PASSES = 200
 LONGEST_STEP = 4.0
-# As multiples of the usual one.
+# As multiples of the usual bandwidth.
 TRIED_BANDWIDTHS = (0.7, 1.1, 1.8, 3.5)
 # Errors below this share of the response's deviation tell no two dimensions apart.
 EXACT_FIT = 1e-4
@@ -43,7 +51,8 @@ def _indices(sample: Sample, basis: jax.Array, k: AnyArray) -> tuple[jax.Array, 
 
 def opg_pass(sample: Sample, anchors: Anchors, basis: jax.Array, k: AnyArray) -> jax.Array:
     """The principal directions of the local slopes on all the columns."""
-    (z, _, present), (index, h) = sample, _indices(sample, basis, k)
+    z, _, present = sample
+    index, h = _indices(sample, basis, k)
 
     def outer(tile: Anchors) -> tuple[jax.Array, None]:
         fits = steady_planes(sample, neighbourhoods(index, index[:, tile.rows], present > 0, k)(h))
@@ -64,23 +73,25 @@ def mave_pass(
     sample: Sample, anchors: Anchors, basis: jax.Array, k: AnyArray, solver: str
 ) -> jax.Array:
     """Fit planes on the indices, and then the basis that suits those planes best."""
-    (z, y, present), (index, h) = sample, _indices(sample, basis, k)
+    z, y, present = sample
+    index, h = _indices(sample, basis, k)
 
-    def terms(tile: Anchors) -> tuple[Pull, tuple[jax.Array, jax.Array]]:
+    def terms(tile: Anchors) -> tuple[IndexLoss, tuple[jax.Array, jax.Array]]:
         weights = neighbourhoods(index, index[:, tile.rows], present > 0, k)(h)
         fits = steady_planes(sample._replace(x=index), weights)
         means = einsum("pn,an->pa", z, weights) / jnp.maximum(fits.mass, 1)
-        return pull_of(fits, weights, tile.weight, index, y), (
+        return index_loss(fits, weights, tile.weight, index, y), (
             means,
             -outer_slopes(fits) * tile.weight,
         )
 
-    pull, (means, relief) = over_anchors(terms, anchors, z.shape[1])
-    importance = pull.stiffness.sum(axis=2)
+    by_row, by_anchor = over_anchors(terms, anchors, z.shape[1])
+    means, at_means = by_anchor
+    importance = by_row.curvature.sum(axis=2)
     loss = Quadratic(
-        einsum("dn,pn->dp", pull.force, z),
+        einsum("dn,pn->dp", by_row.negative_gradient, z),
         jnp.concatenate([z, means], axis=1),
-        jnp.concatenate([pull.stiffness, relief], axis=2),
+        jnp.concatenate([by_row.curvature, at_means], axis=2),
         1e-5 * jnp.trace(importance) + jnp.finfo(z.dtype).tiny ** 0.5,
     )
     move = jnp.nan_to_num(SOLVERS[solver](loss))
@@ -94,12 +105,17 @@ def mave_pass(
 def one_pass(
     sample: Sample, anchors: Anchors, basis: jax.Array, k: AnyArray, solver: str | None
 ) -> jax.Array:
-    """Of MAVE, or with no solver, of OPG."""
+    """One pass of MAVE, or of OPG if there is no solver."""
     return (
         opg_pass(sample, anchors, basis, k)
         if solver is None
         else mave_pass(sample, anchors, basis, k, solver)
     )
+
+
+class _Descent(NamedTuple):
+    basis: jax.Array
+    ends: jax.Array  # the bases that the dimensions so far ended with
 
 
 def descend(
@@ -115,24 +131,32 @@ def descend(
     Returns (kept + 1, kept, p): the leading rows of the basis that each dimension up to `kept` ends with.
     """
 
-    def stage(i: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def stage(i: jax.Array, state: _Descent) -> _Descent:
         k = len(passes) - 1 - i
         basis = lax.fori_loop(
-            0, passes[k], lambda _, b: one_pass(sample, anchors, b, k, solver), state[0]
+            0, passes[k], lambda _, b: one_pass(sample, anchors, b, k, solver), state.basis
         )
-        return basis, state[1].at[k].set(basis[:kept], mode="drop")
+        return _Descent(basis, state.ends.at[k].set(basis[:kept], mode="drop"))
 
     ends = jnp.zeros((kept + 1, kept, basis.shape[1]), basis.dtype)
-    return lax.fori_loop(0, len(passes), stage, (basis, ends))[1]
+    return lax.fori_loop(0, len(passes), stage, _Descent(basis, ends)).ends
+
+
+class _Refinement(NamedTuple):
+    passes: int | jax.Array
+    basis: jax.Array
+    move: jax.Array  # (p, p): the change in the projector that the last pass proposed
+    step_length: jax.Array  # the multiple of that change which was taken
+    move_size: jax.Array
 
 
 def refine(
     sample: Sample, anchors: Anchors, basis: jax.Array, solver: str | None
 ) -> tuple[jax.Array, jax.Array]:
-    """Passes until the projector settles. Returns the basis, and whether it did."""
+    """Make passes until the projector settles. Returns the basis, and whether it did."""
 
-    def step(state: tuple) -> tuple:
-        count, old, last, length, _ = state
+    def step(state: _Refinement) -> _Refinement:
+        passes, old, last, length, _ = state
         new = one_pass(sample, anchors, old, len(old), solver)
         move = matmul(new.T, new) - matmul(old.T, old)
         # The weights change with the basis, so passes may swing to and fro, or else creep.
@@ -141,43 +165,53 @@ def refine(
         aligned = matmul(matmul(new, old.T), old)
         moved = _orthonormal(aligned + length * (new - aligned))[0]
         size = jnp.linalg.norm(move)
-        return count + 1, jnp.where(size > TOLERANCE, moved, new), move, length, size
+        return _Refinement(passes + 1, jnp.where(size > TOLERANCE, moved, new), move, length, size)
 
     zero = jnp.zeros((basis.shape[1],) * 2, basis.dtype)
-    start = 0, basis, zero, jnp.ones((), basis.dtype), jnp.full((), jnp.inf, basis.dtype)
-    end = lax.while_loop(
-        lambda state: (state[0] < MOST_PASSES) & (state[4] > TOLERANCE), step, start
+    start = _Refinement(
+        0, basis, zero, jnp.ones((), basis.dtype), jnp.full((), jnp.inf, basis.dtype)
     )
-    return end[1], end[4] <= TOLERANCE
+    end = lax.while_loop(
+        lambda state: (state.passes < MOST_PASSES) & (state.move_size > TOLERANCE), step, start
+    )
+    return end.basis, end.move_size <= TOLERANCE
 
 
 def log_error(sample: Sample, anchors: Anchors, k: AnyArray) -> jax.Array:
     """Twice the log of the mean leave-one-out error on k indices."""
     bandwidths = usual_bandwidth(sample.present.sum(), k) * jnp.array(TRIED_BANDWIDTHS)
-    errors, count = left_out_errors(sample, anchors, k, bandwidths), anchors.weight.sum()
+    errors = left_out_errors(sample, anchors, k, bandwidths)
+    count = anchors.weight.sum()
     error = jnp.linalg.norm(errors, axis=1).sum(axis=1).min() / count
     return 2 * jnp.log(error + EXACT_FIT)
+
+
+class _DimensionSearch(NamedTuple):
+    k: jax.Array  # the next dimension to try
+    criteria: jax.Array
 
 
 def dimension_criteria(
     sample: Sample, anchors: Anchors, ends: jax.Array, most: AnyArray, optimism: AnyArray
 ) -> jax.Array:
-    """`log_error` in each dimension from 0, with a charge of `optimism` / n for each parameter.
+    """`log_error` in each dimension from 0, with a penalty of `optimism` / n for each parameter.
 
     That stands in for refitting the basis without each row. On many rows, a direction must still
     gain about half a standard error. The search ends at `most`, or two
     dimensions past the best, and those not tried are infinite.
     """
-    n, columns = sample.present.sum(), sample.x.any(axis=1).sum()
+    n = sample.present.sum()
+    columns = sample.x.any(axis=1).sum()
 
-    def attempt(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def attempt(state: _DimensionSearch) -> _DimensionSearch:
         k, criteria = state
         error = log_error(sample._replace(x=_indices(sample, ends[k], k)[0]), anchors, k)
-        charge = optimism * k * (columns - (k - 1) / 2) / n
-        charge = jnp.maximum(charge, 0.5 * k / jnp.sqrt(anchors.weight.sum()))
-        return k + 1, criteria.at[k].set(error + charge)
+        penalty = optimism * k * (columns - (k - 1) / 2) / n
+        penalty = jnp.maximum(penalty, 0.5 * k / jnp.sqrt(anchors.weight.sum()))
+        return _DimensionSearch(k + 1, criteria.at[k].set(error + penalty))
 
-    def unfinished(state: tuple[jax.Array, jax.Array]) -> jax.Array:
-        return state[0] <= jnp.minimum(most, state[1].argmin() + 2)
+    def unfinished(state: _DimensionSearch) -> jax.Array:
+        return state.k <= jnp.minimum(most, state.criteria.argmin() + 2)
 
-    return lax.while_loop(unfinished, attempt, (jnp.asarray(0), jnp.full(len(ends), jnp.inf)))[1]
+    start = _DimensionSearch(jnp.asarray(0), jnp.full(len(ends), jnp.inf))
+    return lax.while_loop(unfinished, attempt, start).criteria

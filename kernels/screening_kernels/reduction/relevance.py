@@ -8,10 +8,13 @@ from screening_kernels.linalg.products import matmul
 
 def _explained(z: jax.Array, vectors: jax.Array, present: jax.Array) -> jax.Array:
     """How much of each unit vector (q, n) a column and its absolute value explain."""
-    rows, size = present.sum(), jnp.abs(z)
-    along, across = matmul(vectors, z), matmul(jnp.vstack([vectors, present]), size)
+    rows = present.sum()
+    size = jnp.abs(z)
+    along = matmul(vectors, z)
+    across = matmul(jnp.vstack([vectors, present]), size)
     # The bend is |z| less its mean and its slope on z, whose sum of squares is `rows` or 0.
-    mean, slope = across[-1] / rows, matmul(present, size * z) / rows
+    mean = across[-1] / rows
+    slope = matmul(present, size * z) / rows
     bent = across[:-1] - mean * matmul(vectors, present)[:, None] - slope * along
     left = (mean > 0) - mean**2 - slope**2
     # A column of two values has no bend, only rounding.
@@ -19,10 +22,12 @@ def _explained(z: jax.Array, vectors: jax.Array, present: jax.Array) -> jax.Arra
 
 
 def curved(z: jax.Array, vectors: jax.Array, present: jax.Array) -> jax.Array:
+    """How much a column and its absolute value explain of all the vectors together."""
     return _explained(z, vectors, present).sum(axis=0)
 
 
 def most_curved(z: jax.Array, vectors: jax.Array, present: jax.Array) -> jax.Array:
+    """The most that a column and its absolute value explain of any one vector."""
     return _explained(z, vectors, present).max(axis=0)
 
 

@@ -15,15 +15,18 @@ from screening_kernels.reduction.local import (
 
 # A prediction may pass the responses' range by this share of it.
 OVERSHOOT = 0.25
+# How far past the data, in standard deviations beyond one bandwidth, a fit keeps its slope.
 BEYOND = 0.5
-# On the slopes, in rows one bandwidth away.
+# The ridge penalty on the local slopes, which weighs as much as this many rows one bandwidth away.
 RIDGE = 0.08
 
 
 def smooth(
-    sample: Sample, points: jax.Array, own: jax.Array, k: AnyArray, bandwidths: jax.Array
+    sample: Sample, points: jax.Array, left_out: jax.Array, k: AnyArray, bandwidths: jax.Array
 ) -> jax.Array:
-    """(H, q, A): at the points (d, A), for each bandwidth, each without its `own` row, or -1.
+    """Predictions (H, q, A) at the points (d, A), for each of H bandwidths.
+
+    `left_out` (A,) is a row that each point's fit must not use, or -1 for none.
 
     Past the data a fit goes on for a bandwidth and `BEYOND`, and is then level. An infinite bandwidth
     gives the plane.
@@ -41,8 +44,8 @@ def smooth(
         return low, -high
 
     def predict(tile: tuple[jax.Array, jax.Array]) -> tuple[None, jax.Array]:
-        points, own = tile
-        allowed = (present > 0) & (jnp.arange(len(present)) != own[:, None])
+        points, left_out = tile
+        allowed = (present > 0) & (jnp.arange(len(present)) != left_out[:, None])
         weights = neighbourhoods(index, jnp.clip(points, first, last), allowed, k)
 
         def at(h: jax.Array) -> jax.Array:
@@ -53,17 +56,19 @@ def smooth(
 
         return None, lax.map(at, bandwidths)
 
-    residuals, (first, last), (low, high) = y - linear(index), extent(index), extent(y)
+    residuals = y - linear(index)
+    first, last = extent(index)
+    low, high = extent(y)
     margin = OVERSHOOT * (high - low)
     return jnp.clip(
-        over_anchors(predict, (points, own), len(present))[1], low - margin, high + margin
+        over_anchors(predict, (points, left_out), len(present))[1], low - margin, high + margin
     )
 
 
 def left_out_errors(
     sample: Sample, anchors: Anchors, k: AnyArray, bandwidths: jax.Array
 ) -> jax.Array:
-    """(H, q, A): at the anchors, which may or may not be among the rows present."""
+    """The leave-one-out errors (H, q, A) at the anchors, which may or may not be among the rows present."""
     rows = anchors.rows
     return (
         sample.y[:, rows] - smooth(sample, sample.x[:, rows], rows, k, bandwidths)

@@ -2,7 +2,8 @@
 
 MAVE's loss in the basis has a curvature near S ⊗ κ, where κ is the mean outer product of the slopes.
 Put that in its place, and the direction step is a penalised regression on X of a working response:
-each index plus κ⁻¹ times the force on it. So every round and lane shares one decomposition of X.
+each index plus κ⁻¹ times the loss's negative gradient in it. So every round and lane shares one
+decomposition of X.
 """
 
 from typing import NamedTuple
@@ -13,8 +14,8 @@ from jax import lax
 
 from screening_kernels.linalg.decompositions import solve_in_lanes
 from screening_kernels.linalg.products import AnyArray, einsum, matmul
-from screening_kernels.reduction.basis_step import Pull, pull_of
-from screening_kernels.reduction.convex import Convex, Rotated, Sparsity, Split, orthonormal_to
+from screening_kernels.reduction.basis_step import IndexLoss, index_loss
+from screening_kernels.reduction.convex import AdmmState, Convex, Rotated, Sparsity, orthonormal_to
 from screening_kernels.reduction.local import (
     Anchors,
     Sample,
@@ -35,6 +36,23 @@ class Directions(NamedTuple):
     moved: jax.Array  # (L,): in the last round
 
 
+class _Round(NamedTuple):
+    rounds: int | jax.Array
+    scores: jax.Array  # (L, d, r)
+    targets: jax.Array  # (L, d, r): the damped working responses
+    states: AdmmState  # of each direction, along a leading axis
+    moved: jax.Array  # (L,)
+
+
+class _Direction(NamedTuple):
+    """One direction's share of a round."""
+
+    k: jax.Array
+    target: jax.Array  # (L, r)
+    noise: jax.Array  # (L,): the standard error of the target
+    admm: AdmmState
+
+
 def localise(
     X: Rotated,
     sample: Sample,
@@ -45,56 +63,58 @@ def localise(
     tol: AnyArray,
     most: AnyArray,
 ) -> Directions:
-    """From orthonormal scores `start` (L, d, r). `sample.x` (r, n) is X's left singular vectors.
+    """Alternate the two steps from the orthonormal scores `start` (L, d, r), for up to `most` rounds.
 
-    `penalty.l1` is in standard errors of a column's product with the working response.
+    `sample.x` (r, n) is X's left singular vectors. `penalty.l1` is in standard errors of a column's
+    product with the working response.
     """
-    (left, y, present), (lanes, d, _) = sample, start.shape
+    left, y, present = sample
+    lanes, d, _ = start.shape
     root = jnp.sqrt(present.sum())
 
-    def pull_on(index: jax.Array) -> Pull:
-        def terms(tile: Anchors) -> tuple[Pull, None]:
+    def loss_at(index: jax.Array) -> IndexLoss:
+        def terms(tile: Anchors) -> tuple[IndexLoss, None]:
             weights = neighbourhoods(index, index[:, tile.rows], present > 0, d)(bandwidth)
-            return pull_of(
+            return index_loss(
                 steady_planes(sample._replace(x=index), weights), weights, tile.weight, index, y
             ), None
 
-        force, stiffness = over_anchors(terms, anchors, len(present))[0]
-        return Pull(force, stiffness.sum(axis=2))
+        negative_gradient, curvature = over_anchors(terms, anchors, len(present))[0]
+        return IndexLoss(negative_gradient, curvature.sum(axis=2))
 
     def working(scores: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The working responses (L, d, r), and their standard errors (L, d)."""
-        force, kappa = lax.map(pull_on, matmul(scores, left) * root)
+        negative_gradient, kappa = lax.map(loss_at, matmul(scores, left) * root)
         kappa += (
             jnp.eye(d, dtype=y.dtype) * (1e-3 * jnp.trace(kappa, 0, 1, 2) + 1e-20)[:, None, None]
         )
         step = jnp.moveaxis(
-            solve_in_lanes(jnp.moveaxis(jnp.concatenate([kappa, force], 2), 0, -1)), -1, 0
+            solve_in_lanes(jnp.moveaxis(jnp.concatenate([kappa, negative_gradient], 2), 0, -1)),
+            -1,
+            0,
         )
         return scores + einsum("ldn,rn->ldr", step, left) * root, jnp.linalg.norm(step, axis=2)
 
-    def column(earlier: jax.Array, own: tuple) -> tuple[jax.Array, Split]:
-        k, target, noise, split = own
+    def column(earlier: jax.Array, direction: _Direction) -> tuple[jax.Array, AdmmState]:
+        k, target, noise, admm = direction
         convex = Convex.of(X, penalty._replace(l1=penalty.l1 * noise[:, None]), earlier)
-        split = lax.fori_loop(0, STEPS_PER_ROUND, lambda _, s: convex.step(target, s), split)
+        admm = lax.fori_loop(0, STEPS_PER_ROUND, lambda _, s: convex.step(target, s), admm)
         # A direction that the penalty empties keeps its target, so that it can come back.
-        scores = jnp.where(split.alpha.any(axis=1, keepdims=True), X.scores(split.alpha), target)
-        return earlier.at[:, k].set(orthonormal_to(earlier, scores)), split
+        scores = jnp.where(admm.alpha.any(axis=1, keepdims=True), X.scores(admm.alpha), target)
+        return earlier.at[:, k].set(orthonormal_to(earlier, scores)), admm
 
-    def round_(state: tuple) -> tuple:
-        count, scores, targets, splits, _ = state
+    def round_(state: _Round) -> _Round:
+        count, scores, targets, states, _ = state
         new, noise = working(scores)
         share = jnp.where(count == 0, 1, DAMPING / (1 + (count / 20) ** 2))
         targets += share.astype(y.dtype) * (new - targets)
-        each = jnp.arange(d), targets.swapaxes(0, 1), noise.T, splits
-        found, splits = lax.scan(column, jnp.zeros_like(scores), each)
+        each = _Direction(jnp.arange(d), targets.swapaxes(0, 1), noise.T, states)
+        found, states = lax.scan(column, jnp.zeros_like(scores), each)
         apart = found - matmul(einsum("lar,lbr->lab", found, scores), scores)
         moved = jnp.linalg.norm(apart, axis=(1, 2))
-        return count + 1, found, targets, splits, moved
+        return _Round(count + 1, found, targets, states, moved)
 
-    nothing = jax.tree.map(lambda a: jnp.broadcast_to(a, (d, *a.shape)), Split.zeros(lanes, X))
-    begin = 0, start, start, nothing, jnp.full(lanes, jnp.inf, y.dtype)
-    _, scores, _, splits, moved = lax.while_loop(
-        lambda s: (s[0] < most) & (s[4] > tol).any(), round_, begin
-    )
-    return Directions(splits.alpha.swapaxes(0, 1), scores, moved)
+    nothing = jax.tree.map(lambda a: jnp.broadcast_to(a, (d, *a.shape)), AdmmState.zeros(lanes, X))
+    begin = _Round(0, start, start, nothing, jnp.full(lanes, jnp.inf, y.dtype))
+    end = lax.while_loop(lambda s: (s.rounds < most) & (s.moved > tol).any(), round_, begin)
+    return Directions(end.states.alpha.swapaxes(0, 1), end.scores, end.moved)
