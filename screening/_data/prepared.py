@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from screening._core.types import Matrix
+from screening._core.types import Matrix, Missing
 from screening._data.design import Design, as_design
-from screening._data.problems import Missing, allows_gaps
+from screening._data.problems import allows_gaps
 from screening._runtime.memory import slices
 from screening._runtime.shards import Device
 from screening._runtime.threads import kernel_settings

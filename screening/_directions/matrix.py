@@ -16,7 +16,7 @@ from screening._sources.source import resolution_of
 from screening._sources.streaming import EVERYTHING
 from screening._sources.tiles import Tile
 from screening._sources.tiling import Axis
-from screening_kernels.linalg.products import AnyArray, dots, matmul
+from screening_kernels.linalg.products import AnyArray, dots, matmul, resolution_of
 
 # A Gram matrix loses digits of the eigenvalues below this share of its largest.
 WELL_CONDITIONED = 1e-6

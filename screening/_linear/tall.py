@@ -6,7 +6,6 @@ import numpy as np
 
 from screening._core.errors import Status
 from screening._data.design import as_design
-from screening._data.row_groups import divided
 from screening._linear.driver import directly
 from screening._linear.settings import Settings, Solved
 from screening._passes.decomposition import projected_gram
@@ -14,6 +13,7 @@ from screening._passes.far_rows import DOUBTFUL, FAR, farness
 from screening._passes.lanes import Lanes, lanes_of
 from screening._runtime.resources import Resources
 from screening_kernels.linalg.products import dots, matmul
+from screening_kernels.linalg.row_groups import divided
 from screening_kernels.linalg.spectrum import spectrum_of_gram
 from screening_kernels.linalg.standardise import Scaling
 
@@ -62,7 +62,7 @@ def through_gram(
         y=y[:, None] * root,
         weights=None,
         covariates=None,
-        own=None,
+        per_response=None,
         replicates=range(count),
     )
     plain = settings._replace(scaling=Scaling(centre=False, scale=False))

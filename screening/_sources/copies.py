@@ -16,9 +16,9 @@ from screening._sources.resident import ResidentSource
 from screening._sources.scanning import Scan, plain_vectors
 from screening._sources.source import Source
 from screening._sources.tiling import CELLS_IN_CACHE
+from screening_kernels.linalg.products import precision_of
 from screening_kernels.linalg.pytree import pytree
 from screening_kernels.scan.moments import Moments, Place
-from screening_kernels.scan.windows import precision_of
 
 # The rest is left for working memory.
 MOST_OF_FREE_MEMORY = 0.9

@@ -8,8 +8,7 @@ from screening._sources.source import Source
 from screening._sources.streaming import BYTES_PER_VALUE, TileRequest
 from screening._sources.tiles import Tile
 from screening._sources.tiling import CELLS_IN_CACHE, Axis, Cut
-from screening_kernels.linalg.products import AnyArray, einsum
-from screening_kernels.scan.windows import precision_of
+from screening_kernels.linalg.products import AnyArray, einsum, precision_of
 
 # Each step on a device's tile is a launch, so its tiles are large.
 CELLS_ON_DEVICE = 2**28

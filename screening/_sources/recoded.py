@@ -10,7 +10,7 @@ from scipy import sparse
 from screening._sources.chunked import Store
 from screening._sources.scanning import StagedTiles
 from screening._sources.source import Source
-from screening_kernels.scan.windows import precision_of
+from screening_kernels.linalg.products import precision_of
 
 T = TypeVar("T")
 

@@ -65,7 +65,7 @@ class Source(ABC):
 
     # The rest of the attributes, and the methods that start with an underscore, are for the package.
     is_dense_array = False  # whether any corner of X can be read at no cost
-    is_sparse = False  # whether it has `_entries`
+    is_sparse = False
     on_device = (
         False  # whether it lies in a device's memory, where each shape of a read is compiled
     )
@@ -194,9 +194,9 @@ class Source(ABC):
         held = self.gather(np.zeros_like(columns), columns)
         return lambda _, wanted: held[np.searchsorted(columns, wanted)]
 
-    def _entries(self, columns: np.ndarray) -> sparse.csr_array:
-        """These columns as the rows of a sparse matrix, if X `is_sparse`."""
-        raise NotImplementedError
+    def _entries(self, columns: np.ndarray) -> sparse.csr_array | None:
+        """These columns as the rows of a sparse matrix, or None if X is not stored as one."""
+        return None
 
     def _filled(self, weights: np.ndarray, resources: Resources) -> "Source":
         """With each missing value taking its column's mean under `weights`, (replicates or 1, n)."""
@@ -269,10 +269,3 @@ def evenly_sampled(array: np.ndarray) -> np.ndarray:
         np.linspace(0, size - 1, min(size, SAMPLED_PLACES), dtype=int) for size in array.shape
     )
     return array[np.ix_(*places)]
-
-
-def resolution_of(dtype: np.dtype) -> float:
-    """How far, relatively, storing a value in `dtype` may have moved it. At most float32's."""
-    return float(
-        np.finfo(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64).eps
-    )

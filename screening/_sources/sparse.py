@@ -28,15 +28,16 @@ from screening._sources.sparse_tiles import (
 from screening._sources.streaming import BYTES_PER_VALUE, LEAST_PRODUCT_LENGTH, TileRequest
 from screening._sources.tiles import Tile
 from screening._sources.tiling import CELLS_IN_CACHE, Axis
-from screening_kernels.linalg.products import AnyArray
-from screening_kernels.scan.windows import precision_of
+from screening_kernels.linalg.products import AnyArray, precision_of
 
 T = TypeVar("T")
 
 # Entries in a block, whose squares should stay in cache.
 ENTRIES = 2**18
 # With entries in more than this share of its places, X is multiplied sooner in dense tiles.
-MOST_DENSITY = 1 / 8
+MOST_DENSITY = DENSE_SHARE
+# A matrix of fewer places is multiplied densely in less time than SciPy takes to set up its products.
+LEAST_CELLS = 2**17
 # For an entry of a float64 tile: its copies, or its share of a column that is multiplied densely.
 BYTES_PER_ENTRY = 16 / DENSE_SHARE
 
@@ -121,7 +122,8 @@ class SparseSource(Source):
 
     def _map_tiles(self, request: TileRequest, work: Callable[[Tile], object]) -> None:
         _, rows, columns = self.shape
-        if request.outputs is None or self.starts[-1] > MOST_DENSITY * rows * columns:
+        pays = rows * columns >= LEAST_CELLS and self.starts[-1] <= MOST_DENSITY * rows * columns
+        if request.outputs is None or not pays:
             return super()._map_tiles(request, work)
         axis = request.cut.axis
         # Tiles have one length, so the fullest run of lines sets it.

@@ -9,9 +9,16 @@ from scipy import sparse
 
 import screening
 from screening._sources import chunked, streaming
+from screening._sources import sparse as sparse_source
 
 WIDE = 96, 3000
 TALL = 3000, 40
+
+
+@pytest.fixture(autouse=True)
+def sparse_tiles_at_any_size(monkeypatch):
+    monkeypatch.setattr(sparse_source, "LEAST_CELLS", 0)
+    monkeypatch.setattr(sparse_source, "MOST_DENSITY", 0.2)
 
 
 def ridge(X, y, **options):
