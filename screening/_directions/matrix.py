@@ -12,7 +12,6 @@ from screening._passes.grams import Tiles
 from screening._runtime.memory import slices
 from screening._runtime.resources import Resources
 from screening._runtime.threads import cores, in_parallel, one_blas_thread
-from screening._sources.source import resolution_of
 from screening._sources.streaming import EVERYTHING
 from screening._sources.tiles import Tile
 from screening._sources.tiling import Axis

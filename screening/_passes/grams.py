@@ -10,7 +10,6 @@ import numpy as np
 
 from screening._data.design import Design
 from screening._data.units import check_squares
-from screening._passes.grams import Tiles
 from screening._runtime.memory import check_fits
 from screening._runtime.resources import Resources
 from screening._sources.gram import ColumnGram, RowGram

@@ -1,7 +1,7 @@
 """Views of a stored matrix: turned, or with the numbers that stand for "missing" read as NaN."""
 
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,10 @@ from screening._sources.chunked import Store
 from screening._sources.scanning import StagedTiles
 from screening._sources.source import Source
 from screening_kernels.linalg.products import precision_of
+
+if TYPE_CHECKING:
+    import h5py
+    import zarr
 
 T = TypeVar("T")
 
@@ -52,7 +56,7 @@ class RecodedSource(Source):
 class TurnedArray:
     """An HDF5 or Zarr array with its last two axes exchanged, as `ChunkedSource` reads it."""
 
-    def __init__(self, array: Store) -> None:
+    def __init__(self, array: "h5py.Dataset | zarr.Array") -> None:
         self.array = array
         self.dtype = array.dtype
         self.shape = _turned(array.shape)
