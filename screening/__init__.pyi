@@ -20,6 +20,7 @@ from ._files.opening import open_design as open_design
 from ._linear.cross_validation import CrossValidation as CrossValidation
 from ._linear.cross_validation import lasso_cv as lasso_cv
 from ._linear.lasso import lasso_path as lasso_path
+from ._linear.request import Penalty as Penalty
 from ._linear.results import LinearFit as LinearFit
 from ._linear.results import Path as Path
 from ._linear.ridge import ridge_path as ridge_path

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from screening._core.errors import InputError
 from screening._core.labels import label
 from screening._data.problems import Problems
+from screening._runtime.compiling import compiled
 from screening._runtime.threads import kernel_settings
 from screening_kernels.linalg.products import AnyArray
 from screening_kernels.penalised.families import FAMILIES, Family
@@ -50,8 +52,17 @@ def checked_responses(problems: Problems, family: Family) -> tuple[Problems, np.
     Returns:
         The problems, with any classes coded 0 and 1, and those classes (q, 2) if the family has them.
     """
+    classes = None
     if family.has_classes:
-        return _two_classes(problems, family)
+        problems, classes = _two_classes(problems, family)
+    else:
+        _check_support(problems, family)
+    if type(family).curvature is Family.curvature:
+        _check_independent_rows(problems, family)
+    return problems, classes
+
+
+def _check_support(problems: Problems, family: Family) -> None:
     table = problems.y_table
     if table.classes:
         raise InputError(
@@ -65,7 +76,29 @@ def checked_responses(problems: Problems, family: Family) -> tuple[Problems, np.
             f"y is {problems.y[replicate, response, row]:g} at row {label(table.rows, row)}"
             f"{_of(problems, response)}, but family {family.name!r} takes {family.support}"
         )
-    return problems, None
+
+
+def _check_independent_rows(problems: Problems, family: Family) -> None:
+    """The derived curvature is right only if the Hessian is diagonal, so try that on one response."""
+    used = problems.used.reshape(-1, problems.y.shape[2])
+    fullest = used.sum(axis=1).argmax()
+    y = np.nan_to_num(problems.y.reshape(used.shape)[fullest])
+    weights = used[fullest] / max(used[fullest].sum(), 1)
+    if np.asarray(compiled(_couples_rows)(family, y, weights)):
+        raise InputError(
+            f"the loss of family {family.name!r} couples its rows, so its curvature cannot be derived; "
+            "define `curvature`, as a diagonal that bounds the Hessian"
+        )
+
+
+def _couples_rows(family: Family, y: jax.Array, weights: jax.Array) -> jax.Array:
+    """Whether moving the predictors of the even rows changes the gradient of an odd one."""
+    even = jnp.arange(len(weights)) % 2 == 0
+    eta = jnp.where(weights > 0, family.start(y), 0)
+    _, change = jax.jvp(
+        lambda eta: family.gradient(y, eta, weights), (eta,), (even.astype(eta.dtype),)
+    )
+    return (~even & (weights > 0) & (jnp.abs(change) > 0)).any()
 
 
 def _of(problems: Problems, response: int) -> str:

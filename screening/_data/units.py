@@ -11,7 +11,7 @@ MOST_SQUARED = 1e140
 
 
 def response_sizes(problems: Problems) -> np.ndarray:
-    """(P,): the largest absolute value of each response on its own rows."""
+    """(P,): the largest absolute value of each response on the rows that it uses."""
     return np.abs(problems.y).max(axis=2, where=problems.used, initial=0).ravel()
 
 
@@ -40,6 +40,6 @@ def check_coefficients(sizes: np.ndarray) -> None:
 
 
 def narrowed(coef: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Raises `FloatingPointError` if a coefficient is beyond the range of `dtype`."""
+    """The coefficients as `dtype`, or a `FloatingPointError` if one is beyond its range."""
     with np.errstate(over="raise", under="raise"):
         return coef.astype(dtype, copy=False)

@@ -12,6 +12,7 @@ from screening._data.units import narrowed
 from screening._passes.shortlist import spread
 from screening._runtime.memory import slices
 
+# A prediction gathers about this many values of X at a time.
 GATHERED_CELLS = 2**22
 
 
@@ -25,7 +26,10 @@ class Coefficients(Protocol):
         """(P, L, k)."""
 
     def times(self, new: NewRows, replicate: np.ndarray) -> np.ndarray:
-        """(P, L, rows), where each problem takes its `replicate` of the rows and gaps take the mean."""
+        """(P, L, rows), where each problem takes its `replicate` of the rows.
+
+        A missing value takes its column's mean in training.
+        """
 
     def at(self, penalty: np.ndarray) -> "Sparse":
         """One penalty (P,) for each problem."""
@@ -44,24 +48,30 @@ class Entries(NamedTuple):
     size: np.ndarray  # as the penalty sees it
 
     def where(self, keep: np.ndarray | slice) -> "Entries":
+        """Some of the entries."""
         return Entries(*(field[keep] for field in self))
 
     @classmethod
     def joined(cls, parts: list["Entries"]) -> "Entries":
+        """All the parts, of which there may be none, end to end."""
         nothing = (np.empty(0, int),) * 2 + (np.empty(0),) * 3
         return cls(*map(np.concatenate, zip(nothing, *parts, strict=True)))
 
 
 @dataclass(frozen=True)
 class Sparse:
+    """`Coefficients` as a list of those that are not zero."""
+
     entries: Entries  # in order of row, then of column
     shape: tuple[int, int, int]  # P, L and m
 
     @classmethod
     def sorted(cls, entries: Entries, shape: tuple[int, int, int]) -> "Sparse":
+        """From entries in any order."""
         return cls(entries.where(np.argsort(entries.row * shape[2] + entries.column)), shape)
 
     def counts(self) -> np.ndarray:
+        """(P, L): how many coefficients are not zero."""
         return np.bincount(self.entries.row, minlength=math.prod(self.shape[:2])).reshape(
             self.shape[:2]
         )
@@ -73,7 +83,8 @@ class Sparse:
         return table
 
     def times(self, new: NewRows, replicate: np.ndarray) -> np.ndarray:
-        (problems, length, columns), entries = self.shape, self.entries
+        problems, length, columns = self.shape
+        entries = self.entries
         pairs = replicate[entries.row // length] * new.design.batched * columns + entries.column
         needed, which = np.unique(pairs, return_inverse=True)
         coef, filled = (
@@ -82,10 +93,10 @@ class Sparse:
         )
         total = np.zeros((problems * length, new.rows))
         for part in slices(len(needed), max(GATHERED_CELLS // new.design.shape[-2], len(total))):
-            values, gaps = new.gather(*np.divmod(needed[part], columns))
+            values, missing = new.gather(*np.divmod(needed[part], columns))
             total += coef[:, part] @ values
-            if gaps.any():
-                total += filled[:, part] @ gaps
+            if missing.any():
+                total += filled[:, part] @ missing
         return total.reshape(problems, length, -1)
 
     def at(self, penalty: np.ndarray) -> "Sparse":
@@ -94,7 +105,8 @@ class Sparse:
         return Sparse(entries, (self.shape[0], 1, self.shape[2]))
 
     def of(self, problems: slice) -> "Sparse":
-        first, end = problems.start * self.shape[1], problems.stop * self.shape[1]
+        first = problems.start * self.shape[1]
+        end = problems.stop * self.shape[1]
         entries = self.entries.where(slice(*np.searchsorted(self.entries.row, [first, end])))
         return Sparse(
             entries._replace(row=entries.row - first),
@@ -110,7 +122,8 @@ class Sparse:
         )
 
     def of_columns(self, columns: np.ndarray) -> np.ndarray:
-        entries, (problems, length, count) = self.entries, self.shape
+        problems, length, count = self.shape
+        entries = self.entries
         table = sparse.csc_array(
             (entries.coef, (entries.row, entries.column)), (problems * length, count)
         )
@@ -119,8 +132,10 @@ class Sparse:
     def padded(self) -> tuple[np.ndarray, np.ndarray]:
         """The columns and the coefficients with a row for each solution, padded with -1 and 0."""
         cells, shape = spread(self.entries.row, math.prod(self.shape[:2]))
-        columns, coef = np.full(shape, -1), np.zeros(shape)
-        columns[cells], coef[cells] = self.entries.column, self.entries.coef
+        columns = np.full(shape, -1)
+        columns[cells] = self.entries.column
+        coef = np.zeros(shape)
+        coef[cells] = self.entries.coef
         return columns, coef
 
     def entry_order(self, alphas: np.ndarray) -> np.ndarray:

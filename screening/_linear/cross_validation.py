@@ -3,61 +3,114 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from screening._core.errors import InputError, Status, warn_of
 from screening._core.labels import label
-from screening._data.problems import Missing, Problems
+from screening._core.types import Covariates, Folds, Labels, Matrix, Missing, Numbers, Responses
+from screening._data.problems import Problems
 from screening._data.results import Batch
 from screening._data.splits import Splits, splits_of
 from screening._data.units import check_squares, response_sizes
 from screening._linear.held_out import held_out_losses
 from screening._linear.lasso import solve
-from screening._linear.request import Request, request_of
+from screening._linear.request import Request, request_of, settings_of
 from screening._linear.results import LinearFit, Path, positive_class
 from screening._runtime.memory import check_fits
 from screening._runtime.shards import Device
 from screening_kernels.penalised.families import Family
+from screening_kernels.penalised.penalties import Penalty
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 MEASURES = ("deviance", "auc", "error")
-DEEPER_RATIOS, DEEPER_TOL = np.geomspace(1, 1e-4, 100), 1e-8
-# Of the loss: for a wide X, where small penalties are costly and seldom gain, and for a tall one.
-STEEP_FALL, SLIGHT_FALL = 1 / 3, 0.05
+# The grid and the tolerance of a squared error that still falls at the last default penalty.
+DEEPER_RATIOS = np.geomspace(1, 1e-4, 100)
+DEEPER_TOL = 1e-8
+# The share of the loss by which it must still fall. On a wide X, small penalties are costly and seldom gain.
+WIDE_FALL = 1 / 3
+TALL_FALL = 0.05
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CrossValidation(Batch):
-    """A path on all the rows, with each penalty's loss on rows that were held out."""
+    """A path on all the rows, with each penalty's loss on rows that were held out.
+
+    `…` is the shape of the batch, L is the number of penalties and F the number of splits.
+
+    Attributes:
+        path: the `Path` that was fitted to all the rows.
+        measure: "deviance", "auc" or "error".
+        loss: (…, L), the mean loss of the held-out rows. Lower is better.
+        loss_se: (…, L), its standard error across the splits.
+        best_index: (…), the position of the penalty of least loss.
+        one_se_index: (…), that of the largest penalty within one standard error of the least loss.
+        fold_loss: (…, L, F), the loss of each split, or NaN if it has no row to judge.
+        folds: (…, n), the first split that holds each row out, from 0; or -1 if none does.
+        predictions: (…, L, n), each row's mean response, averaged over the fits that held it out.
+        status: (…), how each problem ended, as a `Status`.
+
+    Examples:
+        >>> X = np.arange(12.0)[:, None]
+        >>> cv = lasso_cv(X, 2 * X[:, 0], [5.0, 0.1], folds=3)
+        >>> cv.fold_loss.shape, int(cv.best_index)
+        ((2, 3), 1)
+    """
 
     path: Path
     measure: str
-    loss: np.ndarray  # (…, L); lower is better
-    loss_se: np.ndarray  # (…, L): its standard error across the folds
-    best_index: Any  # (…): the penalty of least loss
-    one_se_index: Any  # (…): the largest penalty within one standard error of that
-    fold_loss: np.ndarray  # (…, L, F): the loss of each split, or NaN if it has no row to judge
-    folds: np.ndarray  # (…, n): the first split that holds each row out, from 0; -1 if none does
-    predictions: np.ndarray  # (…, L, n): each row's mean response, over the fits that held it out
+    loss: np.ndarray
+    loss_se: np.ndarray
+    best_index: np.ndarray
+    one_se_index: np.ndarray
+    fold_loss: np.ndarray
+    folds: np.ndarray
+    predictions: np.ndarray
 
     @cached_property
     def best(self) -> LinearFit:
+        """The model at the penalty of least loss."""
         return self.path.at(self.best_index)
 
     @cached_property
     def one_se(self) -> LinearFit:
+        """The model at the largest penalty whose loss is within one standard error of the least."""
         return self.path.at(self.one_se_index)
 
     def to_dict(self) -> dict[str, np.ndarray]:
-        """A row for each problem and penalty."""
+        """The columns of `to_frame`, without pandas.
+
+        Returns:
+            A table with a row for each problem and penalty.
+
+        Examples:
+            >>> X = np.arange(12.0)[:, None]
+            >>> list(lasso_cv(X, 2 * X[:, 0], [5.0, 0.1], folds=3).to_dict())
+            ['alpha', 'n_nonzero', 'loss', 'loss_se']
+        """
         columns = {"alpha": self.path.alphas, "n_nonzero": self.path.n_nonzero}
         return self.listed(
             np.ones(self.loss.shape, bool), **columns, loss=self.loss, loss_se=self.loss_se
         )
 
-    def plot(self, ax: Any = None) -> Any:
-        """Draw one problem's loss against the penalty, and return the matplotlib axes."""
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw one problem's loss against the penalty.
+
+        Args:
+            ax: the matplotlib axes to draw on; by default those of a new figure.
+
+        Returns:
+            The axes.
+
+        Examples:
+            >>> from matplotlib.figure import Figure
+            >>> X = np.arange(12.0)[:, None]
+            >>> lasso_cv(X, 2 * X[:, 0], [5.0, 0.1], folds=3).plot(Figure().subplots()).get_ylabel()
+            'mean squared error'
+        """
         from screening._linear.plots import plot_losses
 
         return plot_losses(self, ax)
@@ -74,31 +127,34 @@ class CrossValidation(Batch):
 
 
 def lasso_cv(
-    X: Any,
-    y: Any,
-    alphas: Any = None,
+    X: Matrix,
+    y: Responses,
+    alphas: Numbers | None = None,
     *,
-    folds: Any = 10,
-    groups: Any = None,
+    folds: Folds = 10,
+    groups: Labels | None = None,
     seed: int = 0,
     measure: str = "deviance",
-    ratios: Any = None,
+    ratios: Numbers | None = None,
     l1_ratio: float = 1.0,
-    penalty: str = "lasso",
+    penalty: str | Penalty = "lasso",
     gamma: float | None = None,
     family: str | Family = "gaussian",
-    penalty_factor: Any = None,
+    penalty_factor: Numbers | None = None,
     tol: float = 1e-5,
     standardize: bool = True,
     fit_intercept: bool = True,
-    weights: Any = None,
-    covariates: Any = None,
+    weights: Numbers | None = None,
+    covariates: Covariates | None = None,
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
     progress: bool = False,
 ) -> CrossValidation:
     """Choose the penalty of `lasso_path`, whose other arguments it shares, by cross-validation.
+
+    Every fold is standardised on its training rows alone, and fitted at the penalties of the whole.
+    If a squared error still falls steeply at the last default penalty, the ratios go to 10⁻⁴ instead.
 
     Args:
         X: (n, m), or (R, n, m) for replicates, of any kind that `scores` takes.
@@ -112,39 +168,51 @@ def lasso_cv(
             also "auc", for a loss of 1 − AUC within each fold, or "error", the share misclassified.
         ratios: the penalties as fractions of the largest useful one, in place of `alphas`.
         l1_ratio: the lasso's share of an elastic net.
-        penalty: "lasso", "scad" or "mcp".
+        penalty: "lasso", "scad", "mcp" or a `Penalty`.
         gamma: the concavity of SCAD or MCP.
-        family: "gaussian", "binomial" or "poisson".
+        family: "gaussian", "binomial", "poisson" or a `Family`.
         penalty_factor: (m,) multipliers of each column's penalty.
         tol: the bound on each fit's relative duality gap.
         standardize: whether to penalise columns scaled to unit variance.
-        covariates: columns that are never penalised.
         fit_intercept: whether to fit an unpenalised intercept.
         weights: (n,) or (R, n), not negative. Whole numbers act like repeated rows.
+        covariates: (n,), (n, c) or (R, n, c), columns that are never penalised.
         missing: "raise", "allow" or "rows", as in `scores`.
         memory: bytes of working memory.
         devices: the JAX devices to use.
         progress: whether to show a bar on standard error.
 
     Returns:
-        The path on all the rows, each penalty's loss, and the fits `best` and `one_se`.
+        A `CrossValidation`: the path on all the rows, each penalty's loss, and the fits `best` and `one_se`.
 
-    Every fold is standardised on its own training rows, and fitted at the penalties of the whole.
-    If a squared error still falls steeply at the last default penalty, the ratios go to 10⁻⁴ instead.
-
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.standard_normal((60, 200))
-    >>> lasso_cv(X, 5 * X[:, 7] + 0.1 * rng.standard_normal(60)).one_se.indices
-    array([7])
+    Examples:
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.standard_normal((60, 200))
+        >>> lasso_cv(X, 5 * X[:, 7] + 0.1 * rng.standard_normal(60)).one_se.indices
+        array([7])
     """
-    request = request_of(**locals())
-    family = request.settings.family
-    assert not isinstance(family, str)
+    settings = settings_of(family, penalty, gamma, l1_ratio, tol, fit_intercept, standardize)
+    request = request_of(
+        X,
+        y,
+        settings,
+        alphas,
+        ratios,
+        penalty_factor,
+        weights,
+        covariates,
+        missing,
+        memory,
+        devices,
+        progress,
+    )
+    family = settings.family
     if measure not in MEASURES or (measure != "deviance" and not family.has_classes):
         raise InputError(
             f"measure is {measure!r}; it is 'deviance', or for family 'binomial' also 'auc' or 'error'"
         )
-    problems, length = request.problems, request.grid.shape[1]
+    problems = request.problems
+    length = request.grid.shape[1]
     check_fits(
         32 * problems.y.size * length, "the held-out predictions", "pass fewer responses at a time"
     )
@@ -170,6 +238,7 @@ def lasso_cv(
     loss_se = found.loss_se.reshape(path.alphas.shape)
 
     def strongest(allowed: np.ndarray) -> np.ndarray:
+        """The position of the largest penalty that is allowed."""
         return np.asarray(np.where(allowed, path.alphas, -1).argmax(axis=-1))
 
     best = strongest(loss <= np.fmin.reduce(loss, axis=-1, keepdims=True))
@@ -196,14 +265,14 @@ def lasso_cv(
 
 def _still_falling(loss: np.ndarray, problems: Problems) -> np.ndarray:
     """Whether the last tenth of the default penalties gained so much that smaller ones are needed."""
-    gain = STEEP_FALL if problems.rows <= problems.columns else SLIGHT_FALL
+    gain = WIDE_FALL if problems.rows <= problems.columns else TALL_FALL
     return (loss.argmin(axis=-1) == loss.shape[-1] - 1) & (
         loss[..., -1] < (1 - gain) * loss[..., -11]
     )
 
 
 def _check_classes(request: Request, splits: Splits, measure: str) -> None:
-    """A response with only one class has a status of its own, and is not the folds' fault."""
+    """Refuse a split that lacks a class. A response that has only one gets a status instead."""
     problems = request.problems
     members = np.stack([(problems.y == value) & problems.used for value in (0, 1)], axis=2)
     total = members.sum(axis=3)
@@ -212,7 +281,8 @@ def _check_classes(request: Request, splits: Splits, measure: str) -> None:
         empty = (trained == 0) | ((judged == 0) & (measure == "auc"))
         empty &= total.all(axis=2, keepdims=True)
         if empty.any() and request.classes is not None:
-            _, q, c = at = tuple(np.argwhere(empty)[0])
+            at = tuple(np.argwhere(empty)[0])
+            _, q, c = at
             fault = "holds every row" if judged[at] == total[at] else "trains on no row"
             which = f" of response {label(problems.response_names, q)}" * (empty.shape[1] > 1)
             raise InputError(

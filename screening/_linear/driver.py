@@ -1,16 +1,19 @@
-"""The host's loop around the solver. It has no mathematics: it regroups lanes, grows their working
-sets, shares passes over X between them, and keeps the solutions that stand."""
+"""The loop around the compiled solver, for the sizes that only the data can tell.
+
+It has no mathematics. It groups lanes into launches, grows their working sets, shares passes over X
+between them, and keeps the solutions that stand.
+"""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from operator import itemgetter
 
+import jax
 import numpy as np
 
 from screening._core.errors import Status
 from screening._linear.coefficients import Entries
 from screening._linear.kkt_pass import SPARE_COLUMNS, PassPools
-from screening._linear.launches import follow_lanes
-from screening._linear.pools import WholePools, is_slight
+from screening._linear.pools import Attempt, Offer, Pools, WholePools, is_tiny
 from screening._linear.settings import Settings, Solved
 from screening._passes.lanes import Lanes
 from screening._runtime.compiling import compiled, padded
@@ -18,44 +21,44 @@ from screening._runtime.placement import Launch
 from screening._runtime.resources import Resources
 from screening._runtime.threads import kernel_settings, one_blas_thread
 from screening_kernels.penalised.descent import Solver, is_crowded
-from screening_kernels.penalised.entry import CHECKED
 from screening_kernels.penalised.glm import Response
-from screening_kernels.penalised.lasso import Grid, Start, Stretch
-from screening_kernels.penalised.quadratic import MOST_IN_LANES, Mix
+from screening_kernels.penalised.kkt import CHECKED
+from screening_kernels.penalised.lasso import Grid, PathProblem, PathSegment, Start, follow_batch
+from screening_kernels.penalised.quadratic import MOST_IN_LANES, Schedule
 
 # An X with no more columns, or no more values, than this is its own pool.
 WHOLE_COLUMNS = 2048
 WHOLE_CELLS = 2**20
-# Slight paths of any length are solved in stretches of this many penalties.
-SLIGHT_STEPS = 50
-# A stretch holds a working set for each of its penalties, so a longer path takes several.
-MOST_STEPS = 256
-# After this many passes at one penalty its violators are judged exactly, and then its pool grows.
+# Tiny paths of any length are solved in segments of this many penalties, and so share compiled code.
+TINY_SEGMENT = 50
+# A segment holds a working set for each of its penalties, so a longer path takes several.
+LONGEST_SEGMENT = 256
+# After so many passes at one penalty its violators are judged exactly, its pool grows, and it is given up.
 STUCK_PASSES = 5
 CRAMPED_PASSES = 12
 MOST_PASSES_PER_PENALTY = 100
 # Float32 quadratic models are tried for a tolerance no tighter than this.
-LEAST_ROUGH_TOL = 1e-6
+LEAST_FLOAT32_TOL = 1e-6
 # On so few columns they save no time, and in float64 the order of the rows changes no digit.
-TINY_COLUMNS = 64
+FEW_COLUMNS = 64
 # A fit that leaves less than this share of the null deviance has separated the classes.
 SEPARATED = 1e-3
-
-
-class Attempt(NamedTuple):
-    lanes: np.ndarray
-    stretch: Stretch  # with indices into X
-    pool: np.ndarray | None
+# A null model that diverges to a loss below this leaves nothing for the columns to fit.
+PERFECT_LOSS = 1e-12
 
 
 def is_whole(rows: int, columns: int, settings: Settings) -> bool:
-    if settings.enough:  # short paths come many at a time, and share their passes
+    """Whether all of X is the solver's pool, so that no pass is needed."""
+    if settings.enough_columns:  # short paths come many at a time, and share their passes
         return columns <= SPARE_COLUMNS
     return columns <= WHOLE_COLUMNS or rows * columns <= WHOLE_CELLS
 
 
 def first_size(rows: int) -> int:
-    """Room for any lasso on few rows. On very many, an empty place costs more than compiling."""
+    """The size of the first working set, which holds any lasso on few rows.
+
+    On very many rows an empty slot costs more than compiling the next size, so it starts small.
+    """
     return 32 if rows > 4096 else padded(min(max(rows + rows // 8 + 2, 16), 128), 2)
 
 
@@ -73,6 +76,8 @@ def directly(
 
 
 class Driver:
+    """Solves the paths of a panel's P lanes, a segment at a time. Its arrays lead with the lanes."""
+
     def __init__(
         self,
         lanes: Lanes,
@@ -81,192 +86,231 @@ class Driver:
         settings: Settings,
         resources: Resources,
     ) -> None:
-        self.lanes, self.grid, self.relative = lanes, grid, relative
-        self.settings, self.resources = settings, resources
-        (count, length), (_, rows, columns) = grid.shape, lanes.problems.design.source.shape
+        self.lanes = lanes
+        self.grid = grid
+        self.relative = relative
+        self.settings = settings
+        self.resources = resources
+        count, self.length = grid.shape
+        rows, columns = lanes.problems.design.shape[-2:]
         self.null = lanes.null_models(settings.family)
-        self.pools: WholePools | PassPools = (
+        self.pools: Pools = (
             WholePools(lanes, settings.factors)
             if is_whole(rows, columns, settings)
             else PassPools(lanes, settings, resources)
         )
-        self.status = np.where(
-            (lanes.status == Status.OK) & self.null.diverging, Status.SEPARABLE, lanes.status
-        )
-        hopeless = (lanes.status != Status.OK) | (self.null.diverging & (self.null.loss < 1e-12))
-        self.steps = SLIGHT_STEPS if is_slight(lanes) else min(padded(length, 2), MOST_STEPS)
-        self.steps = CHECKED if self.pools.partial or settings.enough else self.steps
+        self.segment_length = self._segment_length()
 
-        room = self.pools.height if is_slight(lanes) else rows
-        self.next = np.where(hopeless, length, 0)
-        size = first_size(room)
-        if settings.enough:  # with a little room for those that enter at the last penalty
-            size = min(size, padded(settings.enough * 5 // 4 + 8))
-        self.size = np.full(count, self._capped(size))
-        tiny = is_slight(lanes) and columns <= TINY_COLUMNS
-        rough = settings.tol >= LEAST_ROUGH_TOL and settings.shape.convex and not tiny
-        self.rough = np.full(count, rough)
-        self.passes = np.zeros(count, int)
-        self.support, self.coef = (
-            np.full((count, self.size[0]), -1),
-            np.zeros((count, self.size[0])),
+        # How each lane is solved.
+        size = first_size(self.pools.height if is_tiny(lanes) else rows)
+        if settings.enough_columns:  # with a little room for those that enter at the last penalty
+            size = min(size, padded(settings.enough_columns * 5 // 4 + 8))
+        size = self._capped(size)
+        self.size = np.full(count, size)  # of the working set
+        float32_models = (
+            settings.tol >= LEAST_FLOAT32_TOL
+            and settings.penalty.convex
+            and not (is_tiny(lanes) and columns <= FEW_COLUMNS)
         )
-        self.free, self.largest = self.null.free.copy(), np.where(hopeless, 0, np.nan)
+        self.float32_models = np.full(count, float32_models)
 
+        # Where each lane is on its path.
+        sound = lanes.status == Status.OK
+        idle = ~sound | (self.null.diverging & (self.null.loss < PERFECT_LOSS))
+        self.position = np.where(idle, self.length, 0)  # the number of its next penalty
+        self.passes = np.zeros(count, int)  # since a solution last stood
+        self.support = np.full((count, size), -1)
+        self.coef = np.zeros((count, size))
+        self.free = self.null.free.copy()
+
+        # What is found.
+        self.alpha_max = np.where(idle, 0, np.nan)
+        self.status = np.where(sound & self.null.diverging, Status.SEPARABLE, lanes.status)
         self.entries: list[Entries] = []
-        self.path_free = np.repeat(self.null.free[:, None], length, axis=1)
-        self.gap = np.zeros((count, length))
+        self.path_free = np.repeat(self.null.free[:, None], self.length, axis=1)
+        self.gap = np.zeros((count, self.length))
 
     def run(self) -> Solved:
-        if isinstance(self.pools, PassPools):
-            self.pools.look(self.null.dual, next_size(int(self.size[0])))
-        else:
-            self.pools.check_idle(self.next > 0)
-        while len(active := np.flatnonzero(self.next < self.grid.shape[1])):
+        """Solve a segment of every unfinished path, check them all at once, and repeat."""
+        self.pools.begin(self.null.dual, self.position == 0, next_size(int(self.size[0])))
+        while len(active := np.flatnonzero(self.position < self.length)):
             launched = self.resources.deal(self._attempts, list(self._launches(active)), "solving")
             attempts = [attempt for some in launched for attempt in some]
-            if isinstance(self.pools, PassPools):
-                self._check(self.pools, attempts)
-            for attempt in attempts:
-                self._keep(attempt)
-        stuck = (self.status == Status.OK) & (self.gap > self.settings.tol).any(axis=1)
-        status = np.where(stuck, Status.NOT_CONVERGED, self.status)
-        return Solved(Entries.joined(self.entries), self.path_free, self.gap, self.largest, status)
+            stuck = self.passes >= STUCK_PASSES
+            standing = self.pools.standing(attempts, stuck, next_size(int(self.size[active].max())))
+            for attempt, counts in zip(attempts, standing, strict=True):
+                self._advance(attempt, counts)
+        unsolved = (self.status == Status.OK) & (self.gap > self.settings.tol).any(axis=1)
+        status = np.where(unsolved, Status.NOT_CONVERGED, self.status)
+        entries = Entries.joined(self.entries)
+        return Solved(entries, self.path_free, self.gap, self.alpha_max, status)
+
+    def _segment_length(self) -> int:
+        if self.pools.partial or self.settings.enough_columns:
+            return CHECKED
+        if is_tiny(self.lanes):
+            return TINY_SEGMENT
+        return min(padded(self.length, 2), LONGEST_SEGMENT)
 
     def _capped(self, size: int) -> int:
+        """A working set is no larger than all of X."""
         return size if self.pools.partial else min(size, self.pools.width(size))
 
     def _launches(self, active: np.ndarray) -> Iterator[Launch]:
-        kinds = 2 * self.size[active] + self.rough[active]
-        for kind in np.flatnonzero(np.bincount(kinds)):
-            alike, size = active[kinds == kind], int(kind) // 2
-            cells = self.pools.width(size) * self.lanes.y.shape[1] + size * max(size, self.steps)
-            # On a long path the lanes of a larger set drift too far apart to gain.
-            abreast = size <= MOST_IN_LANES // (2 if self.steps > CHECKED else 1)
-            usual = len(alike if self.pools.partial else self.lanes)
-            yield from self.resources.placement.launches(
-                self.lanes.problems.design.source,
-                alike,
-                self.lanes.replicate(alike),
-                (self.lanes.problems.replicates, len(self.lanes)),
-                affordable=self.resources.memory.panel_size(40 * cells),
-                lock_step=usual if abreast else 0,
-            )
+        """Lanes share a launch if they share a compiled solver."""
+        for size in np.unique(self.size[active]).tolist():
+            sized = active[self.size[active] == size]
+            cells = self.pools.width(size) * self.lanes.y.shape[1]
+            cells += size * max(size, self.segment_length)
+            # On a long segment the lanes of a larger set drift too far apart to gain by lock step.
+            lock_step = size <= MOST_IN_LANES // (2 if self.segment_length > CHECKED else 1)
+            for alike in (sized[~self.float32_models[sized]], sized[self.float32_models[sized]]):
+                if not len(alike):
+                    continue
+                usual = len(alike if self.pools.partial else self.lanes)
+                yield from self.resources.placement.launches(
+                    self.lanes.problems.design.source,
+                    alike,
+                    self.lanes.replicate(alike),
+                    (self.lanes.problems.replicates, len(self.lanes)),
+                    affordable=self.resources.memory.panel_size(40 * cells),
+                    lock_step=usual if lock_step else 0,
+                )
 
     def _attempts(self, launch: Launch) -> list[Attempt]:
-        some = next(lanes for lanes in launch.problems if len(lanes))
-        operands, pools = zip(
-            *(
-                self._operands(np.resize(own if len(own) else some, launch.size), len(own))
-                for own in launch.problems
-            ),
-            strict=True,
-        )
+        """Run a launch. Each of its batches is padded with copies of lanes, for which nothing is solved."""
+        filler = next(lanes for lanes in launch.problems if len(lanes))
+        solver = self._solver(filler[0])
+        offers = []
+        operands = []
+        for lanes in launch.problems:
+            batch = np.resize(lanes if len(lanes) else filler, launch.size)
+            offers.append(self.pools.offer(batch, self.support[batch, : solver.size]))
+            operands.append((solver, self._problems(batch, len(lanes), offers[-1])))
         program = compiled(
-            follow_lanes,
+            follow_batch,
             tuning="large",
             scaling=self.settings.scaling,
             by_column=self.pools.by_column,
             lock_step=self.resources.placement.vector_lanes,
         )
-        found, attempts = launch.run(program, operands), []
-        for lanes, padded_stretch, pool in zip(launch.problems, found, pools, strict=True):
-            stretch = Stretch(*(field[: len(lanes)] for field in padded_stretch))
-            if pool is not None:
-                pool = pool[: len(lanes)]
-                stretch = stretch._replace(
-                    slots=np.take_along_axis(pool[:, None], stretch.slots, 2)
-                )
-            attempts += [Attempt(lanes, stretch, pool)] * bool(len(lanes))
-        return attempts
+        found = zip(launch.problems, launch.run(program, operands), offers, strict=True)
+        return [_attempt(lanes, segment, offer) for lanes, segment, offer in found if len(lanes)]
 
-    def _operands(self, lanes: np.ndarray, meant: int) -> tuple[tuple, np.ndarray | None]:
-        """Of `follow_lanes`, where all but the first `meant` lanes are padding; and the pools' numbers."""
-        settings, pools, size = self.settings, self.pools, int(self.size[lanes[0]])
-        offer = pools.offer(lanes, self.support[lanes, :size])
-        length, first = self.grid.shape[1], self.next[lanes]
-        steps = np.minimum(first[:, None] + np.arange(self.steps), length - 1)
-        wanted = np.minimum(length - first, self.steps) * (np.arange(len(lanes)) < meant)
-        relative = np.full(len(lanes), self.relative)
-        y_unit = np.broadcast_to(settings.y_unit, len(self.lanes))[lanes]
-        grid = Grid(self.grid[lanes[:, None], steps], relative, wanted, y_unit)
-        own = (field[lanes] for field in (self.free, self.null.loss, self.largest))
-        start = Start(offer.slots, self.coef[lanes, :size], *own)
-        response = Response(*(pools.on_rows(a, lanes) for a in self.lanes.response(lanes)))
-        l1, l2, tol = np.array([settings.l1_ratio, 1 - settings.l1_ratio, settings.tol])
-        mix, rough = (
-            Mix.on(self.resources.placement.fast_scalar_loops, size),
-            bool(self.rough[lanes[0]]),
+    def _solver(self, lane: int) -> Solver:
+        settings = self.settings
+        size = int(self.size[lane])
+        return Solver(
+            settings.family,
+            settings.penalty,
+            l1_ratio=np.float64(settings.l1_ratio),
+            l2_ratio=np.float64(1 - settings.l1_ratio),
+            tol=np.float64(settings.tol),
+            size=size,
+            schedule=Schedule.of(self.resources.placement.fast_scalar_loops, size),
+            float32_models=bool(self.float32_models[lane]),
+            partial=self.pools.partial,
         )
-        solver = Solver(
-            settings.family, settings.shape, l1, l2, tol, size, mix, rough, pools.partial
-        )
-        return (solver, offer.columns, offer.factors, response, grid, start), offer.numbers
 
-    def _check(self, pools: PassPools, attempts: list[Attempt]) -> None:
-        rows = self.lanes.y.shape[1]
-        duals, reach = (
-            np.zeros((len(self.lanes), CHECKED, rows)),
-            np.ones((len(self.lanes), CHECKED)),
+    def _problems(self, lanes: np.ndarray, genuine: int, offer: Offer) -> PathProblem:
+        """The next segment of each lane, where all but the first `genuine` lanes are padding."""
+        first = self.position[lanes]
+        steps = np.minimum(first[:, None] + np.arange(self.segment_length), self.length - 1)
+        wanted = np.minimum(self.length - first, self.segment_length)
+        wanted[genuine:] = 0
+        grid = Grid(
+            values=self.grid[lanes[:, None], steps],
+            relative=np.full(len(lanes), self.relative),
+            wanted=wanted,
+            l2_scale=np.broadcast_to(self.settings.y_unit, len(self.lanes))[lanes],
         )
-        for lanes, stretch, _ in attempts:
-            # The last solution stands in for those that were not reached.
-            at = (
-                np.arange(len(lanes))[:, None],
-                np.minimum(np.arange(CHECKED), stretch.done[:, None] - 1),
-            )
-            useful = (stretch.largest > 0)[:, None]
-            duals[lanes], reach[lanes] = (
-                pools.on_all_rows(stretch.dual[at], lanes) * useful[..., None],
-                stretch.reach[at],
-            )
-        active, stuck = self.next < self.grid.shape[1], self.passes >= STUCK_PASSES
-        pools.check(duals, reach, active, stuck, next_size(int(self.size[active].max())))
+        start = Start(
+            slots=offer.slots,
+            coef=self.coef[lanes, : offer.slots.shape[1]],
+            free=self.free[lanes],
+            null_loss=self.null.loss[lanes],
+            alpha_max=self.alpha_max[lanes],
+        )
+        response = Response(*(self.pools.on_rows(a, lanes) for a in self.lanes.response(lanes)))
+        return PathProblem(offer.columns, offer.factors, response, grid, start)
 
-    def _keep(self, attempt: Attempt) -> None:
-        lanes, stretch, pool = attempt
-        each, last, size = np.arange(len(lanes)), stretch.done - 1, stretch.coef.shape[2]
-        failed = stretch.gap[each, last] > self.settings.tol
-        crowded = failed & is_crowded(stretch.coef[each, last], self.pools.width(size))
+    def _advance(self, attempt: Attempt, standing: np.ndarray) -> None:
+        """Keep the solutions that stand, and decide how each lane goes on."""
+        lanes, segment, _ = attempt
+        solutions = segment.solutions
+        size = solutions.coef.shape[2]
+        each = np.arange(len(lanes))
+        last = segment.done - 1
+        failed = solutions.gap[each, last] > self.settings.tol
+        crowded = failed & is_crowded(solutions.coef[each, last], self.pools.width(size))
         # A failure gets more room, or else float64 models. After that it is kept, with its gap.
-        kept = stretch.done - (crowded | (failed & self.rough[lanes]))
-        self.rough[lanes] &= crowded | ~failed
-        gap = stretch.gap.copy()
-        if isinstance(self.pools, PassPools) and pool is not None:
-            kept = np.minimum(kept, self.pools.standing(lanes, pool))
-            self.passes[lanes] = np.where(kept > 0, 0, self.passes[lanes] + 1)
-            crowded |= self.passes[lanes] % CRAMPED_PASSES == CRAMPED_PASSES - 1
-            abandoned = self.passes[lanes] >= MOST_PASSES_PER_PENALTY
-            kept[abandoned], gap[abandoned, 0], self.passes[lanes[abandoned]] = 1, np.inf, 0
-        self._record(lanes, stretch._replace(gap=gap), kept)
+        retried = crowded | (failed & self.float32_models[lanes])
+        self.float32_models[lanes] &= crowded | ~failed
+        kept = np.minimum(segment.done - retried, standing)
 
+        gap = solutions.gap.copy()
+        if self.pools.partial:
+            passes = np.where(kept > 0, 0, self.passes[lanes] + 1)
+            crowded |= passes % CRAMPED_PASSES == CRAMPED_PASSES - 1
+            abandoned = passes >= MOST_PASSES_PER_PENALTY
+            kept[abandoned] = 1
+            gap[abandoned, 0] = np.inf
+            self.passes[lanes] = np.where(abandoned, 0, passes)
+        self._record(lanes, segment, gap, kept)
+
+        # The first solution that did not stand is the best start for the next attempt.
         at = each, np.minimum(kept, last)
-        coef = stretch.coef[at]
-        self.support[lanes, :size] = np.where(coef != 0, stretch.slots[at], -1)
-        self.coef[lanes, :size], self.free[lanes] = coef, stretch.free[at]
-        self.largest[lanes] = stretch.largest
-        self.next[lanes] += kept
-        if self.settings.enough:
-            sizes = np.count_nonzero(stretch.coef[each, (kept - 1).clip(0)], axis=1)
-            self.next[lanes[(kept > 0) & (sizes >= self.settings.enough)]] = self.grid.shape[1]
+        coef = solutions.coef[at]
+        self.support[lanes, :size] = np.where(coef != 0, solutions.slots[at], -1)
+        self.coef[lanes, :size] = coef
+        self.free[lanes] = solutions.free[at]
+        self.alpha_max[lanes] = segment.alpha_max
+        self.position[lanes] += kept
+        if enough := self.settings.enough_columns:
+            columns = np.count_nonzero(solutions.coef[each, (kept - 1).clip(0)], axis=1)
+            self.position[lanes[(kept > 0) & (columns >= enough)]] = self.length
         if crowded.any():
-            self.size[lanes[crowded]] = grown = self._capped(next_size(size))
-            extra = ((0, 0), (0, max(grown - self.coef.shape[1], 0)))
-            self.support, self.coef = (
-                np.pad(self.support, extra, constant_values=-1),
-                np.pad(self.coef, extra),
-            )
+            self._grow(lanes[crowded], self._capped(next_size(size)))
 
-    def _record(self, lanes: np.ndarray, stretch: Stretch, kept: np.ndarray) -> None:
-        i, step = at = np.nonzero(np.arange(self.steps) < kept[:, None])
-        lane, penalty = lanes[i], self.next[lanes[i]] + step
-        self.path_free[lane, penalty], self.gap[lane, penalty] = stretch.free[at], stretch.gap[at]
-        if not (self.settings.shape.convex or self.settings.family.least_squares):
+    def _grow(self, lanes: np.ndarray, size: int) -> None:
+        self.size[lanes] = size
+        extra = ((0, 0), (0, max(size - self.coef.shape[1], 0)))
+        self.support = np.pad(self.support, extra, constant_values=-1)
+        self.coef = np.pad(self.coef, extra)
+
+    def _record(
+        self, lanes: np.ndarray, segment: PathSegment, gap: np.ndarray, kept: np.ndarray
+    ) -> None:
+        """Add each lane's first `kept` solutions to its path."""
+        solutions = segment.solutions
+        member, step = np.nonzero(np.arange(self.segment_length) < kept[:, None])
+        lane = lanes[member]
+        position = self.position[lane] + step
+        self.path_free[lane, position] = solutions.free[member, step]
+        self.gap[lane, position] = gap[member, step]
+        if not (self.settings.penalty.convex or self.settings.family.least_squares):
             # Large counts make the null deviance large, while a sound fit still leaves about 1.
-            perfect = stretch.loss[at] < SEPARATED * np.minimum(self.null.loss[lane], 1)
+            perfect = solutions.loss[member, step] < SEPARATED * np.minimum(self.null.loss[lane], 1)
             self.status[lane[perfect]] = Status.SEPARABLE
-        solution, slot = np.nonzero(stretch.coef[at])
-        cell, row = (i[solution], step[solution], slot), lane * self.grid.shape[1] + penalty
-        size = stretch.coef[cell]
-        values = size * stretch.gain[cell], stretch.mean[cell], np.abs(size)
-        self.entries.append(Entries(row[solution], stretch.slots[cell].astype(int), *values))
+        solution, slot = np.nonzero(solutions.coef[member, step])
+        cell = member[solution], step[solution], slot
+        standardised = solutions.coef[cell]
+        entries = Entries(
+            row=(lane * self.length + position)[solution],
+            column=solutions.slots[cell].astype(int),
+            coef=standardised * segment.gain[cell],
+            mean=segment.mean[cell],
+            size=np.abs(standardised),
+        )
+        self.entries.append(entries)
+
+
+def _attempt(lanes: np.ndarray, segment: PathSegment, offer: Offer) -> Attempt:
+    """A batch's result without its padding, and with indices into X in place of slots of the pools."""
+    segment = jax.tree.map(itemgetter(slice(len(lanes))), segment)
+    if offer.indices is None:
+        return Attempt(lanes, segment, None)
+    indices = offer.indices[: len(lanes)]
+    columns = np.take_along_axis(indices[:, None], segment.solutions.slots, axis=2)
+    solutions = segment.solutions._replace(slots=columns)
+    return Attempt(lanes, segment._replace(solutions=solutions), indices)

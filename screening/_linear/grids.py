@@ -1,22 +1,22 @@
 """Checks a list of penalties."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from screening._core.errors import InputError
 from screening._core.labels import numbers
+from screening._core.types import Numbers
 from screening._runtime.memory import check_fits
 
 
-def penalties(given: Any, name: str, batch: tuple[int, ...], zero_allowed: bool) -> np.ndarray:
+def penalties(given: Numbers, name: str, batch: tuple[int, ...], zero_allowed: bool) -> np.ndarray:
     """One number, (L,) or (…, L), as a row for each problem."""
     values = np.array(numbers(given, name).values, np.float64, ndmin=1)
     if not values.size or values.shape[:-1] not in ((), batch):
-        own = f", or {(*batch, 'L')} for each problem".replace("'", "") if batch else ""
+        each = f", or {(*batch, 'L')} for each problem".replace("'", "") if batch else ""
         raise InputError(
-            f"{name} has shape {values.shape}; pass one or more penalties as (L,){own}"
+            f"{name} has shape {values.shape}; pass one or more penalties as (L,){each}"
         )
     bad = values[~(np.isfinite(values) & (values >= 0))]
     if len(bad):

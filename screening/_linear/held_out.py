@@ -101,15 +101,19 @@ def _predicted(request: Request, path: Path, splits: Splits) -> Iterator[Predict
         training = training_problems(problems, some)
         fits = solve(request._replace(problems=training, grid=grid, relative=False, classes=None))
         for number, split in enumerate(some):
-            own = np.s_[:, number :: len(some)]
+            of_split = np.s_[:, number :: len(some)]
             counts = np.broadcast_to(split.held_out, problems.y.shape)
             rows = np.flatnonzero(counts.any(axis=(0, 1)))
-            coefficients = fits._coefficients.every(number, len(some))  # type: ignore[attr-defined]
+            coefficients = fits._sparse.every(number, len(some))
             eta = coefficients.times(NewRows(problems.design, None, rows), replicate)
-            eta = eta.reshape(replicates, responses, length, -1) + fits.intercept[own][..., None]
+            eta = (
+                eta.reshape(replicates, responses, length, -1) + fits.intercept[of_split][..., None]
+            )
             if problems.covariates is not None:
-                eta += matmul(fits.covariate_coef[own], problems.covariates[:, None][..., rows])
-            yield Predicted(rows, counts[..., rows], eta, fits.status[own])
+                eta += matmul(
+                    fits.covariate_coef[of_split], problems.covariates[:, None][..., rows]
+                )
+            yield Predicted(rows, counts[..., rows], eta, fits.status[of_split])
 
 
 def training_problems(problems: Problems, splits: list[Split]) -> Problems:

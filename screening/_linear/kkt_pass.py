@@ -1,12 +1,13 @@
-"""The pools of a large X: one pass checks every lane's solutions, and lists its most urgent columns."""
+"""The pools of a large X: one pass checks every lane's solutions, and lists its next columns."""
 
 from functools import partial
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from screening._data.row_groups import divided
-from screening._linear.pools import Offer
+from screening._linear.pools import Attempt, Offer, Pools
 from screening._linear.settings import Settings
 from screening._passes.lanes import Lanes
 from screening._passes.shortlist import Candidates, Shortlist, near
@@ -20,148 +21,183 @@ from screening._sources.source import Scan
 from screening._sources.tiling import MOST_ROWS
 from screening_kernels.linalg.products import AnyArray, dots
 from screening_kernels.marginal.finishes import Bounds
-from screening_kernels.penalised.entry import (
+from screening_kernels.penalised.kkt import (
     CHECKED,
     DOUBTFUL,
     USELESS,
-    VIOLATING,
-    Urgency,
-    exact_urgency,
-    is_unsure,
+    KktViolation,
+    exact_priority,
+    is_borderline,
+    solutions_standing,
 )
 from screening_kernels.scan.moments import RowVectors
 
-# What a pool holds beyond twice the working set.
+# What a pool holds beyond twice the working set. A path that ends early needs fewer.
 SPARE_COLUMNS = 1024
+SHORT_PATH_SPARE_COLUMNS = 128
+# Lanes that use less than this share of the rows, as half-samples do, are solved on those rows alone.
+FEW_ROWS = 0.7
+# The most values that are gathered at once to be judged in float64.
 EXACT_CELLS = 2**19
 # Copies of the support's columns sit at the limit, where a pass's rounding decides.
 BORDERLINE = 3e-3
-# The first pass only ranks the columns, under a limit that none reaches whatever its unit.
-OUT_OF_REACH = 1e12
+# The first pass only ranks the columns, under a limit that none attains whatever its unit.
+UNATTAINABLE = 1e12
 
 
-class PassPools:
-    """Each lane sees its support and the columns that the last pass found most urgent."""
+class Listed(NamedTuple):
+    """The columns that the last pass listed for one lane, in X's order."""
 
-    partial = by_column = True
+    columns: np.ndarray
+    priority: np.ndarray
+
+
+class Conditions(NamedTuple):
+    """What a pass checks: that |dual · column| / factor is at most the limit, for every column."""
+
+    duals: np.ndarray  # (P, CHECKED, n), of unit norm
+    limit: np.ndarray  # (P, CHECKED)
+    margin: np.ndarray  # (P,): a violation by less than this share is judged again in float64
+
+
+class PassPools(Pools):
+    """Each lane sees its support, and the columns to which the last pass gave the highest priority."""
+
+    partial = True
+    by_column = True
 
     def __init__(self, lanes: Lanes, settings: Settings, resources: Resources) -> None:
-        self.lanes, self.resources = lanes, resources
-        self.factors, self.scaling = settings.factors, settings.scaling
-        self.design, self.spare = (
-            lanes.problems.design,
-            SPARE_COLUMNS // (8 if settings.enough else 1),
-        )
-        _, self.rows, self.count = self.design.source.shape
-        # A half-sample is solved on its own rows alone.
-        used = int(np.count_nonzero(lanes.weights, axis=1).max(initial=1))
-        self.height, self.own_rows = padded(self.rows, 8), None
-        if 0 < padded(used, 8) < 0.7 * self.rows and not self.design.source.on_device:
-            self.height = padded(used, 8)
-            self.own_rows = np.argsort(lanes.weights == 0, axis=1, kind="stable")[:, : self.height]
-        self.listed: list[tuple[np.ndarray, np.ndarray]] = []  # each lane's columns and urgencies
+        self.lanes = lanes
+        self.resources = resources
+        self.factors = settings.factors
+        self.scaling = settings.scaling
+        self.design = lanes.problems.design
+        self.spare = SHORT_PATH_SPARE_COLUMNS if settings.enough_columns else SPARE_COLUMNS
+        self.rows, self.columns = self.design.shape[-2:]
+        self.height = padded(self.rows, 8)
+        self.used_rows: np.ndarray | None = None  # (groups, height), if the pools hold only those
+        used = padded(int(np.count_nonzero(lanes.weights, axis=1).max(initial=1)), 8)
+        if 0 < used < FEW_ROWS * self.rows and not self.design.source.on_device:
+            self.height = used
+            self.used_rows = np.argsort(lanes.weights == 0, axis=1, kind="stable")[:, :used]
+        self.listed: list[Listed] = []
         # Only the pages that are written to take memory.
-        self.useless = np.zeros((len(lanes), self.count), bool)
+        self.useless = np.zeros((len(lanes), self.columns), bool)
 
     def width(self, size: int) -> int:
         return self.spare + 2 * size
 
+    def begin(self, null_duals: np.ndarray, active: np.ndarray, size: int) -> None:
+        duals = np.repeat(null_duals[:, None], CHECKED, axis=1)
+        everyone = np.ones(len(duals), bool)
+        limit = UNATTAINABLE * np.abs(duals).sum(axis=2)
+        self._list_columns(self._conditions(duals, limit, stuck=~everyone), everyone, size)
+
     def offer(self, lanes: np.ndarray, support: np.ndarray) -> Offer:
         width = self.width(support.shape[1])
-        numbers, slots = np.full((len(lanes), width), -1), np.empty_like(support)
+        indices = np.full((len(lanes), width), -1)
+        slots = np.empty_like(support)
         for i, lane in enumerate(lanes):
-            own = support[i][support[i] >= 0]
-            columns, urgency = self._outside(lane, own)
-            if (excess := len(columns) + len(own) - width) > 0:
-                columns = columns[np.argpartition(urgency, excess)[excess:]]
-            pool = np.sort(np.concatenate([own, columns]))
-            numbers[i, : len(pool)], slots[i] = pool, np.searchsorted(pool, support[i])
-        factors = np.where(
-            numbers < 0, np.inf, 1 if self.factors is None else self.factors[numbers]
-        )
+            members = support[i][support[i] >= 0]
+            others, priority = self._outside(lane, members)
+            if (excess := len(others) + len(members) - width) > 0:
+                others = others[np.argpartition(priority, excess)[excess:]]
+            pool = np.sort(np.concatenate([members, others]))
+            indices[i, : len(pool)] = pool
+            slots[i] = np.searchsorted(pool, support[i])
+        factors = np.where(indices < 0, np.inf, self._factors_of(indices))
         replicates = self.lanes.replicate(lanes).repeat(width)
-        values = self.design.source.gather(replicates, numbers.ravel().clip(0))
-        return Offer(
-            self.on_rows(values.reshape(len(lanes), width, -1), lanes), factors, numbers, slots
-        )
+        values = self.design.source.gather(replicates, indices.ravel().clip(0))
+        columns = self.on_rows(values.reshape(len(lanes), width, -1), lanes)
+        return Offer(columns, factors, indices, slots)
 
     def on_rows(self, array: AnyArray, lanes: np.ndarray) -> AnyArray:
-        """Each lane's vectors, whose last axis is X's rows, as the solver takes them."""
         shape = (*array.shape[:-1], self.height)
-        if self.own_rows is None:
+        if self.used_rows is None:
             return grown(array, shape)
         picked = aligned_empty(shape, device_dtype(array.dtype))
-        for own, whole, rows in zip(
-            picked, array, self.own_rows[self.lanes.group[lanes]], strict=True
-        ):
-            whole.astype(own.dtype, copy=False).take(rows, axis=-1, out=own, mode="clip")
+        for i, rows in enumerate(self.used_rows[self.lanes.group[lanes]]):
+            array[i].astype(picked.dtype, copy=False).take(rows, -1, out=picked[i], mode="clip")
         return picked
 
-    def on_all_rows(self, duals: np.ndarray, lanes: np.ndarray) -> np.ndarray:
-        if self.own_rows is None:
+    def standing(self, attempts: list[Attempt], stuck: np.ndarray, size: int) -> list[np.ndarray]:
+        duals = np.zeros((len(self.lanes), CHECKED, self.rows))
+        limit = np.ones((len(self.lanes), CHECKED))
+        active = np.zeros(len(self.lanes), bool)
+        for lanes, segment, _ in attempts:
+            # The last solution stands in for those that were not attempted.
+            steps = np.minimum(np.arange(CHECKED), segment.done[:, None] - 1)
+            at = np.arange(len(lanes))[:, None], steps
+            nontrivial = (segment.alpha_max > 0)[:, None, None]
+            duals[lanes] = self._on_all_rows(segment.solutions.dual[at], lanes) * nontrivial
+            limit[lanes] = segment.solutions.limit[at]
+            active[lanes] = True
+        conditions = self._conditions(duals, limit, stuck)
+        self._list_columns(conditions, active, size)
+        return [self._standing(attempt, conditions) for attempt in attempts]
+
+    def _factors_of(self, columns: np.ndarray) -> np.ndarray:
+        return np.ones(columns.shape) if self.factors is None else self.factors[columns]
+
+    def _on_all_rows(self, duals: np.ndarray, lanes: np.ndarray) -> np.ndarray:
+        """The inverse of `on_rows`, with 0 in the rows that a pool leaves out."""
+        if self.used_rows is None:
             return duals[..., : self.rows]
         whole = np.zeros((*duals.shape[:2], self.rows))
-        np.put_along_axis(whole, self.own_rows[self.lanes.group[lanes], None], duals, 2)
+        np.put_along_axis(whole, self.used_rows[self.lanes.group[lanes], None], duals, 2)
         return whole
 
-    def _outside(self, lane: int, pool: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        columns, urgency = self.listed[lane]
-        ordered = np.sort(np.append(pool, self.count))
+    def _outside(self, lane: int, pool: np.ndarray) -> Listed:
+        """A copy of the lane's listed columns that are not in `pool`."""
+        columns, priority = self.listed[lane]
+        ordered = np.sort(np.append(pool, self.columns))
         outside = ordered[np.searchsorted(ordered, columns)] != columns
-        return columns[outside], urgency[outside]
+        return Listed(columns[outside], priority[outside])
 
-    def look(self, duals: np.ndarray, size: int) -> None:
-        """List the columns for the first pools, by the null models' duals (P, n)."""
-        duals, everyone = np.repeat(duals[:, None], CHECKED, axis=1), np.ones(len(duals), bool)
-        self.check(duals, OUT_OF_REACH * np.abs(duals).sum(axis=2), everyone, ~everyone, size)
-
-    def check(
-        self, duals: np.ndarray, reach: np.ndarray, active: np.ndarray, stuck: np.ndarray, size: int
-    ) -> None:
-        """One pass, for every lane's duals (P, CHECKED, n) and the bounds (P, CHECKED) on their pull.
-
-        It lists enough columns for a working set of `size`, and every violator that it is unsure of.
-        For a lane that is `stuck`, those are all of them.
-        """
-        self.margin = np.where(stuck, 1, BORDERLINE).astype(np.float32)
-        scan = self._scan(duals, reach)
-        floor = np.where(active, 0, np.inf).reshape(self.lanes.shape)
-        own = partial(self._most_urgent, scan, floor, self.width(size) + 1)
-        lane, column, urgency, _ = Candidates.joined(
-            self.resources.placement.collect(own, about=duals)
-        )
-        order = np.argsort(lane * self.count + column)
-        edges = pairwise(np.searchsorted(lane[order], np.arange(len(duals) + 1)))
-        self.listed = [(column[order[a:b]], urgency[order[a:b]]) for a, b in edges]
-
-    def _scan(self, duals: np.ndarray, reach: np.ndarray) -> Scan:
-        lanes, problems = self.lanes, self.lanes.problems
-        # The pass only discards columns, so it sums in float32 whatever X is, under the worst-case
-        # bound on such a sum.
-        dtype, weights = np.float32, lanes.weights[lanes.group]
-        rounding = np.full((1, 1), (min(self.rows, MOST_ROWS) + 8) * np.finfo(dtype).eps / 2, dtype)
-        size = np.abs(duals).max(axis=2)
-        scaled = divided(duals, size)
+    def _conditions(self, duals: np.ndarray, limit: np.ndarray, stuck: np.ndarray) -> Conditions:
+        """Scale duals (P, CHECKED, n) and their limits, so that a float32 pass can hold them."""
+        weights = self.lanes.weights[self.lanes.group]
+        largest = np.abs(duals).max(axis=2)
+        scaled = divided(duals, largest)
         norm = np.sqrt(dots(scaled, scaled / np.where(weights > 0, weights, 1)[:, None]))
-        unit = divided(scaled, norm)
         with np.errstate(over="ignore", divide="ignore"):
-            limit = np.divide(reach, size * norm, np.full_like(reach, np.inf), where=size > 0)
-            limits, totals = (
-                a.reshape(*lanes.shape, CHECKED).astype(dtype)
-                for a in (1 / limit, unit.sum(axis=2))
-            )
-            factors = None if self.factors is None else self.factors[None].astype(dtype)
-        self.checked = unit, limit
-        group, margin = lanes.group[None, : lanes.shape[1]], self.margin.reshape(lanes.shape)
-        finish = Urgency(group, limits, totals, margin, factors, rounding, self.scaling)
-        rows = lanes.weights.reshape(*lanes.groups_shape, -1).astype(dtype)
-        probe = RowVectors(unit.reshape(lanes.shape[0], -1, self.rows).astype(dtype), rows, rows)
-        return Scan(
-            probe, finish, problems.replicates, plain=problems.unweighted and len(rows) == 1
-        )
+            limit = np.divide(limit, largest * norm, np.full_like(limit, np.inf), where=largest > 0)
+        margin = np.where(stuck, 1, BORDERLINE).astype(np.float32)
+        return Conditions(divided(scaled, norm), limit, margin)
 
-    def _most_urgent(self, scan: Scan, floor: np.ndarray, count: int) -> Candidates:
-        """Of this host's columns."""
+    def _list_columns(self, conditions: Conditions, active: np.ndarray, size: int) -> None:
+        """One pass. It lists enough columns for a working set of `size`, and all borderline violators."""
+        floor = np.where(active, 0, np.inf).reshape(self.lanes.shape)
+        search = partial(self._shortlisted, conditions, floor, self.width(size) + 1)
+        found = Candidates.joined(self.resources.placement.collect(search, about=conditions.duals))
+        found = found.where(np.argsort(found.problem * self.columns + found.column))
+        edges = np.searchsorted(found.problem, np.arange(len(self.lanes) + 1))
+        self.listed = [Listed(found.column[a:b], found.upper[a:b]) for a, b in pairwise(edges)]
+
+    def _scan(self, conditions: Conditions) -> Scan:
+        """The pass only discards columns, so it sums in float32 under a worst-case bound, whatever X is."""
+        lanes = self.lanes
+        dtype = np.float32
+        by_path = (*lanes.shape, CHECKED)
+        rounding = (min(self.rows, MOST_ROWS) + 8) * np.finfo(dtype).eps / 2
+        with np.errstate(over="ignore", divide="ignore"):
+            violation = KktViolation(
+                group=lanes.group[None, : lanes.shape[1]],
+                inverse_limit=(1 / conditions.limit).reshape(by_path).astype(dtype),
+                total=conditions.duals.sum(axis=2).reshape(by_path).astype(dtype),
+                margin=conditions.margin.reshape(lanes.shape),
+                factors=None if self.factors is None else self.factors[None].astype(dtype),
+                rounding=np.full((1, 1), rounding, dtype),
+                scaling=self.scaling,
+            )
+        duals = conditions.duals.reshape(lanes.shape[0], -1, self.rows).astype(dtype)
+        weights = lanes.weights.reshape(*lanes.groups_shape, -1).astype(dtype)
+        plain = lanes.problems.unweighted and len(weights) == 1
+        vectors = RowVectors(duals, weights, weights)
+        return Scan(vectors, violation, lanes.problems.replicates, plain=plain)
+
+    def _shortlisted(self, conditions: Conditions, floor: np.ndarray, count: int) -> Candidates:
+        """Each lane's `count` columns of highest priority, among those that the scan visits."""
         shortlist = Shortlist(floor, count, 4 * floor.size * count, lambda found: found)
         doubts: list[Candidates] = []
 
@@ -175,45 +211,46 @@ class PassPools:
 
         def settle(lane: int) -> None:
             columns = doubted.column[doubted.problem == lane]
-            urgency = self._exact(lane, columns)
-            self.useless[lane, columns[urgency == USELESS]] = True
-            columns, urgency = columns[urgency > 0], urgency[urgency > 0]
-            lower = urgency * ~is_unsure(urgency, self.margin[lane])
-            shortlist.add(Candidates(np.full(len(columns), lane), columns, urgency, lower))
+            priority = self._exact(lane, columns, conditions)
+            self.useless[lane, columns[priority == USELESS]] = True
+            lower = priority * ~is_borderline(priority, conditions.margin[lane])
+            settled = Candidates(np.full(len(columns), lane), columns, priority, lower)
+            shortlist.add(settled.where(priority > 0))
 
-        self.design.source.scan(scan, keep, self.resources)
+        self.design.source.scan(self._scan(conditions), keep, self.resources)
         doubted = Candidates.joined(doubts)
         in_parallel(settle, np.unique(doubted.problem))
         return shortlist.candidates()
 
-    def _exact(self, lane: int, columns: np.ndarray) -> np.ndarray:
-        """Gather these columns, and judge them against the last pass's duals in float64."""
-        duals, limit = (part[lane] for part in self.checked)
-        weights, empty = self.lanes.weights[self.lanes.group[lane]], self.design.source.empty
-        urgency, judge = (
-            np.full(len(columns), USELESS),
-            compiled(exact_urgency, scaling=self.scaling),
-        )
+    def _exact(self, lane: int, columns: np.ndarray, conditions: Conditions) -> np.ndarray:
+        """Gather these columns, and compute their priorities in float64."""
+        weights = self.lanes.weights[self.lanes.group[lane]]
+        program = compiled(exact_priority, scaling=self.scaling)
+        priority = np.full(len(columns), USELESS)
+        empty = self.design.source.empty
         places = np.arange(len(columns)) if empty is None else np.flatnonzero(~empty[columns])
         for part in slices(len(places), EXACT_CELLS // self.rows):
-            size = part.stop - part.start
-            numbers = np.resize(columns[places[part]], padded(max(size, 64), 1))
-            values = self.design.finite_columns(
-                self.lanes.replicate(np.full(len(numbers), lane)), numbers
+            count = part.stop - part.start
+            # Columns are repeated up to one of a few sizes, which share compiled code.
+            indices = np.resize(columns[places[part]], padded(max(count, 64), 1))
+            replicates = self.lanes.replicate(np.full(len(indices), lane))
+            values = self.design.finite_columns(replicates, indices)
+            factors = self._factors_of(indices)
+            found = program(
+                values, factors, weights, conditions.duals[lane], conditions.limit[lane]
             )
-            factors = np.ones(len(numbers)) if self.factors is None else self.factors[numbers]
-            urgency[places[part]] = np.asarray(judge(values, factors, weights, duals, limit))[:size]
-        return urgency
+            priority[places[part]] = np.asarray(found)[:count]
+        return priority
 
-    def standing(self, lanes: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-        """How many of each lane's checked solutions no column outside its pool has broken."""
-        worst = np.empty(len(lanes))
-        for i, lane in enumerate(lanes):
-            columns, urgency = self._outside(lane, numbers[i])
-            if is_unsure(urgency.max(initial=0), self.margin[lane]):
-                unsure = is_unsure(urgency, self.margin[lane])
-                urgency[unsure] = self._exact(lane, columns[unsure])
-                listed, urgencies = self.listed[lane]
-                urgencies[np.searchsorted(listed, columns)] = urgency
-            worst[i] = urgency.max(initial=0)
-        return np.where(worst < VIOLATING, CHECKED, CHECKED - 1 - (worst - VIOLATING).astype(int))
+    def _standing(self, attempt: Attempt, conditions: Conditions) -> np.ndarray:
+        assert attempt.indices is not None
+        highest = np.empty(len(attempt.lanes))
+        for i, lane in enumerate(attempt.lanes):
+            columns, priority = self._outside(lane, attempt.indices[i])
+            if is_borderline(priority.max(initial=0), conditions.margin[lane]):
+                borderline = is_borderline(priority, conditions.margin[lane])
+                priority[borderline] = self._exact(lane, columns[borderline], conditions)
+                listed = self.listed[lane]
+                listed.priority[np.searchsorted(listed.columns, columns)] = priority
+            highest[i] = priority.max(initial=0)
+        return solutions_standing(highest)

@@ -28,13 +28,15 @@ def mean_loss(
 
 def _auc(scores: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The chance (L,) that a positive row outscores a negative one, with ties as halves."""
-    positive, negative = weights * y, weights * (1 - y)
+    positive = weights * y
+    negative = weights * (1 - y)
     if not (positive.any() and negative.any()):
         return np.full(len(scores), 0.5)
-    lighter = np.pad(negative[np.argsort(scores, axis=1)].cumsum(axis=1), ((0, 0), (1, 0)))
+    # The weight of the negative rows below each rank, taken at both ends of a run of ties.
+    below = np.pad(negative[np.argsort(scores, axis=1)].cumsum(axis=1), ((0, 0), (1, 0)))
     ends = (
         scipy.stats.rankdata(scores, "min", axis=1) - 1,
         scipy.stats.rankdata(scores, "max", axis=1),
     )
-    beaten = sum(np.take_along_axis(lighter, end.astype(int), axis=1) for end in ends) / 2
+    beaten = sum(np.take_along_axis(below, end.astype(int), axis=1) for end in ends) / 2
     return matmul(beaten, positive) / (positive.sum() * negative.sum())

@@ -1,6 +1,6 @@
 """Plots of paths and of their cross-validation."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -8,6 +8,8 @@ from screening._core.errors import optional, plots_one
 from screening._data.results import Batch
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from screening._linear.cross_validation import CrossValidation
     from screening._linear.results import Path
 
@@ -16,7 +18,7 @@ MOST_LINES = 300
 LOSS_NAMES = {"deviance": "mean deviance", "auc": "1 − AUC", "error": "error rate"}
 
 
-def _axes(result: Batch, alphas: np.ndarray, ax: Any) -> Any:
+def _axes(result: Batch, alphas: np.ndarray, ax: "Axes | None") -> "Axes":
     """Axes on which the penalty falls from left to right."""
     plots_one(result.batch_axes)
     if ax is None:
@@ -30,13 +32,16 @@ def _axes(result: Batch, alphas: np.ndarray, ax: Any) -> Any:
     return ax
 
 
-def plot_path(path: "Path", ax: Any) -> Any:
-    ax, order = _axes(path, path.alphas, ax), np.argsort(-path.alphas)
+def plot_path(path: "Path", ax: "Axes | None") -> "Axes":
+    """A line for each column. The first to enter, or for ridge the largest, are labelled."""
+    ax = _axes(path, path.alphas, ax)
+    order = np.argsort(-path.alphas)
     columns = path.entry_order
     if columns is None:
         last = path.at(order[-1])
         columns = last.indices[np.argsort(-np.abs(last.coef))]
-    columns, names = columns[:MOST_LINES], path._inputs.names
+    columns = columns[:MOST_LINES]
+    names = path._inputs.names
     lines = path._coefficients.of_columns(columns)[0, order]
     ax.plot(path.alphas[order], lines[:, LABELLED:], color="0.8", linewidth=0.7)
     for j, line in zip(columns[:LABELLED], lines.T, strict=False):
@@ -54,10 +59,13 @@ def plot_path(path: "Path", ax: Any) -> Any:
     return ax
 
 
-def plot_losses(result: "CrossValidation", ax: Any) -> Any:
+def plot_losses(result: "CrossValidation", ax: "Axes | None") -> "Axes":
+    """The loss in a band of one standard error, with the two chosen penalties marked."""
     alphas = result.path.alphas
-    ax, order = _axes(result, alphas, ax), np.argsort(-alphas)
-    loss, se = result.loss[order], result.loss_se[order]
+    ax = _axes(result, alphas, ax)
+    order = np.argsort(-alphas)
+    loss = result.loss[order]
+    se = result.loss_se[order]
     ax.fill_between(alphas[order], loss - se, loss + se, alpha=0.2, linewidth=0)
     ax.plot(alphas[order], loss)
     for name, fit, style in (
@@ -65,9 +73,12 @@ def plot_losses(result: "CrossValidation", ax: Any) -> Any:
         ("one standard error", result.one_se, ":"),
     ):
         ax.axvline(
-            fit.alpha, color="0.3", linestyle=style, label=f"{name}: {len(fit.indices)} columns"
+            float(fit.alpha),
+            color="0.3",
+            linestyle=style,
+            label=f"{name}: {len(fit.indices)} columns",
         )
-    squared = result.path.family == "gaussian"
+    squared = result.path._family.least_squares
     ax.set_ylabel("mean squared error" if squared else LOSS_NAMES[result.measure])
     ax.legend(fontsize="small")
     return ax

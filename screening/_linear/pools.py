@@ -1,6 +1,7 @@
-"""The columns that the solver sees. A small X is its own pool."""
+"""The pools of columns that the solver sees. A small X is its own pool."""
 
 import math
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
@@ -9,59 +10,104 @@ from screening._passes.lanes import Lanes
 from screening._runtime.buffers import grown, to_length
 from screening._runtime.compiling import padded
 from screening_kernels.linalg.products import AnyArray
+from screening_kernels.penalised.lasso import PathSegment
 
 # Columns with fewer rows than this are too short for a vector unit, so the pool is stored by row.
 SHORT_ROWS = 48
-SLIGHT_CELLS = 2**17
+# Lanes that see no more values than this between them take far longer to compile than to solve.
+TINY_CELLS = 2**17
 
 
 class Offer(NamedTuple):
     """Pools for a few lanes. Each array leads with the lanes, or with 1 if they share it."""
 
     columns: AnyArray
-    factors: np.ndarray
-    numbers: np.ndarray | None  # of the columns in X, padded with -1, unless they are in X's order
+    factors: np.ndarray  # of the penalty; infinite in an empty slot
+    indices: np.ndarray | None  # of the columns in X, padded with -1, unless they are in X's order
     slots: np.ndarray  # where each lane's present support lies in its pool
 
 
-def is_slight(lanes: Lanes) -> bool:
+class Attempt(NamedTuple):
+    """The next segments of a few lanes' paths, which are solved on their pools but not yet checked."""
+
+    lanes: np.ndarray
+    segment: PathSegment  # whose slots are indices into X
+    indices: np.ndarray | None  # as in the lanes' `Offer`
+
+
+class Pools(ABC):
+    """Gives each lane of a panel its columns, and says which solutions on those hold for all of X."""
+
+    partial: bool  # whether a pool leaves out some columns
+    by_column: bool  # whether a pool is stored as (columns, rows)
+    height: int  # a pool's rows, with any padding
+
+    @abstractmethod
+    def width(self, size: int) -> int:
+        """A pool's columns, with any padding, for a working set of `size`."""
+
+    @abstractmethod
+    def begin(self, null_duals: np.ndarray, active: np.ndarray, size: int) -> None:
+        """Prepare the first pools, from the null models' duals (P, n). Only `active` lanes are fitted."""
+
+    @abstractmethod
+    def offer(self, lanes: np.ndarray, support: np.ndarray) -> Offer:
+        """These lanes' pools, which hold their `support` (lanes, S). That is padded with -1."""
+
+    @abstractmethod
+    def on_rows(self, array: AnyArray, lanes: np.ndarray) -> AnyArray:
+        """These lanes' vectors, whose last axis is X's rows, on the rows of their pools."""
+
+    @abstractmethod
+    def standing(self, attempts: list[Attempt], stuck: np.ndarray, size: int) -> list[np.ndarray]:
+        """For each attempt, how many of each lane's leading solutions no column outside its pool breaks.
+
+        It also prepares the next pools, for working sets of up to `size`. Lanes that are `stuck` (P,)
+        are judged with more care.
+        """
+
+
+def is_tiny(lanes: Lanes) -> bool:
     """Whether the work is so little beside compiling that coarse padding costs nothing."""
-    return len(lanes) * math.prod(lanes.problems.design.shape[-2:]) <= SLIGHT_CELLS
+    return len(lanes) * math.prod(lanes.problems.design.shape[-2:]) <= TINY_CELLS
 
 
-class WholePools:
+class WholePools(Pools):
     """Every lane sees all of its X, so no pass is needed."""
 
     partial = False
 
     def __init__(self, lanes: Lanes, factors: np.ndarray | None) -> None:
-        self.lanes, self.design = lanes, lanes.problems.design
-        _, self.rows, self.count = self.design.source.shape
-        least, steps = (64, 1) if is_slight(lanes) else (1, 8)
-        self.height, self.padded = (
-            padded(max(size, least), steps) for size in (self.rows, self.count)
-        )
+        self.lanes = lanes
+        rows, columns = lanes.problems.design.shape[-2:]
+        least, sizes_per_doubling = (64, 1) if is_tiny(lanes) else (1, 8)
+        self.height = padded(max(rows, least), sizes_per_doubling)
+        self.padded_width = padded(max(columns, least), sizes_per_doubling)
         self.by_column = self.height >= SHORT_ROWS
-        self.factors = np.full((1, self.width(0)), np.inf)
-        self.factors[:, : self.count] = 1 if factors is None else factors
+        self.factors = np.full((1, self.padded_width), np.inf)
+        self.factors[:, :columns] = 1 if factors is None else factors
         self.shared = self._read(lanes.replicate(np.zeros(1, int))) if lanes.shape[0] == 1 else None
 
     def width(self, size: int) -> int:
-        return self.padded
+        return self.padded_width
+
+    def begin(self, null_duals: np.ndarray, active: np.ndarray, size: int) -> None:
+        # A lane with no fit to make must still refuse an X that is not finite.
+        for replicate in np.unique(self.lanes.replicate(np.flatnonzero(~active)))[:, None]:
+            self._read(replicate)
 
     def offer(self, lanes: np.ndarray, support: np.ndarray) -> Offer:
         columns = self._read(self.lanes.replicate(lanes)) if self.shared is None else self.shared
         return Offer(columns, self.factors, None, support.clip(0))
 
-    def on_rows(self, array: np.ndarray, lanes: np.ndarray) -> np.ndarray:
+    def on_rows(self, array: AnyArray, lanes: np.ndarray) -> AnyArray:
         return to_length(array, self.height)
 
-    def check_idle(self, idle: np.ndarray) -> None:
-        """A lane with no fit to make still has its X checked."""
-        for replicate in np.unique(self.lanes.replicate(np.flatnonzero(idle)))[:, None]:
-            self._read(replicate)
+    def standing(self, attempts: list[Attempt], stuck: np.ndarray, size: int) -> list[np.ndarray]:
+        return [attempt.segment.done for attempt in attempts]
 
     def _read(self, replicates: np.ndarray) -> AnyArray:
-        X = self.design.finite_stack(replicates)
-        shape = self.height, self.width(0)
-        return grown(X.mT, (len(X), *shape[::-1])) if self.by_column else grown(X, (len(X), *shape))
+        X = self.lanes.problems.design.finite_stack(replicates)
+        if self.by_column:
+            return grown(X.mT, (len(X), self.padded_width, self.height))
+        return grown(X, (len(X), self.height, self.padded_width))

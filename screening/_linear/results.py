@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 
 from screening._core.errors import InputError
 from screening._core.labels import label, shown
+from screening._core.types import Covariates, Matrix, Numbers
 from screening._data.coding import coded
 from screening._data.families import evaluated, is_positive
 from screening._data.new_rows import Inputs, NewRows
@@ -20,18 +21,21 @@ from screening._runtime.memory import check_fits
 from screening_kernels.linalg.products import matmul
 from screening_kernels.penalised.families import GAUSSIAN, Family
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 Kind = Literal["mean", "link", "class"]
 SHOWN_CLASSES = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Linear(Batch):
+    """What a path and a single model share. `LinearFit` describes the fields."""
+
     family: str
-    classes: np.ndarray | None  # (…, 2), in order; the second is the positive one
-    intercept: Any
-    covariate_coef: (
-        np.ndarray
-    )  # with a last axis over the covariates, as indicators if they were text
+    classes: np.ndarray | None
+    intercept: np.ndarray
+    covariate_coef: np.ndarray
     _family: Family
     _inputs: Inputs
     _coefficients: Coefficients
@@ -42,11 +46,22 @@ class Linear(Batch):
         return {"_coefficients": self._coefficients.of(slice(first, first + count))}
 
     def dense(self) -> np.ndarray:
-        """All the coefficients in X's units: (…, m), or for a path (…, L, m).
+        """All the coefficients, zeros included, in X's units.
 
-        They have X's precision, or are float64 if some are beyond the range of float32.
+        Returns:
+            (…, m), or for a path (…, L, m). They have X's precision, or are float64 if some are beyond
+            the range of float32.
+
+        Examples:
+            >>> import screening
+            >>> X = np.array([[1.0, 0.0], [-1.0, 1.0], [1.0, 1.0], [-1.0, 0.0]])
+            >>> path = screening.lasso_path(X, 3 * X[:, 0], [2.0, 1.0])
+            >>> path.dense().round(3)
+            array([[1., 0.],
+                   [2., 0.]])
         """
-        shape, precision = (*np.shape(self.intercept), self._inputs.columns), self._inputs.precision
+        shape = (*np.shape(self.intercept), self._inputs.columns)
+        precision = self._inputs.precision
         check_fits(math.prod(shape) * precision.itemsize, "the coefficients", "use at(i)")
         try:
             return self._coefficients.dense(precision).reshape(shape)
@@ -56,20 +71,34 @@ class Linear(Batch):
     def summary(self, kind: str, facts: str) -> str:
         return super().summary(kind + positive_class(self.classes), facts)
 
-    def predict(self, X: Any, *, covariates: Any = None, kind: Kind = "mean") -> np.ndarray:
-        """Predictions for the rows of X, on a last axis. Gaps in X take the training means.
+    def predict(
+        self, X: Matrix, *, covariates: Covariates | None = None, kind: Kind = "mean"
+    ) -> np.ndarray:
+        """Predict the response of new rows.
 
-        X is (rows, m), or (R, rows, m) for a fit to replicates; a data frame's columns are matched
-        by name. `kind` is "mean" for the mean response, "link" for the linear predictor, or "class".
+        Args:
+            X: (rows, m), or (R, rows, m) for a fit to replicates. A data frame's columns are matched by
+                name, and a missing value takes its column's mean in training.
+            covariates: those of these rows, if the fit had any.
+            kind: "mean" for the mean response, "link" for the linear predictor, or "class".
+
+        Returns:
+            (…, rows), or for a path (…, L, rows).
+
+        Examples:
+            >>> import screening
+            >>> X = np.array([[1.0, 0.0], [-1.0, 1.0], [1.0, 1.0], [-1.0, 0.0]])
+            >>> path = screening.lasso_path(X, 3 * X[:, 0], [2.0, 1.0])
+            >>> path.at(1).predict([[5.0, 0.0]]).round(3)
+            array([10.])
         """
         if kind not in ("mean", "link", "class") or (kind == "class" and self.classes is None):
             kinds = "'mean' or 'link'" if self.classes is None else "'mean', 'link' or 'class'"
             raise InputError(f"kind is {kind!r}; for family {self.family!r} it is {kinds}")
-        batch, new = (
-            np.shape(self.status),
-            self._inputs.new_rows(X, np.shape(self.status)[: "replicate" in self.batch_axes]),
-        )
-        replicates = batch[0] if "replicate" in self.batch_axes else 1
+        batch = np.shape(self.status)
+        replicate_shape = batch[:1] if "replicate" in self.batch_axes else ()
+        replicates = math.prod(replicate_shape)
+        new = self._inputs.new_rows(X, replicate_shape)
         check_fits(
             8 * np.size(self.intercept) * new.design.shape[-2], "the predictions", "pass fewer rows"
         )
@@ -82,29 +111,26 @@ class Linear(Batch):
             eta += matmul(self.covariate_coef.reshape(*eta.shape[:2], -1), known)
         eta = eta.reshape(*np.shape(self.intercept), -1) + np.expand_dims(self.intercept, -1)
         if self.classes is not None and kind == "class":
-            first, second = (
-                c.reshape(*batch, *[1] * (eta.ndim - len(batch)))
-                for c in (self.classes[..., 0], self.classes[..., 1])
-            )
-            return np.where(is_positive(self._family, eta), second, first)
+            classes = self.classes.reshape(*batch, *[1] * (eta.ndim - len(batch)), 2)
+            return np.where(is_positive(self._family, eta), classes[..., 1], classes[..., 0])
         return eta if kind == "link" else evaluated(self._family.mean, eta)
 
-    def _covariates(self, covariates: Any, new: NewRows) -> np.ndarray | None:
+    def _covariates(self, covariates: Covariates | None, new: NewRows) -> np.ndarray | None:
+        """(R or 1, c, rows): the covariates of new rows, coded as they were in training."""
         like = self._inputs.covariates
-        if (like is None) != (covariates is None):
-            had, advice = (
-                ("no ", "leave them out")
-                if like is None
-                else ("", "pass covariates= for these rows")
-            )
-            raise InputError(f"the fit had {had}covariates; {advice}")
         if like is None:
+            if covariates is not None:
+                raise InputError("the fit had no covariates; leave them out")
             return None
+        if covariates is None:
+            raise InputError("the fit had covariates; pass covariates= for these rows")
         rows = Rows(new.design, X=new.design.row_labels, covariates=covariates)
         known = covariates_of(coded(covariates, "covariates", like=like), rows, gaps_allowed=True)
         if np.isnan(known).any():
             row = label(rows.labels, np.argwhere(np.isnan(known))[0, 2])
-            raise InputError(f"covariates has a gap at row {row}; fill it, or leave that row out")
+            raise InputError(
+                f"covariates has a missing value at row {row}; fill it, or leave that row out"
+            )
         if known.shape[1] != self.covariate_coef.shape[-1]:
             raise InputError(
                 f"covariates has {known.shape[1]} columns, "
@@ -117,10 +143,26 @@ class Linear(Batch):
 class LinearFit(Linear):
     """One model for each problem. `X[:, indices] @ coef + intercept` is its linear predictor.
 
-    In a batch, `indices` and `coef` are padded with -1 and 0.
+    `…` is the shape of the batch. In a batch, `indices` and `coef` are padded with -1 and 0.
+
+    Attributes:
+        family: the name of the response's family.
+        classes: (…, 2), the classes in order, of which the second is the positive one; or None.
+        intercept: (…).
+        covariate_coef: (…, c), of the covariates, or of their indicators if they were text.
+        alpha: (…), the penalty.
+        status: (…), how each problem ended, as a `Status`.
+
+    Examples:
+        >>> import screening
+        >>> X = np.array([[1.0, 0.0], [-1.0, 1.0], [1.0, 1.0], [-1.0, 0.0]])
+        >>> path = screening.lasso_path(X, 3 * X[:, 0], [2.0, 1.0])
+        >>> fit = path.at(1)
+        >>> fit.indices, fit.coef.round(3)
+        (array([0]), array([2.]))
     """
 
-    alpha: Any  # (…): the penalty
+    alpha: np.ndarray
     _coefficients: Sparse
 
     @cached_property
@@ -142,10 +184,22 @@ class LinearFit(Linear):
 
     @property
     def names(self) -> np.ndarray | None:
+        """(…, s): the names of those columns, if X had any."""
         return self.names_of(self.indices, self._inputs.names)
 
     def to_dict(self) -> dict[str, np.ndarray]:
-        """The columns of `to_frame`, without pandas."""
+        """The columns of `to_frame`, without pandas.
+
+        Returns:
+            A table with a row for each problem and column of its model.
+
+        Examples:
+            >>> import screening
+            >>> X = np.array([[1.0, 0.0], [-1.0, 1.0], [1.0, 1.0], [-1.0, 0.0]])
+            >>> path = screening.lasso_path(X, 3 * X[:, 0], [2.0, 1.0])
+            >>> list(path.at(1).to_dict())
+            ['index', 'coef']
+        """
         return self.listed(
             self.indices >= 0,
             index=self.indices,
@@ -165,31 +219,71 @@ class LinearFit(Linear):
 class Path(Linear):
     """A model at each of L penalties, in the order in which they were given.
 
-    `alphas` and `intercept` are (…, L), and `predict` gives (…, L, rows).
+    `…` is the shape of the batch.
+
+    Attributes:
+        family: the name of the response's family.
+        classes: (…, 2), the classes in order, of which the second is the positive one; or None.
+        intercept: (…, L).
+        covariate_coef: (…, L, c), of the covariates, or of their indicators if they were text.
+        penalty: the name of the penalty.
+        alphas: (…, L), the penalties.
+        loo_mse: (…, L), the mean squared leave-one-out error. Only ridge has it.
+        gap: (…, L), the relative duality gap over all the columns. Ridge has None.
+        converged: (…, L), whether the gap is within `tol`. Ridge has None.
+        n_nonzero: (…, L), the number of columns in each model. Ridge has None.
+        status: (…), how each problem ended, as a `Status`.
+
+    Examples:
+        >>> import screening
+        >>> X = np.array([[1.0, 0.0], [-1.0, 1.0], [1.0, 1.0], [-1.0, 0.0]])
+        >>> path = screening.lasso_path(X, 3 * X[:, 0], [2.0, 1.0])
+        >>> path.alphas, path.converged
+        (array([2., 1.]), array([ True,  True]))
     """
 
     penalty: str
     alphas: np.ndarray
-    loo_mse: np.ndarray | None = None  # ridge: the mean squared leave-one-out error
-    gap: np.ndarray | None = None  # otherwise: the relative duality gap over all columns
+    loo_mse: np.ndarray | None = None
+    gap: np.ndarray | None = None
     converged: np.ndarray | None = None
     n_nonzero: np.ndarray | None = None
 
     @cached_property
     def entry_order(self) -> np.ndarray | None:
         """(…, s): the columns in the order in which they first enter, padded with -1. Not for ridge."""
-        if self.gap is None or not isinstance(self._coefficients, Sparse):
+        if self.n_nonzero is None:
             return None
-        order = self._coefficients.entry_order(self.alphas)
+        order = self._sparse.entry_order(self.alphas)
         return frozen(order.reshape(*self.alphas.shape[:-1], order.shape[1]))
 
-    def at(self, i: Any) -> LinearFit:
-        """The model at penalty number i: one number, or one (…) for each problem."""
-        (*batch, length), given = self.alphas.shape, np.asarray(i)
+    @property
+    def _sparse(self) -> Sparse:
+        """The coefficients of a path that has `n_nonzero`, which are always stored in this way."""
+        return cast(Sparse, self._coefficients)
+
+    def at(self, i: Numbers) -> LinearFit:
+        """The model at one penalty.
+
+        Args:
+            i: the penalty's position in `alphas`: one number, or one (…) for each problem.
+
+        Returns:
+            A `LinearFit`.
+
+        Examples:
+            >>> import screening
+            >>> X = np.array([[1.0, 0.0], [-1.0, 1.0], [1.0, 1.0], [-1.0, 0.0]])
+            >>> path = screening.lasso_path(X, 3 * X[:, 0], [2.0, 1.0])
+            >>> float(path.at(-1).alpha)
+            1.0
+        """
+        *batch, length = self.alphas.shape
+        given = np.asarray(i)
         if (
             given.dtype.kind not in "iu"
             or given.shape not in ((), tuple(batch))
-            or not (abs(given + 0.5) < length).all()
+            or not ((-length <= given) & (given < length)).all()
         ):
             raise InputError(
                 f"i is {i!r}; pass a penalty's position in alphas, from 0 to {length - 1}, "
@@ -198,24 +292,50 @@ class Path(Linear):
         index = np.broadcast_to(given % length, batch)
         pick = (*np.indices(batch, sparse=True), index)
         shared = {f.name: getattr(self, f.name) for f in fields(Linear)}
-        own = {
+        picked = {
             "alpha": self.alphas[pick],
             "intercept": self.intercept[pick],
             "covariate_coef": self.covariate_coef[pick],
             "_coefficients": self._coefficients.at(index.ravel()),
         }
-        return LinearFit(**shared | own).settled()
+        return LinearFit(**shared | picked).settled()
 
     def to_dict(self) -> dict[str, np.ndarray]:
-        """A row for each problem and penalty."""
+        """The columns of `to_frame`, without pandas.
+
+        Returns:
+            A table with a row for each problem and penalty.
+
+        Examples:
+            >>> import screening
+            >>> X = np.array([[1.0, 0.0], [-1.0, 1.0], [1.0, 1.0], [-1.0, 0.0]])
+            >>> path = screening.lasso_path(X, 3 * X[:, 0], [2.0, 1.0])
+            >>> path.to_dict()["n_nonzero"]
+            array([1, 1])
+        """
         names = ("intercept", "n_nonzero", "gap", "loo_mse")
         everything = np.ones(self.alphas.shape, bool)
         return self.listed(
             everything, alpha=self.alphas, **{name: getattr(self, name) for name in names}
         )
 
-    def plot(self, ax: Any = None) -> Any:
-        """Draw one problem's coefficients against the penalty, and return the matplotlib axes."""
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw one problem's coefficients against the penalty.
+
+        Args:
+            ax: the matplotlib axes to draw on; by default those of a new figure.
+
+        Returns:
+            The axes.
+
+        Examples:
+            >>> from matplotlib.figure import Figure
+            >>> import screening
+            >>> X = np.array([[1.0, 0.0], [-1.0, 1.0], [1.0, 1.0], [-1.0, 0.0]])
+            >>> path = screening.lasso_path(X, 3 * X[:, 0], [2.0, 1.0])
+            >>> path.plot(Figure().subplots()).get_ylabel()
+            'coefficient'
+        """
         from screening._linear.plots import plot_path
 
         return plot_path(self, ax)

@@ -7,18 +7,20 @@ import numpy as np
 from screening._linear.coefficients import Entries
 from screening_kernels.linalg.standardise import Scaling
 from screening_kernels.penalised.families import Family
-from screening_kernels.penalised.penalties import Shape
+from screening_kernels.penalised.penalties import Penalty
 
 
 class Settings(NamedTuple):
+    """The objective of a penalised fit, and how closely it is solved."""
+
     family: Family
-    shape: Shape
+    penalty: Penalty
     l1_ratio: float
     tol: float
     scaling: Scaling
-    factors: np.ndarray | None  # (m,), positive; infinite for a column that is left out
+    factors: np.ndarray | None = None  # (m,), positive; infinite for a column that is left out
     # A path ends, and is empty from there on, once it has this many columns.
-    enough: int | None = None
+    enough_columns: int | None = None
     y_unit: np.ndarray | float = 1.0  # (P,): what each lane's y and penalties were divided by
 
 
@@ -26,7 +28,7 @@ class Solved(NamedTuple):
     """A panel's paths. Rows of `entries` are numbered as lane * L + penalty."""
 
     entries: Entries
-    free: np.ndarray  # (P, L, c)
+    free: np.ndarray  # (P, L, c): the coefficients of each lane's basis
     gap: np.ndarray  # (P, L)
-    largest: np.ndarray  # (P,)
+    alpha_max: np.ndarray  # (P,): the largest useful penalty
     status: np.ndarray  # (P,)

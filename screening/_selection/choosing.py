@@ -23,16 +23,11 @@ from screening._selection import lists
 from screening._selection.refitting import gathered, picked, predictor, refit, refit_subsets
 from screening._selection.search import Search
 from screening_kernels.linalg.products import dots
-from screening_kernels.penalised.families import FAMILIES
+from screening_kernels.penalised.penalties import Penalty
 
-# A classifier's path ends sooner, since it soon separates the classes. Least squares goes on far enough
-# to see past a dominant column.
-RATIOS = {
-    "gaussian": np.geomspace(1, 1e-6, 112),
-    "poisson": np.geomspace(1, 1e-3, 64),
-    "binomial": np.geomspace(1, 0.01, 56),
-}
-TOLERANCES = {"gaussian": 1e-10, "poisson": 1e-6, "binomial": 1e-6}
+# The tolerances of a penalised path. That of least squares goes down to far smaller penalties.
+TOLERANCE = 1e-6
+LEAST_SQUARES_TOLERANCE = 1e-10
 
 
 class Chosen(NamedTuple):
@@ -66,7 +61,7 @@ class Candidates(NamedTuple):
     converged: np.ndarray  # (P, L)
 
 
-def chosen_models(search: Search, penalty: str | None, splits: Splits | None) -> Chosen:
+def chosen_models(search: Search, penalty: Penalty | None, splits: Splits | None) -> Chosen:
     """Each problem's model, by cross-validation if there are `splits`, or else by the criterion."""
     losses = None if splits is None else _held_out_losses(search, penalty, splits)
     ranking = search.best.ranking
@@ -86,7 +81,9 @@ def chosen_models(search: Search, penalty: str | None, splits: Splits | None) ->
 def _finalists(search: Search, ranking: np.ndarray) -> Iterator[Finalists]:
     """The problems, as many at a time as memory allows."""
     columns = lists.widened(ranking, max(lists.sizes(ranking).max(), 1))
-    lane_bytes = 64 * search.problems.y.shape[2] * (columns.shape[1] + len(RATIOS["gaussian"]))
+    lane_bytes = (
+        64 * search.problems.y.shape[2] * (columns.shape[1] + len(search.plan.family.path_ratios))
+    )
     for part in slices(len(columns), search.resources.memory.block_size(lane_bytes)):
         lanes = np.arange(part.start, part.stop)
         values = gathered(search.problems, lanes, columns[lanes])
@@ -110,7 +107,7 @@ def _refitted(search: Search, finalists: Finalists) -> Chosen:
 
 
 def _penalised(
-    search: Search, finalists: Finalists, penalty: str, losses: np.ndarray | None
+    search: Search, finalists: Finalists, penalty: Penalty, losses: np.ndarray | None
 ) -> Chosen:
     """A criterion judges a point by the unpenalised fit of its columns, since shrinkage hides good ones."""
     lanes, some, columns, values = finalists
@@ -128,7 +125,7 @@ def _penalised(
         point = losses[lanes].argmin(axis=1)
     at = np.arange(len(lanes)), point
     # Only the lasso keeps its coefficients in check however well they fit.
-    unbounded = fits.separable[at] & (penalty != "lasso")
+    unbounded = fits.separable[at] & (not penalty.convex)
     status = np.select([unbounded, ~path.converged[at]], [Status.SEPARABLE, Status.NOT_CONVERGED])
     return Chosen(
         np.where(path.coef[at] != 0, columns, -1),
@@ -147,13 +144,13 @@ def _means(finalists: Finalists) -> np.ndarray:
     return dots(finalists.values, divided(weights, weights.sum(axis=2)))
 
 
-def _path(search: Search, finalists: Finalists, penalty: str) -> Candidates:
+def _path(search: Search, finalists: Finalists, penalty: Penalty) -> Candidates:
     some = finalists.problems
     family = search.plan.family
     width = finalists.columns.shape[1]
     options: dict[str, Any] = {
-        "ratios": RATIOS[family],
-        "tol": TOLERANCES[family],
+        "ratios": family.path_ratios,
+        "tol": LEAST_SQUARES_TOLERANCE if family.least_squares else TOLERANCE,
         "weights": some.weights,
         "covariates": None if some.covariates is None else some.covariates.mT,
         **search.resources.as_arguments(),
@@ -177,12 +174,12 @@ def _nested(search: Search, finalists: Finalists) -> Candidates:
     return Candidates(fits.given, fits.coef, np.zeros(fits.deviance.shape), ~fits.separable)
 
 
-def _held_out_losses(search: Search, penalty: str | None, splits: Splits) -> np.ndarray:
+def _held_out_losses(search: Search, penalty: Penalty | None, splits: Splits) -> np.ndarray:
     """(P, L). Each split has a search of its own, since columns picked on all the rows flatter a model."""
     problems = search.problems
     count = len(search.budget)
     y = np.nan_to_num(problems.y).reshape(count, 1, -1)
-    length = search.depth.max() + 1 if penalty is None else len(RATIOS[search.plan.family])
+    length = search.depth.max() + 1 if penalty is None else len(search.plan.family.path_ratios)
     totals = np.zeros((count, length))
     judged = np.zeros((count, 1))
     for part in slices(len(splits), search.resources.memory.block_size(256 * y.size)):
@@ -199,9 +196,7 @@ def _held_out_losses(search: Search, penalty: str | None, splits: Splits) -> np.
             eta = predictor(finalists.problems, models.given, models.coef, finalists.values)
             problem = finalists.lanes // len(some)
             held = weights[finalists.lanes]
-            loss = mean_loss(
-                FAMILIES[search.plan.family], "deviance", y[problem], eta[:, None], held
-            )[:, 0]
+            loss = mean_loss(search.plan.family, "deviance", y[problem], eta[:, None], held)[:, 0]
             # A search that found fewer columns answers for the larger sizes with its largest model.
             loss = loss[:, np.minimum(np.arange(length), loss.shape[1] - 1)]
             np.add.at(totals, problem, loss * held.sum(axis=2))

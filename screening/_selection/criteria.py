@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from screening._marginal.significance import log_subsets
+from screening_kernels.penalised.families import Family
 from screening_kernels.penalised.stepwise import EXACT_FIT
 
 # A column must gain what the best of m unrelated ones gains with at most this probability.
@@ -18,7 +19,7 @@ class Criterion:
 
     name: str  # "ebic", "bic" or "aic"
     gamma: float  # 0 unless the name is "ebic"
-    family: str
+    family: Family
     columns: int
     covariates: int
     rows: np.ndarray  # (P, 1)
@@ -55,7 +56,7 @@ class Criterion:
 
     def _misfit(self, deviance: np.ndarray) -> np.ndarray:
         """−2 log likelihood, with any dispersion at its best value."""
-        if self.family == "gaussian":
+        if self.family.least_squares:
             share = deviance / np.where(self.null_deviance > 0, self.null_deviance, 1)
             return self.rows * np.log(np.maximum(share, EXACT_FIT))
         return self.rows * deviance

@@ -54,7 +54,7 @@ def permutation_threshold(
         level: the chance that any unrelated column passes the threshold.
         seed: draws the permutations.
         method: how to score a column, as in `scores`.
-        family: "binomial" or "poisson" for that model's score test.
+        family: "binomial", "poisson" or a `Family`, for that model's score test.
         covariates: (n,) or (n, c), which the scores allow for.
         weights: (n,), of the rows.
         missing: "raise", "allow" or "rows", as in `scores`.

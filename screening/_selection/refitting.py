@@ -14,10 +14,9 @@ from screening._runtime.compiling import compiled, padded
 from screening._runtime.memory import slices
 from screening._runtime.resources import Resources
 from screening._selection import lists
-from screening._selection.overdispersion import negative_binomial_deviance
 from screening._sources.source import resolution_of
 from screening_kernels.linalg.products import matmul
-from screening_kernels.penalised.families import FAMILIES
+from screening_kernels.penalised.families import Family
 from screening_kernels.penalised.firth import firth
 
 # Rows that a model predicts this surely carry no information, but must keep some weight.
@@ -56,28 +55,27 @@ def gathered(problems: Problems, lanes: np.ndarray, columns: np.ndarray) -> np.n
     return problems.design.padded_columns(lanes // problems.y.shape[1], columns)
 
 
-def refit(some: Problems, values: np.ndarray, family: str, finite: bool = False) -> Fits:
+def refit(some: Problems, values: np.ndarray, family: Family, finite: bool = False) -> Fits:
     """Fit each of the `picked` problems to L sets of columns (P, L, w, n), of which some may be zeros.
 
     The fits maximise the likelihood. If `finite`, those for which it has no maximum are Firth's.
     """
     count, length, width, rows = values.shape
-    loss = FAMILIES[family]
-    if not loss.least_squares:  # so that nearby sizes share compiled code
+    if not family.least_squares:  # so that nearby sizes share compiled code
         values = to_length(values.mT, padded(max(width, 16), 1)).mT
     each = replace(some, y=np.broadcast_to(some.y, (count, length, rows)), own=Own(None, values))
-    lanes = lanes_of(each, fit_intercept=True, linear=loss.least_squares)
-    fitted = lanes.null_models(loss)
+    lanes = lanes_of(each, fit_intercept=True, linear=family.least_squares)
+    fitted = lanes.null_models(family)
     free = np.array(fitted.free)
     separable = fitted.diverging & (lanes.status == 0)
     deviance = 2 * fitted.loss
-    if family == "poisson":
+    if not family.least_squares:
         y, weights, basis = lanes.response(slice(None))
         eta = np.where(weights > 0, matmul(free[:, None], basis)[:, 0], 0)
-        deviance = np.fmin(deviance, negative_binomial_deviance(y, np.exp(eta), weights))
+        deviance = evaluated(family.criterion_deviance, y, eta, weights, deviance)
     if finite and separable.any():
         program = compiled(firth, batched=True)
-        arguments = [for_each(loss, separable.sum()), lanes.response(np.flatnonzero(separable))]
+        arguments = [for_each(family, separable.sum()), lanes.response(np.flatnonzero(separable))]
         free[separable] = program.on_batch(arguments, padded(int(separable.sum()), 1))
     every = lanes.given(free[:, None]).reshape(count, length, -1)
     given, coef = np.split(every, [every.shape[2] - values.shape[2]], axis=2)
@@ -86,7 +84,7 @@ def refit(some: Problems, values: np.ndarray, family: str, finite: bool = False)
 
 
 def refit_subsets(
-    some: Problems, values: np.ndarray, members: np.ndarray, family: str, resources: Resources
+    some: Problems, values: np.ndarray, members: np.ndarray, family: Family, resources: Resources
 ) -> Fits:
     """`refit` to L subsets (P, L, s) of the columns (P, w, n), as many at a time as memory allows."""
     subset_bytes = 64 * len(values) * values.shape[2] * (members.shape[2] + 2)
@@ -105,16 +103,15 @@ def predictor(
     return eta if some.covariates is None else eta + matmul(given[..., 1:], some.covariates)
 
 
-def linearised(problems: Problems, family: str, eta: np.ndarray) -> Problems:
+def linearised(problems: Problems, family: Family, eta: np.ndarray) -> Problems:
     """The weighted least squares whose fit is one Newton step from the predictors (P, n)."""
-    loss = FAMILIES[family]
-    if loss.least_squares:
+    if family.least_squares:
         return problems
     eta = np.where(problems.used, eta.reshape(problems.y.shape), 0)
     weights, group = row_weights(problems)
     weights = weights[:, group]
     point = np.nan_to_num(problems.y), eta, divided(weights, weights.sum(axis=2))
-    variance = np.where(problems.used, evaluated(loss.curvature, *point), 0).clip(LEAST_VARIANCE)
-    step = np.where(problems.used, -evaluated(loss.gradient, *point) / variance, 0)
+    variance = np.where(problems.used, evaluated(family.curvature, *point), 0).clip(LEAST_VARIANCE)
+    step = np.where(problems.used, -evaluated(family.gradient, *point) / variance, 0)
     y = np.where(np.isnan(problems.y), np.nan, eta + step)
     return replace(problems, y=y, own=Own(weights * variance, None), y_resolution=0.0)

@@ -31,7 +31,7 @@ from screening._selection.refitting import (
     refit_subsets,
 )
 from screening._sources.source import resolution_of
-from screening_kernels.penalised.families import FAMILIES
+from screening_kernels.penalised.families import GAUSSIAN, Family
 from screening_kernels.penalised.stepwise import EXACT_FIT, Subsets
 
 # The search ends after this many rounds without a better model. Each starts from a larger one.
@@ -49,7 +49,7 @@ LANES_PER_CORE = 32
 class Plan(NamedTuple):
     """The checked arguments of `sis` that its search needs."""
 
-    family: str
+    family: Family
     criterion: str
     gamma: float
     first_method: Method
@@ -186,7 +186,7 @@ class Search:
             at = lanes.ravel()[some]
             chosen = picked(problems, at)
             values = gathered(problems, at, lists.first(self.carried[at], self.most[at]))
-            fit = refit(chosen, values[:, None], "gaussian")
+            fit = refit(chosen, values[:, None], GAUSSIAN)
             residual[some] -= predictor(chosen, fit.given, fit.coef, values)[:, 0]
         leading = lists.first(kept, np.maximum(self.best.size[lanes], ADJUSTING_COLUMNS))
         return replace(
@@ -249,7 +249,7 @@ class Search:
         each = np.arange(len(lanes))
         reached = np.isfinite(subsets.rss).sum(axis=1, keepdims=True) - 1
         sizes = np.minimum(np.arange(subsets.rss.shape[1]), reached)
-        if FAMILIES[self.plan.family].least_squares:
+        if self.plan.family.least_squares:
             deviances = (
                 np.take_along_axis(np.asarray(subsets.rss), sizes, axis=1) * criterion.null_deviance
             )

@@ -9,9 +9,10 @@ from screening._core.arguments import one_of, real, whole
 from screening._core.errors import InputError, warn_of
 from screening._core.types import Covariates, Folds, Labels, Matrix, Numbers, Responses
 from screening._data.design import as_design
-from screening._data.families import checked_responses
+from screening._data.families import checked_responses, family_of
 from screening._data.problems import Missing, problems_of
 from screening._data.splits import splits_of
+from screening._linear.request import penalty_of
 from screening._marginal.methods import method_of
 from screening._runtime.shards import Device
 from screening._runtime.threads import one_blas_thread
@@ -19,10 +20,8 @@ from screening._selection.choosing import chosen_models
 from screening._selection.permutation import Permutations
 from screening._selection.rounds import ScreenedFit
 from screening._selection.search import Plan, Search
-from screening_kernels.penalised.families import FAMILIES
-
-# The budget is n / log n over this, since a binary response or a count tells less than a measurement.
-CAUTION = {"gaussian": 1, "poisson": 2, "binomial": 4}
+from screening_kernels.penalised.families import GAUSSIAN, Family
+from screening_kernels.penalised.penalties import Penalty
 
 
 def sis(
@@ -31,8 +30,8 @@ def sis(
     k: int | None = None,
     *,
     iterate: bool = True,
-    family: str = "gaussian",
-    penalty: str | None = None,
+    family: str | Family = "gaussian",
+    penalty: str | Penalty | None = None,
     tune: str = "ebic",
     ebic_gamma: float = 1.0,
     method: str | Callable[..., Any] = "pearson",
@@ -61,9 +60,9 @@ def sis(
             quartered for "binomial".
         iterate: False for one round among the best k columns, which cannot find a column that is
             uncorrelated with y.
-        family: "gaussian", "binomial" or "poisson".
-        penalty: "scad", "mcp" or "lasso", for shrunken coefficients: the result is then a point of
-            that path on the search's leading columns.
+        family: "gaussian", "binomial", "poisson" or a `Family`.
+        penalty: "scad", "mcp", "lasso" or a `Penalty`, for shrunken coefficients: the result is then
+            a point of that path on the search's leading columns.
         tune: how models are compared: "ebic", the extended BIC, which allows for the choice among
             all m columns; "bic"; "aic"; or "cv", which repeats the search in each fold.
         ebic_gamma: the weight of that allowance. 0 gives the BIC.
@@ -89,11 +88,12 @@ def sis(
     >>> sis(X, 2 * X[:, 42] - X[:, 7] + 0.3 * rng.standard_normal(100)).indices
     array([ 7, 42])
     """
+    family = family_of(family)
     first = method_of("pearson", family)
     if method != "pearson":
-        first = method_of(method, "gaussian", covariates=covariates, weights=weights)
+        first = method_of(method, GAUSSIAN, covariates=covariates, weights=weights)
     if penalty is not None:
-        one_of(penalty, "penalty", ("scad", "mcp", "lasso"))
+        penalty = penalty_of(penalty)
     one_of(tune, "tune", ("ebic", "bic", "aic", "cv"))
     if tune != "cv" and groups is not None:
         raise InputError(f"tune {tune!r} cannot honour groups; leave them out, or pass tune='cv'")
@@ -111,18 +111,16 @@ def sis(
     design = as_design(X)
     resources = design.resources(memory, devices, progress)
     problems = problems_of(design, y, covariates, weights, None, missing, resources)
-    problems, classes = checked_responses(problems, FAMILIES[family])
+    problems, classes = checked_responses(problems, family)
     rows = np.maximum(problems.used.sum(axis=2).ravel(), 3)
-    usual = np.maximum(rows / np.log(rows) // CAUTION[family], 1).astype(int)
+    usual = np.maximum(rows / np.log(rows) // family.budget_divisor, 1).astype(int)
     budget = usual if k is None else np.full(len(rows), min(whole(k, "k"), problems.columns))
-    splits = (
-        splits_of(problems, folds, groups, seed, family == "binomial") if tune == "cv" else None
-    )
+    splits = splits_of(problems, folds, groups, seed, family.has_classes) if tune == "cv" else None
 
     with one_blas_thread():
         search = Search(problems, np.minimum(budget, problems.columns), plan, resources)
         traces = search.run()
         chosen = chosen_models(search, penalty, splits)
-    result = ScreenedFit._of(problems, FAMILIES[family], classes, tune, chosen, traces)
+    result = ScreenedFit._of(problems, family, classes, tune, chosen, traces)
     warn_of(np.asarray(result.status))
     return result

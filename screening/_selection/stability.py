@@ -17,7 +17,7 @@ from screening._data.new_rows import Inputs
 from screening._data.problems import Missing, Problems
 from screening._data.results import Batch, frozen
 from screening._linear.lasso import solve
-from screening._linear.request import request_of
+from screening._linear.request import request_of, settings_of
 from screening._marginal.methods import method_of
 from screening._marginal.panels import best_columns, problems_for
 from screening._marginal.ranking import Rule
@@ -122,7 +122,7 @@ def stability_selection(
         k: the default is the most for which `bound` is at most 1, up to an eighth of the rows.
         cutoff: the frequency that selects a column, above 0.5.
         method: "lasso" for the first k columns to enter its path, or a method of `scores` for its best k.
-        family: "gaussian", "binomial" or "poisson".
+        family: "gaussian", "binomial", "poisson" or a `Family`.
         groups: (n,) labels of rows that must stay in one half.
         covariates: (n,) or (n, c), which the scores allow for.
         weights: (n,), of the rows.
@@ -147,15 +147,22 @@ def stability_selection(
         )
     cutoff = real(cutoff, "cutoff", 0.5, 1, "(]")
     if method == "lasso":
-        fixed = {
-            "l1_ratio": 1.0,
-            "penalty": "lasso",
-            "gamma": None,
-            "penalty_factor": None,
-            "tol": 1e-4,
-        }
+        settings = settings_of(
+            family, "lasso", None, l1_ratio=1.0, tol=1e-4, fit_intercept=True, standardize=True
+        )
         request = request_of(
-            **locals() | fixed, alphas=None, ratios=RATIOS, standardize=True, fit_intercept=True
+            X,
+            y,
+            settings,
+            None,
+            RATIOS,
+            None,
+            weights,
+            covariates,
+            missing,
+            memory,
+            devices,
+            progress,
         )
         problems = request.problems
         resources = request.resources
@@ -178,7 +185,7 @@ def stability_selection(
     halves = _halves(problems, resamples, groups, seed)
     if method == "lasso":
         grid = np.broadcast_to(RATIOS, (count * resamples, len(RATIOS)))
-        settings = request.settings._replace(enough=k)
+        settings = request.settings._replace(enough_columns=k)
         path = solve(request._replace(problems=halves, grid=grid, classes=None, settings=settings))
         assert path.entry_order is not None
         picked = path.entry_order[..., :k]

@@ -20,6 +20,7 @@ from screening._linear.results import LinearFit
 from screening._selection.sis import sis
 from screening.estimators.base import Estimator, Training, WarningScore
 from screening.estimators.splitting import CheckedFolds, RandomState, Splitting
+from screening_kernels.penalised.penalties import Penalty
 
 # scikit-learn's defaults for a grid that is asked for by its length or by its depth.
 PENALTIES = 100
@@ -40,7 +41,7 @@ class _Linear(Splitting, Estimator):
             data, folds = self._counted(data, folds)
         model = self._model(data, folds, **self._options(), **options)
         self.model_ = model
-        self.alpha_ = model.alpha
+        self.alpha_: np.ndarray | float = model.alpha
         self.coef_ = model.dense()
         self.intercept_ = model.intercept
         return self
@@ -192,7 +193,7 @@ class _SIS(_Linear):
         k: int | None = None,
         *,
         iterate: bool = True,
-        penalty: str | None = None,
+        penalty: str | Penalty | None = None,
         tune: str = "ebic",
         ebic_gamma: float = 1.0,
         method: Any = "pearson",
@@ -243,7 +244,7 @@ class _Lasso(_Linear):
         *,
         eps: float | None = None,
         l1_ratio: float = 1.0,
-        penalty: str = "lasso",
+        penalty: str | Penalty = "lasso",
         rule: str = "best",
         measure: str = "deviance",
         cv: Folds | None = "auto",
@@ -296,7 +297,7 @@ class SISRegressor(_SIS, LinearRegressor):
     Args:
         k: the most columns that a model may have.
         iterate: False for one round among the best k columns.
-        penalty: "scad", "mcp" or "lasso" for shrunken coefficients; by default they are refitted.
+        penalty: "scad", "mcp", "lasso" or a `Penalty` shrinks the coefficients; None refits them.
         tune: how models are compared: "ebic", "bic", "aic" or "cv".
         ebic_gamma: the weight of the extended BIC's allowance for the choice among all columns.
         method: the first round's, as in `scores`.
@@ -317,7 +318,7 @@ class SISClassifier(_SIS, _Classifier):
     Args:
         k: the most columns that a model may have.
         iterate: False for one round among the best k columns.
-        penalty: "scad", "mcp" or "lasso" for shrunken coefficients; by default they are refitted.
+        penalty: "scad", "mcp", "lasso" or a `Penalty` shrinks the coefficients; None refits them.
         tune: how models are compared: "ebic", "bic", "aic" or "cv".
         ebic_gamma: the weight of the extended BIC's allowance for the choice among all columns.
         method: the first round's, as in `scores`.
@@ -342,7 +343,7 @@ class LassoCV(_Lasso, LinearRegressor):
         cv: "auto" for ten shuffled folds, or anything that scikit-learn takes as `cv`.
         random_state: shuffles the folds of "auto".
         l1_ratio: the lasso's share of an elastic net.
-        penalty: "lasso", "scad" or "mcp".
+        penalty: "lasso", "scad", "mcp" or a `Penalty`.
         measure: the loss on held-out rows, as in `lasso_cv`.
         tol: the bound on each fit's relative duality gap.
         standardize: whether to penalise columns scaled to unit variance.
@@ -365,7 +366,7 @@ class LassoClassifierCV(_Lasso, _Classifier):
         cv: "auto" for ten shuffled folds, or anything that scikit-learn takes as `cv`.
         random_state: shuffles the folds of "auto".
         l1_ratio: the lasso's share of an elastic net.
-        penalty: "lasso", "scad" or "mcp".
+        penalty: "lasso", "scad", "mcp" or a `Penalty`.
         measure: the loss on held-out rows, as in `lasso_cv`.
         tol: the bound on each fit's relative duality gap.
         standardize: whether to penalise columns scaled to unit variance.

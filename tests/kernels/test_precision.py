@@ -5,11 +5,11 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
-from screening_kernels.penalised.losses import Binomial
 
 from screening_kernels import holp, lasso_path, local_linear, pearson, ridge_path
 from screening_kernels.marginal.residuals import Geometry
 from screening_kernels.marginal.scores import Correlation
+from screening_kernels.penalised.families import Binomial
 from screening_kernels.penalised.firth import firth
 from screening_kernels.penalised.glm import Response
 from screening_kernels.penalised.stepwise import stepwise
@@ -50,7 +50,7 @@ KERNELS = {
         1,
     ),
     "stepwise": (stepwise, np.ones((9, 9)), np.full(4, -1), 3, 0.0),
-    "firth": (partial(firth, loss=Binomial()), Response(np.ones(9), np.ones(9), np.ones((2, 9)))),
+    "firth": (partial(firth, Binomial()), Response(np.ones(9), np.ones(9), np.ones((2, 9)))),
     "pearson": (pearson, ones(9, 5), ones(9)),
     "lasso": (lasso_path, ones(9, 5), ones(9), ones(2)),
     "ridge": (ridge_path, ones(9, 5), ones(9), ones(2)),

@@ -12,6 +12,7 @@ import numpy as np
 import scipy.special
 
 from screening_kernels.linalg.products import AnyArray
+from screening_kernels.penalised.overdispersion import negative_binomial_deviance
 from screening_kernels.penalised.parameterised import Parameterised
 
 
@@ -37,6 +38,9 @@ class Family(Parameterised):
             depend on y's unit, and is tested with an estimated variance. Otherwise the dispersion is 1.
         overdispersion_advice: what `screen` advises if the residuals vary clearly more than the family
             allows, or None if they cannot.
+        budget_divisor: by default a model of `sis` has at most n / log n columns over this. The less a
+            row tells, the larger it is.
+        path_ratios: the penalties that `sis` tries if it is given one, over the largest useful penalty.
 
     Examples:
         Positive measurements whose standard deviation equals their mean, on a log link:
@@ -64,6 +68,8 @@ class Family(Parameterised):
     has_classes: ClassVar[bool] = False
     least_squares: ClassVar[bool] = False
     overdispersion_advice: ClassVar[str | None] = None
+    budget_divisor: ClassVar[int] = 2
+    path_ratios: ClassVar[np.ndarray] = np.geomspace(1, 1e-3, 64)
 
     @abstractmethod
     def deviance(self, y: AnyArray, eta: AnyArray, weights: AnyArray) -> AnyArray:
@@ -246,6 +252,32 @@ class Family(Parameterised):
         rise = self.deviance(y, eta + t, weights) - self.deviance(y, eta, weights)
         return rise / 2 - t * self.gradient(y, eta, weights)
 
+    def criterion_deviance(
+        self, y: np.ndarray, eta: np.ndarray, weights: np.ndarray, deviance: np.ndarray
+    ) -> np.ndarray:
+        """The mean deviance by which an information criterion judges a fitted model, in `sis`.
+
+        Override it to fit a parameter that η does not hold. The Poisson family allows for
+        overdispersion here, by the negative binomial law that fits the counts best.
+
+        Args:
+            y: (…, n), the response.
+            eta: (…, n), the fitted predictor.
+            weights: (…, n), of the rows.
+            deviance: (…), twice the fit's loss.
+
+        Returns:
+            (…), by default `deviance`.
+
+        Examples:
+            >>> y = np.array([0.0, 0.0, 0.0, 4.0])
+            >>> fit = y, np.zeros(4), np.full(4, 0.25)
+            >>> deviance = 2 * Poisson().loss(*fit)
+            >>> bool(Poisson().criterion_deviance(*fit, deviance) < deviance)
+            True
+        """
+        return deviance
+
 
 class CanonicalFamily(Family):
     """An exponential family under its canonical link, where the gradient and the dual are known.
@@ -266,6 +298,8 @@ class Gaussian(CanonicalFamily):
     """Measurements, fitted by least squares."""
 
     least_squares = True
+    budget_divisor = 1
+    path_ratios = np.geomspace(1, 1e-6, 112)  # far enough to see past a dominant column
 
     def deviance(self, y: AnyArray, eta: AnyArray, weights: AnyArray) -> AnyArray:
         return (y - eta) ** 2
@@ -285,6 +319,8 @@ class Binomial(CanonicalFamily):
     """Two classes, on the logit link."""
 
     has_classes = True
+    budget_divisor = 4
+    path_ratios = np.geomspace(1, 0.01, 56)  # smaller penalties would separate the classes
 
     def deviance(self, y: AnyArray, eta: AnyArray, weights: AnyArray) -> AnyArray:
         xp = _numpy_for(eta)
@@ -332,6 +368,11 @@ class Poisson(CanonicalFamily):
 
     def curvature(self, y: AnyArray, eta: AnyArray, weights: AnyArray) -> AnyArray:
         return self.mean(eta)
+
+    def criterion_deviance(
+        self, y: np.ndarray, eta: np.ndarray, weights: np.ndarray, deviance: np.ndarray
+    ) -> np.ndarray:
+        return np.fmin(deviance, negative_binomial_deviance(y, self.mean(eta), weights))
 
 
 GAUSSIAN = Gaussian()

@@ -1,99 +1,235 @@
-"""Sparse penalties, as functions of a coefficient's size and of their slope `l1` at zero."""
+"""Sparse penalties: the abstract class, the three that have names, and their sum over a working set."""
 
+from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from screening_kernels.linalg.products import AnyArray
-from screening_kernels.linalg.pytree import pytree
+from screening_kernels.penalised.parameterised import Parameterised
 
 
-@pytree
-class Lasso:
-    convex: ClassVar[bool] = True
+class Penalty(Parameterised):
+    """A sparse penalty on a block of coefficients, through its norm. Pass an instance as `penalty=`.
 
-    def value(self, size: jax.Array, l1: jax.Array) -> jax.Array:
-        return l1 * size
+    A block is what enters a model together. In `lasso_path` it is one column's coefficient, and its
+    norm is the absolute value. At level λ, a block of norm t costs λ² ρ(t / λ). The level is α times
+    `l1_ratio` and the block's `penalty_factor`. In this form, rescaling y only rescales the fit.
 
-    def slope(self, size: jax.Array, l1: jax.Array) -> jax.Array:
-        return l1
+    A subclass defines ρ as `profile`, with `jax.numpy`. It must start from 0 with slope 1, never fall,
+    and be concave with a continuous slope. The other methods are derived from it. An instance's
+    attributes are its parameters. Floats and arrays among them are traced.
 
-    def curvature(self, size: jax.Array, l1: jax.Array) -> jax.Array:
-        return jnp.zeros_like(size)
+    Attributes:
+        name: the `penalty` field of results. The default is the class's name in lower case.
+        convex: whether ρ(u) = u, which is the only convex profile. A fit is then certified by its
+            duality gap. Otherwise there are local minima, and it is certified to be stationary.
 
+    Examples:
+        The log penalty, which shrinks large coefficients less than the lasso does:
 
-@pytree
-class SCAD:
-    gamma: AnyArray
+        >>> import numpy as np
+        >>> import screening
+        >>> class Log(screening.Penalty):
+        ...     def profile(self, ratio):
+        ...         return 3 * jnp.log1p(ratio / 3)
+        >>> X = np.array([[1.0], [-1.0], [1.0], [-1.0]])
+        >>> screening.lasso_path(X, 3.5 * X[:, 0], [1.0], penalty=Log()).at(0).coef.round(2)
+        array([3.])
+    """
+
     convex: ClassVar[bool] = False
 
-    def value(self, size: jax.Array, l1: jax.Array) -> jax.Array:
-        size = jnp.minimum(size, self.gamma * l1)
-        return l1 * size - jnp.maximum(size - l1, 0) ** 2 / (2 * (self.gamma - 1))
+    @abstractmethod
+    def profile(self, ratio: jax.Array) -> jax.Array:
+        """ρ, the penalty at level 1.
 
-    def slope(self, size: jax.Array, l1: jax.Array) -> jax.Array:
-        return jnp.clip((self.gamma * l1 - size) / (self.gamma - 1), 0, l1)
+        Args:
+            ratio: each block's norm over its level, which is not negative.
 
-    def curvature(self, size: jax.Array, l1: jax.Array) -> jax.Array:
-        return ((l1 < size) & (size < self.gamma * l1)) / (1 - self.gamma)
+        Returns:
+            The penalty of each block, in the shape of `ratio`.
 
-
-@pytree
-class MCP:
-    gamma: AnyArray
-    convex: ClassVar[bool] = False
-
-    def value(self, size: jax.Array, l1: jax.Array) -> jax.Array:
-        size = jnp.minimum(size, self.gamma * l1)
-        return l1 * size - size**2 / (2 * self.gamma)
-
-    def slope(self, size: jax.Array, l1: jax.Array) -> jax.Array:
-        return jnp.maximum(l1 - size / self.gamma, 0)
-
-    def curvature(self, size: jax.Array, l1: jax.Array) -> jax.Array:
-        return (size < self.gamma * l1) / -self.gamma
-
-
-Shape = Lasso | SCAD | MCP
-
-
-class Penalty(NamedTuple):
-    """`shape(|w|, l1) + l2 w² / 2` for each coefficient of a working set."""
-
-    shape: Shape
-    l1: jax.Array
-    l2: jax.Array
-
-    def value(self, w: jax.Array) -> jax.Array:
-        return (self.shape.value(jnp.abs(w), self.l1) + self.l2 * w**2 / 2).sum(axis=-1)
-
-    def slope(self, w: jax.Array) -> jax.Array:
-        return self.shape.slope(jnp.abs(w), self.l1)
-
-    def strain(self, w: jax.Array, pull: jax.Array) -> jax.Array:
-        """The largest net pull over l1, which is at most 1 at a solution."""
-        return (jnp.abs(pull - self.l2 * w) / self.l1).max()
-
-    def gap(
-        self,
-        w: jax.Array,
-        pull: jax.Array,
-        outside: jax.Array | float,
-        misfit: Callable[[jax.Array], jax.Array],
-    ) -> jax.Array:
-        """The duality gap, or for a non-convex shape the largest violation of stationarity over l1.
-
-        `pull` is minus the loss's gradient, and `outside` bounds |pull| / l1 off the working set.
-        The dual point is the residual times s, and `misfit(s)` is the loss's share of the gap.
+        Examples:
+            >>> MCP(gamma=2.0).profile(jnp.array([1.0, 5.0])).tolist()
+            [0.75, 1.0]
         """
-        net = pull - self.l2 * w
-        if not self.shape.convex:
-            off = jnp.where(
-                w == 0, jnp.abs(net) - self.l1, jnp.abs(net - jnp.sign(w) * self.slope(w))
+
+    def value(self, norm: jax.Array, level: jax.Array) -> jax.Array:
+        """The penalty of each block.
+
+        Args:
+            norm: (…, blocks), the norm of each block's coefficients.
+            level: (blocks,), each block's λ, which is positive.
+
+        Returns:
+            (…, blocks), λ² ρ(norm / λ).
+
+        Examples:
+            >>> MCP(gamma=2.0).value(jnp.array([2.0, 10.0]), jnp.full(2, 2.0)).tolist()
+            [3.0, 4.0]
+        """
+        return level * (level * self.profile(norm / level))
+
+    def slope(self, norm: jax.Array, level: jax.Array) -> jax.Array:
+        """The derivative of `value` in the norm. The solver soft-thresholds a block by this much.
+
+        Args:
+            norm: (blocks,), the norm of each block's coefficients.
+            level: (blocks,), each block's λ, which is positive.
+
+        Returns:
+            (blocks,), which is λ at a norm of 0.
+
+        Examples:
+            >>> MCP(gamma=2.0).slope(jnp.array([0.0, 2.0]), jnp.full(2, 2.0)).tolist()
+            [2.0, 1.0]
+        """
+        return level * _derivative(self.profile, norm / level)
+
+    def curvature(self, norm: jax.Array, level: jax.Array) -> jax.Array:
+        """The second derivative of `value` in the norm, for the solver's Newton steps.
+
+        Args:
+            norm: (blocks,), the norm of each block's coefficients.
+            level: (blocks,), each block's λ, which is positive.
+
+        Returns:
+            (blocks,), which is not positive.
+
+        Examples:
+            >>> MCP(gamma=2.0).curvature(jnp.array([2.0]), jnp.array([2.0])).tolist()
+            [-0.5]
+        """
+        return _derivative(lambda ratio: _derivative(self.profile, ratio), norm / level)
+
+
+@dataclass(frozen=True)
+class NamedPenalty(Penalty):
+    """A penalty that `penalty=` can name. The argument `gamma=` sets its concavity, if it has one."""
+
+    gamma: AnyArray = None
+    least_gamma: ClassVar[float | None] = None  # which `gamma` must exceed
+
+
+@dataclass(frozen=True)
+class Lasso(NamedPenalty):
+    """The norm itself. Its closed forms keep divisions out of the solver's inner loop."""
+
+    convex = True
+
+    def profile(self, ratio: jax.Array) -> jax.Array:
+        return ratio
+
+    def value(self, norm: jax.Array, level: jax.Array) -> jax.Array:
+        return level * norm
+
+    def slope(self, norm: jax.Array, level: jax.Array) -> jax.Array:
+        return level
+
+    def curvature(self, norm: jax.Array, level: jax.Array) -> jax.Array:
+        return jnp.zeros_like(norm)
+
+
+@dataclass(frozen=True)
+class SCAD(NamedPenalty):
+    """Fan and Li's (2001): the lasso up to λ, and constant from γλ on."""
+
+    gamma: AnyArray = 3.7
+    least_gamma = 2
+
+    def profile(self, ratio: jax.Array) -> jax.Array:
+        ratio = jnp.where(ratio < self.gamma, ratio, self.gamma)
+        return ratio - jnp.where(ratio > 1, ratio - 1, 0) ** 2 / (2 * (self.gamma - 1))
+
+
+@dataclass(frozen=True)
+class MCP(NamedPenalty):
+    """Zhang's (2010) minimax concave penalty, whose slope falls evenly to 0 at γλ."""
+
+    gamma: AnyArray = 3.0
+    least_gamma = 1
+
+    def profile(self, ratio: jax.Array) -> jax.Array:
+        ratio = jnp.where(ratio < self.gamma, ratio, self.gamma)
+        return ratio - ratio**2 / (2 * self.gamma)
+
+
+PENALTIES = {penalty.name: penalty for penalty in (Lasso(), SCAD(), MCP())}
+
+
+class PenaltyTerm(NamedTuple):
+    """The objective's second term on a working set: `penalty.value(|w|, l1) + l2 w² / 2`, summed.
+
+    Each block is one coefficient, so its norm is its absolute value and its direction is its sign.
+    """
+
+    penalty: Penalty
+    l1: jax.Array  # (S,)
+    l2: jax.Array  # (S,)
+
+    def value(self, coef: jax.Array) -> jax.Array:
+        """The term, summed over the last axis."""
+        return (self.penalty.value(jnp.abs(coef), self.l1) + self.l2 * coef**2 / 2).sum(axis=-1)
+
+    def threshold(self, coef: jax.Array) -> jax.Array:
+        """(S,): the slope of the sparse penalty in each block's norm."""
+        return self.penalty.slope(jnp.abs(coef), self.l1)
+
+    def gradient(self, coef: jax.Array) -> jax.Array:
+        """(S,): the term's derivative in each coefficient that is not zero."""
+        return self.l2 * coef + jnp.sign(coef) * self.threshold(coef)
+
+    def curvature(self, coef: jax.Array) -> jax.Array:
+        """(S,): its second derivative there."""
+        return self.l2 + self.penalty.curvature(jnp.abs(coef), self.l1)
+
+    def change(self, coef: jax.Array, trials: jax.Array) -> jax.Array:
+        """(…, S): what each block's term gains from `coef` to `trials`, with little cancellation."""
+        before = jnp.abs(coef)
+        after = jnp.abs(trials)
+        if self.penalty.convex:
+            sparse = self.l1 * (after - before)
+        else:
+            sparse = self.penalty.value(after, self.l1) - self.penalty.value(before, self.l1)
+        moves = trials - coef
+        return sparse + self.l2 * moves * (coef + moves / 2)
+
+    def dual_norm(self, coef: jax.Array, gradient: jax.Array) -> jax.Array:
+        """The largest gradient of the loss and the ridge term, over l1. A solution's is at most 1."""
+        return (jnp.abs(gradient + self.l2 * coef) / self.l1).max()
+
+    def optimality(
+        self,
+        coef: jax.Array,
+        gradient: jax.Array,
+        outside: jax.Array | float,
+        loss_gap: Callable[[jax.Array], jax.Array],
+    ) -> jax.Array:
+        """The duality gap, or if the penalty is not convex the largest violation of stationarity over l1.
+
+        Args:
+            coef: (S,), the coefficients of the working set.
+            gradient: (S,), of the loss.
+            outside: a bound on |gradient| / l1 for the columns outside the working set.
+            loss_gap: the loss's share of the gap, when the dual point is this multiple of the residual.
+        """
+        smooth_gradient = gradient + self.l2 * coef
+        if not self.penalty.convex:
+            violation = jnp.where(
+                coef == 0, jnp.abs(gradient) - self.l1, jnp.abs(gradient + self.gradient(coef))
             )
-            return jnp.maximum(jnp.maximum((off / self.l1).max(), outside - 1), 0)
-        s = 1 / jnp.maximum(jnp.maximum(self.strain(w, pull), outside), 1)
-        slackness = self.l1 * jnp.abs(w) - s * w * net + self.l2 * ((1 - s) * w) ** 2 / 2
-        return misfit(s) + slackness.sum()
+            return jnp.maximum(jnp.maximum((violation / self.l1).max(), outside - 1), 0)
+        # The residual is shrunk just enough to be a feasible dual point.
+        shrinkage = 1 / jnp.maximum(jnp.maximum(self.dual_norm(coef, gradient), outside), 1)
+        slackness = self.l1 * jnp.abs(coef) + shrinkage * coef * smooth_gradient
+        slackness += self.l2 * ((1 - shrinkage) * coef) ** 2 / 2
+        return loss_gap(shrinkage) + slackness.sum()
+
+
+def _derivative(function: Callable[[jax.Array], jax.Array], at: jax.Array) -> jax.Array:
+    """Of a function that acts on each element alone."""
+    return jax.jvp(function, (at,), (jnp.ones_like(at),))[1]

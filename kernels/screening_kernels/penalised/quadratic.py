@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,169 +11,173 @@ from jax.experimental.xla_metadata import set_xla_metadata
 
 from screening_kernels.linalg.decompositions import all_batched, solve_positive
 from screening_kernels.linalg.products import matmul
-from screening_kernels.penalised.penalties import Penalty
+from screening_kernels.penalised.penalties import PenaltyTerm
 
 # Problems up to this size are faster several at a time, as lanes of a vector, than one by one.
 MOST_IN_LANES = 64
+# The lengths at which a Newton step is tried. After one below SHORT_STEP, the next is damped more.
+NEWTON_LENGTHS = (0, 1, 0.7, 0.5, 0.25, 0.1, 0.03)
+SHORT_STEP = 0.2
 
 
-class Mix(NamedTuple):
-    """A solve takes up to `steps` steps, each a Newton step and some coordinate sweeps.
-
-    The device and the size of the problem change nothing else.
-    """
+class Schedule(NamedTuple):
+    """A solve takes up to `steps` steps, each a Newton step and some coordinate sweeps."""
 
     steps: int
-    sweeps: int  # with none, all coordinates move at once, which is one kernel on a GPU
+    sweeps: int  # with none, all coordinates move at once, which needs no loop of tiny operations
 
     @classmethod
-    def on(cls, cpu: bool, size: int) -> "Mix":
-        if not cpu:
-            return cls(30, 0)
+    def of(cls, fast_scalar_loops: bool, size: int) -> Self:
+        """For a working set of `size` columns."""
+        if not fast_scalar_loops:
+            return cls(steps=30, sweeps=0)
         # Lanes wait for the slowest among them, so small sets go back sooner to be selected anew.
-        return cls(3, 20) if size <= MOST_IN_LANES else cls(30, 6)
+        return cls(steps=3, sweeps=20) if size <= MOST_IN_LANES else cls(steps=30, sweeps=6)
 
 
 class Point(NamedTuple):
-    w: jax.Array
-    pull: jax.Array  # minus the quadratic's gradient at w
+    """Coefficients, with the quadratic's gradient there."""
+
+    coef: jax.Array
+    gradient: jax.Array
+
+
+class DescentState(NamedTuple):
+    """The state of the loop in `minimise`."""
+
+    steps: jax.Array
+    point: Point
+    damping: jax.Array  # the share of the Hessian's diagonal that a Newton step adds to it
+
+
+class CoordinateUpdate(NamedTuple):
+    """A coordinate's best value, given the others: `keep * coef - step * gradient`, soft-thresholded."""
+
+    keep: jax.Array
+    step: jax.Array
+    threshold: jax.Array
+
+    @classmethod
+    def at(cls, hessian: jax.Array, point: Point, term: PenaltyTerm) -> Self:
+        """A concave penalty is replaced by its tangent at `point`, which lies above it."""
+        diagonal = jnp.diagonal(hessian)
+        step = 1 / jnp.where(diagonal > 0, diagonal + term.l2, jnp.inf)
+        return cls(diagonal * step, step, term.threshold(point.coef) * step)
+
+    def applied(self, point: Point) -> jax.Array:
+        """Each coordinate's new value."""
+        unshrunk = self.keep * point.coef - self.step * point.gradient
+        return unshrunk - jnp.clip(unshrunk, -self.threshold, self.threshold)
+
+
+Sweeper = Callable[[jax.Array, Point, CoordinateUpdate], Point]
 
 
 def minimise(
     hessian: jax.Array,
     start: Point,
-    penalty: Penalty,
+    term: PenaltyTerm,
     solved: Callable[[Point], jax.Array],
-    mix: Mix,
+    schedule: Schedule,
 ) -> Point:
-    """Descend from `start` until `solved`, or for `mix.steps` steps."""
+    """Descend from `start` until `solved`, in at least one step and at most `schedule.steps`.
+
+    Newton steps converge quickly once the support is right, and only coordinate updates can add to it.
+    """
     least_damping = 30 * jnp.finfo(hessian.dtype).eps
 
-    def step(state: tuple) -> tuple:
-        count, point, damping = state
-        point, length = _newton(hessian, point, penalty, damping)
-        damping = jnp.clip(damping * jnp.where(length < 0.2, 10, 0.1), least_damping, 1)
-        if mix.sweeps:
-            point = _sweeper(mix.sweeps)(hessian, point, _steps(hessian, point, penalty))
+    def step(state: DescentState) -> DescentState:
+        point, length = _newton_step(hessian, state.point, term, state.damping)
+        damping = state.damping * jnp.where(length < SHORT_STEP, 10, 0.1)
+        update = CoordinateUpdate.at(hessian, point, term)
+        if schedule.sweeps:
+            point = _sweeper(schedule.sweeps)(hessian, point, update)
         else:
-            point = _all_at_once(hessian, point, penalty)
-        return count + 1, point, damping
+            point = _simultaneous_step(hessian, point, term, update)
+        return DescentState(state.steps + 1, point, jnp.clip(damping, least_damping, 1))
 
-    def unfinished(state: tuple) -> jax.Array:
-        return (state[0] == 0) | ((state[0] < mix.steps) & ~solved(state[1]))
+    def unfinished(state: DescentState) -> jax.Array:
+        return (state.steps == 0) | ((state.steps < schedule.steps) & ~solved(state.point))
 
-    return lax.while_loop(unfinished, step, (0, start, jnp.asarray(least_damping, hessian.dtype)))[
-        1
-    ]
-
-
-class _Steps(NamedTuple):
-    """A coordinate's update is `keep * w + gain * pull`, soft-thresholded."""
-
-    keep: jax.Array
-    gain: jax.Array
-    threshold: jax.Array
-
-    def of(self, point: Point) -> jax.Array:
-        free = self.keep * point.w + self.gain * point.pull
-        return free - jnp.clip(free, -self.threshold, self.threshold)
+    first = DescentState(jnp.asarray(0), start, jnp.asarray(least_damping, hessian.dtype))
+    return lax.while_loop(unfinished, step, first).point
 
 
-def _steps(hessian: jax.Array, point: Point, penalty: Penalty) -> _Steps:
-    """A non-convex penalty is replaced by its tangent, which lies above it."""
-    diagonal = jnp.diagonal(hessian)
-    gain = 1 / jnp.where(diagonal > 0, diagonal + penalty.l2, jnp.inf)
-    return _Steps(diagonal * gain, gain, penalty.slope(point.w) * gain)
-
-
-def _sweeps(count: int, hessian: jax.Array, point: Point, steps: _Steps) -> Point:
+def _sweeps(count: int, hessian: jax.Array, point: Point, update: CoordinateUpdate) -> Point:
     """Cyclic coordinate descent. Any trailing axes are lanes of separate problems."""
     size = len(hessian)
 
-    def update(j: jax.Array, point: Point) -> Point:
+    def move(j: jax.Array, point: Point) -> Point:
         at = partial(
             lax.dynamic_index_in_dim, index=j, keepdims=False, allow_negative_indices=False
         )
-        here = jax.tree.map(at, point)
-        new = jax.tree.map(at, steps).of(here)
-        w = lax.dynamic_update_index_in_dim(point.w, new, j, 0, allow_negative_indices=False)
-        return Point(w, point.pull - at(hessian) * (new - here.w))
+        old = jax.tree.map(at, point)
+        new = jax.tree.map(at, update).applied(old)
+        coef = lax.dynamic_update_index_in_dim(point.coef, new, j, 0, allow_negative_indices=False)
+        return Point(coef, point.gradient + at(hessian) * (new - old.coef))
 
-    return lax.fori_loop(0, count, lambda _, point: lax.fori_loop(0, size, update, point), point)
-
-
-def _one_kernel(function: Callable[..., Any], *operands: Any) -> Any:
-    """Call a function that loops over small steps, compiled whole.
-
-    Before JAX 0.12 a CPU otherwise dispatches the operations of each step one by one.
-    """
-
-    def tagged(*operands: Any) -> Any:
-        found = jax.jit(function)(*operands)
-        return set_xla_metadata(found, xla_cpu_small_call="true", inlineable="false")
-
-    return lax.platform_dependent(*operands, cpu=tagged, default=function)
+    return lax.fori_loop(0, count, lambda _, point: lax.fori_loop(0, size, move, point), point)
 
 
-def _sweeper(count: int) -> Callable[[jax.Array, Point, _Steps], Point]:
+def _sweeper(count: int) -> Sweeper:
+    """`count` sweeps, compiled as one kernel, with a rule for `vmap` that vectorises them."""
+    sweeps = partial(_sweeps, count)
+
+    def as_one_kernel(hessian: jax.Array, point: Point, update: CoordinateUpdate) -> Point:
+        # Before JAX 0.12, XLA's CPU runtime otherwise dispatches each step's operations one by one.
+        swept = jax.jit(sweeps)(hessian, point, update)
+        return set_xla_metadata(swept, xla_cpu_small_call="true", inlineable="false")
+
     @jax.custom_batching.custom_vmap
-    def sweep(*operands: object) -> Point:
-        return _one_kernel(partial(_sweeps, count), *operands)
+    def sweep(hessian: jax.Array, point: Point, update: CoordinateUpdate) -> Point:
+        return lax.platform_dependent(hessian, point, update, cpu=as_one_kernel, default=sweeps)
 
     @sweep.def_vmap
-    def in_lanes(lanes: int, batched: list, *operands: object) -> tuple[Point, Any]:
+    def in_lanes(lanes: int, batched: list, *operands: object) -> tuple[Point, Point]:
         """With the batch last, an update is a vector operation across problems."""
         operands = all_batched(lanes, batched, operands)
         point = sweep(*jax.tree.map(lambda array: jnp.moveaxis(array, 0, -1), operands))
-        return jax.tree.map(lambda array: jnp.moveaxis(array, -1, 0), point), jax.tree.map(
-            lambda _: True, point
-        )
+        point = jax.tree.map(lambda array: jnp.moveaxis(array, -1, 0), point)
+        return point, jax.tree.map(lambda _: True, point)
 
     return sweep
 
 
-def _newton(
-    hessian: jax.Array, point: Point, penalty: Penalty, damping: jax.Array
+def _newton_step(
+    hessian: jax.Array, point: Point, term: PenaltyTerm, damping: jax.Array
 ) -> tuple[Point, jax.Array]:
     """A step towards the minimum with the present support and signs, and its length."""
-    w, active = point.w, point.w != 0
-    bend = (
-        penalty.l2
-        + penalty.shape.curvature(jnp.abs(w), penalty.l1)
-        + damping * jnp.diagonal(hessian)
-    )
-    system = jnp.where(active & active[:, None], hessian, 0) + jnp.diag(jnp.where(active, bend, 1))
-    force = jnp.where(active, point.pull - penalty.l2 * w - jnp.sign(w) * penalty.slope(w), 0)
-    direction = jnp.nan_to_num(solve_positive(system, force))
+    coef = point.coef
+    active = coef != 0
+    diagonal = jnp.where(active, term.curvature(coef) + damping * jnp.diagonal(hessian), 1)
+    system = jnp.where(active & active[:, None], hessian, 0) + jnp.diag(diagonal)
+    descent = jnp.where(active, -point.gradient - term.gradient(coef), 0)
+    direction = jnp.nan_to_num(solve_positive(system, descent))
 
     # A coefficient stops where it reaches zero. Up to the first such stop the step must descend.
-    stops = jnp.where(direction * w < 0, -w / direction, jnp.inf)
-    lengths = jnp.append(
-        jnp.array([0, 1, 0.7, 0.5, 0.25, 0.1, 0.03], w.dtype), jnp.minimum(stops.min(), 1)
-    )
-    trials = jnp.where(lengths[:, None] >= stops, 0, w + lengths[:, None] * direction)
-    point, best = _best(hessian, point, penalty, trials)
+    stops = jnp.where(direction * coef < 0, -coef / direction, jnp.inf)
+    lengths = jnp.append(jnp.array(NEWTON_LENGTHS, coef.dtype), jnp.minimum(stops.min(), 1))
+    trials = jnp.where(lengths[:, None] >= stops, 0, coef + lengths[:, None] * direction)
+    point, best = _best_trial(hessian, point, term, trials)
     return point, lengths[best]
 
 
-def _all_at_once(hessian: jax.Array, point: Point, penalty: Penalty) -> Point:
-    """Every coordinate's own update, taken together as far as that helps."""
-    target = _steps(hessian, point, penalty).of(point)
+def _simultaneous_step(
+    hessian: jax.Array, point: Point, term: PenaltyTerm, update: CoordinateUpdate
+) -> Point:
+    """Every coordinate's update, taken together as far as that helps."""
     lengths = 0.25 ** jnp.arange(8, dtype=hessian.dtype)[:, None]
-    return _best(hessian, point, penalty, (1 - lengths) * point.w + lengths * target)[0]
+    trials = (1 - lengths) * point.coef + lengths * update.applied(point)
+    return _best_trial(hessian, point, term, trials)[0]
 
 
-def _best(
-    hessian: jax.Array, point: Point, penalty: Penalty, trials: jax.Array
+def _best_trial(
+    hessian: jax.Array, point: Point, term: PenaltyTerm, trials: jax.Array
 ) -> tuple[Point, jax.Array]:
     """The trial with the lowest objective, and its number."""
-    w, moves = point.w, trials - point.w
-    pushes = matmul(moves, hessian)
+    moves = trials - point.coef
+    gradient_changes = matmul(moves, hessian)
     # Summed term by term as changes, which rounding cannot swamp near the minimum.
-    sparse = penalty.shape.value(jnp.abs(trials), penalty.l1) - penalty.shape.value(
-        jnp.abs(w), penalty.l1
-    )
-    sparse = penalty.l1 * (jnp.abs(trials) - jnp.abs(w)) if penalty.shape.convex else sparse
-    smooth = moves * (pushes / 2 - point.pull + penalty.l2 * (w + moves / 2))
-    best = jnp.nanargmin((sparse + smooth).sum(axis=1))
-    return Point(trials[best], point.pull - pushes[best]), best
+    changes = moves * (point.gradient + gradient_changes / 2) + term.change(point.coef, trials)
+    best = jnp.nanargmin(changes.sum(axis=1))
+    return Point(trials[best], point.gradient + gradient_changes[best]), best

@@ -72,7 +72,7 @@ def _ridge(X: Any, y: np.ndarray) -> tuple[float, np.ndarray]:
         X, y, RIDGE_RATIOS * X.shape[-1], standardize=False, fit_intercept=False
     )
     fit = least_loo_error(path[-1])
-    return fit.alpha, fit.dense()
+    return float(fit.alpha), fit.dense()
 
 
 def _ridge_error(X: np.ndarray, y: np.ndarray, answer: tuple[float, np.ndarray]) -> float:
@@ -85,7 +85,7 @@ def _ridge_error(X: np.ndarray, y: np.ndarray, answer: tuple[float, np.ndarray])
 def _lasso(X: Any, y: np.ndarray) -> tuple[float, np.ndarray]:
     options: dict[str, Any] = {"tol": GAP, "standardize": False, "fit_intercept": False}
     fit = screening.lasso_path(X, y, ratios=lasso_ratios(X.shape), **options)[-1].at(-1)
-    return fit.alpha, fit.dense()
+    return float(fit.alpha), fit.dense()
 
 
 def _gap(X: np.ndarray, y: np.ndarray, answer: tuple[float, np.ndarray]) -> float:

@@ -8,8 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import enet_path
 
 from screening import InputError, Status, lasso_path, prepare
-from screening._linear import driver, kkt_pass, launches, tall
-from screening_kernels.penalised.quadratic import Mix
+from screening._linear import driver, kkt_pass, tall
+from screening._runtime import placement
+from screening_kernels.penalised.quadratic import Schedule
 from tests.reference import half_deviance, kkt_violation, response, standardised
 
 RATIOS = np.geomspace(1, 0.03, 12)
@@ -118,14 +119,14 @@ def test_non_convex_paths_are_stationary(rng, X, penalty, family, route):
 
 def test_the_matrix_steps_of_a_gpu_reach_the_same_path(rng, X, monkeypatch):
     y = response(rng, X, "gaussian")
-    monkeypatch.setattr(Mix, "on", lambda platform, size: Mix(30, 0))
+    monkeypatch.setattr(Schedule, "of", lambda fast_scalar_loops, size: Schedule(30, 0))
     for ratios in (RATIOS, 0.01):
         assert kkt_violation(lasso_path(X, y, ratios=ratios, tol=1e-10), X, y).max() < 1e-6
 
 
 def test_batches_equal_their_problems(rng, route, monkeypatch):
-    monkeypatch.setattr(launches, "CPU_LANES", 2)
-    monkeypatch.setattr(launches, "cores", lambda: 1)
+    monkeypatch.setattr(placement, "VECTOR_LANES", 2)
+    monkeypatch.setattr(placement, "cores", lambda: 1)
     X = rng.standard_normal((9, 20, 100))
     Y = np.stack([response(rng, X, "gaussian") for _ in range(2)], axis=2)
     Y[rng.random(Y.shape) < 0.1] = np.nan

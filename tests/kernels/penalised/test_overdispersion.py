@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from screening._selection.overdispersion import negative_binomial_deviance
+from screening_kernels.penalised.overdispersion import negative_binomial_deviance
 
 
 @pytest.mark.parametrize("scale", [0.5, 20, 1e6])

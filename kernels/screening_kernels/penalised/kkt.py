@@ -1,0 +1,123 @@
+"""The lasso's pass over X: which columns break the Karush-Kuhn-Tucker conditions, and which may next.
+
+A solution found on a pool stands if no other column's gradient exceeds its certificate's limit. One
+pass checks CHECKED consecutive solutions of each path, and gives every column a priority for the next
+pool. The pass keeps the columns of highest priority, so that must be one number:
+
+- A column that breaks no solution has the largest share of its limit that it reaches, or is expected
+  to reach soon. That is below VIOLATING.
+- A column that breaks a solution has VIOLATING or more: the earlier that solution the higher, and then
+  the larger the violation. Only `_violation_priority`, `solutions_standing` and `is_borderline` know how.
+- USELESS and DOUBTFUL lie below and above all of those.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from screening_kernels.linalg.products import AnyArray, einsum
+from screening_kernels.linalg.pytree import pytree, static
+from screening_kernels.linalg.standardise import Scaling, standardise
+from screening_kernels.marginal.finishes import Bounds
+from screening_kernels.marginal.scores import in_range, inverse_norm
+from screening_kernels.scan.moments import Moments, Place
+
+CHECKED = 8
+VIOLATING = 4.0
+# The priority of a column that can never enter, such as a constant.
+USELESS = -1.0
+# The priority of a column whose sums lost their digits, so that it must be gathered to be judged.
+DOUBTFUL = 64.0
+
+
+@pytree
+class KktViolation:
+    """Turns a tile's moments into each column's priority for each path.
+
+    The moments are against each path's CHECKED duals, scaled to unit norm, and each group's row weights.
+    """
+
+    group: AnyArray  # (1, q): each path's group of rows
+    inverse_limit: AnyArray  # (replicates, q, CHECKED): 1 over the most that a cross moment may be
+    total: AnyArray  # (replicates, q, CHECKED): the sums of the duals
+    margin: AnyArray  # (replicates, q): a violation by less than this may be rounding
+    factors: AnyArray | None  # (1, m), of the penalty
+    rounding: AnyArray  # (1, 1): the relative error of a sum
+    scaling: Scaling = static()
+
+    def __call__(self, moments: Moments, place: Place) -> Bounds:
+        """The priorities. A borderline one gets a lower bound of 0, so that it displaces no other."""
+
+        def per_path(values: jax.Array) -> jax.Array:
+            return (values if values.shape[1] == 1 else values[:, self.group[0]])[:, :, None]
+
+        replicates, _, columns = moments.cross.shape
+        cross = moments.cross.reshape(replicates, -1, CHECKED, columns)
+        square = moments.square
+        rounding = self.rounding[0, 0]
+        error = rounding * per_path(jnp.sqrt(square))
+        if not self.scaling.centre:
+            offset = moments.shift[:, None] * self.total[..., None]
+            cross += offset
+            error += rounding * jnp.abs(offset)
+        gain = jnp.where(in_range(square), 1, jnp.nan)
+        if self.scaling.scale:
+            gain = inverse_norm(square - moments.basis**2, square)
+            error += rounding * jnp.abs(cross) * per_path(square * gain**2)
+        if self.factors is not None:
+            gain = gain / jnp.take(self.factors[0], place.columns(columns), mode="clip")
+        gain = per_path(gain) * self.inverse_limit[..., None]
+        priority = jnp.nan_to_num(_priority(cross * gain, error * gain), nan=DOUBTFUL)
+        listed = place.owned(replicates, columns)[:, None] & (priority > 0)
+        upper = jnp.where(listed, priority, USELESS)
+        return Bounds(upper, jnp.where(is_borderline(upper, self.margin[..., None]), upper / 2, 0))
+
+
+def exact_priority(
+    columns: jax.Array,
+    factors: jax.Array,
+    weights: jax.Array,
+    duals: jax.Array,
+    limit: jax.Array,
+    scaling: Scaling,
+) -> jax.Array:
+    """The priorities of gathered columns (k, n) for one path, in the precision of its weights."""
+    values = standardise(columns, weights, scaling, by_column=True).values
+    ratio = einsum("cn,kn->ck", duals, values) / factors / limit[:, None]
+    return jnp.where(values.any(axis=1), _priority(ratio, jnp.zeros_like(ratio)), USELESS)
+
+
+def solutions_standing(priority: AnyArray) -> AnyArray:
+    """How many of the checked solutions come before the first that a column of this priority breaks."""
+    broken = (priority - VIOLATING).astype("int32") + 1
+    return CHECKED - broken * (priority >= VIOLATING)
+
+
+def is_borderline(priority: AnyArray, margin: AnyArray) -> AnyArray:
+    """Whether a column breaks a solution by less than about `margin` of its limit."""
+    excess = priority - priority.astype("int32").astype(priority.dtype)
+    return (priority >= VIOLATING) & (excess < margin)
+
+
+def _violation_priority(later: jax.Array, ratio: jax.Array) -> jax.Array:
+    """The whole part counts the solutions after the broken one, and the fraction grows with the ratio."""
+    return VIOLATING + later + 0.9 * (1 - 1 / ratio)
+
+
+def _priority(ratio: jax.Array, error: jax.Array) -> jax.Array:
+    """From each column's signed gradient over its limit, (…, CHECKED, columns), and that ratio's error."""
+    error = jnp.broadcast_to(error, ratio.shape)
+    bounds = [jnp.abs(ratio[..., c, :]) + error[..., c, :] for c in range(CHECKED)]
+    # The trend so far, continued for as long again, foretells the next segment of the path.
+    expected = jnp.abs(2 * ratio[..., -1, :] - ratio[..., 0, :])
+    for bound in bounds:
+        expected = jnp.maximum(expected, bound)
+    # Of the first solution that a column breaks: how many follow it, and the column's ratio there.
+    later = jnp.zeros_like(expected)
+    violation = jnp.ones_like(expected)
+    for c in reversed(range(CHECKED)):
+        breaks = bounds[c] > 1
+        later = jnp.where(breaks, CHECKED - 1 - c, later)
+        violation = jnp.where(breaks, bounds[c], violation)
+    return jnp.where(
+        violation > 1, _violation_priority(later, violation), jnp.minimum(expected, VIOLATING - 1)
+    )
