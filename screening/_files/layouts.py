@@ -13,6 +13,7 @@ from screening._core.notes import listing, note, setting
 from screening._data.identifiers import names_an_id
 from screening._files.cells import flags, texts
 from screening._files.delimited import GCT_MARKS
+from screening._files.headers import has_digit
 from screening._files.libraries import pc
 from screening._files.lines import split_lines
 from screening._files.samples import Samples
@@ -125,9 +126,9 @@ def with_samples_as_columns(sheet: Sheet, known: np.ndarray | None = None) -> Sh
     describes = is_text.sum(axis=0) > (~np.isnan(values)).sum(axis=0)
     describes |= _describes_features(sheet)
     if known is not None:
-        has_digit = np.array([any(map(str.isdigit, name)) for name in names])
-        if has_digit[known].all():
-            describes |= ~has_digit
+        is_numbered = np.array(list(map(has_digit, names)))
+        if is_numbered[known].all():
+            describes |= ~is_numbered
         describes[known] = False
     return _with_annotations(sheet, np.flatnonzero(~describes), np.flatnonzero(describes))
 
