@@ -18,8 +18,7 @@ from screening._linear.tall import is_tall, through_gram
 from screening._passes.lanes import Lanes, lanes_of
 from screening._runtime.memory import check_fits
 from screening._runtime.shards import Device
-from screening._sources.source import resolution_of
-from screening_kernels.linalg.products import dots
+from screening_kernels.linalg.products import dots, resolution_of
 from screening_kernels.penalised.families import Family
 from screening_kernels.penalised.penalties import Penalty
 

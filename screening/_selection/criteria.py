@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from screening._marginal.significance import log_subsets
+from screening_kernels.marginal.significance import log_subsets
 from screening_kernels.penalised.families import Family
 from screening_kernels.penalised.stepwise import EXACT_FIT
 

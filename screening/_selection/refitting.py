@@ -6,16 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from screening._data.families import evaluated, for_each
-from screening._data.problems import Own, Problems
-from screening._data.row_groups import divided, row_weights
+from screening._data.problems import PerResponse, Problems
 from screening._passes.lanes import lanes_of
 from screening._runtime.buffers import to_length
 from screening._runtime.compiling import compiled, padded
 from screening._runtime.memory import slices
 from screening._runtime.resources import Resources
 from screening._selection import lists
-from screening._sources.source import resolution_of
 from screening_kernels.linalg.products import matmul
+from screening_kernels.linalg.row_groups import divided
 from screening_kernels.penalised.families import Family
 from screening_kernels.penalised.firth import firth
 
@@ -36,7 +35,7 @@ class Fits(NamedTuple):
 def picked(problems: Problems, lanes: np.ndarray) -> Problems:
     """Some problems, numbered flat, as replicates that have one response and no design."""
     replicates, responses = np.divmod(lanes, problems.y.shape[1])
-    weights, group = row_weights(problems)
+    weights, group = problems.grouping
     covariates = problems.covariates
     return replace(
         problems,
@@ -45,8 +44,8 @@ def picked(problems: Problems, lanes: np.ndarray) -> Problems:
         covariates=None if covariates is None else covariates[replicates % len(covariates)],
         batch=(len(lanes),),
         replicates=range(len(lanes)),
-        resolution=max(problems.resolution, resolution_of(problems.design.dtype)),
-        own=None,
+        resolution=problems.x_resolution,
+        per_response=None,
     )
 
 
@@ -63,7 +62,11 @@ def refit(some: Problems, values: np.ndarray, family: Family, finite: bool = Fal
     count, length, width, rows = values.shape
     if not family.least_squares:  # so that nearby sizes share compiled code
         values = to_length(values.mT, padded(max(width, 16), 1)).mT
-    each = replace(some, y=np.broadcast_to(some.y, (count, length, rows)), own=Own(None, values))
+    each = replace(
+        some,
+        y=np.broadcast_to(some.y, (count, length, rows)),
+        per_response=PerResponse(None, values),
+    )
     lanes = lanes_of(each, fit_intercept=True, linear=family.least_squares)
     fitted = lanes.null_models(family)
     free = np.array(fitted.free)
@@ -108,10 +111,12 @@ def linearised(problems: Problems, family: Family, eta: np.ndarray) -> Problems:
     if family.least_squares:
         return problems
     eta = np.where(problems.used, eta.reshape(problems.y.shape), 0)
-    weights, group = row_weights(problems)
+    weights, group = problems.grouping
     weights = weights[:, group]
     point = np.nan_to_num(problems.y), eta, divided(weights, weights.sum(axis=2))
     variance = np.where(problems.used, evaluated(family.curvature, *point), 0).clip(LEAST_VARIANCE)
     step = np.where(problems.used, -evaluated(family.gradient, *point) / variance, 0)
     y = np.where(np.isnan(problems.y), np.nan, eta + step)
-    return replace(problems, y=y, own=Own(weights * variance, None), y_resolution=0.0)
+    return replace(
+        problems, y=y, per_response=PerResponse(weights * variance, None), y_resolution=0.0
+    )

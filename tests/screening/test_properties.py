@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import screening
 from screening import prepare, scores, screen
-from screening._marginal import best_scores
+from screening._marginal import moment_pass
 from screening._runtime import compiling
 from screening._sources import tiling
 from tests.reference import best, correlations
@@ -31,7 +31,7 @@ STORAGE = [
 
 
 @pytest.mark.parametrize("seed", range(42))
-def test_any_shape_storage_and_block_size_gives_the_reference(seed, monkeypatch):
+def test_any_shape_storage_and_block_size_gives_the_reference(seed, monkeypatch, either_route):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(tiling, "SMALL", rng.choice([0, tiling.SMALL], p=[0.8, 0.2]))
     monkeypatch.setattr(tiling, "MOST_ROWS", int(rng.choice([45, 4096])))
@@ -53,7 +53,7 @@ def test_any_shape_storage_and_block_size_gives_the_reference(seed, monkeypatch)
         assert_array_equal(hits.indices[i], best(expected, 11))
 
 
-def test_column_order_and_row_order_change_nothing(rng, dtype):
+def test_column_order_and_row_order_change_nothing(rng, dtype, either_route):
     X, y = rng.standard_normal((40, 3000)).astype(dtype), rng.standard_normal(40)
     rows, columns = rng.permutation(40), rng.permutation(3000)
     hits, shuffled = screen(X, y, 50), screen(X[rows][:, columns], y[rows], 50)
@@ -61,7 +61,7 @@ def test_column_order_and_row_order_change_nothing(rng, dtype):
     assert_allclose(shuffled.neg_log10_p, hits.neg_log10_p, rtol=1e-12)
 
 
-def test_several_devices_give_the_result_of_one(rng):
+def test_several_devices_give_the_result_of_one(rng, always_a_pass):
     X, y = rng.standard_normal((40, 3000)), rng.standard_normal(40)
     spread = screen(X, y, 50, devices=jax.devices("cpu"), memory=10**6)
     assert_array_equal(spread.indices, best(correlations(X, y), 50))
@@ -71,21 +71,21 @@ def test_several_devices_give_the_result_of_one(rng):
 @pytest.mark.parametrize("rule", [{"k": 8}, {"p": 1e-3}], ids=["k", "p"])
 def test_the_rough_product_discards_no_winner(rng, order, rule, in_place, monkeypatch):
     """Columns are near copies, so their scores differ by far less than bfloat16 resolves."""
-    monkeypatch.setattr(best_scores, "ROUGH_LEAST_COLUMNS_PER_HIT", 1)
+    monkeypatch.setattr(moment_pass, "BFLOAT16_LEAST_COLUMNS_PER_HIT", 1)
     base, Y = rng.standard_normal((50, 20)), rng.standard_normal((50, 100))
     X = np.asarray(
         base.repeat(200, axis=1) + 1e-3 * rng.standard_normal((50, 4000)) + 30, "f", order=order
     )
     options = {"weights": rng.uniform(size=50) ** 3, "covariates": base[:, 0] + Y[:, 0]}
     rough = screen(X, Y, **rule, **options)
-    monkeypatch.setattr(best_scores, "ROUGH_LEAST_RESPONSES", 10**9)
+    monkeypatch.setattr(moment_pass, "BFLOAT16_LEAST_RESPONSES", 10**9)
     full = screen(X, Y, **rule, **options)
     assert (full.indices >= 0).any()
     assert_array_equal(rough.indices, full.indices)
     assert_array_equal(rough.scores, full.scores)
 
 
-def test_a_slightly_different_small_problem_compiles_nothing(rng, caplog):
+def test_a_slightly_different_small_problem_compiles_nothing(rng, caplog, always_a_pass):
     screen(rng.standard_normal((71, 4088)), rng.standard_normal(71), 10)
     with jax.log_compiles(True):
         screen(rng.standard_normal((73, 4001)), rng.standard_normal(73), 11)
