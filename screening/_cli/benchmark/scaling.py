@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -43,7 +43,8 @@ def drawn(shape: Shape) -> tuple[np.ndarray, np.ndarray]:
     """y depends on the first two columns, and bends in the second. Several jobs share one draw."""
     if shape not in _latest:
         _latest.clear()  # first, since two may not fit
-        X, noise = random_design(shape), random_design(shape[:2], 1)
+        X = random_design(shape)
+        noise = random_design(shape[:2], 1)
         _latest[shape] = (
             X,
             2.0 * X[..., 0] + 1.5 * X[..., 1] + 0.7 * X[..., 1].astype(float) ** 2 + 0.2 * noise,
@@ -60,9 +61,9 @@ class Row(NamedTuple):
     ceiling: float  # the seconds that the device needs to read X once, or to multiply it
     fault: str | None
 
-    def figures(self) -> dict[str, Any]:
+    def rates(self) -> dict[str, float]:
         replicates, rows, columns = self.shape
-        return self._asdict() | {
+        return {
             "columns_per_second": replicates * columns / self.warm,
             "gigabytes_per_second": 4e-9 * replicates * rows * columns / self.warm,
             "replicates_per_second": replicates / self.warm,
@@ -70,10 +71,13 @@ class Row(NamedTuple):
         }
 
     def __str__(self) -> str:
-        (replicates, rows, columns), rates = self.shape, list(self.figures().values())[-4:]
+        replicates, rows, columns = self.shape
+        rates = self.rates()
         return (
             f"{self.job:8}{replicates:>11,}{rows:>7,}{columns:>12,}{self.first:>9.2f}"
-            f"{1e3 * self.warm:>10.1f}{rates[0]:>11.2e}{rates[1]:>8.2f}{rates[2]:>14,.1f}{rates[3]:>12.1%}"
+            f"{1e3 * self.warm:>10.1f}{rates['columns_per_second']:>11.2e}"
+            f"{rates['gigabytes_per_second']:>8.2f}{rates['replicates_per_second']:>14,.1f}"
+            f"{rates['share_of_ceiling']:>12.1%}"
         ) + (f"  WRONG: {self.fault}" if self.fault else "")
 
 
@@ -83,7 +87,9 @@ class Scaling:
     def __init__(self, limits: Limits, names: list[str], quick: bool) -> None:
         if unknown := set(names) - set(JOBS):
             raise InputError(f"no job is called {unknown.pop()!r}; choose from {', '.join(JOBS)}")
-        self.limits, self.jobs, self.quick = limits, [JOBS[name] for name in names or JOBS], quick
+        self.limits = limits
+        self.jobs = [JOBS[name] for name in names or JOBS]
+        self.quick = quick
         self.rows: list[Row] = []
 
     def steps(self) -> Iterator[tuple[Job, str, Shape]]:
@@ -97,7 +103,9 @@ class Scaling:
                         if axis == "columns"
                         else (10**power, *job.replicate)
                     )
-                    times = [row.warm for row in self.rows if row[:2] == (job.name, axis)]
+                    times = [
+                        row.warm for row in self.rows if (row.job, row.axis) == (job.name, axis)
+                    ]
                     if (
                         4 * math.prod(shape) <= self.limits.room
                         and max(times, default=0) < LONGEST_SECONDS
@@ -118,7 +126,7 @@ class Scaling:
         record = {
             "version": 1,
             "limits": self.limits._asdict(),
-            "rows": [r.figures() for r in self.rows],
+            "rows": [row._asdict() | row.rates() for row in self.rows],
         }
         with replacing(path) as draft:
             draft.write_text(json.dumps(record, indent=1))
@@ -149,9 +157,7 @@ def benchmark(names: list[str], quick: bool, output: Path | None) -> None:
 
 def _timed(job: Job, shape: Shape, in_numpy: bool) -> tuple[float, float, str | None]:
     X, y = drawn(shape)
-    call, answers = (
-        partial(job.run, X if in_numpy else jax.device_put(X).block_until_ready(), y),
-        [],
-    )
+    call = partial(job.run, X if in_numpy else jax.device_put(X).block_until_ready(), y)
+    answers = []
     first = seconds(lambda: answers.append(call()))
     return first, warm_seconds(call), job.fault(X, y, answers[0])
