@@ -73,7 +73,7 @@ def _ridge(X: AnyArray, y: np.ndarray) -> tuple[float, np.ndarray]:
         X, y, RIDGE_RATIOS * X.shape[-1], standardize=False, fit_intercept=False
     )
     fit = least_loo_error(path[-1])
-    return fit.alpha, fit.dense()
+    return float(fit.alpha), fit.dense()
 
 
 def _ridge_error(X: np.ndarray, y: np.ndarray, answer: tuple[float, np.ndarray]) -> float:
@@ -88,7 +88,7 @@ def _lasso(X: AnyArray, y: np.ndarray) -> tuple[float, np.ndarray]:
         X, y, ratios=lasso_ratios(X.shape), tol=GAP, standardize=False, fit_intercept=False
     )
     fit = path[-1].at(-1)
-    return fit.alpha, fit.dense()
+    return float(fit.alpha), fit.dense()
 
 
 def _gap(X: np.ndarray, y: np.ndarray, answer: tuple[float, np.ndarray]) -> float:
