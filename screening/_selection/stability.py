@@ -54,12 +54,12 @@ class Stability(Batch):
 
     @property
     def bound(self) -> float:
-        """On the expected number of false columns selected, if those are exchangeable."""
+        """A bound on the expected number of false columns selected, if those are exchangeable."""
         return self.k**2 / ((2 * self.cutoff - 1) * self.frequencies.shape[-1])
 
     @cached_property
     def indices(self) -> np.ndarray:
-        """(…, s), padded with -1."""
+        """(…, s): the selected columns, padded with -1."""
         counts = (self.frequencies >= self.cutoff - 1e-12).sum(axis=-1, keepdims=True)
         order = np.argsort(-self.frequencies, axis=-1, kind="stable")[..., : counts.max()]
         return frozen(np.where(np.arange(order.shape[-1]) < counts, order, -1))
@@ -159,10 +159,8 @@ def stability_selection(
         problems = request.problems
         resources = request.resources
     else:
-        chosen, design = (
-            method_of(method, family, covariates=covariates, weights=weights),
-            as_design(X),
-        )
+        chosen = method_of(method, family, covariates=covariates, weights=weights)
+        design = as_design(X)
         resources = design.resources(memory, devices, progress)
         problems = problems_for(chosen, design, y, covariates, weights, None, missing, resources)
     usual = min(math.isqrt(int((2 * cutoff - 1) * problems.columns)), problems.rows // 8)
