@@ -3,12 +3,14 @@
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
-from typing import Any
+
+import numpy as np
 
 from screening._core.errors import InputError
 
 
-def whole(value: Any, name: str, least: int = 1, most: float = math.inf) -> int:
+def whole(value: object, name: str, least: int = 1, most: float = math.inf) -> int:
+    """A whole number from `least` to `most`. A boolean is not one."""
     if (
         isinstance(value, bool)
         or not isinstance(value, Integral)
@@ -20,10 +22,11 @@ def whole(value: Any, name: str, least: int = 1, most: float = math.inf) -> int:
 
 
 def real(
-    value: Any, name: str, low: float = -math.inf, high: float = math.inf, ends: str = "()"
+    value: object, name: str, low: float = -math.inf, high: float = math.inf, ends: str = "()"
 ) -> float:
     """A number in an interval, whose `ends` are written as in mathematics."""
-    value = value.item() if getattr(value, "shape", None) == () else value
+    if getattr(value, "shape", None) == ():
+        value = np.asarray(value).item()
     number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
     closed = (low,) * (ends[0] == "[") + (high,) * (ends[1] == "]")
     if not (low < number < high or number in closed):
@@ -33,11 +36,13 @@ def real(
     return number
 
 
-def one_of(value: Any, name: str, choices: Collection[str]) -> str:
+def one_of(value: object, name: str, choices: Collection[str]) -> str:
+    """One of some words."""
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} is {value!r}; choose from {', '.join(map(repr, choices))}")
     return value
 
 
-def seed_of(value: Any) -> int:
+def seed_of(value: object) -> int:
+    """A seed that NumPy and JAX both take."""
     return whole(value, "seed", 0, 2**64 - 1)

@@ -7,17 +7,29 @@ from contextvars import ContextVar
 from enum import IntEnum
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
 
 class InputError(ValueError):
-    """The input cannot be used. The message says what is wrong, where, and what to do."""
+    """The input cannot be used. The message says what is wrong, where, and what to do.
+
+    Attributes:
+        args: the message, as for any `ValueError`.
+
+    Examples:
+        >>> import screening
+        >>> try:
+        ...     screening.screen([[1, 2], [3, 5], [4, 4]], [1, 2, 3], k=0)
+        ... except InputError as error:
+        ...     print(error)
+        k is 0; pass a whole number from 1 up
+    """
 
 
 class NotFiniteError(InputError):
-    """A NaN or an infinity, which in a study fails only its own replicate."""
+    """A NaN or an infinity, which in a study fails only the replicate that has it."""
 
 
 class TooFewRowsError(InputError):
@@ -25,7 +37,24 @@ class TooFewRowsError(InputError):
 
 
 class Status(IntEnum):
-    """How one problem in a batch ended."""
+    """How one problem in a batch ended. Any status but `OK` is warned of, once for the call.
+
+    Attributes:
+        OK: nothing went wrong.
+        CONSTANT_RESPONSE: y is constant, or the covariates explain it.
+        TOO_FEW_ROWS: too few rows are complete and have positive weight.
+        NOT_CONVERGED: a path's duality gap is above `tol`, or directions had not settled.
+        SEPARABLE: unpenalised columns predict some rows perfectly.
+        ILL_CONDITIONED: the columns' scales differ too much for so small a ridge penalty.
+        DRAW_NOT_FINITE: a study's model drew a NaN or an infinity.
+        MEASURE_NOT_FINITE: a study's measure met or returned a NaN or an infinity.
+        LOW_RANK: the columns cannot give that many directions.
+        advice: what the status means, and what to do about it.
+
+    Examples:
+        >>> Status(1).name, Status(1).advice
+        ('CONSTANT_RESPONSE', 'the response is constant, or the covariates explain all of it')
+    """
 
     OK = 0
     CONSTANT_RESPONSE = 1
@@ -39,13 +68,14 @@ class Status(IntEnum):
 
     @property
     def advice(self) -> str:
+        """What the status means, and what to do about it."""
         return _ADVICE[self]
 
 
 _ADVICE = {
     Status.OK: "nothing to do",
     Status.CONSTANT_RESPONSE: "the response is constant, or the covariates explain all of it",
-    Status.TOO_FEW_ROWS: "too few rows are complete; fill the gaps or drop covariates",
+    Status.TOO_FEW_ROWS: "too few rows are complete; fill the missing values or drop covariates",
     Status.NOT_CONVERGED: (
         "the fit had not settled; for a path see `gap`, and raise tol or the smallest penalty, "
         "and for directions ask for fewer"
@@ -59,7 +89,7 @@ _ADVICE = {
     ),
     Status.LOW_RANK: "the columns have too low a rank for that many directions; ask for fewer",
     Status.DRAW_NOT_FINITE: (
-        'the model drew a NaN or an infinity; if its NaNs are gaps, set missing="allow"'
+        'the model drew a NaN or an infinity; if its NaNs are missing values, set missing="allow"'
     ),
     Status.MEASURE_NOT_FINITE: "the measure met or returned a NaN or an infinity; redraw it to see why",
 }
@@ -90,6 +120,7 @@ def warn_of(status: np.ndarray) -> None:
 
 
 def plots_one(batch_axes: tuple[str, ...]) -> None:
+    """Refuse to plot a batch."""
     if batch_axes:
         raise InputError("a plot shows one problem; pick it first, as in result[0].plot()")
 
@@ -100,7 +131,7 @@ def require(user: str, *modules: str) -> None:
         raise ImportError(f"{user} needs {' and '.join(absent)}: pip install {' '.join(absent)}")
 
 
-def optional(module: str, user: str) -> Any:
+def optional(module: str, user: str) -> ModuleType:
     """A module that is not installed with this package, or an error that says how to get it."""
     require(user, module.partition(".")[0])
     return import_module(module)

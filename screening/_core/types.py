@@ -5,7 +5,7 @@ JAX nor an optional library. docs/inputs.md says how each kind of input is read.
 """
 
 from collections.abc import Hashable, Iterable, Iterator
-from typing import Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -53,3 +53,14 @@ Folds: TypeAlias = int | Labels | Splitter | Iterable[tuple[ArrayLike, ArrayLike
 
 # Where a missing value is accepted: nowhere, anywhere, or only in y and the covariates.
 Missing: TypeAlias = Literal["raise", "allow", "rows"]
+
+# The next three are for the package's use. They name what a type checker cannot follow.
+
+# An object of an optional library, which is recognised by its attributes since it is never imported.
+Foreign: TypeAlias = Any
+
+# A pandas index, which labels rows.
+RowLabels: TypeAlias = Any
+
+# A field of a result: an array over the batch's axes, or a plain scalar if there are none.
+PerProblem: TypeAlias = Any

@@ -1,19 +1,22 @@
 """Positive definite matrices, given whole or by their diagonal: a noise covariance or a metric."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from screening._core.errors import InputError
+from screening._core.types import Foreign, RowLabels
 from screening._core.labels import label, numbers, order_of
 from screening_kernels.linalg.products import matmul, resolution_of
 
 # A variable that the others explain to within this share of its variance makes a matrix singular.
-LEAST_OWN_VARIANCE = 1e-13
+LEAST_UNEXPLAINED = 1e-13
 
 
 class Covariance(NamedTuple):
+    """A positive definite matrix, as its diagonal and its correlations."""
+
     variances: np.ndarray
     correlation: np.ndarray | None  # None if the matrix is diagonal
     factor: np.ndarray | None  # the lower Cholesky factor of `correlation`
@@ -64,7 +67,7 @@ class Covariance(NamedTuple):
         return solved.T.reshape(vectors.shape)
 
 
-def covariance(data: Any, name: str, size: int, axis: str, labels: Any) -> Covariance:
+def covariance(data: Foreign, name: str, size: int, axis: str, labels: RowLabels) -> Covariance:
     """Check a matrix with an entry for each row or column of X, as `axis` says. None is the identity."""
     if data is None:
         return Covariance.identity(size)
@@ -106,7 +109,7 @@ def covariance(data: Any, name: str, size: int, axis: str, labels: Any) -> Covar
         )
     correlation = (correlation + correlation.T) / 2
     factor, failed_at = linalg.lapack.dpotrf(correlation, lower=True)
-    if failed_at or factor.diagonal().min() ** 2 < LEAST_OWN_VARIANCE:
+    if failed_at or factor.diagonal().min() ** 2 < LEAST_UNEXPLAINED:
         at = failed_at - 1 if failed_at else int(factor.diagonal().argmin())
         raise InputError(
             f"{name} is not positive definite, from {axis} {label(labels, at)} on; "

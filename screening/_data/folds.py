@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
@@ -10,10 +9,11 @@ from screening._core.arguments import seed_of
 from screening._core.errors import InputError
 from screening._core.frames import as_numpy, row_labels
 from screening._core.labels import Table
+from screening._core.types import Folds, Foreign, Labels
 from screening._data.problems import Problems, Rows, distinct
 
 
-def assign(problems: Problems, folds: Any, groups: Any, seed: int, stratify: bool) -> np.ndarray:
+def assign(problems: Problems, folds: Folds, groups: Labels | None, seed: int, stratify: bool) -> np.ndarray:
     """A fold number from 0 for each row of each problem, broadcast to (R, q, n)."""
     y = problems.y
     rows = Rows(problems.design, X=problems.y_table.rows, folds=folds, groups=groups)
@@ -29,12 +29,13 @@ def assign(problems: Problems, folds: Any, groups: Any, seed: int, stratify: boo
                 "folds splits one of the groups; pass a number of folds, or leave groups out"
             )
         return np.broadcast_to(given, y.shape)
-    count, units = int(folds), group.max() + 1
+    count = int(folds)
+    units = group.max() + 1
     if not 2 <= count <= units:
         kind = "rows" if groups is None else "groups"
         raise InputError(f"folds is {count}; with {units} {kind} it must be from 2 to {units}")
 
-    # Rows that a problem does not use are a stratum too, so that its own rows are spread evenly.
+    # Rows that a problem does not use are a stratum too, so that those it uses are spread evenly.
     strata = (
         np.where(problems.used, 1 + (y == np.fmax.reduce(y, axis=2, keepdims=True)) * stratify, 0)
         .astype(np.int8)
@@ -49,19 +50,19 @@ def assign(problems: Problems, folds: Any, groups: Any, seed: int, stratify: boo
     return np.array(dealt)[which].reshape(y.shape)
 
 
-def is_splitter(folds: Any) -> bool:
+def is_splitter(folds: object) -> bool:
     """Whether `folds` makes its splits as scikit-learn's splitters do."""
     return not isinstance(folds, str) and callable(getattr(folds, "split", None))
 
 
-def lists_splits(folds: Any) -> bool:
+def lists_splits(folds: object) -> bool:
     """Whether `folds` holds pairs of training rows and held-out rows, and not a label for each row."""
     if isinstance(folds, Sequence):
         return len(folds) > 0 and isinstance(folds[0], tuple | list)
     return isinstance(folds, Iterator)
 
 
-def numbered_rows(problems: Problems, labels: Any, name: str) -> Any:
+def numbered_rows(problems: Problems, labels: Folds | None, name: str) -> Foreign:
     """Folds or groups as numbers in the order of the rows. Other kinds of folds stay as they are."""
     if labels is None or isinstance(labels, Integral):
         return labels
@@ -75,7 +76,7 @@ def numbered_rows(problems: Problems, labels: Any, name: str) -> Any:
     )
 
 
-def _numbered(data: Any, name: str, rows: Rows, n: int) -> np.ndarray:
+def _numbered(data: object, name: str, rows: Rows, n: int) -> np.ndarray:
     values = rows.matched(Table(name, as_numpy(data), row_labels(data))).values
     if values.shape != (n,):
         count = "a number of folds, a splitter, or " * (name == "folds")
@@ -89,7 +90,7 @@ def _numbered(data: Any, name: str, rows: Rows, n: int) -> np.ndarray:
     except TypeError:
         pass
     raise InputError(
-        f"{name} has gaps, or labels of different types; give every row a label of one type"
+        f"{name} has missing values, or labels of different types; give every row a label of one type"
     )
 
 
@@ -105,7 +106,8 @@ def _packed(strata: np.ndarray, group: np.ndarray, shuffled: np.ndarray, count: 
     tally = np.zeros((len(shuffled), 3))
     np.add.at(tally, (group, strata), 1)
     share = tally[:, 1:] / np.maximum(tally[:, 1:].sum(axis=0), 1)
-    held, fold = np.zeros((count, 2)), np.empty(len(shuffled), int)
+    held = np.zeros((count, 2))
+    fold = np.empty(len(shuffled), int)
     for g in shuffled[np.argsort(-share[shuffled].sum(axis=1), kind="stable")]:
         fold[g] = np.lexsort((held.sum(axis=1), (held * share[g]).sum(axis=1)))[0]
         held[fold[g]] += share[g]

@@ -21,7 +21,7 @@ def names_an_id(name: object) -> bool:
 
 
 def is_status(name: str, column: np.ndarray) -> bool:
-    """Whether it has two values beside its gaps, or is cases and controls in PLINK's coding."""
+    """Whether it has two values beside the missing ones, or is cases and controls in PLINK's coding."""
     values = set(column[~np.isnan(column)])
     return len(values) <= 2 or (name.lower() == "case" and values <= {-9, 0, 1, 2})
 

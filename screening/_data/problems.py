@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from screening._core.arguments import one_of
 from screening._core.errors import InputError, TooFewRowsError
 from screening._core.frames import row_labels
 from screening._core.labels import Table, label, numbers, order_of
-from screening._core.types import Missing
+from screening._core.types import Covariates, Foreign, Missing, Numbers, Responses, RowLabels
 from screening._data.coding import coded, numbered, positive_classes
 from screening._data.covariance import covariance
 from screening._data.design import Design, not_finite
@@ -39,7 +39,7 @@ class Grouping(NamedTuple):
 class Problems:
     """A batch of regressions on one design. Arrays are float64.
 
-    A fold or a resample is a response that is missing on the rows left out, or that has its own weights.
+    A fold or a resample is a response that is missing on the rows left out, or that has separate weights.
     """
 
     design: Design
@@ -169,7 +169,7 @@ class Problems:
         return y, self.by_response(groups), max(self.resolution, self.y_resolution)
 
     def panels(self, most: int, most_responses: int) -> Iterator["Problems"]:
-        """The batch in order, in parts of at most `most` problems, each of which takes its own pass."""
+        """The batch in order, in parts of at most `most` problems, each of which takes a pass."""
         replicates, responses, _ = self.y.shape
         for r in _even_slices(replicates, most // responses if responses <= most_responses else 1):
             for q in _even_slices(responses, min(most, most_responses)):
@@ -216,17 +216,17 @@ def too_few_rows(problems: Problems, spare: int, unpenalised: int = 0) -> InputE
     )
 
 
-def allows_gaps(missing: str) -> bool:
-    """In the data beside X. Only "allow" also lets X have gaps."""
+def allows_missing(missing: str) -> bool:
+    """Whether y and the covariates may have missing values. Only "allow" also lets values of X be missing."""
     return one_of(missing, "missing", ("raise", "allow", "rows")) != "raise"
 
 
 def filled(
     design: Design, missing: Missing, resources: Resources, weights: np.ndarray | None = None
 ) -> Design:
-    """As a call reads it: split between its hosts, and with any gap taking its column's weighted mean."""
+    """X as a call reads it, with any missing value taking its column's weighted mean."""
     design = design.split(resources)
-    if not allows_gaps(missing) or missing == "rows":
+    if not allows_missing(missing) or missing == "rows":
         return design
     counts = np.ones((1, design.shape[-2])) if weights is None else weights
     return replace(design, source=design.source.filled(counts, resources))
@@ -234,16 +234,19 @@ def filled(
 
 def problems_of(
     design: Design,
-    y: Any,
-    covariates: Any,
-    weights: Any,
-    noise_cov: Any,
+    y: Responses,
+    covariates: Covariates | None,
+    weights: Numbers | None,
+    noise_cov: Numbers | None,
     missing: Missing,
     resources: Resources,
     classes: bool = False,
 ) -> Problems:
-    """With `classes`, y may have any number of them, and becomes each row's class as a number."""
-    gaps_allowed = allows_gaps(missing)
+    """Check the arguments that all the methods share, and match their rows.
+
+    With `classes`, y may have any number of them, and becomes each row's class as a number.
+    """
+    missing_allowed = allows_missing(missing)
     rows = Rows(design, X=design.row_labels, y=y, covariates=covariates, weights=weights)
     replicates, n, _ = design.source.shape
 
@@ -257,16 +260,17 @@ def problems_of(
     ):
         raise _wrong_shape(table, design, f"{lead} or ({', '.join(map(str, lead))}, q)")
     batch = lead[:-1] + table.values.shape[len(lead) :]
-    responses = rows.finite(table, table.values.reshape(replicates, n, -1), gaps_allowed)
+    responses = rows.finite(table, table.values.reshape(replicates, n, -1), missing_allowed)
     positive = None if classes else positive_classes(table, responses)
 
-    known, resolution, covariate_table = None, 0.0, None
+    known = None
+    covariate_table = None
     if covariates is not None:
         covariate_table = coded(rows.selected(covariates, "covariates"), "covariates")
-        known = covariates_of(covariate_table, rows, gaps_allowed)
-        resolution = resolution_of(covariate_table.values.dtype)
-        gaps = np.isnan(known).any(axis=1, keepdims=True)
-        responses, known = np.where(gaps, np.nan, responses), np.where(gaps, 0, known)
+        known = covariates_of(covariate_table, rows, missing_allowed)
+        incomplete = np.isnan(known).any(axis=1, keepdims=True)
+        responses = np.where(incomplete, np.nan, responses)
+        known = np.where(incomplete, 0, known)
 
     row_weights = None if weights is None else _weights(weights, rows)
     design = filled(design, missing, resources, row_weights)
@@ -276,19 +280,19 @@ def problems_of(
         row_weights = (1 if row_weights is None else row_weights) / variances[None]
     resources.placement.check_same_call((design.shape, responses, row_weights, known, correlation))
     return Problems(
-        design,
-        responses,
-        row_weights,
-        known,
-        correlation,
-        batch,
-        table.columns,
-        resolution,
-        resolution_of(table.values.dtype),
-        range(replicates),
-        slice(0, responses.shape[1]),
-        table,
-        covariate_table,
+        design=design,
+        y=responses,
+        weights=row_weights,
+        covariates=known,
+        correlation=correlation,
+        batch=batch,
+        response_names=table.columns,
+        resolution=resolution_of(covariate_table.values.dtype) if covariate_table else 0.0,
+        y_resolution=resolution_of(table.values.dtype),
+        replicates=range(replicates),
+        responses=slice(0, responses.shape[1]),
+        y_table=table,
+        covariate_table=covariate_table,
         positive_class=None if positive is None else np.tile(positive, replicates).reshape(batch),
     )
 
@@ -296,14 +300,15 @@ def problems_of(
 class Rows:
     """The rows of a call, labelled by the first of its arguments that has labels."""
 
-    def __init__(self, design: Design, X: Any, **others: Any) -> None:
+    def __init__(self, design: Design, X: RowLabels, **others: object) -> None:
+        """`X` is X's row labels or None, and the `others` are the call's arguments by name."""
         self.design = design
         labelled = {"X": X} | {name: row_labels(data) for name, data in others.items()}
         found = [(name, rows) for name, rows in labelled.items() if rows is not None]
-        self.labels: Any
+        self.labels: RowLabels
         self.owner, self.labels = found[0] if found and not design.batched else ("X", None)
 
-    def selected(self, data: Any, name: str) -> Any:
+    def selected(self, data: Foreign, name: str) -> Foreign:
         """A pandas object cut to these rows, so that its other rows add no class and no error."""
         if self.labels is None or not hasattr(data, "iloc"):
             return data
@@ -311,12 +316,13 @@ class Rows:
         return data if isinstance(order, slice) else data.iloc[order]
 
     def matched(self, table: Table) -> Table:
+        """With its rows in this order."""
         return table.matched(self.labels, self.owner)
 
-    def finite(self, table: Table, values: np.ndarray, gaps_allowed: bool) -> np.ndarray:
+    def finite(self, table: Table, values: np.ndarray, missing_allowed: bool) -> np.ndarray:
         """(replicates, n, k) values as a float64 copy of shape (replicates, k, n)."""
         copy = np.array(values.swapaxes(1, 2), np.float64, order="C")
-        bad = np.isinf(copy) if gaps_allowed else ~np.isfinite(copy)
+        bad = np.isinf(copy) if missing_allowed else ~np.isfinite(copy)
         if bad.any():
             replicate, column, row = np.argwhere(bad)[0]
             where = f"row {label(self.labels, row)}"
@@ -334,7 +340,7 @@ def _wrong_shape(table: Table, design: Design, wanted: str) -> InputError:
     )
 
 
-def covariates_of(table: Table, rows: Rows, gaps_allowed: bool) -> np.ndarray:
+def covariates_of(table: Table, rows: Rows, missing_allowed: bool) -> np.ndarray:
     """Covariates as (R or 1, c, n)."""
     table = rows.matched(table)
     replicates, n, _ = rows.design.source.shape
@@ -343,10 +349,10 @@ def covariates_of(table: Table, rows: Rows, gaps_allowed: bool) -> np.ndarray:
         each = f", or ({replicates}, {n}, c) for each replicate" if rows.design.batched else ""
         raise _wrong_shape(table, rows.design, f"({n},) or ({n}, c){each}")
     values = values if values.ndim == 3 else values[None]
-    return rows.finite(table, values, gaps_allowed)
+    return rows.finite(table, values, missing_allowed)
 
 
-def _weights(weights: Any, rows: Rows) -> np.ndarray:
+def _weights(weights: Numbers, rows: Rows) -> np.ndarray:
     table = rows.matched(numbers(weights, "weights"))
     replicates, n, _ = rows.design.source.shape
     if table.values.shape not in ((n,), rows.design.shape[:-1]):

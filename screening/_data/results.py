@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Self
+from collections.abc import Hashable
+from typing import Self
 
 import numpy as np
 
 from screening._core.errors import Status, optional
 from screening._core.labels import shown
+from screening._core.types import Foreign, PerProblem
 from screening._data.problems import Problems
 
 # The headings that result tables use themselves, and that an annotation must not take.
@@ -26,21 +28,21 @@ class Batch:
     points to. Otherwise it is None.
     """
 
-    status: Any  # a Status, or in a batch an array of them
-    response_names: tuple[Any, ...] | None
+    status: PerProblem  # a Status, or in a batch an array of them
+    response_names: tuple[Hashable, ...] | None
     batch_axes: tuple[str, ...]  # of "replicate" and "response"
-    positive_class: Any = field(default=None, kw_only=True)  # in a batch, an array of them
+    positive_class: PerProblem = field(default=None, kw_only=True)  # in a batch, an array of them
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
             if isinstance(value, np.ndarray):
                 frozen(value)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         self.__post_init__()
 
-    def __getitem__(self, key: Any) -> Self:
+    def __getitem__(self, key: Hashable) -> Self:
         """One problem, or one replicate's problems: by position, or by the response's name."""
         if isinstance(key, tuple):
             return self[key[0]][key[1:]] if key else self
@@ -59,10 +61,10 @@ class Batch:
             self, **picked, **self._picked(key), response_names=None, batch_axes=axes
         ).settled()
 
-    def _fields(self) -> dict[str, Any]:
+    def _fields(self) -> dict[str, PerProblem]:
         return {f.name: getattr(self, f.name) for f in fields(self)}
 
-    def _picked(self, index: int) -> dict[str, Any]:
+    def _picked(self, index: int) -> dict[str, PerProblem]:
         """The fields of part `index` that are not arrays."""
         return {}
 
@@ -70,15 +72,17 @@ class Batch:
         """With plain scalars in place of the arrays of a batch that has no axes."""
         if self.batch_axes:
             return self
-        plain: dict[str, Any] = {
+        plain: dict[str, PerProblem] = {
             name: v.item() for name, v in self._fields().items() if getattr(v, "ndim", 1) == 0
         }
         plain["status"] = Status(int(self.status))
         return replace(self, **plain)
 
     @staticmethod
-    def fields_of(problems: Problems) -> dict[str, Any]:
-        axes, names = ("replicate",) * problems.design.batched, problems.response_names
+    def fields_of(problems: Problems) -> dict[str, PerProblem]:
+        """The fields of `Batch` but `status`, for a result of these problems."""
+        axes = ("replicate",) * problems.design.batched
+        names = problems.response_names
         positive = problems.positive_class
         if positive is not None and positive.shape != problems.batch:
             positive = None  # These are a call's folds or resamples, which no user sees.
@@ -90,13 +94,14 @@ class Batch:
 
     @staticmethod
     def names_of(indices: np.ndarray, names: np.ndarray | None) -> np.ndarray | None:
+        """The names of some columns, with None for each -1."""
         return None if names is None else np.where(indices < 0, np.array(None), names[indices])
 
     @staticmethod
     def about(
         indices: np.ndarray, annotations: dict[str, np.ndarray] | None
     ) -> dict[str, np.ndarray]:
-        """The annotations of some columns. One with a heading of the result's own gets a prefix."""
+        """The annotations of some columns. One whose heading the result uses gets a prefix."""
         annotations = annotations or {}
         table = {}
         for name, values in annotations.items():
@@ -106,7 +111,7 @@ class Batch:
             table[heading] = values[indices]
         return table
 
-    def listed(self, keep: np.ndarray, /, **columns: Any) -> dict[str, np.ndarray]:
+    def listed(self, keep: np.ndarray, /, **columns: np.ndarray | None) -> dict[str, np.ndarray]:
         """A table with a row for each problem's `keep` (…, k). A column that is None is left out."""
         cells = np.nonzero(keep)
         table = dict(zip(self.batch_axes, cells[:-1], strict=True))
@@ -116,13 +121,24 @@ class Batch:
         return table | {name: np.broadcast_to(v, keep.shape)[cells] for name, v in given.items()}
 
     def to_dict(self) -> dict[str, np.ndarray]:
+        """The result as a table, which each kind of result defines."""
         raise NotImplementedError
 
-    def to_frame(self) -> Any:
-        """The table of `to_dict` as a pandas data frame."""
+    def to_frame(self) -> Foreign:
+        """The table of `to_dict`, for pandas.
+
+        Returns:
+            A pandas data frame.
+
+        Examples:
+            >>> from screening import screen
+            >>> screen([[1, 3], [2, 1], [3, 2]], [2, 4, 7], k=2).to_frame()["index"].tolist()
+            [0, 1]
+        """
         return optional("pandas", "to_frame").DataFrame(self.to_dict())
 
     def summary(self, kind: str, facts: str) -> str:
+        """The line that `repr` shows."""
         sizes = zip(np.shape(self.status), self.batch_axes, strict=True)
         batch = " x ".join(f"{size:,} {axis}s" for size, axis in sizes)
         trouble = ""

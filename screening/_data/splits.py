@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from screening._core.errors import InputError
+from screening._core.types import Folds, Foreign, Labels, Matrix
 from screening._data.folds import assign, is_splitter, lists_splits, numbered_rows
 from screening._data.problems import Problems
 
@@ -72,7 +73,7 @@ class Listed:
         return map(self.__getitem__, range(len(self)))
 
 
-def splits_of(problems: Problems, folds: Any, groups: Any, seed: int, stratify: bool) -> Splits:
+def splits_of(problems: Problems, folds: Folds, groups: Labels | None, seed: int, stratify: bool) -> Splits:
     """The splits that a call's `folds` stands for.
 
     Args:
@@ -98,7 +99,7 @@ def splits_of(problems: Problems, folds: Any, groups: Any, seed: int, stratify: 
     return listed_splits(folds, group, rows)
 
 
-def pairs_of(splitter: Any, X: Any, y: np.ndarray, groups: Any, **metadata: Any) -> Iterator[Any]:
+def pairs_of(splitter: Foreign, X: Matrix, y: np.ndarray, groups: Labels | None, **metadata: object) -> Iterator[Foreign]:
     """A splitter's (training, held-out) positions, once their number is known to be workable."""
     if hasattr(splitter, "get_n_splits"):
         check_split_count(splitter.get_n_splits(X, y, groups), len(y))
@@ -114,7 +115,7 @@ def check_split_count(count: int, rows: int) -> None:
         )
 
 
-def _rows_alone(problems: Problems) -> Any:
+def _rows_alone(problems: Problems) -> Matrix:
     """X without its columns, since it may be a file. A purged split reads its times from the index."""
     labels = problems.design.row_labels
     return np.empty((problems.y.shape[2], 0)) if labels is None else labels.to_frame().iloc[:, :0]
@@ -125,7 +126,7 @@ def _first_response(problems: Problems) -> np.ndarray:
     return np.nan_to_num(problems.y[0, 0], nan=-1)
 
 
-def listed_splits(pairs: Iterable[Any], groups: Any, rows: int) -> Listed:
+def listed_splits(pairs: Foreign, groups: np.ndarray | None, rows: int) -> Listed:
     """Checked pairs of training and held-out positions. `groups` is None, or a label for each row."""
     group = None if groups is None else np.unique(groups, return_inverse=True)[1]
     training = []
@@ -148,7 +149,7 @@ def listed_splits(pairs: Iterable[Any], groups: Any, rows: int) -> Listed:
     return Listed(sparse.vstack(training, "csr"), sparse.vstack(held_out, "csr"))
 
 
-def counts_of(pair: Any, number: int, rows: int) -> Split:
+def counts_of(pair: Iterable[np.ndarray], number: int, rows: int) -> Split:
     """One pair of positions as counts (n,)."""
     try:
         positions = [np.arange(rows)[side].ravel() for side in pair]

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from screening._core.types import PerProblem
 from screening._data.results import Batch, frozen
-from screening_kernels.linalg.products import AnyArray
 from screening_kernels.marginal.significance import SignificanceTest
 
 SHOWN = 5
@@ -51,14 +51,14 @@ class Screen(Batch):
     indices: np.ndarray
     scores: np.ndarray
     names: np.ndarray | None
-    n: AnyArray
-    df: AnyArray
-    inflation: AnyArray
+    n: PerProblem
+    df: PerProblem
+    inflation: PerProblem
     _exact: np.ndarray = field(repr=False)  # the scores in float64
     _annotations: dict[str, np.ndarray] | None = field(repr=False)
     # A test of the scores is kept as its class, `df` and `_scale`, so that picking a problem cuts it.
     _test_class: type[SignificanceTest] | None = field(repr=False)
-    _scale: AnyArray = field(repr=False)
+    _scale: PerProblem = field(repr=False)
     _given_neg_log10_p: np.ndarray | None = field(repr=False)  # from a method's own test
     _slopes: np.ndarray | None = field(repr=False)  # the coefficient of a correlation of 1
 

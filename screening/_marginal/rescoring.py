@@ -51,7 +51,7 @@ class Rescorer:
         self.chunk = max(cells // vectors[0, 0].size, 1)
 
     def pairs(self, problem: np.ndarray, column: np.ndarray) -> Exact:
-        """The statistics of each column in its own problem."""
+        """The statistics of each column in the problem that is listed with it."""
         replicate = problem // self.responses + self.problems.replicates.start
         group = self.group[problem]
         score, norm = self._from_entries(problem, column, group)
@@ -151,6 +151,6 @@ def _exact(
     resolution: float,
     scorer: type[Scorer],
 ) -> Exact:
-    """(k, 1): each of the columns (k, n) in its own problem."""
+    """(k, 1): each of the columns (k, n) in the problem that is listed with it."""
     rows = groups_at(operands.groups, group)
     return scorer.exact(values[:, None], operands.vectors[problem], rows, resolution)

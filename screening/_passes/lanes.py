@@ -127,7 +127,7 @@ class Whitened(NamedTuple):
     X: Standardised
     fixed: np.ndarray  # (R, c, n): the basis
     y: np.ndarray  # (R, q, n): what the basis leaves
-    free: np.ndarray  # (R, q, c): the basis's coefficients on its own
+    free: np.ndarray  # (R, q, c): the basis's coefficients without X
 
 
 def lanes_of(problems: Problems, fit_intercept: bool, linear: bool) -> Lanes:

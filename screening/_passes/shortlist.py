@@ -14,10 +14,13 @@ from screening_kernels.marginal.finishes import Bounds
 from screening_kernels.scan.largest import sift
 
 BYTES_PER_CANDIDATE = 96  # with the copies made in sorting
+# NumPy sifts a table of up to this many bounds sooner than an accelerator could.
 MOST_COPIED = 2**17
 
 
 class Candidates(NamedTuple):
+    """A flat list of (problem, column) pairs."""
+
     problem: np.ndarray
     column: np.ndarray
     upper: np.ndarray  # bounds on |score|
@@ -33,6 +36,8 @@ class Candidates(NamedTuple):
 
 
 class Sifted(NamedTuple):
+    """A block's candidates, by their flat places in it."""
+
     count: AnyArray  # of the candidates; if it exceeds the lists, they are incomplete
     flat: AnyArray
     upper: AnyArray
@@ -66,17 +71,21 @@ class Shortlist:
         capacity: int,
         shrink: Callable[[Candidates], Candidates],
     ) -> None:
-        self.responses, self.floor = floor.shape[1], floor.ravel().copy()
-        self.k, self.capacity, self.shrink = k, capacity, shrink
-        self.best = np.zeros((floor.size, k or 0))
-        self.offered = np.zeros(floor.size, int)
+        self.responses = floor.shape[1]
+        self.floor = floor.ravel().copy()
+        self.k = k
+        self.capacity = capacity
+        self.shrink = shrink
+        self.best = np.zeros((floor.size, k or 0))  # the largest lower bounds so far
+        self.offered = np.zeros(floor.size, int)  # with those that were dropped
         self.parts: list[Candidates] = []
         self.size = 0
         self.lock = threading.Lock()
 
     def sift(self, block: Block, bounds: Bounds, least: int = 0) -> Sifted:
         """Start on a block. A device's result is not waited for, so that it can come back with others."""
-        (replicates, responses, _), r = bounds.upper.shape, block.replicates
+        replicates, responses, _ = bounds.upper.shape
+        r = block.replicates
         floor = np.full((replicates, responses), np.inf, bounds.upper.dtype)
         floor[r.local] = self.floor.reshape(-1, responses)[r.owned]
         if isinstance(bounds.upper, np.ndarray):
@@ -95,15 +104,18 @@ class Shortlist:
         return Candidates(problem + first, column + block.columns.start, upper, lower)
 
     def add(self, found: Candidates) -> None:
+        """Take in candidates, from any thread, and raise the floors that they raise."""
         if not len(found.problem):
             return
-        first, end = found.problem.min(), found.problem.max() + 1
+        first = found.problem.min()
+        end = found.problem.max() + 1
         cells, shape = spread(found.problem - first, end - first)
         with self.lock:
             self.offered[first:end] += np.bincount(cells[0])
             if self.k:
                 lower = np.zeros((shape[0], shape[1] + self.k))
-                lower[cells], lower[:, shape[1] :] = found.lower, self.best[first:end]
+                lower[cells] = found.lower
+                lower[:, shape[1] :] = self.best[first:end]
                 lower.partition(shape[1], axis=1)
                 self.best[first:end] = lower[:, shape[1] :]
                 self.floor[first:end] = np.maximum(self.floor[first:end], lower[:, shape[1]])
@@ -117,12 +129,13 @@ class Shortlist:
                 self.capacity = max(self.capacity, 2 * self.size)
 
     def candidates(self) -> Candidates:
+        """Those that still reach their floors."""
         found = Candidates.joined(self.parts)
         return found.where(found.upper >= self.floor[found.problem])
 
 
 def _sift_on_host(bounds: Bounds, floor: np.ndarray, k: int | None) -> Sifted:
-    """What `sift` does, on a CPU's own memory, where NumPy needs no fixed capacity."""
+    """What `sift` does, in NumPy, which needs no fixed capacity."""
     upper, slack = bounds
     if k and k <= upper.shape[2] and not floor.all():
         lower = np.fmax(upper - 2 * slack, 0)
@@ -131,9 +144,9 @@ def _sift_on_host(bounds: Bounds, floor: np.ndarray, k: int | None) -> Sifted:
         floor = np.maximum(floor, lower.max(axis=2) if k == 1 else lower[..., -k])
     flat = np.flatnonzero(upper >= floor[..., None])
     row, column = np.divmod(flat, upper.shape[2])
-    own = slack.reshape(-1, upper.shape[2])[row * slack.shape[1] // upper.shape[1], column]
+    found_slack = slack.reshape(-1, upper.shape[2])[row * slack.shape[1] // upper.shape[1], column]
     found = upper.ravel()[flat]
-    return Sifted(len(flat), flat, found, found - 2 * own)
+    return Sifted(len(flat), flat, found, found - 2 * found_slack)
 
 
 def for_sifting(bounds: Bounds, resources: Resources) -> Bounds:

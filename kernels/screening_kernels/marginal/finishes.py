@@ -50,21 +50,21 @@ class Bracket:
 class Census(NamedTuple):
     """What a tile tells about the median of |score|."""
 
-    below: AnyArray  # (replicates, q): how many upper bounds are under the knot
+    below: AnyArray  # (replicates, q): how many upper bounds are under the null median
     sampled_below: AnyArray  # the same among the sampled columns
     sample: AnyArray  # (replicates, q, s): |score| of every `stride`th column
 
 
-def census(bounds: Bounds, knot: AnyArray, phase: AnyArray, stride: int) -> Census:
+def census(bounds: Bounds, null_median: AnyArray, phase: AnyArray, stride: int) -> Census:
     """Count and sample a tile, in NumPy or JAX. The first sampled column is number `phase`."""
     xp = bounds.upper.__array_namespace__()
 
     def below(upper: AnyArray) -> AnyArray:
-        return xp.bitwise_count(xp.packbits(upper < knot[..., None], axis=2)).sum(axis=2, dtype=int)
+        return xp.bitwise_count(xp.packbits(upper < null_median[..., None], axis=2)).sum(axis=2, dtype=int)
 
     if stride == 1:
         return Census(
-            xp.zeros(knot.shape, int), xp.zeros(knot.shape, int), bounds.upper - bounds.slack
+            xp.zeros(null_median.shape, int), xp.zeros(null_median.shape, int), bounds.upper - bounds.slack
         )
     if xp is np:
         upper, slack = (table[..., phase::stride] for table in bounds)

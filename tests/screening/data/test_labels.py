@@ -258,7 +258,7 @@ def test_a_reduction_names_the_positive_class(rng):
 def test_a_null_among_groups_is_no_group(rng):
     X, y = problem(rng)
     groups = pa.array(["a", "b", None, "c"] * 10).dictionary_encode(null_encoding="mask")
-    with pytest.raises(InputError, match="groups has gaps"):
+    with pytest.raises(InputError, match="groups has missing values"):
         lasso_cv(X, y, groups=pa.chunked_array([groups]), folds=2)
 
 
