@@ -6,8 +6,8 @@ import numpy as np
 from scipy import linalg
 
 from screening._core.errors import InputError
-from screening._core.types import Foreign, RowLabels
 from screening._core.labels import label, numbers, order_of
+from screening._core.types import Foreign, RowLabels
 from screening_kernels.linalg.products import matmul, resolution_of
 
 # A variable that the others explain to within this share of its variance makes a matrix singular.

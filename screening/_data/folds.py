@@ -13,7 +13,9 @@ from screening._core.types import Folds, Foreign, Labels
 from screening._data.problems import Problems, Rows, distinct
 
 
-def assign(problems: Problems, folds: Folds, groups: Labels | None, seed: int, stratify: bool) -> np.ndarray:
+def assign(
+    problems: Problems, folds: Folds, groups: Labels | None, seed: int, stratify: bool
+) -> np.ndarray:
     """A fold number from 0 for each row of each problem, broadcast to (R, q, n)."""
     y = problems.y
     rows = Rows(problems.design, X=problems.y_table.rows, folds=folds, groups=groups)

@@ -1,8 +1,8 @@
 """What every result shares: a batch of problems, each with its status."""
 
 import re
-from dataclasses import dataclass, field, fields, replace
 from collections.abc import Hashable
+from dataclasses import dataclass, field, fields, replace
 from typing import Self
 
 import numpy as np

@@ -73,7 +73,9 @@ class Listed:
         return map(self.__getitem__, range(len(self)))
 
 
-def splits_of(problems: Problems, folds: Folds, groups: Labels | None, seed: int, stratify: bool) -> Splits:
+def splits_of(
+    problems: Problems, folds: Folds, groups: Labels | None, seed: int, stratify: bool
+) -> Splits:
     """The splits that a call's `folds` stands for.
 
     Args:
@@ -99,7 +101,9 @@ def splits_of(problems: Problems, folds: Folds, groups: Labels | None, seed: int
     return listed_splits(folds, group, rows)
 
 
-def pairs_of(splitter: Foreign, X: Matrix, y: np.ndarray, groups: Labels | None, **metadata: object) -> Iterator[Foreign]:
+def pairs_of(
+    splitter: Foreign, X: Matrix, y: np.ndarray, groups: Labels | None, **metadata: object
+) -> Iterator[Foreign]:
     """A splitter's (training, held-out) positions, once their number is known to be workable."""
     if hasattr(splitter, "get_n_splits"):
         check_split_count(splitter.get_n_splits(X, y, groups), len(y))

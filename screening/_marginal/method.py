@@ -59,9 +59,14 @@ class MarginalMethod(ABC):
         array([7])
     """
 
+    name: str
     honours: ClassVar[tuple[str, ...]] = ()
     larger_is_better: bool = False
     takes_classes: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.name = vars(cls).get("name", cls.__name__.lower())
 
     @abstractmethod
     def score(self, X: AnyArray, y: AnyArray, rows: RowGroups) -> AnyArray:
@@ -113,11 +118,6 @@ class MarginalMethod(ABC):
             array([7])
         """
         return None
-
-    @property
-    def name(self) -> str:
-        """The `method` field of results."""
-        return type(self).__name__.lower()
 
     @property
     def has_test(self) -> bool:
@@ -196,7 +196,7 @@ class FunctionMethod(MarginalMethod):
         return self.function(x, y)
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         return getattr(self.function, "__name__", "a function")
 
     def score(self, X: AnyArray, y: AnyArray, rows: RowGroups) -> AnyArray:

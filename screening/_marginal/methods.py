@@ -154,11 +154,8 @@ class ScoreTest(Pearson):
     """Rao's score test: Pearson's, on the working response of a Newton step from the fit without X."""
 
     _family: Family
+    name = "pearson"
     honours = ("covariates", "weights")
-
-    @property
-    def name(self) -> str:
-        return PEARSON.name
 
     def target(self, y: AnyArray, rows: RowGroups, resolution: float) -> Target:
         """The noise of a working response has variance 1, so there is none to estimate."""

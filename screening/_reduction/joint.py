@@ -20,7 +20,7 @@ from screening._runtime.memory import check_fits
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Device
 from screening._runtime.threads import one_blas_thread
-from screening_kernels.linalg.row_groups import centred
+from screening_kernels.linalg.row_groups import RowGroups, groups_at, row_groups
 from screening_kernels.linalg.standardise import Scaling, standardise
 from screening_kernels.reduction import relevance
 
@@ -45,28 +45,39 @@ class UnfitError(InputError):
 
 @dataclass(frozen=True)
 class Joint:
-    """One replicate. Its rows are padded to one of a few counts, which share compiled code."""
+    """One replicate, whose responses share one row group.
+
+    Its rows are padded, with no weight, to one of a few counts that share compiled code.
+    """
 
     problems: Problems
     replicate: int
     resources: Resources
-    present: np.ndarray  # (n,): 1 or 0
+    group: RowGroups  # of weight 1 on the rows where every response is present, and 0 elsewhere
     y: np.ndarray  # (q, n), with zeros in the rows that are not present
+
+    @property
+    def present(self) -> np.ndarray:
+        """(n,): 1 or 0."""
+        return self.group.weights
+
+    @cached_property
+    def rows(self) -> int:
+        return int(self.group.size)
+
+    @cached_property
+    def centred_y(self) -> np.ndarray:
+        """(q, n): exactly zero for a constant response."""
+        return self.group.residuals(self.y)
 
     @cached_property
     def y_gain(self) -> float:
         """Brings the responses' total variance to 1."""
-        return rescaled(centred(self.y, self.present)[0], self.present, jointly=True)[1][0]
+        return rescaled(self.centred_y, self.present, jointly=True)[1][0]
 
     def with_responses(self, standardize: bool) -> "Joint":
         """With each response at unit variance if `standardize`, so that all count alike."""
-        if not standardize:
-            return self
-        return replace(self, y=rescaled(centred(self.y, self.present)[0], self.present)[0])
-
-    @property
-    def rows(self) -> int:
-        return int(self.present.sum())
+        return replace(self, y=rescaled(self.centred_y, self.present)[0]) if standardize else self
 
     def check(self, least_rows: int) -> None:
         if self.rows < (least := max(least_rows, LEAST_ROWS)):
@@ -75,7 +86,7 @@ class Joint:
                 f"too few rows: {self.rows} are complete, and {least} are needed; pass more rows, "
                 "or ask for fewer directions",
             )
-        if not ((self.y - self.y[:, self.present.argmax(), None]) * self.present).any():
+        if not self.centred_y.any():
             self.best(0, relevance.linear, self.y, self.present)  # X is checked all the same
             raise UnfitError(Status.CONSTANT_RESPONSE)
 
@@ -166,9 +177,11 @@ def joints_of(
     resources = design.resources(memory, devices, progress)
     problems = problems_of(design, y, None, None, None, missing, resources)
     check_fits(24 * problems.columns, "the columns' scores", "screen X first")
-    present = grown_rows(~np.isnan(problems.y).any(axis=1) * 1.0)
-    filled = grown_rows(np.nan_to_num(problems.y)) * present[:, None]
-    return [Joint(problems, r, resources, present[r], filled[r]) for r in range(len(present))]
+    groups = row_groups(grown_rows(~np.isnan(problems.y).any(axis=1) * 1.0))
+    filled = grown_rows(np.nan_to_num(problems.y)) * groups.weights[:, None]
+    return [
+        Joint(problems, r, resources, groups_at(groups, r), filled[r]) for r in range(len(filled))
+    ]
 
 
 def gathered(joints: list[Joint], columns: np.ndarray) -> np.ndarray:

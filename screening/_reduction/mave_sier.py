@@ -28,7 +28,6 @@ from screening._runtime.compiling import padded
 from screening._runtime.shards import Device
 from screening._runtime.threads import in_parallel
 from screening_kernels.linalg.products import dots, matmul
-from screening_kernels.linalg.row_groups import centred
 from screening_kernels.reduction.local import Anchors, Sample, usual_bandwidth
 from screening_kernels.reduction.smoothing import lane_errors
 from screening_kernels.reduction.sparse_directions import Directions, localise
@@ -271,7 +270,7 @@ class _Tuner:
         size = min(padded(max(16, *(len(fold.held_out) for fold in folds)), 2), MOST_JUDGED_ROWS)
         bandwidths = widenings * usual_bandwidth(self.joint.rows, alphas[0].shape[1])
         joint = folds[0].joint
-        y = centred(joint.y, joint.present)[0] * joint.y_gain
+        y = joint.centred_y * joint.y_gain
         given = []
         for fold, alpha in zip(folds, alphas, strict=False):
             held = fold.held_out[:: -(-len(fold.held_out) // size)]

@@ -8,7 +8,6 @@ import numpy as np
 from screening._reduction.arrays import rescaled
 from screening._reduction.decomposed_fold import Fold
 from screening._reduction.joint import SLIGHT, Joint
-from screening_kernels.linalg.row_groups import centred
 
 # A response's weight is its held-out squared error to the power of minus this. One half would
 # equalise the noise, but the first fit overstates the noise of the responses that are easiest.
@@ -41,7 +40,7 @@ class Weighting(NamedTuple):
     @classmethod
     def of(cls, joint: Joint, wish: bool | None, tuned: bool) -> "Weighting":
         """A call that fixes every setting gets the published fit, unless that would hide a response."""
-        gains = rescaled(centred(joint.y, joint.present)[0], joint.present)[1]
+        gains = rescaled(joint.centred_y, joint.present)[1]
         deviations = 1 / np.where(gains > 0, gains, np.inf)
         if wish is not None:
             return cls(bool(wish), False, deviations)

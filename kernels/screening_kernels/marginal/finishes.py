@@ -60,11 +60,15 @@ def census(bounds: Bounds, null_median: AnyArray, phase: AnyArray, stride: int) 
     xp = bounds.upper.__array_namespace__()
 
     def below(upper: AnyArray) -> AnyArray:
-        return xp.bitwise_count(xp.packbits(upper < null_median[..., None], axis=2)).sum(axis=2, dtype=int)
+        return xp.bitwise_count(xp.packbits(upper < null_median[..., None], axis=2)).sum(
+            axis=2, dtype=int
+        )
 
     if stride == 1:
         return Census(
-            xp.zeros(null_median.shape, int), xp.zeros(null_median.shape, int), bounds.upper - bounds.slack
+            xp.zeros(null_median.shape, int),
+            xp.zeros(null_median.shape, int),
+            bounds.upper - bounds.slack,
         )
     if xp is np:
         upper, slack = (table[..., phase::stride] for table in bounds)
