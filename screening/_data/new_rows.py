@@ -81,7 +81,7 @@ class Inputs(NamedTuple):
         design = self._design(X)
         if isinstance(self.names, PairNames) or isinstance(design.names, PairNames):
             return self._new_factors(design)
-        if design.source.local_columns:
+        if design.source._is_partial():
             design = design.split(design.resources(None, None, False))
         matching = self._matching(design)
         if design.batched and design.shape[:1] != replicates:
@@ -114,7 +114,7 @@ class Inputs(NamedTuple):
             return Design(FrameSource(values), False, column_names(values), row_labels(X))
         design = as_design(X)
         # A missing call must take the training mean, not that of whoever shares the new file.
-        return replace(design, source=getattr(design.source, "unfilled", design.source))
+        return replace(design, source=design.source._unfilled())
 
     def _matching(self, design: Design) -> ByName | None:
         if design.names is None or self.names is None:

@@ -18,7 +18,7 @@ from screening._data.design import Design, as_design
 from screening._data.problems import Rows, filled
 from screening._directions.matrix import Inverse, Matrix
 from screening._linear.grids import penalties
-from screening._passes.float64 import gram_bytes
+from screening._passes.grams import gram_bytes
 from screening._runtime.shards import Device
 from screening_kernels.linalg.products import dots, matmul
 from screening_kernels.linalg.row_groups import divided

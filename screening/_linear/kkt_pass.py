@@ -16,7 +16,7 @@ from screening._runtime.memory import slices
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Block
 from screening._runtime.threads import in_parallel
-from screening._sources.source import Scan
+from screening._sources.scanning import Scan
 from screening._sources.tiling import MOST_ROWS
 from screening_kernels.linalg.products import AnyArray, dots
 from screening_kernels.linalg.row_groups import divided
@@ -227,7 +227,7 @@ class PassPools(Pools):
         weights = self.lanes.weights[self.lanes.group[lane]]
         program = compiled(exact_priority, scaling=self.scaling)
         priority = np.full(len(columns), USELESS)
-        empty = self.design.source.empty
+        empty = self.design.source.zero_columns
         places = np.arange(len(columns)) if empty is None else np.flatnonzero(~empty[columns])
         for part in slices(len(places), EXACT_CELLS // self.rows):
             count = part.stop - part.start

@@ -15,8 +15,9 @@ from screening._marginal.scoring import ScoreTable, status_of
 from screening._runtime.buffers import grown
 from screening._runtime.compiling import padded
 from screening._runtime.resources import Resources
-from screening._runtime.shards import Device
-from screening._sources.shards import boxes
+from screening._sources.streaming import TileRequest
+from screening._sources.tiles import Tile
+from screening._sources.tiling import Axis, Cut, shared_size
 from screening_kernels.linalg.products import AnyArray, precision_of
 from screening_kernels.linalg.row_groups import RowGroups, groups_at, residualise, reweighted
 from screening_kernels.marginal.scores import Correlation, Exact
@@ -106,26 +107,28 @@ def _fill(
     rows = slice(None) if used.all() else np.flatnonzero(used)
     n = responses.y.shape[2]
     placement = resources.placement
-    shards = placement.shards_of(problems.design.source, problems.replicates)
-    shard = next(iter(shards.values()))
+    longest = CACHED_COLUMNS if placement.shares_memory else placement.tile_cells
     # Tiles come in a few shapes, which share compiled code.
-    cells = min(placement.tile_cells, resources.memory.tile_size(64))
-    most = min(max(cells // n, 64), CACHED_COLUMNS if placement.shares_memory else cells)
-    width = min(1 << most.bit_length() - 1, padded(shard.columns.size, 2))
-    depth = min(max(cells // (n * width), 1), padded(shard.replicates.size, 1))
+    cut = Cut(
+        Axis.COLUMNS,
+        line_bytes=64 * n,
+        best_lines=placement.tile_cells // n,
+        least_lines=64,
+        size=lambda length, most: shared_size(length, min(most, longest), 2),
+        replicates=lambda count, most: min(most, padded(count, 1)),
+    )
 
-    def fill(box: tuple[Device, slice, slice]) -> None:
-        device, replicates, columns = box
-        x = problems.design.finite_block(replicates, slice(None), columns)[:, rows]
-        local = np.arange(replicates.start, replicates.stop) - problems.replicates.start
-        repeated = np.resize(local, depth)
+    def fill(tile: Tile) -> None:
+        tile.check_finite(problems.design.finite_columns)
+        depth, _, width = tile.shape
+        repeated = tile.of_replicates(np.arange(len(problems.y)))
         operands = jax.tree.map(lambda array: array[repeated % len(array)], responses)
-        with jax.default_device(device):
-            found = kernel(grown(x, (depth, n, width)), operands)
+        found = kernel(grown(tile.values[:, rows], (depth, n, width)), operands)
         for table, values in zip(tables, found, strict=True):
-            table[local, :, columns] = np.asarray(values)[: len(x), :, : x.shape[2]]
+            table[tile.replicates, :, tile.part] = tile.unpadded(values)
 
-    placement.add_up(lambda: resources.map(fill, boxes(shards, depth, width), "reading X"), tables)
+    request = TileRequest(problems.replicates, cut, "reading X", resources)
+    placement.add_up(lambda: problems.design.source._map_tiles(request, fill), tables)
 
 
 def traced_on_tile(

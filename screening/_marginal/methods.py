@@ -20,7 +20,7 @@ from screening._marginal.moment_pass import MomentPass
 from screening._marginal.scoring import ScoreTable, Scoring, status_of
 from screening._passes.decomposition import decomposed
 from screening._passes.factored import Factored
-from screening._passes.float64 import gram_bytes
+from screening._passes.grams import gram_bytes
 from screening._passes.lanes import lanes_of
 from screening._runtime.compiling import compiled
 from screening._runtime.placement import Placement

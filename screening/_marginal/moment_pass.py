@@ -23,7 +23,7 @@ from screening._passes.shortlist import BYTES_PER_CANDIDATE, Candidates, Shortli
 from screening._runtime.compiling import compiled, fetched
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Block
-from screening._sources.source import Scan
+from screening._sources.scanning import Scan
 from screening._sources.tiling import MOST_ROWS
 from screening_kernels.linalg.products import AnyArray
 from screening_kernels.linalg.row_groups import RowGroups
@@ -251,5 +251,5 @@ def _suits_float32(problems: Problems) -> bool:
     if not source.is_dense_array:
         return False
     first = problems.replicates.start
-    corner = np.abs(np.asarray(source.read(slice(first, first + 1), slice(8), slice(64))))
+    corner = np.abs(np.asarray(source._read_box(slice(first, first + 1), slice(8), slice(64))))
     return bool(1e-6 < corner.max() < 1e12)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from screening._data.problems import Problems
-from screening._sources.source import plain_vectors
+from screening._sources.scanning import plain_vectors
 from screening._sources.tiling import MOST_ROWS
 from screening_kernels.linalg.products import dots, einsum
 from screening_kernels.linalg.row_groups import RowGroups, reweighted, unwhiten

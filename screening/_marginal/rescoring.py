@@ -60,7 +60,7 @@ class Rescorer:
             (group * self.source.shape[0] + replicate) * self.source.shape[2] + column
         )
         order = order[np.isnan(score[order])]
-        gather = self.source.holding(column[order]) if len(order) else self.source.gather
+        gather = self.source._holding(column[order]) if len(order) else self.source.gather
 
         def rescore(job: tuple[np.ndarray, Operands | None]) -> None:
             part, on_device = job
@@ -91,7 +91,7 @@ class Rescorer:
         if not (self.correlations and len(column)):
             return found
         distinct, which = np.unique(column, return_inverse=True)
-        if (stored := self.source.entries(distinct)) is None:
+        if (stored := self.source._entries(distinct)) is None:
             return found
         vectors, groups = self.operands
         for part in slices(len(column), CACHED_ENTRIES * stored.shape[0] // (stored.nnz + 1)):
@@ -127,7 +127,7 @@ class Rescorer:
         self, replicates: np.ndarray, columns: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Check these columns, and yield the problem, column and score of each pair that has a score."""
-        if (empty := self.source.empty) is not None:
+        if (empty := self.source.zero_columns) is not None:
             replicates = replicates[~empty[columns]]
             columns = columns[~empty[columns]]
         first = self.problems.replicates.start
