@@ -93,14 +93,14 @@ class Design:
         return replace(self, source=SplitSource(self.source, resources.placement))
 
     def finite_columns(
-        self, replicates: np.ndarray, columns: np.ndarray, gaps_allowed: bool = False
+        self, replicates: np.ndarray, columns: np.ndarray, missing_allowed: bool = False
     ) -> AnyArray:
         """Gathered columns (k, n), or an error that names a NaN or an infinity among them."""
         values = self.source.gather(replicates, columns)
         xp = values.__array_namespace__()
         if all_finite(values):
             return values
-        finite = ~xp.isinf(values) if gaps_allowed else xp.isfinite(values)
+        finite = ~xp.isinf(values) if missing_allowed else xp.isfinite(values)
         if finite.all():
             return values
         k, row = np.argwhere(~np.asarray(finite))[0]

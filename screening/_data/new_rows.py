@@ -56,7 +56,7 @@ class NewRows(NamedTuple):
     def _read(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
         with kernel_settings():
             return np.array(
-                self.design.finite_columns(replicates, columns, gaps_allowed=True), float
+                self.design.finite_columns(replicates, columns, missing_allowed=True), float
             )
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from screening._core.types import Matrix, Missing
 from screening._data.design import Design, as_design
-from screening._data.problems import allows_gaps
+from screening._data.problems import allows_missing
 from screening._runtime.memory import slices
 from screening._runtime.shards import Device
 from screening._runtime.threads import kernel_settings
@@ -42,7 +42,7 @@ def prepare(
     Design(5 x 8, float64)
     """
     design = as_design(X)
-    missing_allowed = allows_gaps(missing) and missing == "allow"
+    missing_allowed = allows_missing(missing) and missing == "allow"
     resources = design.resources(memory, devices, progress)
     if (copy := design.source._prepared()) is not None:
         return replace(design, source=copy)

@@ -58,7 +58,7 @@ class Batch:
         }
         axes = self.batch_axes[1:]
         return replace(
-            self, **picked, **self._picked(key), response_names=None, batch_axes=axes
+            self, **picked, **self._picked(int(key)), response_names=None, batch_axes=axes
         ).settled()
 
     def _fields(self) -> dict[str, PerProblem]:
@@ -111,7 +111,7 @@ class Batch:
             table[heading] = values[indices]
         return table
 
-    def listed(self, keep: np.ndarray, /, **columns: np.ndarray | None) -> dict[str, np.ndarray]:
+    def listed(self, keep: np.ndarray, /, **columns: np.ndarray | int | None) -> dict[str, np.ndarray]:
         """A table with a row for each problem's `keep` (…, k). A column that is None is left out."""
         cells = np.nonzero(keep)
         table = dict(zip(self.batch_axes, cells[:-1], strict=True))

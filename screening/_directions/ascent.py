@@ -14,7 +14,7 @@ from screening._core.errors import InputError, optional
 from screening._core.frames import is_frame, row_labels
 from screening._core.labels import numbers
 from screening._core.types import Missing, Numbers
-from screening._data.problems import allows_gaps
+from screening._data.problems import allows_missing
 from screening._directions.estimates import direction
 from screening._directions.evidence import (
     Coded,
@@ -186,7 +186,7 @@ class BoxWilson:
             missing: with "allow", NaN marks a run that failed.
         """
         current = self._rounds[-1]
-        y = self._checked(responses, allows_gaps(missing))
+        y = self._checked(responses, allows_missing(missing))
         told = [*self._rounds[:-1], replace(current, responses=y.tolist())]
         (self._propose_path if current.phase == "design" else self._recentre)(told)
         current.responses = told[-1].responses

@@ -122,7 +122,7 @@ class Linear(Batch):
         if covariates is None:
             raise InputError("the fit had covariates; pass covariates= for these rows")
         rows = Rows(new.design, X=new.design.row_labels, covariates=covariates)
-        known = covariates_of(coded(covariates, "covariates", like=like), rows, gaps_allowed=True)
+        known = covariates_of(coded(covariates, "covariates", like=like), rows, missing_allowed=True)
         if np.isnan(known).any():
             row = label(rows.labels, np.argwhere(np.isnan(known))[0, 2])
             raise InputError(

@@ -11,7 +11,7 @@ import numpy as np
 from screening._core.arguments import seed_of, whole
 from screening._core.errors import InputError
 from screening._core.types import Missing
-from screening._data.problems import allows_gaps
+from screening._data.problems import allows_missing
 from screening._runtime.memory import MemoryPlan, check_fits, slices
 from screening._runtime.placement import Placement
 from screening._runtime.resources import Resources
@@ -65,7 +65,7 @@ def simulate(
     if not callable(measure):
         raise InputError(f"measure is {measure!r}; pass a function of the model's arrays")
     resources = Resources.of(memory, devices, progress)
-    drawer = Drawer(model, seed, allows_gaps(missing), resources.placement)
+    drawer = Drawer(model, seed, allows_missing(missing), resources.placement)
     check_fits(drawer.bytes, "one replicate", "make the model smaller")
     _check_arguments(measure, len(drawer.arrays))
     chunks = _chunks(replicates, resources.streams, drawer, resources.memory)
