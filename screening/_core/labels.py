@@ -138,7 +138,7 @@ def as_array(data: Any, name: str) -> np.ndarray:
         return values.astype(np.float32)
     if values.dtype.kind == "O":
         flat = values.ravel()
-        missing = gaps_in(flat)
+        missing = missing_in(flat)
         if all(
             isinstance(v, Number | np.bool_) and not isinstance(v, complex) for v in flat[~missing]
         ):
@@ -146,7 +146,7 @@ def as_array(data: Any, name: str) -> np.ndarray:
     return values
 
 
-def gaps_in(values: np.ndarray) -> np.ndarray:
+def missing_in(values: np.ndarray) -> np.ndarray:
     # Only NaN, NaT and pandas' NA do not answer True when compared with themselves.
     return np.array([v is None or not _is_true(v == v) for v in values], bool)
 

@@ -20,7 +20,7 @@ from screening._core.labels import (
     NUMERIC_KINDS,
     Table,
     as_array,
-    gaps_in,
+    missing_in,
     label,
     numbers,
     positions,
@@ -83,7 +83,7 @@ def numbered(data: Any, name: str) -> Table:
     values = as_array(data, name)
     if values.dtype.kind not in NUMERIC_KINDS:
         flat = as_numpy(data, object).ravel()
-        present = ~gaps_in(flat)
+        present = ~missing_in(flat)
         codes = np.full(flat.shape, np.nan)
         classes, codes[present] = np.unique(flat[present].astype(str), return_inverse=True)
         _warn_of_spellings(classes, name)
@@ -116,7 +116,7 @@ def _indicators(
     if classes is None and not is_categorical(data) and values.dtype.kind not in "OSUT":
         return numbers(values, name).values, None
     values = as_numpy(data, object)
-    present = ~gaps_in(values)
+    present = ~missing_in(values)
     if classes is None:
         classes = _classes(values[present], name, most_classes, categories_of(data))
         if not most_classes and not is_categorical(data) and len(classes) > 2:

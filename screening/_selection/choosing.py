@@ -46,7 +46,7 @@ class Chosen(NamedTuple):
 class Finalists(NamedTuple):
     """Some of a search's problems, with the columns of its ranking."""
 
-    lanes: np.ndarray  # (P,)
+    ids: np.ndarray  # (P,): the problems' numbers in the search
     problems: Problems
     columns: np.ndarray  # (P, w)
     values: np.ndarray  # (P, w, n)
@@ -81,49 +81,52 @@ def chosen_models(search: Search, penalty: Penalty | None, splits: Splits | None
 def _finalists(search: Search, ranking: np.ndarray) -> Iterator[Finalists]:
     """The problems, as many at a time as memory allows."""
     columns = lists.widened(ranking, max(lists.sizes(ranking).max(), 1))
-    lane_bytes = (
+    problem_bytes = (
         64 * search.problems.y.shape[2] * (columns.shape[1] + len(search.plan.family.path_ratios))
     )
-    for part in slices(len(columns), search.resources.memory.block_size(lane_bytes)):
-        lanes = np.arange(part.start, part.stop)
-        values = gathered(search.problems, lanes, columns[lanes])
-        yield Finalists(lanes, picked(search.problems, lanes), columns[lanes], values)
+    for part in slices(len(columns), search.resources.memory.block_size(problem_bytes)):
+        ids = np.arange(part.start, part.stop)
+        values = gathered(search.problems, ids, columns[ids])
+        yield Finalists(ids, picked(search.problems, ids), columns[ids], values)
 
 
 def _refitted(search: Search, finalists: Finalists) -> Chosen:
-    lanes, some, columns, values = finalists
+    ids, some, columns, values = finalists
     fit = refit(some, values[:, None], search.plan.family, finite=True)
-    criterion = search.criterion.of(lanes).value(fit.deviance, lists.sizes(columns)[:, None])
+    criterion = search.criterion.of(ids).value(fit.deviance, lists.sizes(columns)[:, None])
     return Chosen(
         columns,
         fit.coef[:, 0],
         _means(finalists),
         fit.given[:, 0],
-        np.zeros(len(lanes)),
+        np.zeros(len(ids)),
         criterion[:, 0],
         fit.separable[:, 0],
-        search.status[lanes],
+        search.status[ids],
     )
 
 
 def _penalised(
     search: Search, finalists: Finalists, penalty: Penalty, losses: np.ndarray | None
 ) -> Chosen:
-    """A criterion judges a point by the unpenalised fit of its columns, since shrinkage hides good ones."""
-    lanes, some, columns, values = finalists
+    """Choose a point of each problem's penalised path.
+
+    A criterion judges a point by the unpenalised fit of its columns, since shrinkage hides good ones.
+    """
+    ids, some, columns, values = finalists
     path = _path(search, finalists, penalty)
     members = lists.packed(np.where(path.coef != 0, np.arange(columns.shape[1]), -1))
     size = lists.sizes(members)
     fits = refit_subsets(some, values, members, search.plan.family, search.resources)
-    criterion = search.criterion.of(lanes)
+    criterion = search.criterion.of(ids)
     if losses is None:
         scores = np.nan_to_num(criterion.guarded(fits.deviance, size), nan=np.inf)
         # Of the points that share the best columns, the last is shrunk least.
         tied = scores <= scores.min(axis=1, keepdims=True) + 1e-6
         point = np.where(tied, np.arange(tied.shape[1]), 0).argmax(axis=1)
     else:
-        point = losses[lanes].argmin(axis=1)
-    at = np.arange(len(lanes)), point
+        point = losses[ids].argmin(axis=1)
+    at = np.arange(len(ids)), point
     # Only the lasso keeps its coefficients in check however well they fit.
     unbounded = fits.separable[at] & (not penalty.convex)
     status = np.select([unbounded, ~path.converged[at]], [Status.SEPARABLE, Status.NOT_CONVERGED])
@@ -135,7 +138,7 @@ def _penalised(
         path.alpha[at],
         criterion.value(fits.deviance, size)[at],
         fits.separable[at],
-        np.where(search.status[lanes] == Status.OK, status, search.status[lanes]),
+        np.where(search.status[ids] == Status.OK, status, search.status[ids]),
     )
 
 
@@ -175,7 +178,10 @@ def _nested(search: Search, finalists: Finalists) -> Candidates:
 
 
 def _held_out_losses(search: Search, penalty: Penalty | None, splits: Splits) -> np.ndarray:
-    """(P, L). Each split has a search of its own, since columns picked on all the rows flatter a model."""
+    """The cross-validated deviance (P, L) of each candidate.
+
+    The search is repeated in each split, since columns picked on all the rows flatter a model.
+    """
     problems = search.problems
     count = len(search.budget)
     y = np.nan_to_num(problems.y).reshape(count, 1, -1)
@@ -194,8 +200,8 @@ def _held_out_losses(search: Search, penalty: Penalty | None, splits: Splits) ->
                 _nested(inner, finalists) if penalty is None else _path(inner, finalists, penalty)
             )
             eta = predictor(finalists.problems, models.given, models.coef, finalists.values)
-            problem = finalists.lanes // len(some)
-            held = weights[finalists.lanes]
+            problem = finalists.ids // len(some)
+            held = weights[finalists.ids]
             loss = mean_loss(search.plan.family, "deviance", y[problem], eta[:, None], held)[:, 0]
             # A search that found fewer columns answers for the larger sizes with its largest model.
             loss = loss[:, np.minimum(np.arange(length), loss.shape[1] - 1)]

@@ -32,9 +32,9 @@ class Fits(NamedTuple):
     status: np.ndarray  # (P, L)
 
 
-def picked(problems: Problems, lanes: np.ndarray) -> Problems:
+def picked(problems: Problems, ids: np.ndarray) -> Problems:
     """Some problems, numbered flat, as replicates that have one response and no design."""
-    replicates, responses = np.divmod(lanes, problems.y.shape[1])
+    replicates, responses = np.divmod(ids, problems.y.shape[1])
     weights, group = problems.grouping
     covariates = problems.covariates
     return replace(
@@ -42,16 +42,16 @@ def picked(problems: Problems, lanes: np.ndarray) -> Problems:
         y=problems.y[replicates, responses, None],
         weights=weights[replicates % len(weights), group[responses]],
         covariates=None if covariates is None else covariates[replicates % len(covariates)],
-        batch=(len(lanes),),
-        replicates=range(len(lanes)),
+        batch=(len(ids),),
+        replicates=range(len(ids)),
         resolution=problems.x_resolution,
         per_response=None,
     )
 
 
-def gathered(problems: Problems, lanes: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Those problems' own `columns` (P, w) as (P, w, n), with zeros for each -1."""
-    return problems.design.padded_columns(lanes // problems.y.shape[1], columns)
+def gathered(problems: Problems, ids: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Each of those problems' `columns` (P, w) as (P, w, n), with zeros for each -1."""
+    return problems.design.padded_columns(ids // problems.y.shape[1], columns)
 
 
 def refit(some: Problems, values: np.ndarray, family: Family, finite: bool = False) -> Fits:

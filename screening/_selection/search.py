@@ -43,7 +43,7 @@ POOL_PER_DEPTH = 4
 ADJUSTING_COLUMNS = 8
 # Unless the loss is quadratic, each subset needs a fit. Those may exceed twice the best size by this.
 SIZES_AHEAD = 16
-LANES_PER_CORE = 32
+PROBLEMS_PER_CORE = 32
 
 
 class Plan(NamedTuple):
@@ -82,7 +82,18 @@ class Models:
 
 
 class Search:
-    """For a batch of problems, numbered flat, each with its own `budget` of columns."""
+    """The search for a batch of P problems, each with a `budget` of columns.
+
+    The problems are numbered from 0, replicate by replicate, and `ids` are such numbers.
+
+    Attributes:
+        best: each problem's best model so far.
+        carried: (P, k), the columns of the model that the next round starts from.
+        depth: (P,), the size of the largest subsets that a round tries.
+        most: (P,), the limit on that size.
+        failures: (P,), how many rounds in a row have found no better model.
+        going: (P,), whether the problem needs another round.
+    """
 
     def __init__(
         self, problems: Problems, budget: np.ndarray, plan: Plan, resources: Resources
@@ -136,11 +147,11 @@ class Search:
         pool = lists.ascending(lists.first(lists.joined(kept, screened), width))
         pool = lists.widened(pool, int(width.max()))
 
-        lanes = np.flatnonzero(ran & (self.status == Status.OK))
+        ids = np.flatnonzero(ran & (self.status == Status.OK))
         self.going[:] = False
-        lane_bytes = 48 * pool.shape[1] * (self.problems.y.shape[2] + pool.shape[1])
-        for part in slices(len(lanes), self.resources.memory.block_size(lane_bytes)):
-            self._search_each(lanes[part], pool[lanes[part]], working)
+        problem_bytes = 48 * pool.shape[1] * (self.problems.y.shape[2] + pool.shape[1])
+        for part in slices(len(ids), self.resources.memory.block_size(problem_bytes)):
+            self._search_each(ids[part], pool[ids[part]], working)
         # If the pool was all of X, another pass has nothing new to offer.
         whole = (width == self.problems.columns) & (self.plan.permutations is None)
         self.going &= self.failures < np.where(whole, 1, PATIENCE)
@@ -156,99 +167,99 @@ class Search:
         box = tuple(
             slice(at[0], at[-1] + 1) for at in (np.flatnonzero(going.any(axis=a)) for a in (1, 0))
         )
-        lanes = np.arange(going.size).reshape(going.shape)[box]
-        part = replace(problems.part(*box), batch=lanes.shape, response_names=None)
-        if (kept[lanes] >= 0).any():
-            part = self._beside_models(part, problems, lanes, kept[lanes])
-        rule = Rule(int(width[lanes].max()), None, None)
+        ids = np.arange(going.size).reshape(going.shape)[box]
+        part = replace(problems.part(*box), batch=ids.shape, response_names=None)
+        if (kept[ids] >= 0).any():
+            part = self._beside_models(part, problems, ids, kept[ids])
+        rule = Rule(int(width[ids].max()), None, None)
         hits = best_columns(part, method, rule, self.resources, inflation=False)
         least = np.array(method.no_score)
         if self.plan.permutations:
             least = self.plan.permutations.thresholds(part, method, self.resources)[0][..., None]
         found = np.full((going.size, hits.indices.shape[2]), -1)
-        found[lanes] = np.where(method.strength(hits._exact) > least, hits.indices, -1)
+        found[ids] = np.where(method.strength(hits._exact) > least, hits.indices, -1)
         fresh = lists.packed(np.where(lists.among(found, kept), -1, found))
         return lists.first(fresh, (width - lists.sizes(kept)) * self.going)
 
     def _beside_models(
-        self, part: Problems, problems: Problems, lanes: np.ndarray, kept: np.ndarray
+        self, part: Problems, problems: Problems, ids: np.ndarray, kept: np.ndarray
     ) -> Problems:
-        """With the carried model's residual as the response, and the leading columns as covariates.
+        """The problems with the carried model's residual as y, and its leading columns as covariates.
 
         Those include all of the best model, so its pass gives exact partial correlations.
         """
-        residual = np.array(part.y).reshape(lanes.size, -1)
-        larger = np.flatnonzero((self.going & (self.failures > 0))[lanes])
-        lane_bytes = 64 * residual.shape[1] * (int(lists.sizes(self.carried).max()) + 1)
+        residual = np.array(part.y).reshape(ids.size, -1)
+        larger = np.flatnonzero((self.going & (self.failures > 0))[ids])
+        problem_bytes = 64 * residual.shape[1] * (int(lists.sizes(self.carried).max()) + 1)
         for some in (
-            larger[p] for p in slices(len(larger), self.resources.memory.block_size(lane_bytes))
+            larger[p] for p in slices(len(larger), self.resources.memory.block_size(problem_bytes))
         ):
-            at = lanes.ravel()[some]
+            at = ids.ravel()[some]
             chosen = picked(problems, at)
             values = gathered(problems, at, lists.first(self.carried[at], self.most[at]))
             fit = refit(chosen, values[:, None], GAUSSIAN)
             residual[some] -= predictor(chosen, fit.given, fit.coef, values)[:, 0]
-        leading = lists.first(kept, np.maximum(self.best.size[lanes], ADJUSTING_COLUMNS))
+        leading = lists.first(kept, np.maximum(self.best.size[ids], ADJUSTING_COLUMNS))
         return replace(
             part,
             y=residual.reshape(part.y.shape),
             per_response=PerResponse(
-                part.per_response and part.per_response.weights, gathered(problems, lanes, leading)
+                part.per_response and part.per_response.weights, gathered(problems, ids, leading)
             ),
             resolution=part.x_resolution,
         )
 
-    def _search_each(self, lanes: np.ndarray, pool: np.ndarray, working: Problems) -> None:
-        """A CPU's cores each take a few problems at a time, and another device takes them all."""
-        values = gathered(self.problems, lanes, pool)
-        at_once = min(LANES_PER_CORE, -(-len(lanes) // workers()))
+    def _search_each(self, ids: np.ndarray, pool: np.ndarray, working: Problems) -> None:
+        """Search the pools: a few at a time on each core of a CPU, or all at once on another device."""
+        values = gathered(self.problems, ids, pool)
+        at_once = min(PROBLEMS_PER_CORE, -(-len(ids) // workers()))
         in_parallel(
-            lambda part: self._search(lanes[part], pool[part], values[part], working),
-            slices(len(lanes), len(lanes) if self.resources.placement.prefers_batches else at_once),
+            lambda part: self._search(ids[part], pool[part], values[part], working),
+            slices(len(ids), len(ids) if self.resources.placement.prefers_batches else at_once),
         )
 
     def _search(
-        self, lanes: np.ndarray, pool: np.ndarray, values: np.ndarray, working: Problems
+        self, ids: np.ndarray, pool: np.ndarray, values: np.ndarray, working: Problems
     ) -> None:
         """Search these problems' pools, and say where their next round starts."""
-        gram = pool_gram(picked(working, lanes), values)
-        start = lists.places(pool, lists.first(self.carried[lanes], self.depth[lanes]))
-        improved = np.zeros(len(lanes), bool)
+        gram = pool_gram(picked(working, ids), values)
+        start = lists.places(pool, lists.first(self.carried[ids], self.depth[ids]))
+        improved = np.zeros(len(ids), bool)
         while True:
-            subsets = best_subsets(gram, start, self.depth[lanes], self.rows[lanes], self.resources)
+            subsets = best_subsets(gram, start, self.depth[ids], self.rows[ids], self.resources)
             order = by_persistence(np.asarray(subsets.members), pool.shape[1])
-            improved |= self._keep_best(lanes, subsets, order, pool, values)
-            depth = self.depth[lanes]
-            deeper = (2 * self.best.size[lanes] > depth) & (depth < self.most[lanes])
-            self.depth[lanes] = np.minimum(depth * (1 + deeper), self.most[lanes])
+            improved |= self._keep_best(ids, subsets, order, pool, values)
+            depth = self.depth[ids]
+            deeper = (2 * self.best.size[ids] > depth) & (depth < self.most[ids])
+            self.depth[ids] = np.minimum(depth * (1 + deeper), self.most[ids])
             if self.plan.iterate or not deeper.any():
                 break
 
-        self.failures[lanes] = np.where(improved, 0, self.failures[lanes] + 1)
-        best = self.best.size[lanes]
-        size = best + -(self.failures[lanes] * (depth - best) // -PATIENCE)
+        self.failures[ids] = np.where(improved, 0, self.failures[ids] + 1)
+        best = self.best.size[ids]
+        size = best + -(self.failures[ids] * (depth - best) // -PATIENCE)
         reached = np.isfinite(subsets.rss).sum(axis=1) - 1
-        members = np.asarray(subsets.members)[np.arange(len(lanes)), np.minimum(size, reached)]
+        members = np.asarray(subsets.members)[np.arange(len(ids)), np.minimum(size, reached)]
         larger = lists.taken(pool, lists.packed(np.where(lists.among(order, members), order, -1)))
         room = self.carried.shape[1]
-        best_model = lists.widened(lists.first(self.best.ranking[lanes], best), room)
+        best_model = lists.widened(lists.first(self.best.ranking[ids], best), room)
         carried = np.where(improved[:, None], best_model, lists.widened(larger, room))
-        moved = (lists.ascending(carried) != lists.ascending(self.carried[lanes])).any(axis=1)
-        exact = self.best.deviance[lanes] <= EXACT_FIT * self.criterion.null_deviance[lanes, 0]
-        self.carried[lanes] = carried
-        self.going[lanes] = (moved | improved) & ~exact
+        moved = (lists.ascending(carried) != lists.ascending(self.carried[ids])).any(axis=1)
+        exact = self.best.deviance[ids] <= EXACT_FIT * self.criterion.null_deviance[ids, 0]
+        self.carried[ids] = carried
+        self.going[ids] = (moved | improved) & ~exact
 
     def _keep_best(
         self,
-        lanes: np.ndarray,
+        ids: np.ndarray,
         subsets: Subsets,
         order: np.ndarray,
         pool: np.ndarray,
         values: np.ndarray,
     ) -> np.ndarray:
         """Fit the subsets that may be best, and return where one of them betters the best model."""
-        criterion = self.criterion.of(lanes)
-        each = np.arange(len(lanes))
+        criterion = self.criterion.of(ids)
+        each = np.arange(len(ids))
         reached = np.isfinite(subsets.rss).sum(axis=1, keepdims=True) - 1
         sizes = np.minimum(np.arange(subsets.rss.shape[1]), reached)
         if self.plan.family.least_squares:
@@ -257,30 +268,28 @@ class Search:
             )
             sizes = criterion.guarded(deviances, sizes).argmin(axis=1, keepdims=True)
         else:
-            most = np.minimum(
-                2 * self.best.size[lanes, None] + SIZES_AHEAD, self.depth[lanes, None]
-            )
+            most = np.minimum(2 * self.best.size[ids, None] + SIZES_AHEAD, self.depth[ids, None])
             sizes = np.minimum(sizes, most)[:, 1 : most.max() + 1]
         members = lists.first(
             lists.packed(np.asarray(subsets.members)[each[:, None], sizes]), sizes
         )
-        some = picked(self.problems, lanes)
+        some = picked(self.problems, ids)
         fits = refit_subsets(some, values, members, self.plan.family, self.resources)
 
         scores = criterion.guarded(fits.deviance, sizes)
         at = each, np.nan_to_num(scores, nan=np.inf).argmin(axis=1)
-        before = criterion.guarded(self.best.deviance[lanes, None], self.best.size[lanes, None])
+        before = criterion.guarded(self.best.deviance[ids, None], self.best.size[ids, None])
         better = scores[at] < before[:, 0] - 1e-6
         inside = np.where(lists.among(order, members[at]), order, -1)
-        ranking = lists.first(lists.taken(pool, lists.joined(inside, order)), self.depth[lanes])
+        ranking = lists.first(lists.taken(pool, lists.joined(inside, order)), self.depth[ids])
         chosen = lists.taken(values, members[at], 0)
         eta = predictor(some, fits.given[at][:, None], fits.coef[at][:, None], chosen)[:, 0]
 
         # The columns that came nearest are kept even if the best model is empty.
-        ranked = better | (self.best.ranking[lanes, 0] < 0)
+        ranked = better | (self.best.ranking[ids, 0] < 0)
         ranking = lists.widened(ranking, self.best.ranking.shape[1])
-        self.best.ranking[lanes[ranked]] = ranking[ranked]
-        self.best.size[lanes[better]] = sizes[at][better]
-        self.best.deviance[lanes[better]] = fits.deviance[at][better]
-        self.best.eta[lanes[better]] = eta[better]
+        self.best.ranking[ids[ranked]] = ranking[ranked]
+        self.best.size[ids[better]] = sizes[at][better]
+        self.best.deviance[ids[better]] = fits.deviance[at][better]
+        self.best.eta[ids[better]] = eta[better]
         return better

@@ -16,6 +16,7 @@ from screening._core.types import Folds, Labels, Matrix, Missing, Numbers, Respo
 from screening._data.splits import counts_of
 from screening._linear.cross_validation import lasso_cv
 from screening._linear.results import LinearFit
+from screening._marginal.methods import MethodLike
 from screening._selection.sis import sis
 from screening.estimators.base import Estimator, Training, WarningScore
 from screening.estimators.splitting import CheckedFolds, RandomState, Splitting
@@ -32,7 +33,12 @@ class _Linear(Splitting, Estimator):
         raise NotImplementedError
 
     def _fit(
-        self, X: Matrix, data: Training, counted: bool, metadata: dict[str, object], **options: Any
+        self,
+        X: Matrix,
+        data: Training,
+        counted: bool,
+        metadata: dict[str, object],
+        **options: object,
     ) -> Self:
         """X is as it was given. If `counted`, the weights came as `sample_weight`."""
         folds = self._folds_of(X, data, metadata)
@@ -195,7 +201,7 @@ class _SIS(_Linear):
         penalty: str | Penalty | None = None,
         tune: str = "ebic",
         ebic_gamma: float = 1.0,
-        method: Any = "pearson",
+        method: MethodLike = "pearson",
         permutations: int | None = None,
         cv: Folds | None = "auto",
         random_state: RandomState = 0,

@@ -60,8 +60,15 @@ class RidgeCV(LinearRegressor):
             )
         return None if self.cv is None else self._pairs(X, y, groups, metadata)
 
-    def _fit(self, *arguments: Any, **options: Any) -> Self:
-        super()._fit(*arguments, **options)
+    def _fit(
+        self,
+        X: Matrix,
+        data: Training,
+        counted: bool,
+        metadata: dict[str, object],
+        **options: object,
+    ) -> Self:
+        super()._fit(X, data, counted, metadata, **options)
         if not self.alpha_per_target:
             self.alpha_ = float(np.ravel(self.alpha_)[0])
         return self
