@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from screening._core.errors import InputError
-from screening._core.labels import label, numbers, order_of
+from screening._core.tables import label, numbers, order_of
 from screening._core.types import Foreign, RowLabels
 from screening_kernels.linalg.products import matmul, resolution_of
 

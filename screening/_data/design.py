@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from screening._core.errors import InputError, NotFiniteError
-from screening._core.frames import is_tabular
-from screening._core.labels import NUMERIC_KINDS, label, numbers
+from screening._core.tables import NUMERIC_KINDS, is_tabular, label, numbers
 from screening._data.identifiers import id_among
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Device

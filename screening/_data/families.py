@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from screening._core.errors import InputError
-from screening._core.labels import label
+from screening._core.tables import label
 from screening._data.problems import Problems
 from screening._runtime.compiling import compiled
 from screening._runtime.threads import kernel_settings

@@ -7,8 +7,7 @@ import numpy as np
 
 from screening._core.arguments import seed_of
 from screening._core.errors import InputError
-from screening._core.frames import as_numpy, row_labels
-from screening._core.labels import Table
+from screening._core.tables import Table, as_numpy, row_labels
 from screening._core.types import Folds, Foreign, Labels
 from screening._data.problems import Problems, Rows, distinct
 

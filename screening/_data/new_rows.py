@@ -6,8 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from screening._core.errors import InputError
-from screening._core.frames import column_names, is_frame, row_labels, unwrapped
-from screening._core.labels import Table
+from screening._core.tables import Table, column_names, is_frame, row_labels, unwrapped
 from screening._data.column_matching import ZEROS, ByAllele, ByName, Columns
 from screening._data.design import Design, as_design
 from screening._data.problems import Problems

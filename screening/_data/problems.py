@@ -9,10 +9,17 @@ import numpy as np
 
 from screening._core.arguments import one_of
 from screening._core.errors import InputError, TooFewRowsError
-from screening._core.frames import row_labels
-from screening._core.labels import Table, label, numbers, order_of
+from screening._core.tables import (
+    Table,
+    coded,
+    label,
+    numbered,
+    numbers,
+    order_of,
+    positive_classes,
+    row_labels,
+)
 from screening._core.types import Covariates, Foreign, Missing, Numbers, Responses, RowLabels
-from screening._data.coding import coded, numbered, positive_classes
 from screening._data.covariance import covariance
 from screening._data.design import Design, not_finite
 from screening._runtime.memory import slices

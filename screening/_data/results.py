@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from screening._core.errors import Status, optional
-from screening._core.labels import shown
+from screening._core.tables import shown
 from screening._core.types import Foreign, PerProblem
 from screening._data.problems import Problems
 
@@ -111,7 +111,9 @@ class Batch:
             table[heading] = values[indices]
         return table
 
-    def listed(self, keep: np.ndarray, /, **columns: np.ndarray | int | None) -> dict[str, np.ndarray]:
+    def listed(
+        self, keep: np.ndarray, /, **columns: np.ndarray | int | None
+    ) -> dict[str, np.ndarray]:
         """A table with a row for each problem's `keep` (…, k). A column that is None is left out."""
         cells = np.nonzero(keep)
         table = dict(zip(self.batch_axes, cells[:-1], strict=True))

@@ -11,8 +11,7 @@ import numpy as np
 
 from screening._core.arguments import one_of, real, seed_of, whole
 from screening._core.errors import InputError, optional
-from screening._core.frames import is_frame, row_labels
-from screening._core.labels import numbers
+from screening._core.tables import is_frame, numbers, row_labels
 from screening._core.types import Missing, Numbers
 from screening._data.problems import allows_missing
 from screening._directions.estimates import direction

@@ -11,7 +11,7 @@ from scipy import special
 from screening._core import types
 from screening._core.arguments import one_of, real
 from screening._core.errors import InputError, NotFiniteError
-from screening._core.labels import label, numbers, order_of
+from screening._core.tables import label, numbers, order_of
 from screening._core.types import Missing, Numbers
 from screening._data.covariance import Covariance, covariance
 from screening._data.design import Design, as_design

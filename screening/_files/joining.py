@@ -12,8 +12,8 @@ import numpy as np
 
 from screening._core.arguments import one_of
 from screening._core.errors import InputError, require
-from screening._core.frames import as_pandas
 from screening._core.notes import listing, note
+from screening._core.tables import as_pandas
 from screening._core.types import Matrix, Missing
 from screening._data.design import Design, as_design
 from screening._files import plink_tables

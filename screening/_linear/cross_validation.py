@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from screening._core.errors import InputError, Status, warn_of
-from screening._core.labels import label
+from screening._core.tables import label
 from screening._core.types import Covariates, Folds, Labels, Matrix, Missing, Numbers, Responses
 from screening._data.problems import Problems
 from screening._data.results import Batch

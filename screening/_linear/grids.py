@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from screening._core.errors import InputError
-from screening._core.labels import numbers
+from screening._core.tables import numbers
 from screening._core.types import Numbers
 from screening._runtime.memory import check_fits
 

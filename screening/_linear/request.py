@@ -10,7 +10,7 @@ import numpy as np
 
 from screening._core.arguments import real
 from screening._core.errors import InputError
-from screening._core.labels import label, numbers, order_of
+from screening._core.tables import label, numbers, order_of
 from screening._core.types import Covariates, Matrix, Missing, Numbers, Responses
 from screening._data.design import as_design
 from screening._data.families import checked_responses, family_of

@@ -92,11 +92,12 @@ class MomentMethod(MarginalMethod):
         if not (small and source.is_dense_array and not source.on_device):
             contraction = self.contraction(problems, groups, target)
             return MomentPass(problems, groups, target, contraction, resources)
-        replicates, columns = np.indices((len(problems.y), problems.columns)).reshape(2, -1)
-        X = problems.design.finite_columns(replicates + problems.replicates.start, columns)
-        X = X.reshape(len(problems.y), 1, problems.columns, -1)
+        X = np.ascontiguousarray(source.read(problems.place[0], slice(None), slice(None)).mT)
+        if not (finite := np.isfinite(X).all(axis=2)).all():
+            replicates, columns = np.nonzero(~finite)
+            problems.design.finite_columns(replicates + problems.replicates.start, columns)
         rows = problems.by_response(groups)
-        score, norm = self.scorer.exact(X, target.vectors, rows, problems.x_resolution)
+        score, norm = self.scorer.exact(X[:, None], target.vectors, rows, problems.x_resolution)
         exact = Exact(score, np.broadcast_to(norm, score.shape))
         return ScoreTable(exact, status_of(target), test=target.test, y_norm=target.norm)
 

@@ -55,6 +55,8 @@ class Resources:
             raise InputError(
                 f"memory is {memory!r}; pass a positive number of bytes, such as 2**30"
             )
+        if placement.hosts.count == 1:
+            return cls(MemoryPlan(int(memory)), placement, progress)
         plan = placement.agreed_memory(memory)
         if X is not None:
             placement = placement.dividing(X, batched)
@@ -117,6 +119,8 @@ class Resources:
 
     def deal_passes(self, work: Callable[[T, Self], U], items: Sequence[T], label: str) -> list[U]:
         """The same for items that each make passes over X, and so run `in_turn`."""
+        if len(items) == 1:  # There is nothing to share out or to forecast.
+            return [work(items[0], self)]
 
         def run(some: Sequence[T]) -> list[U]:
             return [work(item, resources) for item, resources in self.in_turn(some, label)]
