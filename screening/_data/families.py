@@ -94,7 +94,7 @@ def _check_independent_rows(problems: Problems, family: Family) -> None:
 def _couples_rows(family: Family, y: jax.Array, weights: jax.Array) -> jax.Array:
     """Whether moving the predictors of the even rows changes the gradient of an odd one."""
     even = jnp.arange(len(weights)) % 2 == 0
-    eta = jnp.where(weights > 0, family.start(y), 0)
+    eta = jnp.where(weights > 0, family.start(y, weights), 0)
     _, change = jax.jvp(
         lambda eta: family.gradient(y, eta, weights), (eta,), (even.astype(eta.dtype),)
     )

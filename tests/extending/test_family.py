@@ -117,6 +117,23 @@ def test_the_screen_is_the_score_test_of_that_family(data, covariates):
     assert_allclose(hits.neg_log10_p, -np.log10(2 * stats.norm.sf(np.abs(z))), rtol=1e-6)
 
 
+@pytest.mark.parametrize("unit", [1e-30, 1e20])
+def test_the_null_fit_is_found_far_from_a_predictor_of_zero(data, unit):
+    class Exponential(screening.Family):
+        def deviance(self, y, eta, weights):
+            return 2 * (y * jnp.exp(-eta) - 1 + eta - jnp.log(y))
+
+        def mean(self, eta):
+            return jnp.exp(eta)
+
+    X, counts = data
+    y = (counts + 1) * unit
+    hits = screening.screen(X, y, k=2, family=Exponential())
+    adjusted = X[:, hits.indices] - np.average(X[:, hits.indices], axis=0, weights=y)
+    z = (y / y.mean() - 1) @ adjusted / np.sqrt(y / y.mean() @ adjusted**2)
+    assert_allclose(hits.neg_log10_p, -np.log10(2 * stats.norm.sf(np.abs(z))), rtol=1e-6)
+
+
 def test_held_out_rows_are_judged_by_its_deviance(data):
     X, y = data
     family = NegativeBinomial(2.0)

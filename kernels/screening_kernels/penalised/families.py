@@ -15,6 +15,9 @@ from screening_kernels.linalg.products import AnyArray
 from screening_kernels.penalised.overdispersion import negative_binomial_deviance
 from screening_kernels.penalised.parameterised import Parameterised
 
+# Under a log link, a Newton step may move the predictor by only 1. These moves span the logarithms of floats.
+START_MOVES = [sign * 2**power for power in range(9, -1, -1) for sign in (1, -1)]
+
 
 class Family(Parameterised):
     """How a response depends on a linear predictor η. Pass an instance as `family=`.
@@ -118,20 +121,28 @@ class Family(Parameterised):
         """
         return np.ones(y.shape, bool)
 
-    def start(self, y: AnyArray) -> AnyArray:
+    def start(self, y: AnyArray, weights: AnyArray) -> AnyArray:
         """A predictor near the response, from which Newton's method fits the null model.
 
         Args:
             y: (…, n), the response.
+            weights: (…, n), of the rows.
 
         Returns:
-            (…, n), finite. The default is 0.
+            (…, n), finite. The default is the constant of least loss, to within 1.
 
         Examples:
-            >>> Binomial().start(np.array([0.0, 1.0]))
+            >>> Binomial().start(np.array([0.0, 1.0]), np.full(2, 0.5))
             array([-2.,  2.])
         """
-        return jnp.zeros_like(y)
+
+        def try_move(eta: jax.Array, move: jax.Array) -> tuple[jax.Array, None]:
+            clearly_less = (1 - jnp.sqrt(jnp.finfo(eta.dtype).eps)) * self.loss(y, eta, weights)
+            better = self.loss(y, eta + move, weights) < clearly_less
+            return eta + move * better[..., None], None
+
+        zeros = jnp.zeros_like(weights)
+        return jax.lax.scan(try_move, zeros, jnp.asarray(START_MOVES, zeros.dtype))[0]
 
     def null_intercept(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
         """The fit of an intercept alone, in closed form, which spares a screen Newton's method.
@@ -307,7 +318,7 @@ class Gaussian(CanonicalFamily):
     def mean(self, eta: AnyArray) -> AnyArray:
         return eta
 
-    def start(self, y: AnyArray) -> AnyArray:
+    def start(self, y: AnyArray, weights: AnyArray) -> AnyArray:
         return y
 
     def curvature(self, y: AnyArray, eta: AnyArray, weights: AnyArray) -> AnyArray:
@@ -331,7 +342,7 @@ class Binomial(CanonicalFamily):
     def mean(self, eta: AnyArray) -> AnyArray:
         return _special_for(eta).expit(eta)
 
-    def start(self, y: AnyArray) -> AnyArray:
+    def start(self, y: AnyArray, weights: AnyArray) -> AnyArray:
         return 4 * y - 2
 
     def null_intercept(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -360,7 +371,7 @@ class Poisson(CanonicalFamily):
     def accepts(self, y: np.ndarray) -> np.ndarray:
         return y >= 0
 
-    def start(self, y: AnyArray) -> AnyArray:
+    def start(self, y: AnyArray, weights: AnyArray) -> AnyArray:
         return _numpy_for(y).log(y + 0.1)
 
     def null_intercept(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -103,7 +103,8 @@ class NewtonState(NamedTuple):
 
 def null_model(family: Family, response: Response) -> Null:
     """Fit the unpenalised columns by Newton's method, from the family's starting predictor."""
-    start = jnp.where(response.weights > 0, response.weights * family.start(response.y), 0)
+    start = family.start(response.y, response.weights)
+    start = jnp.where(response.weights > 0, response.weights * start, 0)
     state = NewtonState.first(matmul(response.basis, start))
     settled = jnp.sqrt(jnp.finfo(start.dtype).eps)
 
