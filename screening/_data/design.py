@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from screening._core.errors import InputError, NotFiniteError
-from screening._core.frames import is_tabular
-from screening._core.labels import NUMERIC_KINDS, label, numbers
+from screening._core.tables import NUMERIC_KINDS, is_tabular, label, numbers
 from screening._data.identifiers import id_among
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Device
@@ -93,14 +92,14 @@ class Design:
         return replace(self, source=SplitSource(self.source, resources.placement))
 
     def finite_columns(
-        self, replicates: np.ndarray, columns: np.ndarray, gaps_allowed: bool = False
+        self, replicates: np.ndarray, columns: np.ndarray, missing_allowed: bool = False
     ) -> AnyArray:
         """Gathered columns (k, n), or an error that names a NaN or an infinity among them."""
         values = self.source.gather(replicates, columns)
         xp = values.__array_namespace__()
         if all_finite(values):
             return values
-        finite = ~xp.isinf(values) if gaps_allowed else xp.isfinite(values)
+        finite = ~xp.isinf(values) if missing_allowed else xp.isfinite(values)
         if finite.all():
             return values
         k, row = np.argwhere(~np.asarray(finite))[0]

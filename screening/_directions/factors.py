@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from screening._core.errors import InputError
-from screening._core.labels import label, numbers
+from screening._core.tables import label, numbers
 from screening._core.types import Numbers
 
 # One number for all the factors, or one for each: in their order, or by name.

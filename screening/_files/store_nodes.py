@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from screening._core.labels import NUMERIC_KINDS
+from screening._core.tables import NUMERIC_KINDS
 from screening._data.design import Design
 from screening._files.matrix_options import MatrixOptions
 

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 import numpy as np
 
 from screening._core.errors import InputError
-from screening._core.labels import label
+from screening._core.tables import coded, label
 from screening._core.types import Covariates, Matrix, Numbers
-from screening._data.coding import coded
 from screening._data.families import evaluated, is_positive
 from screening._data.new_rows import Inputs, NewRows
 from screening._data.problems import Problems, Rows, covariates_of
@@ -122,7 +121,9 @@ class Linear(Batch):
         if covariates is None:
             raise InputError("the fit had covariates; pass covariates= for these rows")
         rows = Rows(new.design, X=new.design.row_labels, covariates=covariates)
-        known = covariates_of(coded(covariates, "covariates", like=like), rows, gaps_allowed=True)
+        known = covariates_of(
+            coded(covariates, "covariates", like=like), rows, missing_allowed=True
+        )
         if np.isnan(known).any():
             row = label(rows.labels, np.argwhere(np.isnan(known))[0, 2])
             raise InputError(

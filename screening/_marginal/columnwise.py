@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from screening._core.errors import InputError, Status
-from screening._core.labels import label
+from screening._core.tables import label
 from screening._data.problems import Problems
 from screening._marginal.scoring import ScoreTable, status_of
 from screening._runtime.buffers import grown

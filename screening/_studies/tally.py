@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from screening._core.errors import InputError, NotFiniteError, Status, collected_troubles
-from screening._core.labels import NUMERIC_KINDS
+from screening._core.tables import NUMERIC_KINDS
 from screening._core.types import Numbers
 from screening._runtime.memory import check_fits, slices
 from screening._studies.results import Study

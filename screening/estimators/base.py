@@ -9,8 +9,13 @@ from sklearn.utils import Tags, _safe_indexing
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from screening._core.errors import InputError
-from screening._core.frames import is_categorical, is_categorical_type, is_frame, row_labels
-from screening._core.labels import numbers
+from screening._core.tables import (
+    is_categorical,
+    is_categorical_type,
+    is_frame,
+    numbers,
+    row_labels,
+)
 from screening._core.types import Matrix, Numbers, Responses
 from screening._data.design import Design
 from screening._runtime.memory import check_fits

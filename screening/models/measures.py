@@ -6,7 +6,7 @@ import numpy as np
 
 from screening._core.arguments import whole
 from screening._core.errors import InputError
-from screening._core.labels import numbers
+from screening._core.tables import numbers
 from screening._core.types import Numbers
 from screening._data.results import Batch
 from screening._linear.results import LinearFit, Path
