@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +11,12 @@ import numpy as np
 
 from screening._core.errors import InputError, NotFiniteError
 from screening._core.tables import NUMERIC_KINDS, is_tabular, label, numbers
+from screening._core.types import Matrix, Numbers
 from screening._data.identifiers import id_among
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Device
 from screening._runtime.threads import kernel_settings
-from screening._sources.chunked import ChunkedSource, mapped
+from screening._sources.chunked import ChunkedSource, Store, mapped
 from screening._sources.distributed import SplitSource
 from screening._sources.ndarray import HostSource
 from screening._sources.resident import source_of
@@ -23,6 +24,11 @@ from screening._sources.source import Source
 from screening._sources.sparse import SparseSource
 from screening._sources.tiles import all_finite
 from screening_kernels.linalg.products import AnyArray, precision_of
+
+if TYPE_CHECKING:
+    import anndata
+    import pandas
+    from scipy import sparse
 
 # The attributes by which kinds of X are told apart, without importing their libraries.
 _TELLING = ("var_names", "tocsr", "to_memory", "chunks", "shape")
@@ -32,9 +38,20 @@ _TELLING = ("var_names", "tocsr", "to_memory", "chunks", "shape")
 class Design:
     """A design matrix, or a stack of them, that any function takes as X.
 
-    `open_design`, `prepare` and `interactions` make one. `names` and `row_labels` are those of
-    its columns and rows, if it has any. `annotations` has an array for each fact about the columns,
-    which result tables list beside their names, and `samples` is a data frame about the rows.
+    `open_design`, `prepare` and `interactions` make one.
+
+    Attributes:
+        source: the `Source` that reads its values.
+        batched: whether it is a stack (R, n, m) of replicates.
+        names: those of its columns, or None.
+        row_labels: those of its rows, or None.
+        annotations: an array for each fact about the columns, which result tables list beside
+            their names; or None.
+        samples: a data frame about the rows, or None.
+        omits_zero_columns: whether columns beyond its last are zeros, as in a LIBSVM file.
+        shape: (n, m), or (R, n, m).
+        dtype: the type of its stored values.
+        precision: float32 or float64, whichever it is computed in.
 
     >>> design = as_design(np.arange(6.0).reshape(2, 3))
     >>> design.shape, design.columns([2]).tolist()
@@ -44,10 +61,10 @@ class Design:
     source: Source
     batched: bool
     names: np.ndarray | None = None
-    row_labels: Any = None
+    row_labels: "pandas.Index | None" = None
     annotations: dict[str, np.ndarray] | None = None
-    samples: Any = None
-    omits_zero_columns: bool = False  # as LIBSVM does, whose files do not state their width
+    samples: "pandas.DataFrame | None" = None
+    omits_zero_columns: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -64,9 +81,20 @@ class Design:
     def __repr__(self) -> str:
         return f"Design({' x '.join(f'{size:,}' for size in self.shape)}, {self.dtype})"
 
-    def columns(self, indices: Any) -> np.ndarray:
-        """The values (…, n, k) of some columns, such as a result's `indices`."""
-        picked, (replicates, rows, count) = np.ravel(indices), self.source.shape
+    def columns(self, indices: Numbers) -> np.ndarray:
+        """Read some columns.
+
+        Args:
+            indices: their numbers, from 0, such as a result's `indices`.
+
+        Returns:
+            Their values, (…, n, k).
+
+        >>> as_design(np.eye(2, 3)).columns([1, 0]).tolist()
+        [[0.0, 1.0], [1.0, 0.0]]
+        """
+        picked = np.ravel(indices)
+        replicates, rows, count = self.source.shape
         if picked.size and (
             picked.dtype.kind not in "iu" or not 0 <= picked.min() <= picked.max() < count
         ):
@@ -79,19 +107,19 @@ class Design:
             )
         return np.array(values).reshape(*self.shape[:-2], picked.size, rows).mT
 
-    def resources(
+    def _resources(
         self, memory: float | None, devices: Sequence[Device] | None, progress: bool
     ) -> Resources:
         """A call's resources. By default the work goes to where X is."""
         return Resources.of(memory, devices, progress, self.source, self.batched)
 
-    def split(self, resources: Resources) -> "Design":
+    def _split(self, resources: Resources) -> "Design":
         """As a call reads it, which may have divided the columns."""
         if not resources.placement.divides_columns:
             return self
         return replace(self, source=SplitSource(self.source, resources.placement))
 
-    def finite_columns(
+    def _finite_columns(
         self, replicates: np.ndarray, columns: np.ndarray, missing_allowed: bool = False
     ) -> AnyArray:
         """Gathered columns (k, n), or an error that names a NaN or an infinity among them."""
@@ -106,39 +134,39 @@ class Design:
         where = f"row {label(self.row_labels, row)}, column {label(self.names, columns[k])}"
         raise not_finite("X", float(values[k, row]), where, replicates[k] if self.batched else None)
 
-    def padded_columns(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def _padded_columns(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The (…, k) columns of replicates (…) as (…, k, n) in float64, with zeros for each -1."""
         with kernel_settings():
-            values = self.finite_columns(
+            values = self._finite_columns(
                 replicates.repeat(columns.shape[-1]), columns.ravel().clip(0)
             )
         values = np.asarray(values, float).reshape(*columns.shape, self.shape[-2])
         return values if columns.min(initial=0) >= 0 else values * (columns >= 0)[..., None]
 
-    def finite_block(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
+    def _finite_block(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
         """A box of X, or an error that names a NaN or an infinity in it."""
         values = self.source._read_box(replicates, rows, columns)
         return self._finite(values, range(self.source.shape[0])[replicates], columns.start or 0)
 
-    def finite_stack(self, replicates: np.ndarray) -> AnyArray:
+    def _finite_stack(self, replicates: np.ndarray) -> AnyArray:
         """The same for whole replicates, in any order."""
         return self._finite(self.source._stack(replicates), replicates, 0)
 
     def _finite(self, box: AnyArray, replicates: range | np.ndarray, first_column: int) -> AnyArray:
         if not all_finite(box):
             r, _, j = np.argwhere(~np.isfinite(np.asarray(box)))[:1].T
-            self.finite_columns(np.asarray(replicates)[r], j + first_column)
+            self._finite_columns(np.asarray(replicates)[r], j + first_column)
         return box
 
 
 def not_finite(name: str, value: float, where: str, replicate: int | None = None) -> InputError:
     where += "" if replicate is None else f" of replicate {replicate}"
     if np.isnan(value):
-        return NotFiniteError(f'{name} has NaN at {where}; fill the gap, or set missing="allow"')
+        return NotFiniteError(f'{name} has NaN at {where}; fill it in, or set missing="allow"')
     return NotFiniteError(f"{name} has an infinite value at {where}; replace it or drop the row")
 
 
-def as_design(X: Any, name: str = "X") -> Design:
+def as_design(X: Matrix, name: str = "X") -> Design:
     if isinstance(X, Design):
         return X
     if isinstance(X, Source):
@@ -168,7 +196,7 @@ def as_design(X: Any, name: str = "X") -> Design:
     return Design(HostSource(table.values), table.values.ndim == 3, table.columns, table.rows)
 
 
-def _of_anndata(data: Any, name: str) -> Design:
+def _of_anndata(data: "anndata.AnnData", name: str) -> Design:
     """An AnnData, or its `raw`, which has no `obs`."""
     try:
         matrix = data.X
@@ -183,22 +211,23 @@ def _of_anndata(data: Any, name: str) -> Design:
     return replace(design, row_labels=data.obs_names, samples=getattr(data, "obs", None))
 
 
-def with_features(design: Design, features: Any) -> Design:
+def with_features(design: Design, features: "pandas.DataFrame") -> Design:
     """With names and annotations from a pandas frame that has a row for each column."""
     annotations = {str(heading): _annotation(column) for heading, column in features.items()}
     names = features.index.to_numpy(object, copy=True)
     return replace(design, names=names, annotations=annotations or None)
 
 
-def _annotation(column: Any) -> np.ndarray:
+def _annotation(column: "pandas.Series") -> np.ndarray:
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in NUMERIC_KINDS:
         return column.to_numpy(copy=True)
     return np.where(column.isna(), np.array(None), column.to_numpy(object))
 
 
-def _of_store(X: Any, name: str) -> Design:
+def _of_store(X: "sparse.sparray | Store", name: str) -> Design:
     """A sparse matrix, or an array that is read in chunks."""
-    shape, is_sparse = tuple(X.shape), not hasattr(X, "chunks")
+    shape = tuple(X.shape)
+    is_sparse = not hasattr(X, "chunks")
     _check_shape(shape, name)
     if np.dtype(X.dtype).kind not in NUMERIC_KINDS or (is_sparse and len(shape) > 2):
         raise InputError(

@@ -1,12 +1,16 @@
 """Rows to predict for, checked against what a model was fitted on."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from screening._core.errors import InputError
 from screening._core.tables import Table, column_names, is_frame, row_labels, unwrapped
+from screening._core.types import Matrix
 from screening._data.column_matching import ZEROS, ByAllele, ByName, Columns
 from screening._data.design import Design, as_design
 from screening._data.problems import Problems
@@ -14,6 +18,7 @@ from screening._runtime.threads import kernel_settings
 from screening._sources.frame_columns import FrameSource
 from screening._sources.interactions import PairNames, ProductSource, pairs_of
 from screening._sources.ndarray import HostSource
+from screening_kernels.linalg.products import matmul
 
 PLOIDY = 2
 
@@ -38,9 +43,36 @@ class NewRows(NamedTuple):
             first, second = self._matched(np.zeros_like(needed), needed)[which.reshape(2, -1)]
             values = first * second
         values = values if self.only is None else values[:, self.only]
-        gaps = np.isnan(values)
-        values[gaps] = 0
-        return values, gaps
+        missing = np.isnan(values)
+        values[missing] = 0
+        return values, missing
+
+    @contextmanager
+    def for_every_column(self, width: int) -> Iterator[Self]:
+        """These rows, made ready for threads that take all of their columns, `width` at a time."""
+        with self.design.source._for_gathering_all(width) as source:
+            yield self._replace(design=replace(self.design, source=source))
+
+    def times(
+        self, replicates: np.ndarray, columns: np.ndarray, coef: np.ndarray, mean: np.ndarray
+    ) -> np.ndarray:
+        """The fit's k columns times `coef` (R, p, k), as (R, p, rows). A missing value takes its `mean`."""
+        if (entries := self._finite_entries(columns)) is not None:
+            return (coef.reshape(-1, len(columns)) @ entries).reshape(*coef.shape[:2], -1)
+        found = self.gather(replicates.repeat(len(columns)), np.tile(columns, len(replicates)))
+        values, missing = (array.reshape(*mean.shape, -1) for array in found)
+        return matmul(coef, np.where(missing, mean[..., None], values))
+
+    def _finite_entries(self, columns: np.ndarray) -> sparse.csr_array | None:
+        """The fit's columns as rows, if they are sparse, complete and wanted as they are stored."""
+        if not self.design.source.is_sparse or self.factors is not None or self.only is not None:
+            return None
+        if self.matching is not None:
+            columns, swapped = self.matching.locate(columns)
+            if swapped.any() or (columns == ZEROS).any():
+                return None
+        entries = self.design.source._entries(columns)
+        return entries if entries is not None and np.isfinite(entries.data).all() else None
 
     def _matched(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
         if self.matching is None:
@@ -55,7 +87,7 @@ class NewRows(NamedTuple):
     def _read(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
         with kernel_settings():
             return np.array(
-                self.design.finite_columns(replicates, columns, missing_allowed=True), float
+                self.design._finite_columns(replicates, columns, missing_allowed=True), float
             )
 
 
@@ -75,13 +107,13 @@ class Inputs(NamedTuple):
             problems.columns, design.names, problems.precision, covariates, design.annotations
         )
 
-    def new_rows(self, X: Any, replicates: tuple[int, ...]) -> NewRows:
+    def new_rows(self, X: Matrix, replicates: tuple[int, ...]) -> NewRows:
         """`replicates` is the fit's (R,), or ()."""
         design = self._design(X)
         if isinstance(self.names, PairNames) or isinstance(design.names, PairNames):
             return self._new_factors(design)
         if design.source._is_partial():
-            design = design.split(design.resources(None, None, False))
+            design = design._split(design._resources(None, None, False))
         matching = self._matching(design)
         if design.batched and design.shape[:1] != replicates:
             raise InputError(
@@ -91,7 +123,9 @@ class Inputs(NamedTuple):
 
     def _new_factors(self, design: Design) -> NewRows:
         """Products are made after their factors are matched, since a swapped allele changes each one."""
-        fitted, new, source = self.names, design.names, design.source
+        fitted = self.names
+        new = design.names
+        source = design.source
         if not (
             isinstance(fitted, PairNames)
             and isinstance(new, PairNames)
@@ -107,7 +141,7 @@ class Inputs(NamedTuple):
         )
         return NewRows(factors, inputs._matching(factors), factors=count)
 
-    def _design(self, X: Any) -> Design:
+    def _design(self, X: Matrix) -> Design:
         values = unwrapped(X)
         if self.names is not None and is_frame(values) and len(values):
             return Design(FrameSource(values), False, column_names(values), row_labels(X))

@@ -43,7 +43,7 @@ def prepare(
     """
     design = as_design(X)
     missing_allowed = allows_missing(missing) and missing == "allow"
-    resources = design.resources(memory, devices, progress)
+    resources = design._resources(memory, devices, progress)
     if (copy := design.source._prepared()) is not None:
         return replace(design, source=copy)
 
@@ -52,7 +52,7 @@ def prepare(
         prepared = replace(design, source=copy)
         if not missing_allowed:
             for part in slices(len(columns), CELLS_IN_CACHE // copy.shape[1]):
-                prepared.finite_columns(replicates[part], columns[part])
+                prepared._finite_columns(replicates[part], columns[part])
         return prepared
 
     with kernel_settings():

@@ -232,7 +232,7 @@ def filled(
     design: Design, missing: Missing, resources: Resources, weights: np.ndarray | None = None
 ) -> Design:
     """X as a call reads it, with any missing value taking its column's weighted mean."""
-    design = design.split(resources)
+    design = design._split(resources)
     if not allows_missing(missing) or missing == "rows":
         return design
     counts = np.ones((1, design.shape[-2])) if weights is None else weights

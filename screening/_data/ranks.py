@@ -26,11 +26,11 @@ class RankSource(Source):
         self.dtype = np.dtype(np.float32 if narrow else np.float64)
 
     def read(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
-        whole_columns = self.design.finite_block(replicates, slice(None), columns)
+        whole_columns = self.design._finite_block(replicates, slice(None), columns)
         return self._ranks(whole_columns.mT).mT[:, rows]
 
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> AnyArray:
-        return self._ranks(self.design.finite_columns(replicates, columns)[None])[0]
+        return self._ranks(self.design._finite_columns(replicates, columns)[None])[0]
 
     def _ranks(self, values: AnyArray) -> np.ndarray:
         values = np.asarray(values)

@@ -48,7 +48,7 @@ def direction(
     array([ 4., -2.,  2.])
     """
     design = as_design(X)
-    resources = design.resources(memory, devices, progress)
+    resources = design._resources(memory, devices, progress)
     columns = design.shape[-1]
     inner = covariance(metric, "metric", columns, "column", design.names)
     problems = problems_of(design, y, None, None, noise_cov, missing, resources)
@@ -87,7 +87,7 @@ def random_balance(
     array([ 2., -1.,  1.])
     """
     design = as_design(X)
-    resources = design.resources(memory, devices, progress)
+    resources = design._resources(memory, devices, progress)
     problems = problems_of(design, y, None, None, None, missing, resources)
     rows = np.count_nonzero(~np.isnan(problems.y), axis=2, keepdims=True)
     table, status = score_table(

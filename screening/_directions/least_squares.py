@@ -45,7 +45,7 @@ def least_squares(
     array([2., 2.])
     """
     design = as_design(X)
-    resources = design.resources(memory, devices, progress)
+    resources = design._resources(memory, devices, progress)
     problems = problems_of(design, y, None, None, None, missing, resources)
     design = problems.design
     replicates, responses, n = problems.y.shape
@@ -117,7 +117,7 @@ def misspecification(
     """
     design = as_design(X)
     scale = real(sigma, "sigma", 0) ** 2
-    resources = design.resources(memory, devices, progress)
+    resources = design._resources(memory, devices, progress)
     replicates, n, m = design.source.shape
     design = filled(design, missing, resources)
     labels = Rows(design, design.row_labels, noise_cov=noise_cov, assumed_cov=assumed_cov).labels

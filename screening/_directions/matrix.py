@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,13 @@ from screening._runtime.threads import cores, in_parallel, one_blas_thread
 from screening._sources.streaming import EVERYTHING
 from screening._sources.tiles import Tile
 from screening._sources.tiling import Axis
-from screening_kernels.linalg.products import AnyArray, dots, matmul, resolution_of
+from screening_kernels.linalg.products import AnyArray, dots, matmul
+from screening_kernels.linalg.spectrum import Singular, Spectrum, singular_of_factor, storage_error
 
 # A Gram matrix loses digits of the eigenvalues below this share of its largest.
 WELL_CONDITIONED = 1e-6
-# The least singular value that counts, as a share of the largest, if X's own rounding allows it.
-LEAST_SINGULAR = 1e-13
+# The error of a factor that was found from two Gram matrices, as a share of its norm.
+REFINED_ERROR = 1e-13
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class Matrix(Tiles):
         if noise.factor is None:
             return self._gram(mixing, np.broadcast_to(noise.variances**-0.5, self.weights.shape))
         # Correlated rows cannot be cut apart, but a tall X is smaller than their covariance.
-        whole = self.design.finite_block(self.replicates, EVERYTHING, EVERYTHING)
+        whole = self.design._finite_block(self.replicates, EVERYTHING, EVERYTHING)
         z = noise.whiten(np.asarray(whole, float).mT)
         return _gram_of(z if mixing is None else matmul(mixing, z))
 
@@ -116,15 +118,15 @@ class Inverse:
         self.X, self.assumed = X, assumed
         values, vectors = _on_all_cores(np.linalg.eigh, X.short_gram(assumed, None))
         self.well_conditioned = bool((values[:, 0] > WELL_CONDITIONED * values[:, -1]).all())
-        if not self.well_conditioned:
-            values, vectors = self._refined(values, vectors)
-        least = max(LEAST_SINGULAR, 4 * resolution_of(X.design.dtype)) ** 2
-        kept = values > least * values.max(axis=1, keepdims=True)
-        self.values, self.rank = np.where(kept, values, 1), kept.sum(axis=1)
-        vectors = vectors.mT * kept[..., None]
+        if self.well_conditioned:  # every direction counts
+            self.values = values
+            vectors = vectors.mT
+        else:
+            self.values, vectors, _ = self._refined(values, vectors)
+        self.rank = vectors.any(axis=2).sum(axis=1)
         self.basis = assumed.whiten_transposed(vectors) if X.wide else vectors
 
-    def _refined(self, values: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _refined(self, values: np.ndarray, vectors: np.ndarray) -> Spectrum:
         """A second Gram matrix, of X with the first one divided out, has the digits that it lost."""
         largest = np.where(values[:, -1:] > 0, values[:, -1:], 1)
         root = np.sqrt(np.maximum(values, 1e-14 * largest))[:, None]
@@ -132,8 +134,10 @@ class Inverse:
             np.linalg.eigh, self.X.short_gram(self.assumed, (vectors / root).mT)
         )
         factor = matmul(vectors * root, turn * np.sqrt(rest.clip(0))[:, None])
-        left, singular, _ = _on_all_cores(np.linalg.svd, factor)
-        return singular**2, left
+        error = max(REFINED_ERROR, storage_error(self.X.design.dtype))
+        return Singular(
+            *_on_all_cores(partial(singular_of_factor, relative=error), factor)
+        ).spectrum
 
     def _shrunk(self, vectors: np.ndarray, alphas: Any = 0.0) -> np.ndarray:
         along = matmul(vectors, self.basis.mT) / (self.values[:, None] + np.expand_dims(alphas, -1))

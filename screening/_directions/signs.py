@@ -194,7 +194,7 @@ class _Question:
     ) -> None:
         design = as_design(X)
         self.sigma = real(sigma, "sigma", 0)
-        self.resources = design.resources(memory, devices, progress)
+        self.resources = design._resources(memory, devices, progress)
         self.batch = design.shape[:-2]
         n, m = design.shape[-2:]
         self.labels = Rows(

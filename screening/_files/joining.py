@@ -118,6 +118,7 @@ def join(
     is_single = len(requests["y"].names) == 1 and isinstance(
         y if response is None else response, str
     )
+    assert matrix is not None
     return _finished(as_design(matrix), data, roles.is_kept[held], missing, is_single)
 
 

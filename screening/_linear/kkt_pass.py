@@ -234,7 +234,7 @@ class PassPools(Pools):
             # Columns are repeated up to one of a few sizes, which share compiled code.
             indices = np.resize(columns[places[part]], padded(max(count, 64), 1))
             replicates = self.lanes.replicate(np.full(len(indices), lane))
-            values = self.design.finite_columns(replicates, indices)
+            values = self.design._finite_columns(replicates, indices)
             factors = self._factors_of(indices)
             found = program(
                 values, factors, weights, conditions.duals[lane], conditions.limit[lane]

@@ -213,7 +213,7 @@ def _with_columns_as_covariates(panel: Problems, columns: np.ndarray) -> Problem
     if not len(columns):
         return panel
     replicates = np.array(panel.replicates)
-    values = panel.design.padded_columns(replicates, np.tile(columns, (len(replicates), 1)))
+    values = panel.design._padded_columns(replicates, np.tile(columns, (len(replicates), 1)))
     if panel.covariates is not None:
         given = np.broadcast_to(panel.covariates, (len(replicates), *panel.covariates.shape[1:]))
         values = np.concatenate([given, values], axis=1)

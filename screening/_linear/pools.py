@@ -107,7 +107,7 @@ class WholePools(Pools):
         return [attempt.segment.done for attempt in attempts]
 
     def _read(self, replicates: np.ndarray) -> AnyArray:
-        X = self.lanes.problems.design.finite_stack(replicates)
+        X = self.lanes.problems.design._finite_stack(replicates)
         if self.by_column:
             return grown(X.mT, (len(X), self.padded_width, self.height))
         return grown(X, (len(X), self.height, self.padded_width))

@@ -78,7 +78,7 @@ def request_of(
     if alphas is not None and ratios is not None:
         raise InputError("alphas and ratios are both given; pass one of them")
     design = as_design(X)
-    resources = design.resources(memory, devices, progress)
+    resources = design._resources(memory, devices, progress)
     problems = problems_of(design, y, covariates, weights, None, missing, resources)
     problems, classes = checked_responses(problems, settings.family)
     if alphas is None:

@@ -1,15 +1,15 @@
 """`ridge_path`: one decomposition of the smaller Gram matrix serves every penalty."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from screening._core.errors import Status, warn_of
-from screening._core.types import Missing
+from screening._core.types import Covariates, Matrix, Missing, Numbers, Responses
 from screening._data.design import as_design
 from screening._data.families import checked_responses
-from screening._data.problems import problems_of, too_few_rows
+from screening._data.problems import Problems, problems_of, too_few_rows
 from screening._data.units import check_squares, response_sizes
 from screening._linear.grids import penalties
 from screening._linear.results import Path, common_fields
@@ -17,7 +17,8 @@ from screening._linear.ridge_coefficients import Spectral
 from screening._passes.decomposition import decomposed, with_loo_mse
 from screening._passes.factored import Factored
 from screening._passes.grams import gram_bytes
-from screening._passes.lanes import lanes_of
+from screening._passes.lanes import Lanes, lanes_of
+from screening._runtime.resources import Resources
 from screening._runtime.shards import Device
 from screening_kernels.linalg.spectrum import Spectrum
 from screening_kernels.linalg.standardise import Scaling
@@ -30,14 +31,14 @@ MOST_NOISE = 1e-2
 
 
 def ridge_path(
-    X: Any,
-    y: Any,
-    alphas: Any = None,
+    X: Matrix,
+    y: Responses,
+    alphas: Numbers | None = None,
     *,
     standardize: bool = True,
     fit_intercept: bool = True,
-    weights: Any = None,
-    covariates: Any = None,
+    weights: Numbers | None = None,
+    covariates: Covariates | None = None,
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
@@ -72,60 +73,28 @@ def ridge_path(
            [1.5]])
     """
     design = as_design(X)
-    resources = design.resources(memory, devices, progress)
+    resources = design._resources(memory, devices, progress)
     problems = problems_of(design, y, covariates, weights, None, missing, resources)
     checked_responses(problems, GAUSSIAN)
     check_squares(response_sizes(problems), "y")
     given_alphas = np.ones(PENALTIES) if alphas is None else alphas
     grid = penalties(given_alphas, "alphas", problems.batch, zero_allowed=True).copy()
-    (count, length), (_, responses, rows) = grid.shape, problems.y.shape
-    scaling, wide = Scaling(bool(fit_intercept), bool(standardize)), rows <= problems.columns
+    count, length = grid.shape
+    responses = problems.y.shape[1]
+    scaling = Scaling(bool(fit_intercept), bool(standardize))
 
-    fixed = 1 + (0 if problems.covariates is None else problems.covariates.shape[1])
-    given, loo, status = (
-        np.empty((count, length, fixed)),
-        np.empty((count, length)),
-        np.empty(count, int),
-    )
-    parts, first = [], 0
-    each = (
-        40 * rows * (1 + fixed)
-        + 24 * (length * (2 + fixed) + min(length, PENALTIES_AT_ONCE) * min(rows, problems.columns))
-        + gram_bytes(problems.design) // responses
-    )
+    panel_size = resources.memory.panel_size(_problem_bytes(problems, length))
+    panels = []
+    first = 0
     # The responses of a replicate stay together, since they share its decomposition.
-    for panel in problems.panels(max(resources.memory.panel_size(each), responses), responses):
+    for panel in problems.panels(max(panel_size, responses), responses):
         lanes = lanes_of(panel, scaling.centre, linear=True)
-        own = slice(first, first + len(lanes))
-        free, offset = np.empty((len(lanes), length, fixed)), np.empty((len(lanes), length))
-        status[own] = lanes.status
-        for group in lanes.by_group(scaling, resources):
-            found, at = decomposed(group), first + group.lanes
-            total = lanes.total_weight[lanes.group[group.lanes], None]
-            if alphas is None:
-                grid[at] = _usual_penalties(found.spectrum)[:, None] * total
-            scaled = grid[at] / np.where(total > 0, total, 1)
-            found, loo[at] = with_loo_mse(group, found, scaled)
-            values = found.spectrum.values
-            kept = found.spectrum.vectors.any(axis=2)
-            part = Factored(at, values, found.along, scaled, found.columns)
-            ends = part.times(np.concatenate([found.explained, found.offset[..., None]], axis=2))
-            free[group.lanes], offset[group.lanes] = (
-                group.free[:, :, None] - ends[..., :-1],
-                ends[..., -1],
-            )
-            if not scaling.scale:
-                least = np.where(kept, values, 0).min(axis=1) if not wide else np.zeros(len(values))
-                lost = (scaled > 0) & (
-                    found.spectrum.noise[:, None, None]
-                    > MOST_NOISE * (scaled + least[:, None, None])
-                )
-                status[at] = np.where(
-                    (status[at] == Status.OK) & lost.any(axis=2), Status.ILL_CONDITIONED, status[at]
-                )
-            parts.append(part)
-        given[own], first = lanes.given(free), own.stop
-        given[own, :, 0] -= offset * scaling.centre
+        panels.append(_fit_panel(lanes, first, grid, alphas is None, scaling, resources))
+        first += len(lanes)
+    given = np.concatenate([panel.given for panel in panels])
+    loo = np.concatenate([panel.loo_mse for panel in panels])
+    status = np.concatenate([panel.status for panel in panels])
+    parts = [part for panel in panels for part in panel.parts]
     if (status == Status.TOO_FEW_ROWS).all():
         raise too_few_rows(problems, spare=1)
     loo[status == Status.TOO_FEW_ROWS] = np.nan
@@ -142,13 +111,72 @@ def ridge_path(
     return path
 
 
+def _problem_bytes(problems: Problems, length: int) -> int:
+    _, responses, rows = problems.y.shape
+    fixed = 1 + (0 if problems.covariates is None else problems.covariates.shape[1])
+    shrunk = min(length, PENALTIES_AT_ONCE) * min(rows, problems.columns)
+    decomposition = gram_bytes(problems.design) // responses
+    return 40 * rows * (1 + fixed) + 24 * (length * (2 + fixed) + shrunk) + decomposition
+
+
+class _PanelFit(NamedTuple):
+    parts: list[Factored]  # one for each group of rows
+    given: np.ndarray  # (P, L, 1 + covariates): the intercept, then the covariates' coefficients
+    loo_mse: np.ndarray  # (P, L)
+    status: np.ndarray  # (P,)
+
+
+def _fit_panel(
+    lanes: Lanes,
+    first: int,
+    grid: np.ndarray,
+    fill_grid: bool,
+    scaling: Scaling,
+    resources: Resources,
+) -> _PanelFit:
+    """The problems from `first` on. If `fill_grid`, their rows of `grid` get the usual penalties."""
+    shape = len(lanes), grid.shape[1]
+    covariates = lanes.problems.covariates
+    free = np.empty((*shape, 1 + (0 if covariates is None else covariates.shape[1])))
+    offset = np.empty(shape)
+    loo = np.empty(shape)
+    status = lanes.status.astype(int)
+    parts = []
+    for group in lanes.by_group(scaling, resources):
+        found = decomposed(group)
+        problems = first + group.lanes
+        total = lanes.total_weight[lanes.group[group.lanes], None]
+        if fill_grid:
+            grid[problems] = _usual_penalties(found.spectrum)[:, None] * total
+        # The decomposition is under weights that sum to 1.
+        alphas = grid[problems] / np.where(total > 0, total, 1)
+        found, errors = with_loo_mse(group, found, alphas)
+        loo[group.lanes] = errors
+        part = Factored(problems, found.spectrum.values, found.along, alphas, found.columns)
+        parts.append(part)
+        taken = part.times(np.concatenate([found.explained, found.offset[..., None]], axis=2))
+        free[group.lanes] = group.free[:, :, None] - taken[..., :-1]
+        offset[group.lanes] = taken[..., -1]
+        if not scaling.scale:
+            wide = lanes.problems.y.shape[2] <= lanes.problems.columns
+            lost = _lost_to_rounding(found.spectrum, alphas, wide)
+            status[group.lanes[lost & (status[group.lanes] == Status.OK)]] = Status.ILL_CONDITIONED
+    given = lanes.given(free)
+    given[..., 0] -= offset * scaling.centre
+    return _PanelFit(parts, given, loo, status)
+
+
+def _lost_to_rounding(spectrum: Spectrum, alphas: np.ndarray, wide: bool) -> np.ndarray:
+    """(R, q): whether some positive penalty (R, q, L) is too small to drown the eigenvalues' noise."""
+    least = 0 if wide else (spectrum.values * spectrum.kept).min(axis=1)[:, None, None]
+    lost = spectrum.noise[:, None, None] > MOST_NOISE * (alphas + least)
+    return (lost & (alphas > 0)).any(axis=2)
+
+
 def _usual_penalties(spectrum: Spectrum) -> np.ndarray:
     """(R, L): from one that leaves nothing of any direction, to one that shrinks none."""
-    kept = spectrum.vectors.any(axis=2)
-    largest, least = (
-        (spectrum.values * kept).max(axis=1),
-        spectrum.values.min(axis=1, where=kept, initial=np.inf),
-    )
+    largest = (spectrum.values * spectrum.kept).max(axis=1)
+    least = spectrum.values.min(axis=1, where=spectrum.kept, initial=np.inf)
     last = np.minimum(1e-6 * largest, np.maximum(least / 100, 2 * spectrum.noise / MOST_NOISE))
     falls = np.divide(last, 100 * largest, np.ones_like(last), where=largest > 0)
     return 100 * largest[:, None] * falls[:, None] ** np.linspace(0, 1, PENALTIES)

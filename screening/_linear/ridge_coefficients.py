@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from screening._data.units import check_coefficients, narrowed
 from screening._linear.coefficients import Entries, Sparse
 from screening._passes.factored import BLOCK_CELLS, Factored
 from screening._runtime.memory import slices
-from screening_kernels.linalg.products import matmul
+from screening._sources.streaming import LEAST_PRODUCT_LENGTH
 
 MOST_PICKLED_BYTES = 2**30
 PENALTIES_PER_PASS = 1024
@@ -37,7 +36,8 @@ class Spectral:
                 run.deliver(partial(_checked, receive, some, np.abs(part.along).max()), *tables)
 
     def _table(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-        table, means = np.zeros(self.shape, dtype), np.zeros(self.shape[::2])
+        table = np.zeros(self.shape, dtype)
+        means = np.zeros(self.shape[::2])
 
         def write(
             run: slice, problems: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray
@@ -64,33 +64,32 @@ class Spectral:
         return table
 
     def times(self, new: NewRows, replicate: np.ndarray) -> np.ndarray:
-        total, lock = np.zeros((*self.shape[:2], new.design.shape[-2])), threading.Lock()
+        total = np.zeros((*self.shape[:2], new.design.shape[-2]))
+        lock = threading.Lock()
+
+        def width(replicates: int) -> int:
+            return max(BLOCK_CELLS // (replicates * total.shape[2]), 16)
 
         def add(
             run: slice, problems: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray
         ) -> None:
             used = np.arange(j.start, j.stop)
-            if (
-                new.matching is not None
-            ):  # New data may lack a column that was constant in training.
+            # New data may lack a column that was constant in training.
+            if new.matching is not None:
                 is_used = coef.any(axis=(0, 1, 2))
                 used = used[is_used]
                 coef = coef[..., is_used]
                 mean = mean[:, is_used]
-            for some in slices(len(used), max(BLOCK_CELLS // (len(problems) * total.shape[2]), 16)):
-                columns = used[some]
-                pairs = (
-                    replicate[problems[:, 0]].repeat(len(columns)),
-                    np.tile(columns, len(problems)),
+            replicates, responses, length, _ = coef.shape
+            coef = coef.reshape(replicates, responses * length, len(used))
+            for some in slices(len(used), width(replicates)):
+                term = ready.times(
+                    replicate[problems[:, 0]], used[some], coef[..., some], mean[:, some]
                 )
-                values, gaps = (
-                    a.reshape(len(problems), len(columns), -1) for a in new.gather(*pairs)
-                )
-                term = matmul(coef[..., some], np.where(gaps, mean[:, some, None], values)[:, None])
                 with lock:
-                    total[problems, run] += term
+                    total[problems, run] += term.reshape(replicates, responses, length, -1)
 
-        with new.design.source._parallel_reads():
+        with new.for_every_column(min(width(1), LEAST_PRODUCT_LENGTH)) as ready:
             self._deliver(add, total)
         return total
 
@@ -104,7 +103,8 @@ class Spectral:
         )
 
     def of(self, problems: slice) -> "Spectral":
-        first, end = problems.start, problems.stop
+        first = problems.start
+        end = problems.stop
         parts = [
             p.of(first, end)
             for p in self.parts
@@ -112,7 +112,7 @@ class Spectral:
         ]
         return Spectral(parts, (end - first, *self.shape[1:]))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[..., object], tuple]:
         """A wide path is saved as its coefficients, since X may not be there when it is loaded."""
         if all(part.columns.primal for part in self.parts):
             return Spectral, (self.parts, self.shape)
@@ -141,7 +141,8 @@ def _checked(
 
 
 def _as_sparse(table: np.ndarray, means: np.ndarray) -> Sparse:
-    problem, step, column = cells = np.nonzero(table)
+    cells = np.nonzero(table)
+    problem, step, column = cells
     coef = table[cells]
     entries = Entries(problem * table.shape[1] + step, column, coef, means[problem, column], coef)
     return Sparse(entries, (len(table), table.shape[1], table.shape[2]))

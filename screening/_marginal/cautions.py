@@ -58,7 +58,7 @@ def _tail_error(hits: Screen, problems: Problems, rule: Rule) -> float:
         rows = used[r, q].sum()
         level = min(rule.p or 1, rule.fdr * len(listed) / problems.columns if rule.fdr else 1)
         limit = -special.ndtri(level / 2)
-        columns = problems.design.padded_columns(np.array(r), indices[r, q, weakest])
+        columns = problems.design._padded_columns(np.array(r), indices[r, q, weakest])
         z = scores[r, q, weakest] * np.sqrt(rows)
         third = np.sign(z) * _skew(columns, used[r, q]) * skews[r, q] / np.sqrt(rows)
         # A sum that is skewed by s may reach z + s z² / 6 where a normal one reaches z.

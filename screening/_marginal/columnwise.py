@@ -119,7 +119,7 @@ def _fill(
     )
 
     def fill(tile: Tile) -> None:
-        tile.check_finite(problems.design.finite_columns)
+        tile.check_finite(problems.design._finite_columns)
         depth, _, width = tile.shape
         repeated = tile.of_replicates(np.arange(len(problems.y)))
         operands = jax.tree.map(lambda array: array[repeated % len(array)], responses)

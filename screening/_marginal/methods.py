@@ -95,7 +95,7 @@ class MomentMethod(MarginalMethod):
         X = np.ascontiguousarray(source.read(problems.place[0], slice(None), slice(None)).mT)
         if not (finite := np.isfinite(X).all(axis=2)).all():
             replicates, columns = np.nonzero(~finite)
-            problems.design.finite_columns(replicates + problems.replicates.start, columns)
+            problems.design._finite_columns(replicates + problems.replicates.start, columns)
         rows = problems.by_response(groups)
         score, norm = self.scorer.exact(X[:, None], target.vectors, rows, problems.x_resolution)
         exact = Exact(score, np.broadcast_to(norm, score.shape))

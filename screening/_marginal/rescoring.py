@@ -132,7 +132,7 @@ class Rescorer:
             columns = columns[~empty[columns]]
         first = self.problems.replicates.start
         for part in slices(len(columns), self.chunk):
-            values = self.problems.design.finite_columns(replicates[part] + first, columns[part])
+            values = self.problems.design._finite_columns(replicates[part] + first, columns[part])
             kept: slice | np.ndarray = slice(None)
             if self.scorer.standardised:
                 kept = np.asarray((values != values[:, :1]).any(axis=1))

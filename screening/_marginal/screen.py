@@ -86,7 +86,7 @@ def scores(
     chosen = method_of(method, family, covariates=covariates, weights=weights, noise_cov=noise_cov)
     with kernel_settings():
         design = as_design(X)
-        resources = design.resources(memory, devices, progress)
+        resources = design._resources(memory, devices, progress)
         problems = problems_for(
             chosen, design, y, covariates, weights, noise_cov, missing, resources
         )
@@ -146,7 +146,7 @@ def screen(
     rule = _rule(k, p, fdr, chosen)
     with kernel_settings():
         design = as_design(X)
-        resources = design.resources(memory, devices, progress)
+        resources = design._resources(memory, devices, progress)
         problems = problems_for(
             chosen, design, y, covariates, weights, noise_cov, missing, resources
         )

@@ -92,7 +92,7 @@ def _unsquared(group: Whitened) -> Decomposed:
     X = group.X
     replicates = X.first_replicate + np.arange(len(X.weights))
     every_column = np.tile(np.arange(X.design.shape[-1]), (len(replicates), 1))
-    values = X.design.padded_columns(replicates, every_column)
+    values = X.design._padded_columns(replicates, every_column)
     values = to_length(values, X.weights.shape[1])
     kernel = compiled(_singular, batched=True, scaling=X.scaling)
     found, rest, mean, gain, slopes = fetched(kernel(values, X.weights, group.fixed, group.y))

@@ -31,7 +31,7 @@ class Tiles:
 
     @property
     def setting(self) -> Float64Pass:
-        refuse = self.design.finite_columns
+        refuse = self.design._finite_columns
         return Float64Pass(self.first_replicate, self.weights, self.resources, refuse)
 
     def each_tile(

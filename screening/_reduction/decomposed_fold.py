@@ -12,8 +12,9 @@ from screening._reduction.joint import Joint
 from screening._reduction.smoother import Projection
 from screening._runtime.buffers import grown
 from screening._runtime.compiling import padded
-from screening_kernels.linalg.products import matmul, resolution_of
+from screening_kernels.linalg.products import matmul
 from screening_kernels.linalg.row_groups import centred
+from screening_kernels.linalg.spectrum import spectrum_of_gram, storage_error
 from screening_kernels.reduction.convex import Rotated, Sparsity
 from screening_kernels.reduction.local import Sample
 
@@ -46,13 +47,11 @@ class Fold:
         self.y, (self.y_gain,) = rescaled(varying, present, jointly=True)
 
         self.wide = len(z) >= z.shape[1]
-        values, vectors = np.linalg.eigh(matmul(z.T, z) if self.wide else matmul(z, z.T))
-        kept = (
-            values > max(1e-12, (4 * resolution_of(joint.problems.design.dtype)) ** 2) * values[-1]
-        )
-        self.rank = int(kept.sum())
-        values = values * kept
-        vectors = (vectors * kept).T
+        gram = matmul(z.T, z) if self.wide else matmul(z, z.T)
+        spectrum = spectrum_of_gram(gram, gram.trace(), storage_error(joint.problems.design.dtype))
+        self.rank = int(spectrum.kept.sum())
+        values = spectrum.values * spectrum.kept
+        vectors = spectrum.vectors
         lengths = np.sqrt(values)[:, None]
         cross = matmul(z, self.y.T) / self.root
         self._to_left = vectors if self.wide else vectors / np.where(lengths > 0, lengths, 1)

@@ -178,7 +178,7 @@ def joints_of(
     progress: bool,
 ) -> list[Joint]:
     design = as_design(X)
-    resources = design.resources(memory, devices, progress)
+    resources = design._resources(memory, devices, progress)
     problems = problems_of(design, y, None, None, None, missing, resources)
     check_fits(24 * problems.columns, "the columns' scores", "screen X first")
     groups = row_groups(grown_rows(~np.isnan(problems.y).any(axis=1) * 1.0))
@@ -192,7 +192,7 @@ def gathered(joints: list[Joint], columns: np.ndarray) -> np.ndarray:
     """Each replicate's columns (B, k) as (B, k, n), with zeros for each -1."""
     check_fits(40 * columns.size * len(joints[0].present), "these columns", "screen X first")
     replicates = np.array([joint.replicate for joint in joints])
-    return grown_rows(joints[0].problems.design.padded_columns(replicates, columns))
+    return grown_rows(joints[0].problems.design._padded_columns(replicates, columns))
 
 
 def reusable(folds: Any) -> Any:

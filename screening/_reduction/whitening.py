@@ -9,13 +9,17 @@ from screening._reduction.arrays import normal_scores, rescaled
 from screening._runtime.buffers import grown
 from screening._runtime.compiling import padded
 from screening_kernels.linalg.products import matmul
-from screening_kernels.linalg.row_groups import centred, divided
+from screening_kernels.linalg.row_groups import centred
+from screening_kernels.linalg.spectrum import singular_of_factor
 from screening_kernels.reduction.local import Sample
 
 # A row is isolated if it is this many times as far from the centre as any normal row would be.
 ISOLATION = 1.5
 MOST_ISOLATED = 0.02
 LEAST_OUTCOMES = 20
+# Bounds on that of a standardised value. Sphering magnifies any direction that it keeps, and text
+# files often hold only ten digits.
+UNCERTAINTY = 1e-9, 1e-3
 # Normal scores at which a response is cut, and its distance from the median.
 LEVEL_CUTS = np.linspace(-2, 2, 13)
 SPREAD_CUTS = np.array([0.3, 0.6, 0.9, 1.3, 1.8])
@@ -97,9 +101,10 @@ def _sphered(values: np.ndarray, present: np.ndarray, resolution: float) -> tupl
         np.matrix_transpose(np.linalg.qr(standard.mT, "r"))
         / np.sqrt(present.sum(axis=-1))[..., None, None]
     )
-    turn, singular, _ = np.linalg.svd(triangle, False)
-    rounding = 4 * resolution * (1 + np.abs(mean) * gain).max(axis=-1, keepdims=True)
-    turn = divided(turn.mT, singular * (singular > np.clip(rounding, 1e-9, 1e-3)))
+    # An offset magnifies the rounding of a stored value beside its column's deviation.
+    rounding = 4 * resolution * (1 + np.abs(mean) * gain).max(axis=-1)
+    found = singular_of_factor(triangle, absolute=np.clip(rounding, *UNCERTAINTY))
+    turn = found.left / found.values[..., None]
     return matmul(turn, standard), mean, turn * gain[..., None, :]
 
 

@@ -77,7 +77,7 @@ def permutation_threshold(
         )
     plan = Permutations.of(permutations, level, seed)
     design = as_design(X)
-    resources = design.resources(memory, devices, progress)
+    resources = design._resources(memory, devices, progress)
     problems = problems_for(chosen, design, y, covariates, weights, None, missing, resources)
     found, status = plan.thresholds(problems, chosen, resources)
     warn_of(status.reshape(problems.batch))

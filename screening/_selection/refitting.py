@@ -51,7 +51,7 @@ def picked(problems: Problems, ids: np.ndarray) -> Problems:
 
 def gathered(problems: Problems, ids: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Each of those problems' `columns` (P, w) as (P, w, n), with zeros for each -1."""
-    return problems.design.padded_columns(ids // problems.y.shape[1], columns)
+    return problems.design._padded_columns(ids // problems.y.shape[1], columns)
 
 
 def refit(some: Problems, values: np.ndarray, family: Family, finite: bool = False) -> Fits:

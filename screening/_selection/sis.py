@@ -108,7 +108,7 @@ def sis(
         whole(max_rounds, "max_rounds") if iterate else 1,
     )
     design = as_design(X)
-    resources = design.resources(memory, devices, progress)
+    resources = design._resources(memory, devices, progress)
     problems = problems_of(design, y, covariates, weights, None, missing, resources)
     problems, classes = checked_responses(problems, family)
     rows = np.maximum(problems.used.sum(axis=2).ravel(), 3)

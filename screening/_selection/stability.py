@@ -168,7 +168,7 @@ def stability_selection(
     else:
         chosen = method_of(method, family, covariates=covariates, weights=weights)
         design = as_design(X)
-        resources = design.resources(memory, devices, progress)
+        resources = design._resources(memory, devices, progress)
         problems = problems_for(chosen, design, y, covariates, weights, None, missing, resources)
     usual = min(math.isqrt(int((2 * cutoff - 1) * problems.columns)), problems.rows // 8)
     k = max(usual, 1) if k is None else whole(k, "k", 1, problems.columns)

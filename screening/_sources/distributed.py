@@ -1,7 +1,7 @@
 """One matrix whose columns the runtime has divided, so that a pass here covers only some of them."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import numpy as np
@@ -88,5 +88,7 @@ class SplitSource(Source):
         part = self.placement.locally(lambda: self.part._filled(weights, resources))
         return SplitSource(part, self.placement)
 
-    def _parallel_reads(self) -> AbstractContextManager[None]:
-        return self.placement.reading_whole_rows()
+    @contextmanager
+    def _for_gathering_all(self, width: int) -> Iterator[Source]:
+        with self.placement.reading_whole_rows():
+            yield self

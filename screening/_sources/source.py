@@ -1,8 +1,8 @@
 """`Source`: what every kind of X offers to the methods above it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar, overload
 
 import numpy as np
@@ -15,8 +15,15 @@ from screening._runtime.shards import Block, Device, Shards, Span
 from screening._runtime.threads import in_parallel
 from screening._sources.gram import ColumnGram, RowGram, column_gram, row_gram
 from screening._sources.scanning import Scan, StagedTiles, scan_tiles
-from screening._sources.streaming import EVERYTHING, Float64Pass, TileRequest, map_dense_tiles
+from screening._sources.streaming import (
+    EVERYTHING,
+    Float64Pass,
+    TileRequest,
+    copied,
+    map_dense_tiles,
+)
 from screening._sources.tiles import Tile
+from screening._sources.tiling import Axis
 from screening_kernels.linalg.products import AnyArray
 from screening_kernels.linalg.standardise import Scaling
 from screening_kernels.scan.windows import Window
@@ -224,9 +231,18 @@ class Source(ABC):
         """Whether some columns can be read only through a call's resources, which send for them."""
         return self._local_columns is not None
 
-    def _parallel_reads(self) -> AbstractContextManager[None]:
-        """A context in which the threads of a pass may read any of this source's columns."""
-        return nullcontext()
+    @contextmanager
+    def _for_gathering_all(self, width: int) -> Iterator["Source"]:
+        """The same X, from which several threads may gather every column, `width` at a time."""
+        from screening._sources.ndarray import HostSource
+
+        replicates, _, columns = self.shape
+        if not self.chunks or replicates > 1 or min(self.chunks[1], columns) <= width:
+            yield self
+            return
+        whole = Block(Span.of(0, 1), Span.of(0, columns))
+        with copied(self, Axis.COLUMNS, whole, Resources.of(None, None, False)) as copy:
+            yield self if copy is None else HostSource(copy)
 
     def _sample(self) -> list[AnyArray]:
         """Values by which processes tell whether they hold the same X. A corner is cheap to read."""

@@ -1,7 +1,8 @@
 """X as a SciPy sparse matrix, or as AnnData's sparse array on disk. Centring is left to the moments."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
@@ -158,6 +159,10 @@ class SparseSource(Source):
         columns = np.unique(columns)
         held = self._entries(columns)
         return lambda _, wanted: held[np.searchsorted(columns, wanted)].toarray()
+
+    @contextmanager
+    def _for_gathering_all(self, width: int) -> Iterator[Source]:
+        yield self._stored_along(Axis.COLUMNS) or self
 
     def _prepared(self) -> Self:
         """In memory, by column."""

@@ -16,7 +16,7 @@ from screening._runtime.buffers import stored
 from screening._runtime.compiling import fetched, padded
 from screening._runtime.memory import block_starts, slices
 from screening._runtime.resources import Resources
-from screening._runtime.shards import Block
+from screening._runtime.shards import Block, Span
 from screening._runtime.threads import in_parallel, one_blas_thread, serially, workers
 from screening._sources.tiles import Refusal, Tile
 from screening._sources.tiling import CELLS_IN_CACHE, Axis, Cut, Tiling, equal_size, tiled
@@ -103,11 +103,17 @@ def _map_through_strips(
 
     def read_strip(strip: Block) -> None:
         replicate, lines = strip
-        with serially(not parallel), _copied(source, axis, strip, resources) as read:
+        with serially(not parallel), copied(source, axis, strip, resources) as copy:
+
+            def read(part: slice) -> AnyArray:
+                if copy is not None:
+                    return copy[_box(EVERYTHING, axis, part)]
+                wanted = slice(lines.first + part.start, lines.first + part.stop)
+                return source._read_box(*_box(replicate.owned, axis, wanted))
 
             def visit(part: slice) -> None:
-                span = lines._replace(start=lines.first + part.start, size=size)
-                span = span._replace(first=span.start, end=lines.first + part.stop)
+                first = lines.first + part.start
+                span = Span(first, size, first, lines.first + part.stop)
                 work(request.tile(Tile, source, Block(replicate, span), read(part)))
 
             inner.map(visit, slices(lines.length, size), request.label)
@@ -117,18 +123,24 @@ def _map_through_strips(
 
 
 @contextmanager
-def _copied(
+def copied(
     source: "Source", axis: Axis, strip: Block, resources: Resources
-) -> Iterator[Callable[[slice], AnyArray]]:
-    """A reader of some of a strip's lines: from memory, or a temporary file, or else from X after all."""
+) -> Iterator[np.ndarray | None]:
+    """Some lines of one replicate of a store, from one read of each of their chunks.
+
+    The copy is in memory, or else in a temporary file. It is None if there is no room for either.
+    """
     assert source.chunks
     replicate, lines = strip
     shape = [1, *source.shape[1:]]
     shape[axis] = lines.length
     size = shape[1] * shape[2] * source.dtype.itemsize
     layout = (1, shape[2], shape[1]) if source.by_column else tuple(shape)
+    chunk = source.chunks[axis.other - 1]
+    cells = min(CELLS_IN_CACHE, resources.memory.tile_size(4 * source.dtype.itemsize))
+    parts = slices(shape[axis.other], max(cells // (chunk * lines.length), 1) * chunk)
 
-    def filled(empty: np.ndarray) -> Callable[[slice], AnyArray]:
+    def filled(empty: np.ndarray) -> np.ndarray:
         copy = stored(empty, source.by_column)
 
         def fill(part: slice) -> None:
@@ -136,16 +148,8 @@ def _copied(
             box[axis.other] = part
             copy[_box(EVERYTHING, axis.other, part)] = source._read_box(*box)
 
-        assert source.chunks
-        chunk = source.chunks[axis.other - 1]
-        cells = min(CELLS_IN_CACHE, resources.memory.tile_size(4 * source.dtype.itemsize))
-        step = max(cells // (chunk * lines.length), 1) * chunk
-        in_parallel(fill, slices(shape[axis.other], step))
-        return lambda part: copy[_box(EVERYTHING, axis, part)]
-
-    def directly(part: slice) -> AnyArray:
-        wanted = slice(lines.first + part.start, lines.first + part.stop)
-        return source._read_box(*_box(replicate.owned, axis, wanted))
+        in_parallel(fill, parts)
+        return copy
 
     if size <= resources.memory.panel_size(1):
         yield filled(np.empty(layout, source.dtype))
@@ -153,7 +157,7 @@ def _copied(
         with tempfile.TemporaryFile() as file:
             yield filled(np.asarray(np.memmap(file, source.dtype, "w+", shape=layout)))
     else:
-        yield directly
+        yield None
 
 
 def _free_disk() -> int:

@@ -16,7 +16,7 @@ from screening._runtime.buffers import grown, to_length
 from screening._runtime.compiling import compiled, fetched
 from screening._runtime.placement import Placement
 from screening._sources.tiling import Axis
-from screening_kernels.linalg.products import AnyArray, matmul
+from screening_kernels.linalg.products import AnyArray, einsum, matmul
 from screening_kernels.linalg.standardise import Scaling, standardise
 
 # Takes some replicates and columns, and raises an error that names a NaN or an infinity in them.
@@ -48,6 +48,7 @@ class StandardTile(ABC):
 
 class _DenseStandardTile(StandardTile):
     def __init__(self, z: jax.Array) -> None:
+        self.on_device = z
         self.z = Placement.default().for_products(z)
 
     def gram(self, axis: Axis) -> AnyArray:
@@ -55,7 +56,10 @@ class _DenseStandardTile(StandardTile):
         return matmul(lines, lines.mT)
 
     def times(self, vectors: np.ndarray) -> AnyArray:
-        return matmul(vectors, self.z.mT)
+        if vectors.shape[1] == 1:
+            return matmul(vectors, self.z.mT)
+        # A large product goes on to another program, which would have to copy one of NumPy's.
+        return compiled(_times)(self.on_device, vectors)
 
     def transposed_times(self, vectors: np.ndarray) -> AnyArray:
         return matmul(vectors, self.z)
@@ -131,6 +135,10 @@ def gains(deviation: np.ndarray, scaling: Scaling) -> np.ndarray:
     if not scaling.scale:
         return np.ones_like(deviation)
     return 1 / np.where(deviation == 0, np.inf, deviation)
+
+
+def _times(z: jax.Array, vectors: jax.Array) -> jax.Array:
+    return einsum("rpm,rnm->rpn", vectors, z)
 
 
 def _is_finite(values: AnyArray) -> AnyArray:

@@ -12,6 +12,7 @@ from screening._data.results import Batch
 from screening._linear.results import LinearFit, Path
 from screening._marginal.hits import Screen
 from screening_kernels.linalg.products import dots, matmul
+from screening_kernels.linalg.spectrum import singular_of_factor
 
 if TYPE_CHECKING:
     from screening._reduction.results import Subspace
@@ -187,5 +188,4 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 
 def _orthonormal(basis: np.ndarray) -> np.ndarray:
     """With zeros for the columns that add nothing to the others, to float32's resolution."""
-    left, singular, _ = np.linalg.svd(np.nan_to_num(_unit(basis.mT).mT), full_matrices=False)
-    return left * (singular > 1e-6)[..., None, :]
+    return singular_of_factor(np.nan_to_num(_unit(basis.mT).mT), absolute=1e-6).left.mT

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from screening_kernels.linalg.decompositions import eigh, thin_svd
-from screening_kernels.linalg.products import AnyArray
+from screening_kernels.linalg.products import AnyArray, resolution_of
 
 
 class Spectrum(NamedTuple):
@@ -42,15 +42,19 @@ class Singular(NamedTuple):
         return Spectrum(self.values**2, self.left, self.noise**2)
 
 
-def spectrum_of_gram(matrix: AnyArray, trace: AnyArray) -> Spectrum:
+def spectrum_of_gram(matrix: AnyArray, trace: AnyArray, relative: float = 0.0) -> Spectrum:
     """Of a Gram matrix, whose `trace` was this before anything was projected out of it.
+
+    The data may be uncertain by an amount `relative` to the norm of Z.
 
     >>> spectrum_of_gram(np.ones((2, 2)), 2.0).kept
     array([False,  True])
     """
     values, vectors = (np.linalg.eigh if isinstance(matrix, np.ndarray) else eigh)(matrix)
+    largest = values[..., -1]
     # The first term is from forming the matrix, and the second from decomposing it.
-    noise = np.finfo(matrix.dtype).eps * (10 * trace + matrix.shape[-1] * values[..., -1])
+    rounding = np.finfo(matrix.dtype).eps * (10 * trace + matrix.shape[-1] * largest)
+    noise = values.__array_namespace__().maximum(rounding, relative**2 * largest)
     return _above_noise(values, vectors.mT, noise)
 
 
@@ -70,6 +74,11 @@ def singular_of_factor(
     noise = xp.maximum(max(factor_rounding(Z), relative) * norm, absolute)
     values, left, _ = _above_noise(values, left.mT, noise)
     return Singular(left, values, right, noise)
+
+
+def storage_error(dtype: np.dtype) -> float:
+    """The relative uncertainty of data that were stored in `dtype`, after a few roundings."""
+    return 4 * resolution_of(dtype)
 
 
 def factor_rounding(Z: AnyArray) -> float:

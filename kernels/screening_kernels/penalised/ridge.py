@@ -61,7 +61,7 @@ def unfitted_in_full(found: Singular, fixed: jax.Array, y: jax.Array) -> Unfitte
     residual = residual.at[:, rows].set(
         jnp.where(high, -matmul(residual, others.T) / leverage, residual[:, rows])
     )
-    # Rounding of the matrix reaches a row's residual through that row of the pseudoinverse.
+    # Rounding of the matrix affects a row's residual through that row of the pseudoinverse.
     least = factor_rounding(found.left) ** 2
     amplified = (found.left * (found.noise / found.values)[:, None]) ** 2
     exact = spare < least + amplified.sum(axis=0)
@@ -80,10 +80,10 @@ def loo_sums(
         def at(alpha: jax.Array) -> jax.Array:
             shrink = 1 / (values + alpha)
             residual = matmul(shrink * along, left)
-            slack = matmul(shrink, squares)
-            inexact = (alpha * residual + unexplained) / (alpha * slack + rest.spare)
+            diagonal = matmul(shrink, squares)
+            inexact = (alpha * residual + unexplained) / (alpha * diagonal + rest.spare)
             # A row that α = 0 fits exactly has the error 0 / 0, so α is cancelled.
-            error = jnp.where(rest.exact, residual / slack, inexact)
+            error = jnp.where(rest.exact, residual / diagonal, inexact)
             return jnp.where(rest.defined, error**2, 0).sum()
 
         return lax.map(at, alphas, batch_size=PENALTIES_AT_ONCE)
@@ -107,8 +107,19 @@ def ridge_path(
 ) -> RidgePath:
     """The minimisers of ‖y − Xw‖² + α‖w‖² for one dense X (n, m) and y (n,), with α from 0 up.
 
-    `fit_intercept` and `standardize` are static. The precision is that of X and y; since that may be
-    float32, this decomposes X itself and not its Gram matrix.
+    The precision is that of X and y. Since that may be float32, this decomposes X itself and not its
+    Gram matrix.
+
+    Args:
+        X: (n, m).
+        y: (n,).
+        alphas: (L,), the penalties. At 0 the fit is the least-squares one of least norm.
+        fit_intercept: whether to fit an unpenalised intercept. It is static.
+        standardize: whether to penalise columns scaled to unit variance. It is static.
+
+    Returns:
+        For each penalty, `coef` (L, m) in X's units, `intercept` (L,), and `loo_mse` (L,), the mean
+        squared leave-one-out error.
 
     >>> X = jnp.array([[1.0], [-1.0], [1.0], [-1.0]])
     >>> print(f"{ridge_path(X, 3 * X[:, 0], jnp.array([4.0])).coef[0, 0]:.3f}")
@@ -142,7 +153,14 @@ def ridge_path(
 def holp(X: jax.Array, y: jax.Array) -> jax.Array:
     """The least-squares coefficients of least norm, on the standardised columns of X (n, m).
 
-    They are (m,) for y (n,), and (q, m) for y (n, q). No argument is static.
+    This is the high-dimensional ordinary least-squares projection of Wang and Leng (2016).
+
+    Args:
+        X: (n, m).
+        y: (n,), or (n, q) for several responses.
+
+    Returns:
+        The coefficients, (m,) or (q, m). A constant column gets 0.
 
     >>> holp(jnp.array([[1.0, 10.0], [-1.0, -10.0]]), jnp.array([4.0, 0.0])).round(3)
     Array([1., 1.], dtype=float32)

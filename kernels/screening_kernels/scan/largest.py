@@ -10,7 +10,14 @@ BUCKET = 64
 def top_k(scores: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
     """The k scores largest in magnitude along the last axis, with their signs, and their indices.
 
-    The best comes first, ties go to the lower index, and NaN ranks last. `k` is static.
+    The best comes first, ties go to the lower index, and NaN ranks last.
+
+    Args:
+        scores: (…, m).
+        k: how many to keep, at most m. It is static.
+
+    Returns:
+        The scores (…, k), and their indices (…, k).
 
     >>> top_k(jnp.array([0.5, -2.0, 2.0, 1.0]), 3)[1]
     Array([1, 2, 3], dtype=int32)
@@ -36,7 +43,7 @@ def _buckets(values: jax.Array, padding: float) -> jax.Array:
 def sift(
     upper: jax.Array, slack: jax.Array, floor: jax.Array, k: int | None, capacity: int
 ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
-    """The entries of `upper` that reach their row's floor, and could be among the row's k best.
+    """The entries of `upper` that are at or above their row's floor, and could be among the row's k best.
 
     Returns their number, or a lower bound on it that exceeds `capacity`, and for the first
     `capacity` of them the flat index, the upper bound and the lower bound.
@@ -49,10 +56,10 @@ def sift(
         lower = jnp.pad(lower, ((0, 0), (0, 0), (0, -upper.shape[-1] % count)))
         maxima = lower.reshape(*upper.shape[:2], -1, count).max(axis=2)
         floor = jnp.maximum(floor, lax.top_k(maxima, k)[0][..., -1])
-    reaches = _buckets((upper >= floor[..., None]).ravel(), False)
-    hit = reaches.any(axis=1)
+    passes = _buckets((upper >= floor[..., None]).ravel(), False)
+    hit = passes.any(axis=1)
     buckets = _first_true(hit, min(capacity, len(hit)))
-    inside = reaches[buckets] & (jnp.arange(len(buckets)) < hit.sum())[:, None]
+    inside = passes[buckets] & (jnp.arange(len(buckets)) < hit.sum())[:, None]
     within = _first_true(inside.ravel(), capacity)
     flat = buckets[within // BUCKET] * BUCKET + within % BUCKET
     place = jnp.unravel_index(flat, upper.shape)

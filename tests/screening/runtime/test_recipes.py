@@ -12,7 +12,9 @@ PAGE = (ROOT / "docs" / "gpu.md").read_text()
 
 
 def test_each_cuda_extra_is_listed_with_its_version_driver_and_capability():
-    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
     installed = {
         name: re.search(r"jax\[cuda(\d+)\]", needs[0])[1]
         for name, needs in extras.items()

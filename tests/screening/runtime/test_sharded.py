@@ -5,8 +5,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose, assert_array_equal
 
 import screening
-from screening._data import prepared
-from screening._runtime import compiling
+from screening._runtime import compiling, placement
 from screening._runtime.buffers import aligned_empty
 from screening._sources.resident import ResidentSource
 from tests import tour
@@ -87,7 +86,7 @@ def test_a_gap_is_named_by_its_column_in_the_whole():
 def test_a_matrix_larger_than_the_device_is_prepared_on_the_host(rng, gpu_route, monkeypatch):
     X, y = rng.standard_normal((20, 500)), rng.standard_normal(20)
     assert screening.prepare(X).source._shards
-    monkeypatch.setattr(prepared, "free_memory", lambda device: X.nbytes // 2)
+    monkeypatch.setattr(placement, "free_memory", lambda device: X.nbytes // 2)
     design = screening.prepare(X)
     assert design.source._shards is None
     assert_allclose(screening.scores(design, y, memory=X.nbytes // 8), screening.scores(X, y))

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import screening
+from screening._linear import ridge_coefficients
 from screening._sources import chunked, streaming
 from screening._sources import sparse as sparse_source
 
@@ -171,6 +172,24 @@ def test_a_pass_reads_each_chunk_once(rng, monkeypatch, memory, fit, shape, chun
     store = Counted(X, chunks)
     assert_close(fit(store, y, memory=memory), fit(X, y), 1e-6)
     assert (store.reads == passes).all()
+
+
+@pytest.mark.parametrize("shape", [WIDE, TALL], ids=["wide", "tall"])
+def test_ridge_predicts_from_entries_and_from_one_read_of_a_store(rng, monkeypatch, shape):
+    monkeypatch.setattr(chunked, "MOST_HELD_BYTES", 0)
+    monkeypatch.setattr(ridge_coefficients, "BLOCK_CELLS", 1)
+    X, y = scattered(rng, shape)
+    path = screening.ridge_path(X, np.column_stack([y, X[:, 3]]), [1.0, 9.0])
+    new = scattered(rng, shape)[0]
+    expected = path.dense() @ new.T + path.intercept[..., None]
+    store = Counted(new, (7, shape[1]))
+    assert_close(path.predict(store), expected)
+    assert (store.reads == 1).all()
+    with monkeypatch.context() as patched:
+        patched.setattr(sparse.csr_array, "toarray", None)
+        assert_close(path.predict(sparse.csr_array(new)), expected)
+    new[2, 9] = np.nan
+    assert_close(path.predict(sparse.csr_array(new)), path.predict(new))
 
 
 def test_without_room_on_disk_a_store_is_read_in_place(rng, monkeypatch):
