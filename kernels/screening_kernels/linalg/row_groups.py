@@ -48,7 +48,7 @@ class RowGroups(NamedTuple):
     A vector is *whitened* by multiplying it by the square roots of the weights, and then by the
     whitener if the noise is correlated. Weighted and generalised least squares are then ordinary.
 
-    Attributes:
+    Args:
         weights: (…, n), not negative. A row of weight 0 is left out.
         basis: (…, 1 + c, n), the whitened intercept and covariates as orthonormal rows. The
             intercept comes first, and there is a row of zeros for each redundant covariate.
@@ -56,9 +56,14 @@ class RowGroups(NamedTuple):
             and the covariates. Redundant covariates share their coefficient.
         whitener: (…, n, n), the inverse Cholesky factor of the noise's correlation, or None.
 
-    >>> rows = row_groups(np.array([1.0, 1.0, 1.0, 0.0]), np.array([[0.0, 1.0, 2.0, 9.0]]))
-    >>> print(rows.size, rows.rank)
-    3 2
+    Attributes:
+        size: (…), how many rows have positive weight.
+        rank: (…), how many covariates are not redundant, with the intercept.
+
+    Examples:
+        >>> rows = row_groups(np.array([1.0, 1.0, 1.0, 0.0]), np.array([[0.0, 1.0, 2.0, 9.0]]))
+        >>> print(rows.size, rows.rank)
+        3 2
     """
 
     weights: AnyArray
@@ -87,8 +92,9 @@ class RowGroups(NamedTuple):
         Returns:
             (…, k, n), exactly zero for a vector that is constant or that the covariates explain.
 
-        >>> row_groups(np.ones(3)).residuals(np.array([[1.0, 2.0, 6.0]])).round(6)
-        array([[-2., -1.,  3.]])
+        Examples:
+            >>> row_groups(np.ones(3)).residuals(np.array([[1.0, 2.0, 6.0]])).round(6)
+            array([[-2., -1.,  3.]])
         """
         return residualise(vectors, self, resolution_of(self.weights.dtype)).values
 
@@ -114,9 +120,10 @@ def row_groups(
     Returns:
         The `RowGroups`, whose shapes depend only on those of the arguments.
 
-    >>> folds = jnp.arange(6) % 3
-    >>> jax.jit(row_groups)(1.0 * (folds != jnp.arange(3)[:, None])).basis.shape
-    (3, 1, 6)
+    Examples:
+        >>> folds = jnp.arange(6) % 3
+        >>> jax.jit(row_groups)(1.0 * (folds != jnp.arange(3)[:, None])).basis.shape
+        (3, 1, 6)
     """
     xp = weights.__array_namespace__()
     whitener = None if correlation is None else _whitener(correlation, weights > 0)

@@ -251,12 +251,19 @@ class InnerProduct(Scorer):
 
 
 def pearson(X: jax.Array, y: jax.Array) -> jax.Array:
-    """The correlation of each column of X (n, m) with y: (m,) for y (n,), (q, m) for y (n, q).
+    """The correlation of each column with each response, in the precision of the inputs.
 
-    A constant column or response scores 0. No argument is static; the precision is the inputs'.
+    Args:
+        X: (n, m).
+        y: (n,) or (n, q).
 
-    >>> pearson(jnp.array([[1.0, 5.0], [2.0, 5.0], [4.0, 5.0]]), jnp.array([-2.0, -4.0, -8.0])).round(3)
-    Array([-1.,  0.], dtype=float32)
+    Returns:
+        (m,) or (q, m). A constant column or response scores 0.
+
+    Examples:
+        >>> X = jnp.array([[1.0, 5.0], [2.0, 5.0], [4.0, 5.0]])
+        >>> pearson(X, jnp.array([-2.0, -4.0, -8.0])).round(3)
+        Array([-1.,  0.], dtype=float32)
     """
     dtype = jnp.result_type(X, y, jnp.float32)
     return jnp.clip(

@@ -1,6 +1,9 @@
-"""After the argument checks, a screen's steps are pure functions that `jit` and `vmap` can take."""
+"""A screen's steps, as docs/architecture.md follows them: where they are, and that they trace."""
 
+import re
+import sys
 from functools import partial
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +11,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import screening
+import screening_kernels
 from screening import scores, screen
 from screening._marginal.methods import METHODS
 from screening_kernels import row_groups
@@ -21,6 +26,31 @@ from screening_kernels.marginal.significance import (
     middle_values,
 )
 from tests.reference import ar1
+
+
+def test_a_small_screen_runs_only_the_files_that_the_docs_name(rng):
+    X = rng.standard_normal((20, 300))
+    y = rng.standard_normal(20)
+    screen(X, y)
+    entered = set()
+
+    def record(frame, event, _):
+        if event == "call":
+            entered.add(Path(frame.f_code.co_filename))
+
+    # So small a call starts no other thread.
+    sys.setprofile(record)
+    try:
+        screen(X, y)
+    finally:
+        sys.setprofile(None)
+    roots = [Path(package.__file__).parent for package in (screening, screening_kernels)]
+    files = {f.relative_to(root) for root in roots for f in entered if f.is_relative_to(root)}
+
+    page = (Path(__file__).parents[3] / "docs/architecture.md").read_text(encoding="utf-8")
+    table, count = re.search(r"(\| 1\. Arguments.*)\*\*(\d+) files", page, re.DOTALL).groups()
+    assert files == set(map(Path, re.findall(r"`([\w/]+\.py)`", table)))
+    assert len(files) == int(count)
 
 
 def traced_screen(X, y, weights, covariates, correlation, rule, capacity):
