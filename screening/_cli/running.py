@@ -129,7 +129,7 @@ def _with_unpenalised(fit: screening.LinearFit) -> Table:
         ["(intercept)", *(like.coded_names(fit.covariate_coef.shape[-1]) if like else ())], object
     )
     given = np.concatenate([np.expand_dims(fit.intercept, -1), fit.covariate_coef], axis=-1)
-    first = fit.listed(np.ones(given.shape, bool), index=-1, name=terms, coef=given)
+    first = fit._listed(np.ones(given.shape, bool), index=-1, name=terms, coef=given)
     rest = fit.to_dict()
     columns = dict.fromkeys([*list(first)[:-1], *rest])
     return {

@@ -24,8 +24,12 @@ SHOWN_CLASSES = 3
 class Batch:
     """Results for a batch of problems. Each array field leads with the batch's axes.
 
-    If a response has two values, `positive_class` is the one that a positive score or coefficient
-    points to. Otherwise it is None.
+    Attributes:
+        status: (…), how each problem ended, as a `Status`.
+        response_names: the names of y's columns, or None.
+        batch_axes: what the axes of the batch are, of "replicate" and "response".
+        positive_class: (…), if a response has two values, the one that a positive score or
+            coefficient points to. Otherwise it is None.
     """
 
     status: PerProblem  # a Status, or in a batch an array of them
@@ -59,7 +63,7 @@ class Batch:
         axes = self.batch_axes[1:]
         return replace(
             self, **picked, **self._picked(int(key)), response_names=None, batch_axes=axes
-        ).settled()
+        )._settled()
 
     def _fields(self) -> dict[str, PerProblem]:
         return {f.name: getattr(self, f.name) for f in fields(self)}
@@ -68,7 +72,7 @@ class Batch:
         """The fields of part `index` that are not arrays."""
         return {}
 
-    def settled(self) -> Self:
+    def _settled(self) -> Self:
         """With plain scalars in place of the arrays of a batch that has no axes."""
         if self.batch_axes:
             return self
@@ -79,7 +83,7 @@ class Batch:
         return replace(self, **plain)
 
     @staticmethod
-    def fields_of(problems: Problems) -> dict[str, PerProblem]:
+    def _fields_of(problems: Problems) -> dict[str, PerProblem]:
         """The fields of `Batch` but `status`, for a result of these problems."""
         axes = ("replicate",) * problems.design.batched
         names = problems.response_names
@@ -93,12 +97,12 @@ class Batch:
         }
 
     @staticmethod
-    def names_of(indices: np.ndarray, names: np.ndarray | None) -> np.ndarray | None:
+    def _names_of(indices: np.ndarray, names: np.ndarray | None) -> np.ndarray | None:
         """The names of some columns, with None for each -1."""
         return None if names is None else np.where(indices < 0, np.array(None), names[indices])
 
     @staticmethod
-    def about(
+    def _about(
         indices: np.ndarray, annotations: dict[str, np.ndarray] | None
     ) -> dict[str, np.ndarray]:
         """The annotations of some columns. One whose heading the result uses gets a prefix."""
@@ -111,7 +115,7 @@ class Batch:
             table[heading] = values[indices]
         return table
 
-    def listed(
+    def _listed(
         self, keep: np.ndarray, /, **columns: np.ndarray | int | None
     ) -> dict[str, np.ndarray]:
         """A table with a row for each problem's `keep` (…, k). A column that is None is left out."""
@@ -139,7 +143,7 @@ class Batch:
         """
         return optional("pandas", "to_frame").DataFrame(self.to_dict())
 
-    def summary(self, kind: str, facts: str) -> str:
+    def _summary(self, kind: str, facts: str) -> str:
         """The line that `repr` shows."""
         sizes = zip(np.shape(self.status), self.batch_axes, strict=True)
         batch = " x ".join(f"{size:,} {axis}s" for size, axis in sizes)

@@ -92,7 +92,7 @@ class CrossValidation(Batch):
             ['alpha', 'n_nonzero', 'loss', 'loss_se']
         """
         columns = {"alpha": self.path.alphas, "n_nonzero": self.path.n_nonzero}
-        return self.listed(
+        return self._listed(
             np.ones(self.loss.shape, bool), **columns, loss=self.loss, loss_se=self.loss_se
         )
 
@@ -123,7 +123,7 @@ class CrossValidation(Batch):
                 f"with {len(self.best.indices):,} columns"
             )
         measure = "squared error" if self.path._family.least_squares else self.measure
-        return self.summary(measure, facts)
+        return self._summary(measure, facts)
 
 
 def lasso_cv(
@@ -248,7 +248,7 @@ def lasso_cv(
     warn_of(status)
     return CrossValidation(
         status=status,
-        **Batch.fields_of(problems),
+        **Batch._fields_of(problems),
         path=path,
         measure=measure,
         loss=loss,
@@ -260,7 +260,7 @@ def lasso_cv(
         fold_loss=found.fold_loss.reshape(*path.alphas.shape, -1),
         folds=found.folds.reshape(*problems.batch, -1),
         predictions=found.predictions.reshape(*path.alphas.shape, -1),
-    ).settled()
+    )._settled()
 
 
 def _still_falling(loss: np.ndarray, problems: Problems) -> np.ndarray:

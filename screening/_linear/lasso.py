@@ -143,7 +143,7 @@ def solve(request: Request) -> Path:
         gap=gap.reshape(shape),
         converged=(gap <= settings.tol).reshape(shape),
         n_nonzero=coefficients.counts().reshape(shape),
-    ).settled()
+    )._settled()
 
 
 def _panels(request: Request, tall: bool) -> Iterator[Problems]:

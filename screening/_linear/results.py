@@ -183,7 +183,7 @@ class LinearFit(Linear):
     @property
     def names(self) -> np.ndarray | None:
         """(…, s): the names of those columns, if X had any."""
-        return self.names_of(self.indices, self._inputs.names)
+        return self._names_of(self.indices, self._inputs.names)
 
     def to_dict(self) -> dict[str, np.ndarray]:
         """The columns of `to_frame`, without pandas.
@@ -198,17 +198,17 @@ class LinearFit(Linear):
             >>> list(path.at(1).to_dict())
             ['index', 'coef']
         """
-        return self.listed(
+        return self._listed(
             self.indices >= 0,
             index=self.indices,
             name=self.names,
-            **self.about(self.indices, self._inputs.annotations),
+            **self._about(self.indices, self._inputs.annotations),
             coef=self.coef,
         )
 
     def __repr__(self) -> str:
         size = f"{self.indices.shape[-1]:,} of {self._inputs.columns:,} columns"
-        return self.summary(
+        return self._summary(
             self.family, f"up to {size}" if self.batch_axes else f"{size}, alpha {self.alpha:.3g}"
         )
 
@@ -296,7 +296,7 @@ class Path(Linear):
             "covariate_coef": self.covariate_coef[pick],
             "_coefficients": self._coefficients.at(index.ravel()),
         }
-        return LinearFit(**shared | picked).settled()
+        return LinearFit(**shared | picked)._settled()
 
     def to_dict(self) -> dict[str, np.ndarray]:
         """The columns of `to_frame`, without pandas.
@@ -313,7 +313,7 @@ class Path(Linear):
         """
         names = ("intercept", "n_nonzero", "gap", "loo_mse")
         everything = np.ones(self.alphas.shape, bool)
-        return self.listed(
+        return self._listed(
             everything, alpha=self.alphas, **{name: getattr(self, name) for name in names}
         )
 
@@ -342,7 +342,7 @@ class Path(Linear):
         facts = f"{self.alphas.shape[-1]} penalties, {self._inputs.columns:,} columns"
         if self.n_nonzero is not None and self.gap is not None:
             facts += f", up to {self.n_nonzero.max():,} nonzero, gap at most {self.gap.max():.1e}"
-        return self.summary(f"{self.family} {self.penalty}", facts)
+        return self._summary(f"{self.family} {self.penalty}", facts)
 
 
 def least_loo_error(path: Path) -> LinearFit:
@@ -362,7 +362,7 @@ def common_fields(
     table = problems.covariate_table
     like = table and replace(table, values=np.empty(0), rows=None)
     given = given.reshape(*problems.batch, *given.shape[1:])
-    return Batch.fields_of(problems) | {
+    return Batch._fields_of(problems) | {
         "status": status.astype(np.int8).reshape(problems.batch),
         "family": family.name,
         "_family": family,

@@ -137,7 +137,7 @@ def ridge_path(
         penalty="ridge",
         alphas=grid.reshape(shape),
         loo_mse=loo.reshape(shape),
-    ).settled()
+    )._settled()
     warn_of(np.asarray(path.status))
     return path
 

@@ -89,12 +89,12 @@ class Screen(Batch):
             return None
         return frozen(self._slopes * self._test.standard_error(self._exact))
 
-    def settled(self) -> Self:
+    def _settled(self) -> Self:
         if self.batch_axes:
             return self
         count = np.count_nonzero(self.indices >= 0)
         cut = {name: v[:count] for name, v in self._fields().items() if getattr(v, "ndim", 0)}
-        return Batch.settled(replace(self, **cut))
+        return Batch._settled(replace(self, **cut))
 
     def dense(self) -> np.ndarray:
         """The scores in X's order.
@@ -123,12 +123,12 @@ class Screen(Batch):
             >>> list(screen([[1, 3], [2, 1], [3, 2]], [2, 4, 7], k=1).to_dict())
             ['rank', 'index', 'score', 'beta', 'se', 'neg_log10_p', 'n']
         """
-        return self.listed(
+        return self._listed(
             self.indices >= 0,
             rank=np.arange(self.indices.shape[-1]) + 1,
             index=self.indices,
             name=self.names,
-            **self.about(self.indices, self._annotations),
+            **self._about(self.indices, self._annotations),
             score=self.scores,
             beta=self.beta,
             se=self.se,
@@ -139,12 +139,12 @@ class Screen(Batch):
     def __repr__(self) -> str:
         facts = f"{self.indices.shape[-1]:,} of {self.columns:,} columns"
         if self.batch_axes:
-            return self.summary(self.method, f"up to {facts}")
+            return self._summary(self.method, f"up to {facts}")
         labels = self.indices if self.names is None else self.names
         best = [
             f"{name} ({score:.3g})"
             for name, score in zip(labels[:SHOWN], self.scores, strict=False)
         ]
-        return self.summary(
+        return self._summary(
             self.method, ", ".join([facts, *best, *["..."] * (len(labels) > SHOWN)])
         )

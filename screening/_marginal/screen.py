@@ -289,13 +289,13 @@ def _joined(
         slopes = np.where(indices < 0, np.nan, np.inf)
         np.divide(y_norm[..., None], norms, out=slopes, where=norms > 0)
     return Screen(
-        **Screen.fields_of(problems),
+        **Screen._fields_of(problems),
         status=joined(status).astype(np.int8),
         method=method.name,
         columns=problems.columns,
         indices=indices,
         scores=exact.astype(problems.precision),
-        names=Screen.names_of(indices, problems.design.names),
+        names=Screen._names_of(indices, problems.design.names),
         n=problems.used.sum(axis=2).reshape(problems.batch),
         df=optional([test and test.df for test in tests]),
         inflation=optional(inflation),
@@ -305,4 +305,4 @@ def _joined(
         _scale=optional([test and test.scale for test in tests]),
         _given_neg_log10_p=optional(evidence, width),
         _slopes=slopes,
-    ).settled()
+    )._settled()

@@ -102,13 +102,13 @@ class Reduction(Batch):
         *problem, index = cells = np.nonzero(self.support)
         listed = dict(zip(self.batch_axes, problem, strict=True)) | {"index": index}
         listed |= {} if self.names is None else {"name": self.names[index]}
-        listed |= self.about(index, self._inputs.annotations)
+        listed |= self._about(index, self._inputs.annotations)
         return listed | {f"{name}_{k}": values for k, values in enumerate(table[cells].T)}
 
     def _summary(self, count: int | np.ndarray, unit: str) -> str:
         most = "up to " * bool(self.batch_axes)
         size = f"{self.support.sum(axis=-1).max():,} of {self._inputs.columns:,} columns"
-        return self.summary(
+        return self._summary(
             self.method, f"{most}{np.max(count)} {unit}{'s' * int(np.max(count) != 1)} on {size}"
         )
 
@@ -162,7 +162,7 @@ class Subspace(Reduction):
             for row, table in zip(criteria.reshape(len(fits), -1), tables, strict=True):
                 row[: len(table)] = table
         warn_of(common["status"])
-        return cls(**common, basis=basis, dim=dims.reshape(batch), criteria=criteria).settled()
+        return cls(**common, basis=basis, dim=dims.reshape(batch), criteria=criteria)._settled()
 
     def transform(self, X: Matrix) -> np.ndarray:
         """Project new rows on the directions.
@@ -260,7 +260,7 @@ class Components(Reduction):
             intercept=np.reshape(intercept, (*batch, *trailing)),
             weights=_dense(common, [fit.projection.weights for fit in fits], count or counts.max()),
             n_components=counts.reshape(batch),
-        ).settled()
+        )._settled()
 
     def transform(self, X: Matrix) -> np.ndarray:
         """Compute the components of new rows.

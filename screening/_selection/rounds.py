@@ -86,7 +86,7 @@ class ScreenedFit(LinearFit):
             _screened=by_round(screened),
             _models=by_round(models),
             _criteria=np.stack(criteria, axis=1).reshape(*batch, -1),
-        ).settled()
+        )._settled()
 
     @property
     def rounds(self) -> list[Round]:
@@ -136,4 +136,4 @@ class ScreenedFit(LinearFit):
             facts += "; the model is empty, and lasso_cv may still predict"
         if np.any(self.separable & (np.asarray(self.alpha) == 0)):
             facts += "; some rows are predicted perfectly, so the coefficients are Firth's"
-        return self.summary(self.family, facts)
+        return self._summary(self.family, facts)

@@ -66,7 +66,7 @@ class Stability(Batch):
 
     @property
     def names(self) -> np.ndarray | None:
-        return self.names_of(self.indices, self._inputs.names)
+        return self._names_of(self.indices, self._inputs.names)
 
     def to_dict(self) -> dict[str, np.ndarray]:
         """The selected columns as a table.
@@ -75,18 +75,18 @@ class Stability(Batch):
             An array for each heading, with a row for each problem and selected column.
         """
         frequency = np.take_along_axis(self.frequencies, self.indices, axis=-1)
-        return self.listed(
+        return self._listed(
             self.indices >= 0,
             index=self.indices,
             name=self.names,
-            **self.about(self.indices, self._inputs.annotations),
+            **self._about(self.indices, self._inputs.annotations),
             frequency=frequency,
         )
 
     def __repr__(self) -> str:
         size = "up to " * bool(self.batch_axes)
         size += f"{self.indices.shape[-1]:,} of {self.frequencies.shape[-1]:,} columns"
-        return self.summary(
+        return self._summary(
             f"cutoff {self.cutoff:g}", f"{size}, at most {self.bound:.2g} expected to be false"
         )
 
@@ -201,13 +201,13 @@ def stability_selection(
     warn_of(status)
     return Stability(
         status=status,
-        **Batch.fields_of(problems),
+        **Batch._fields_of(problems),
         frequencies=(counts / resamples).reshape(*problems.batch, -1),
         cutoff=cutoff,
         k=k,
         resamples=resamples,
         _inputs=Inputs.of(problems),
-    ).settled()
+    )._settled()
 
 
 def _halves(problems: Problems, resamples: int, groups: Labels | None, seed: int) -> Problems:
