@@ -1,5 +1,6 @@
 """The decomposition of the smaller Gram matrix of a group of rows, and its leave-one-out errors."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -184,7 +185,7 @@ def _left_out(group: Whitened, found: Decomposed, alphas: np.ndarray) -> LeftOut
         z = standardised_rows(tile, X.weights, scales, X.scaling)
         by_row = (tile.of_lines(array) for array in (group.fixed, group.y, X.weights))
         whole = (tile.of_replicates(array) for array in (on_basis, *shared))
-        product = z.times(tile.of_replicates(to_left))
+        product = z.deferred_times(tile.of_replicates(to_left))
         return compiled(_loo_of_rows, batched=True)(product, *by_row, *whole)
 
     return X.summed(Axis.ROWS, terms, "leaving rows out", outputs=values.shape[1])
@@ -220,7 +221,7 @@ def _loo(
 
 
 def _loo_of_rows(
-    product: jax.Array,
+    product: Callable[[], jax.Array],
     fixed: jax.Array,
     y: jax.Array,
     weights: jax.Array,
@@ -229,5 +230,5 @@ def _loo_of_rows(
     along: jax.Array,
     alphas: jax.Array,
 ) -> LeftOut:
-    """`product` is the left singular vectors on these rows, with their part `on_basis` still in."""
-    return _loo(product - matmul(on_basis, fixed), fixed, y, weights, values, along, alphas)
+    """`product` gives the left singular vectors on these rows, with their part `on_basis` still in."""
+    return _loo(product() - matmul(on_basis, fixed), fixed, y, weights, values, along, alphas)

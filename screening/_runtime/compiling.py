@@ -1,18 +1,20 @@
 """Compiles kernels for one device or for several. The options reach no other code in the process."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from operator import itemgetter
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.tree_util import PyTreeDef
 
 from screening._runtime.shards import Device
 from screening._runtime.threads import check_not_forked, kernel_settings
+from screening_kernels.linalg.products import AnyArray
 
 T = TypeVar("T")
 
@@ -38,7 +40,7 @@ _REORDERED_SUMS = {
 }
 # JAX 0.10 still has XLA's older code generator, which takes 40% less time over a large program.
 _LARGE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-_TUNINGS: dict[str | None, dict[str, Any]] = {
+_TUNINGS: dict[str | None, Mapping[str, object]] = {
     None: {},
     "reordered": _REORDERED_SUMS,
     "large": _LARGE,
@@ -56,8 +58,8 @@ def padded(size: int, per_doubling: int = 4) -> int:
     return -(-size // step) * step
 
 
-def jitted(function: Callable[..., Any], tuning: str | None = None) -> Callable[..., Any]:
-    return jax.jit(function, compiler_options=_OPTIONS | _TUNINGS[tuning])
+def jitted(function: Callable[..., T], tuning: str | None = None) -> Callable[..., T]:
+    return jax.jit(function, compiler_options={**_OPTIONS, **_TUNINGS[tuning]})
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Program(Generic[T]):
     batched: bool
     tuning: str | None
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: object) -> T:
         check_not_forked()
         leaves, tree = jax.tree.flatten(arguments)
         with kernel_settings():
@@ -116,7 +118,9 @@ class Program(Generic[T]):
             found += fetched(self.on(devices, some) if devices else [self(*some[0])])
         return jax.tree.map(itemgetter(slice(count)), concatenated(found))
 
-    def _for(self, tree: Any, leaves: list[Any], sharding: NamedSharding | None) -> Any:
+    def _for(
+        self, tree: PyTreeDef, leaves: list[AnyArray], sharding: NamedSharding | None
+    ) -> Callable:
         shapes = tuple((getattr(a, "shape", ()), getattr(a, "dtype", None)) for a in leaves)
         with _lock:
             return _compilation(self, tree, shapes, sharding)
@@ -159,25 +163,27 @@ def concatenated(trees: Sequence[T]) -> T:
 
 @lru_cache(MOST_PROGRAMS)
 def _compilation(
-    program: Program, tree: Any, shapes: tuple, sharding: NamedSharding | None
-) -> Callable[..., Any]:
-    bound: Any = partial(program.kernel, **dict(program.static))
+    program: Program, tree: PyTreeDef, shapes: tuple, sharding: NamedSharding | None
+) -> Callable:
+    bound: Callable = partial(program.kernel, **dict(program.static))
     bound = jax.vmap(bound) if program.batched else bound
     if sharding is None:
         return jitted(bound, program.tuning)
 
-    def on_one(pieces: list[jax.Array]) -> tuple[Any, list[jax.Array]]:
+    def on_one(pieces: list[jax.Array]) -> tuple[object, list[jax.Array]]:
         """A shard needs an axis, so scalars travel with one. The empty arrays tell which they were."""
         leaves = (piece.reshape(shape) for piece, (shape, _) in zip(pieces, shapes, strict=True))
         found = bound(*tree.unflatten(leaves))
         shaped = jax.tree.map(lambda a: jax.numpy.zeros((1,) + (0,) * (np.ndim(a) > 0)), found)
         return shaped, [jax.numpy.atleast_1d(leaf) for leaf in jax.tree.leaves(found)]
 
-    specs: dict[str, Any] = {"in_specs": _BY_DEVICE, "out_specs": _BY_DEVICE, "check_vma": False}
-    return jitted(jax.shard_map(on_one, mesh=sharding.mesh, **specs), program.tuning)
+    on_all = jax.shard_map(
+        on_one, mesh=sharding.mesh, in_specs=_BY_DEVICE, out_specs=_BY_DEVICE, check_vma=False
+    )
+    return jitted(on_all, program.tuning)
 
 
-def _joined(pieces: Sequence[Any], sharding: NamedSharding) -> jax.Array:
+def _joined(pieces: Sequence[AnyArray], sharding: NamedSharding) -> jax.Array:
     """One array, sharded on its first axis. A piece that is on its device already is not copied."""
     pieces = [piece if np.ndim(piece) else np.reshape(piece, 1) for piece in pieces]
     placed = jax.device_put(pieces, list(sharding.mesh.devices), may_alias=True)
@@ -185,7 +191,7 @@ def _joined(pieces: Sequence[Any], sharding: NamedSharding) -> jax.Array:
     return jax.make_array_from_single_device_arrays(shape, sharding, placed)
 
 
-def _pieces(array: jax.Array, devices: Sequence[Device]) -> list[Any]:
+def _pieces(array: jax.Array, devices: Sequence[Device]) -> list[AnyArray]:
     if not array.size:  # XLA replicates an empty result
         return [np.empty((len(array) // len(devices), *array.shape[1:]), array.dtype)] * len(
             devices

@@ -8,12 +8,16 @@ import io
 import json
 import sys
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import is_dataclass
 from enum import Enum
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
+
+# A JSON scalar, or a list of a kind's name and its parts.
+Description = bool | int | float | str | list | None
 
 _PACKAGES = ("screening", "screening_kernels")
 _SEQUENCES = {"list": list, "tuple": tuple}
@@ -60,20 +64,20 @@ def decoded(message: bytes) -> Any:
         ) from error
 
 
-def _described(value: object, arrays: list[np.ndarray]) -> Any:
+def _described(value: object, arrays: list[np.ndarray]) -> Description:
     """A JSON scalar, or a list of a kind and its parts. Arrays are set aside, in order."""
     kind = type(value)
 
-    def each(parts: Any) -> list[Any]:
+    def each(parts: Iterable[object]) -> list[Description]:
         return [_described(part, arrays) for part in parts]
 
     if value is None or kind in (bool, int, float, str):
-        return value
+        return cast(Description, value)
     if isinstance(value, np.ndarray | np.generic | jax.Array) and not value.dtype.hasobject:
         arrays.append(np.asarray(value))
         return ["scalar" if isinstance(value, np.generic) else "array"]
     if kind in _SEQUENCES.values():
-        return [kind.__name__, *each(value)]
+        return [kind.__name__, *each(cast(Iterable[object], value))]
     if isinstance(value, dict) and kind in _MAPPINGS.values():
         return [kind.__name__, *each(value.items())]
     if isinstance(value, range | slice):
@@ -99,7 +103,7 @@ def _described_error(error: Exception) -> list[str]:
     return [known.__name__, str(error) if known is kind else f"{kind.__name__}: {error}"]
 
 
-def _built(description: Any, stream: io.BytesIO) -> Any:
+def _built(description: Description, stream: io.BytesIO) -> Any:
     if not isinstance(description, list):
         return description
     name, *described_parts = description

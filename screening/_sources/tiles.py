@@ -11,6 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from screening._runtime.buffers import grown, to_length
 from screening._runtime.compiling import compiled, fetched
@@ -41,6 +42,10 @@ class StandardTile(ABC):
     def times(self, vectors: np.ndarray) -> AnyArray:
         """Z v, (R, p, rows), for vectors (R, p, columns)."""
 
+    def deferred_times(self, vectors: np.ndarray) -> Callable[[], jax.Array]:
+        """`times` as an argument for a kernel, which may then fuse the product with its other work."""
+        return Partial(jnp.asarray, self.times(vectors))
+
     @abstractmethod
     def transposed_times(self, vectors: np.ndarray) -> AnyArray:
         """Zᵀ u, (R, p, columns), for vectors (R, p, rows)."""
@@ -56,10 +61,10 @@ class _DenseStandardTile(StandardTile):
         return matmul(lines, lines.mT)
 
     def times(self, vectors: np.ndarray) -> AnyArray:
-        if vectors.shape[1] == 1:
-            return matmul(vectors, self.z.mT)
-        # A large product goes on to another program, which would have to copy one of NumPy's.
-        return compiled(_times)(self.on_device, vectors)
+        return matmul(vectors, self.z.mT)
+
+    def deferred_times(self, vectors: np.ndarray) -> Callable[[], jax.Array]:
+        return Partial(_times, self.on_device, vectors)
 
     def transposed_times(self, vectors: np.ndarray) -> AnyArray:
         return matmul(vectors, self.z)
@@ -138,7 +143,7 @@ def gains(deviation: np.ndarray, scaling: Scaling) -> np.ndarray:
 
 
 def _times(z: jax.Array, vectors: jax.Array) -> jax.Array:
-    return einsum("rpm,rnm->rpn", vectors, z)
+    return einsum("...pm,...nm->...pn", vectors, z)
 
 
 def _is_finite(values: AnyArray) -> AnyArray:

@@ -5,8 +5,8 @@ same pool until they finish, so as many concurrent calls as there are cores wait
 one at a time.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +14,15 @@ from jax import lax
 
 from screening_kernels.linalg.products import matmul
 
+T = TypeVar("T")
+
 # Larger systems than this are faster one at a time than as the lanes of a vector.
 MOST_ELIMINATED = 24
 MOST_UNROLLED = 5
 SQUARINGS = 16
 
 
-def all_batched(lanes: int, batched: Any, operands: Any) -> Any:
+def all_batched(lanes: int, batched: Sequence[object], operands: Sequence[object]) -> list:
     """The operands of a `custom_vmap` rule, each with the leading batch axis."""
 
     def with_lanes(array: jax.Array, has_lanes: bool) -> jax.Array:
@@ -29,14 +31,14 @@ def all_batched(lanes: int, batched: Any, operands: Any) -> Any:
     return jax.tree.map(with_lanes, list(operands), list(batched))
 
 
-def _singly(decompose: Callable[..., Any]) -> Callable[..., Any]:
+def _singly(decompose: Callable[..., T]) -> Callable[..., T]:
     single = jax.custom_batching.custom_vmap(decompose)
 
-    def on_cpu(*operands: jax.Array) -> Any:
+    def on_cpu(*operands: jax.Array) -> T:
         return lax.map(lambda one: single(*one), operands)
 
     @single.def_vmap
-    def rule(lanes: int, batched: list, *operands: jax.Array) -> tuple[Any, Any]:
+    def rule(lanes: int, batched: list, *operands: jax.Array) -> tuple[T, object]:
         every = all_batched(lanes, batched, operands)
         found = lax.platform_dependent(*every, cpu=on_cpu, default=jax.vmap(decompose))
         return found, jax.tree.map(lambda _: True, found)
