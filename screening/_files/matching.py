@@ -143,8 +143,8 @@ class Matcher:
             sheet = replace(sheet, header=False)
         fits = sheet.rows + (not sheet.header) == self.rows
         if self.dialect.features_as_rows and not fits and len(sheet.names) - self.rows in (0, 1):
-            return with_samples_as_columns(sheet._settled())
-        sheet = sheet._settled()
+            return with_samples_as_columns(sheet.settled())
+        sheet = sheet.settled()
         return with_ids(sheet, self.dialect.id_column, columns_called(sheet, self.wanted))
 
     def _mismatch(self, sheet: Sheet, ours: Samples, theirs: Samples) -> InputError:

@@ -155,9 +155,9 @@ def identified(sheet: Sheet, dialect: Dialect, wanted: Collection[str]) -> Sheet
     elif dialect.sample_columns:
         sheet = layouts.with_sample_pattern(sheet.headed(), dialect.sample_columns)
     elif dialect.features_as_rows:
-        sheet = layouts.with_samples_as_columns(sheet._settled())
+        sheet = layouts.with_samples_as_columns(sheet.settled())
     else:
-        sheet = sheet._settled()
+        sheet = sheet.settled()
         if isinstance(dialect.id_column, str):
             find_column(dialect.id_column, [sheet])
         sheet = with_ids(sheet, dialect.id_column, columns_called(sheet, wanted))

@@ -207,7 +207,7 @@ def _refuse_unmatched_ids(sheet: Sheet, other: Sheet, wanted: Collection[str]) -
     """Refuse an X without IDs if its first column resembles the other table's IDs."""
     if other.header is None or len(sheet.names) < 2:
         return
-    other = with_ids(other._settled(), None, columns_called(other, wanted))
+    other = with_ids(other.settled(), None, columns_called(other, wanted))
     if other.samples is None or other.samples.are_row_numbers:
         return
     is_distinct = 0 in distinct_columns(sheet, columns_called(sheet, wanted))

@@ -98,14 +98,14 @@ class Reduction(Batch):
         found = np.array(in_parallel(one, range(len(self._fits))))
         return found.reshape(*np.shape(self.status), *found.shape[1:])
 
-    def _listed(self, name: str, table: np.ndarray) -> dict[str, np.ndarray]:
+    def _by_column(self, name: str, table: np.ndarray) -> dict[str, np.ndarray]:
         *problem, index = cells = np.nonzero(self.support)
         listed = dict(zip(self.batch_axes, problem, strict=True)) | {"index": index}
         listed |= {} if self.names is None else {"name": self.names[index]}
         listed |= self._about(index, self._inputs.annotations)
         return listed | {f"{name}_{k}": values for k, values in enumerate(table[cells].T)}
 
-    def _summary(self, count: int | np.ndarray, unit: str) -> str:
+    def _described(self, count: int | np.ndarray, unit: str) -> str:
         most = "up to " * bool(self.batch_axes)
         size = f"{self.support.sum(axis=-1).max():,} of {self._inputs.columns:,} columns"
         return self._summary(
@@ -209,10 +209,10 @@ class Subspace(Reduction):
         Returns:
             An array for each heading, with a row for each column in use.
         """
-        return self._listed("direction", self.basis)
+        return self._by_column("direction", self.basis)
 
     def __repr__(self) -> str:
-        return self._summary(self.dim, "direction")
+        return self._described(self.dim, "direction")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -300,10 +300,10 @@ class Components(Reduction):
             An array for each heading, with a row for each column in use and a coefficient for each
             response.
         """
-        return self._listed("coef", self.coef.reshape(*self.support.shape, -1))
+        return self._by_column("coef", self.coef.reshape(*self.support.shape, -1))
 
     def __repr__(self) -> str:
-        return self._summary(self.n_components, "component")
+        return self._described(self.n_components, "component")
 
 
 def _in_units_of_y(joint: Joint, outcome: Smoother | UnfitError) -> Smoother:
