@@ -112,7 +112,7 @@ def _unsquared(group: Whitened) -> Decomposed:
 
 def _singular(
     x: jax.Array, weights: jax.Array, fixed: jax.Array, y: jax.Array, scaling: Scaling
-) -> tuple[Singular, Unfitted, jax.Array, jax.Array, jax.Array]:
+) -> tuple[Singular, Unfitted, AnyArray, AnyArray, AnyArray]:
     values, mean, gain = standardise(x, weights, scaling, by_column=True)
     z = (values * jnp.sqrt(weights)).T
     found = singular(z, fixed)

@@ -12,7 +12,7 @@ from screening._runtime.buffers import grown
 from screening._runtime.compiling import compiled, padded
 from screening._runtime.memory import slices
 from screening._runtime.threads import in_parallel
-from screening_kernels.linalg.products import dots, matmul
+from screening_kernels.linalg.products import AnyArray, dots, matmul
 from screening_kernels.linalg.row_groups import centred
 from screening_kernels.reduction.local import Anchors, Sample, usual_bandwidth
 from screening_kernels.reduction.smoothing import left_out_errors, smooth
@@ -110,7 +110,7 @@ class Smoother:
 
 
 def over_widenings(
-    errors_at: Callable[[np.ndarray], np.ndarray], widenings: np.ndarray, at_once: int
+    errors_at: Callable[[np.ndarray], AnyArray], widenings: np.ndarray, at_once: int
 ) -> np.ndarray:
     """The errors (…, H, q, rows) at the first widenings, and at more while the last is the best."""
     tables = []

@@ -22,13 +22,13 @@ MOST_UNROLLED = 5
 SQUARINGS = 16
 
 
-def all_batched(lanes: int, batched: Sequence[object], operands: Sequence[object]) -> list:
+def all_batched(lanes: int, batched: Sequence[object], operands: Sequence[object]) -> tuple:
     """The operands of a `custom_vmap` rule, each with the leading batch axis."""
 
     def with_lanes(array: jax.Array, has_lanes: bool) -> jax.Array:
         return array if has_lanes else jnp.broadcast_to(array, (lanes, *array.shape))
 
-    return jax.tree.map(with_lanes, list(operands), list(batched))
+    return jax.tree.map(with_lanes, tuple(operands), tuple(batched))
 
 
 def _singly(decompose: Callable[..., T]) -> Callable[..., T]:
