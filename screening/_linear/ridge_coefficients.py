@@ -89,7 +89,10 @@ class Spectral:
                 with lock:
                     total[problems, run] += term.reshape(replicates, responses, length, -1)
 
-        with new.for_every_column(min(width(1), LEAST_PRODUCT_LENGTH)) as ready:
+        at_once = min(width(1), LEAST_PRODUCT_LENGTH)
+        # If one gather takes all the fit's columns, it reads each chunk once as it is.
+        at_once = at_once if self.shape[2] > at_once else new.design.shape[-1]
+        with new.for_every_column(at_once) as ready:
             self._deliver(add, total)
         return total
 

@@ -2,6 +2,7 @@
 
 import threading
 
+import bed_reader
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -190,6 +191,14 @@ def test_ridge_predicts_from_entries_and_from_one_read_of_a_store(rng, monkeypat
         assert_close(path.predict(sparse.csr_array(new)), expected)
     new[2, 9] = np.nan
     assert_close(path.predict(sparse.csr_array(new)), path.predict(new))
+
+
+def test_tall_genotypes_give_the_dense_fit(rng, tmp_path):
+    X = rng.binomial(2, 0.3, TALL).astype(np.float32)
+    y = X[:, 3] + rng.standard_normal(len(X))
+    bed_reader.to_bed(tmp_path / "X.bed", X)
+    design = screening.open_design(tmp_path / "X.bed")
+    assert_close(ridge(design, y, memory=2**19), ridge(X, y), 1e-5)
 
 
 def test_without_room_on_disk_a_store_is_read_in_place(rng, monkeypatch):
