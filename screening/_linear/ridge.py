@@ -20,6 +20,7 @@ from screening._passes.grams import gram_bytes
 from screening._passes.lanes import Lanes, lanes_of
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Device
+from screening._runtime.threads import kernel_settings
 from screening_kernels.linalg.spectrum import Spectrum
 from screening_kernels.linalg.standardise import Scaling
 from screening_kernels.penalised.families import GAUSSIAN
@@ -126,6 +127,7 @@ class _PanelFit(NamedTuple):
     status: np.ndarray  # (P,)
 
 
+@kernel_settings()  # once, since setting them for each step would take a tenth of a small fit
 def _fit_panel(
     lanes: Lanes,
     first: int,
