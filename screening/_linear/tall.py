@@ -1,6 +1,7 @@
 """Least squares on a tall X, through the small problem that has the same Gram matrix."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from screening._linear.driver import directly
 from screening._linear.settings import Settings, Solved
 from screening._passes.decomposition import projected_gram
 from screening._passes.far_rows import DOUBTFUL, FAR, farness
-from screening._passes.lanes import Lanes, lanes_of
+from screening._passes.lanes import Lanes, Whitened, lanes_of
 from screening._runtime.resources import Resources
 from screening_kernels.linalg.products import dots, matmul
 from screening_kernels.linalg.row_groups import divided
@@ -22,64 +23,99 @@ LEAST_ROWS = 2048
 DEEP = 1e-5
 
 
+class Reduced(NamedTuple):
+    """Least squares on m + 1 rows, with the same residual sums as a tall problem on its standardised X.
+
+    The first m rows of X are a square root of the Gram matrix, once the basis is projected out. The last
+    is zero, and beside it y has the norm of what no column can fit. Arrays lead with the problems.
+    """
+
+    X: np.ndarray  # (m + 1, m)
+    y: np.ndarray  # (m + 1,)
+    mean: np.ndarray  # (m,), of the tall columns
+    gain: np.ndarray  # (m,): what standardising multiplied them by
+    free: np.ndarray  # (c,): the coefficients of y on the basis alone
+    slopes: np.ndarray  # (c, m): those of the standardised columns
+
+
 def is_tall(rows: int, columns: int) -> bool:
+    """Whether forming the Gram matrix once is quicker than solving on all the rows."""
     return rows >= max(LEAST_ROWS, 2 * columns)
 
 
 def through_gram(
     lanes: Lanes, grid: np.ndarray, relative: bool, settings: Settings, resources: Resources
 ) -> Solved:
-    """`directly`, on m + 1 rows: a square root of the Gram matrix, and one for what X cannot fit."""
-    count, m, fixed_count = len(lanes), lanes.problems.columns, lanes.basis.shape[1]
-    X, y = np.zeros((count, m + 1, m)), np.empty((count, m + 1))
-    mean, gain = np.empty((2, count, m))
-    free, along = np.empty((count, fixed_count)), np.empty((count, fixed_count, m))
+    """`directly`, on the reduced problems, unless their Gram matrices have lost digits that matter."""
+    count, length = grid.shape
+    m = lanes.problems.columns
+    c = lanes.basis.shape[1]
+    shapes = (m + 1, m), (m + 1,), (m,), (m,), (c,), (c, m)
+    reduced = Reduced(*(np.empty((count, *shape)) for shape in shapes))
     for group in lanes.by_group(settings.scaling, resources):
-        gram, cross, slopes, squares, statistics = projected_gram(group)
-        # On a unit diagonal, a column's unit does not decide what is lost to rounding.
-        norms = np.sqrt(squares)
-        spectrum = spectrum_of_gram(divided(divided(gram, norms).mT, norms), trace=m)
-        values = spectrum.values * spectrum.kept
-        vectors = spectrum.vectors.mT
-        # A far row takes the other rows' digits from the Gram matrix, but not from their residuals.
-        sound = (values > DOUBTFUL * values[:, -1:]).sum(axis=1)
-        largest = 1 if relative else np.abs(cross).max(axis=2) / settings.l1_ratio
-        deep = (grid[group.lanes, -1] < DEEP * largest).any(axis=1)
-        if farness(group, deep & (sound < np.count_nonzero(norms, axis=1))) > FAR:
+        part = _reduced(group, grid[group.lanes, -1], relative, settings.l1_ratio)
+        if part is None:
             return directly(lanes, grid, relative, settings, resources)
-        roots = np.sqrt(values)
-        fitted = divided(matmul(vectors.mT, divided(cross.mT, norms)), roots).mT
-        rest = np.sqrt(np.maximum(dots(group.y, group.y) - dots(fitted, fitted), 0))
-        X[group.lanes, :m] = (roots[..., None] * vectors.mT * norms[:, None])[:, None]
-        y[group.lanes] = np.concatenate([fitted, rest[..., None]], axis=2)
-        mean[group.lanes], gain[group.lanes] = (part[:, None] for part in statistics)
-        free[group.lanes], along[group.lanes] = group.free, slopes[:, None]
+        for whole, values in zip(reduced, part, strict=True):
+            whole[group.lanes] = values
 
     root = np.sqrt(m + 1)  # the small problem averages over its rows
     small = replace(
         lanes.problems,
-        design=as_design(X * root),
-        y=y[:, None] * root,
+        design=as_design(reduced.X * root),
+        y=reduced.y[:, None] * root,
         weights=None,
         covariates=None,
         per_response=None,
         replicates=range(count),
     )
-    plain = settings._replace(scaling=Scaling(centre=False, scale=False))
     solved = directly(
         lanes_of(small, fit_intercept=False, linear=True),
         grid,
         relative,
-        plain,
+        settings._replace(scaling=Scaling(centre=False, scale=False)),
         resources.alone(),
     )
 
-    entries, length = solved.entries, grid.shape[1]
-    cell = entries.row // length, entries.column
-    path_free = free.repeat(length, axis=0)
-    np.subtract.at(path_free, entries.row, along[cell[0], :, cell[1]] * entries.coef[:, None])
+    entries = solved.entries
+    lane = entries.row // length
+    free = reduced.free.repeat(length, axis=0)
+    slopes = reduced.slopes[lane, :, entries.column]
+    np.subtract.at(free, entries.row, slopes * entries.coef[:, None])
+    coef = entries.coef * reduced.gain[lane, entries.column]
     return solved._replace(
-        entries=entries._replace(coef=entries.coef * gain[cell], mean=mean[cell]),
-        free=path_free.reshape(count, length, -1),
+        entries=entries._replace(coef=coef, mean=reduced.mean[lane, entries.column]),
+        free=free.reshape(count, length, -1),
         status=np.where(lanes.status == Status.OK, solved.status, lanes.status),
+    )
+
+
+def _reduced(
+    group: Whitened, least_penalty: np.ndarray, relative: bool, l1_ratio: float
+) -> Reduced | None:
+    """A group's problems, in arrays that broadcast to (R, q), or None if they need X itself."""
+    gram, cross, slopes, squares, (mean, gain) = projected_gram(group)
+    # On a unit diagonal, a column's unit does not decide what is lost to rounding.
+    norms = np.sqrt(squares)
+    spectrum = spectrum_of_gram(divided(divided(gram, norms).mT, norms), trace=norms.shape[1])
+    values = spectrum.values * spectrum.kept
+
+    # A far row takes the other rows' digits from the Gram matrix, but not from their residuals.
+    accurate = (values > DOUBTFUL * values[:, -1:]).sum(axis=1)
+    alpha_max = 1 if relative else np.abs(cross).max(axis=2) / l1_ratio
+    deep = (least_penalty < DEEP * alpha_max).any(axis=1)
+    if farness(group, deep & (accurate < np.count_nonzero(norms, axis=1))) > FAR:
+        return None
+
+    roots = np.sqrt(values)
+    square_root = roots[..., None] * spectrum.vectors * norms[:, None]
+    fitted = divided(matmul(spectrum.vectors, divided(cross.mT, norms)), roots).mT
+    unfitted = np.sqrt(np.maximum(dots(group.y, group.y) - dots(fitted, fitted), 0))
+    return Reduced(
+        X=np.pad(square_root, ((0, 0), (0, 1), (0, 0)))[:, None],
+        y=np.concatenate([fitted, unfitted[..., None]], axis=2),
+        mean=mean[:, None],
+        gain=gain[:, None],
+        free=group.free,
+        slopes=slopes[:, None],
     )

@@ -4,8 +4,8 @@ A solution found on a pool stands if no other column's gradient exceeds its cert
 pass checks CHECKED consecutive solutions of each path, and gives every column a priority for the next
 pool. The pass keeps the columns of highest priority, so that must be one number:
 
-- A column that breaks no solution has the largest share of its limit that it reaches, or is expected
-  to reach soon. That is below VIOLATING.
+- A column that breaks no solution has the largest share of its limit that it attains, or is expected
+  to attain soon. That is below VIOLATING.
 - A column that breaks a solution has VIOLATING or more: the earlier that solution the higher, and then
   the larger the violation. Only `_violation_priority`, `solutions_standing` and `is_borderline` know how.
 - USELESS and DOUBTFUL lie below and above all of those.

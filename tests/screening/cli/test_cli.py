@@ -17,7 +17,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import dump_svmlight_file
 
 from screening import screen, sis
-from screening._cli.main import main
+from screening._cli.main import FAMILIES, main
+from screening_kernels.penalised import families
 from tests.reference import problem
 
 
@@ -35,6 +36,10 @@ def files(rng, tmp_path, monkeypatch):
     for name, array in arrays.items():
         np.save(f"{name}{array.ndim}.npy", array)
     return arrays
+
+
+def test_it_offers_every_family_that_has_a_name():
+    assert list(families.FAMILIES) == FAMILIES
 
 
 def test_it_prints_a_ranked_table(files, capsys):
