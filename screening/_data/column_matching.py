@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from screening._core.errors import InputError
-from screening._core.labels import shown
+from screening._core.tables import shown
 
 # The position of a column that the new data leaves out because it is all zeros.
 ZEROS = -1

@@ -11,7 +11,7 @@ from scipy import special
 from screening._core import types
 from screening._core.arguments import one_of, real
 from screening._core.errors import InputError, NotFiniteError
-from screening._core.labels import label, numbers, order_of
+from screening._core.tables import label, numbers, order_of
 from screening._core.types import Missing, Numbers
 from screening._data.covariance import Covariance, covariance
 from screening._data.design import Design, as_design
@@ -194,7 +194,7 @@ class _Question:
     ) -> None:
         design = as_design(X)
         self.sigma = real(sigma, "sigma", 0)
-        self.resources = design.resources(memory, devices, progress)
+        self.resources = design._resources(memory, devices, progress)
         self.batch = design.shape[:-2]
         n, m = design.shape[-2:]
         self.labels = Rows(

@@ -12,8 +12,8 @@ import numpy as np
 
 from screening._core.arguments import one_of
 from screening._core.errors import InputError, require
-from screening._core.frames import as_pandas
 from screening._core.notes import listing, note
+from screening._core.tables import as_pandas
 from screening._core.types import Matrix, Missing
 from screening._data.design import Design, as_design
 from screening._files import plink_tables
@@ -118,6 +118,7 @@ def join(
     is_single = len(requests["y"].names) == 1 and isinstance(
         y if response is None else response, str
     )
+    assert matrix is not None
     return _finished(as_design(matrix), data, roles.is_kept[held], missing, is_single)
 
 

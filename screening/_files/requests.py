@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from screening._core.errors import InputError
-from screening._core.frames import as_pandas
+from screening._core.tables import as_pandas
 from screening._files import plink_tables
 from screening._files.cells import Notation
 from screening._files.delimited import kind_of

@@ -10,7 +10,7 @@ import numpy as np
 
 from screening._core.arguments import real
 from screening._core.errors import InputError
-from screening._core.labels import label, numbers, order_of
+from screening._core.tables import label, numbers, order_of
 from screening._core.types import Covariates, Matrix, Missing, Numbers, Responses
 from screening._data.design import as_design
 from screening._data.families import checked_responses, family_of
@@ -78,7 +78,7 @@ def request_of(
     if alphas is not None and ratios is not None:
         raise InputError("alphas and ratios are both given; pass one of them")
     design = as_design(X)
-    resources = design.resources(memory, devices, progress)
+    resources = design._resources(memory, devices, progress)
     problems = problems_of(design, y, covariates, weights, None, missing, resources)
     problems, classes = checked_responses(problems, settings.family)
     if alphas is None:

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 import numpy as np
 
 from screening._core.errors import InputError
-from screening._core.labels import label
+from screening._core.tables import coded, label
 from screening._core.types import Covariates, Matrix, Numbers
-from screening._data.coding import coded
 from screening._data.families import evaluated, is_positive
 from screening._data.new_rows import Inputs, NewRows
 from screening._data.problems import Problems, Rows, covariates_of
@@ -122,7 +121,9 @@ class Linear(Batch):
         if covariates is None:
             raise InputError("the fit had covariates; pass covariates= for these rows")
         rows = Rows(new.design, X=new.design.row_labels, covariates=covariates)
-        known = covariates_of(coded(covariates, "covariates", like=like), rows, gaps_allowed=True)
+        known = covariates_of(
+            coded(covariates, "covariates", like=like), rows, missing_allowed=True
+        )
         if np.isnan(known).any():
             row = label(rows.labels, np.argwhere(np.isnan(known))[0, 2])
             raise InputError(
@@ -182,7 +183,7 @@ class LinearFit(Linear):
     @property
     def names(self) -> np.ndarray | None:
         """(…, s): the names of those columns, if X had any."""
-        return self.names_of(self.indices, self._inputs.names)
+        return self._names_of(self.indices, self._inputs.names)
 
     def to_dict(self) -> dict[str, np.ndarray]:
         """The columns of `to_frame`, without pandas.
@@ -197,17 +198,17 @@ class LinearFit(Linear):
             >>> list(path.at(1).to_dict())
             ['index', 'coef']
         """
-        return self.listed(
+        return self._listed(
             self.indices >= 0,
             index=self.indices,
             name=self.names,
-            **self.about(self.indices, self._inputs.annotations),
+            **self._about(self.indices, self._inputs.annotations),
             coef=self.coef,
         )
 
     def __repr__(self) -> str:
         size = f"{self.indices.shape[-1]:,} of {self._inputs.columns:,} columns"
-        return self.summary(
+        return self._summary(
             self.family, f"up to {size}" if self.batch_axes else f"{size}, alpha {self.alpha:.3g}"
         )
 
@@ -295,7 +296,7 @@ class Path(Linear):
             "covariate_coef": self.covariate_coef[pick],
             "_coefficients": self._coefficients.at(index.ravel()),
         }
-        return LinearFit(**shared | picked).settled()
+        return LinearFit(**shared | picked)._settled()
 
     def to_dict(self) -> dict[str, np.ndarray]:
         """The columns of `to_frame`, without pandas.
@@ -312,7 +313,7 @@ class Path(Linear):
         """
         names = ("intercept", "n_nonzero", "gap", "loo_mse")
         everything = np.ones(self.alphas.shape, bool)
-        return self.listed(
+        return self._listed(
             everything, alpha=self.alphas, **{name: getattr(self, name) for name in names}
         )
 
@@ -341,7 +342,7 @@ class Path(Linear):
         facts = f"{self.alphas.shape[-1]} penalties, {self._inputs.columns:,} columns"
         if self.n_nonzero is not None and self.gap is not None:
             facts += f", up to {self.n_nonzero.max():,} nonzero, gap at most {self.gap.max():.1e}"
-        return self.summary(f"{self.family} {self.penalty}", facts)
+        return self._summary(f"{self.family} {self.penalty}", facts)
 
 
 def least_loo_error(path: Path) -> LinearFit:
@@ -361,7 +362,7 @@ def common_fields(
     table = problems.covariate_table
     like = table and replace(table, values=np.empty(0), rows=None)
     given = given.reshape(*problems.batch, *given.shape[1:])
-    return Batch.fields_of(problems) | {
+    return Batch._fields_of(problems) | {
         "status": status.astype(np.int8).reshape(problems.batch),
         "family": family.name,
         "_family": family,

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from screening._core.errors import InputError, Status
-from screening._core.labels import label
+from screening._core.tables import label
 from screening._data.problems import Problems
 from screening._marginal.scoring import ScoreTable, status_of
 from screening._runtime.buffers import grown
@@ -119,7 +119,7 @@ def _fill(
     )
 
     def fill(tile: Tile) -> None:
-        tile.check_finite(problems.design.finite_columns)
+        tile.check_finite(problems.design._finite_columns)
         depth, _, width = tile.shape
         repeated = tile.of_replicates(np.arange(len(problems.y)))
         operands = jax.tree.map(lambda array: array[repeated % len(array)], responses)

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from screening._core.types import PerProblem
 from screening._data.results import Batch, frozen
-from screening_kernels.linalg.products import AnyArray
 from screening_kernels.marginal.significance import SignificanceTest
 
 SHOWN = 5
@@ -51,14 +51,14 @@ class Screen(Batch):
     indices: np.ndarray
     scores: np.ndarray
     names: np.ndarray | None
-    n: AnyArray
-    df: AnyArray
-    inflation: AnyArray
+    n: PerProblem
+    df: PerProblem
+    inflation: PerProblem
     _exact: np.ndarray = field(repr=False)  # the scores in float64
     _annotations: dict[str, np.ndarray] | None = field(repr=False)
     # A test of the scores is kept as its class, `df` and `_scale`, so that picking a problem cuts it.
     _test_class: type[SignificanceTest] | None = field(repr=False)
-    _scale: AnyArray = field(repr=False)
+    _scale: PerProblem = field(repr=False)
     _given_neg_log10_p: np.ndarray | None = field(repr=False)  # from a method's own test
     _slopes: np.ndarray | None = field(repr=False)  # the coefficient of a correlation of 1
 
@@ -89,12 +89,12 @@ class Screen(Batch):
             return None
         return frozen(self._slopes * self._test.standard_error(self._exact))
 
-    def settled(self) -> Self:
+    def _settled(self) -> Self:
         if self.batch_axes:
             return self
         count = np.count_nonzero(self.indices >= 0)
         cut = {name: v[:count] for name, v in self._fields().items() if getattr(v, "ndim", 0)}
-        return Batch.settled(replace(self, **cut))
+        return Batch._settled(replace(self, **cut))
 
     def dense(self) -> np.ndarray:
         """The scores in X's order.
@@ -123,12 +123,12 @@ class Screen(Batch):
             >>> list(screen([[1, 3], [2, 1], [3, 2]], [2, 4, 7], k=1).to_dict())
             ['rank', 'index', 'score', 'beta', 'se', 'neg_log10_p', 'n']
         """
-        return self.listed(
+        return self._listed(
             self.indices >= 0,
             rank=np.arange(self.indices.shape[-1]) + 1,
             index=self.indices,
             name=self.names,
-            **self.about(self.indices, self._annotations),
+            **self._about(self.indices, self._annotations),
             score=self.scores,
             beta=self.beta,
             se=self.se,
@@ -139,12 +139,12 @@ class Screen(Batch):
     def __repr__(self) -> str:
         facts = f"{self.indices.shape[-1]:,} of {self.columns:,} columns"
         if self.batch_axes:
-            return self.summary(self.method, f"up to {facts}")
+            return self._summary(self.method, f"up to {facts}")
         labels = self.indices if self.names is None else self.names
         best = [
             f"{name} ({score:.3g})"
             for name, score in zip(labels[:SHOWN], self.scores, strict=False)
         ]
-        return self.summary(
+        return self._summary(
             self.method, ", ".join([facts, *best, *["..."] * (len(labels) > SHOWN)])
         )

@@ -86,7 +86,7 @@ def scores(
     chosen = method_of(method, family, covariates=covariates, weights=weights, noise_cov=noise_cov)
     with kernel_settings():
         design = as_design(X)
-        resources = design.resources(memory, devices, progress)
+        resources = design._resources(memory, devices, progress)
         problems = problems_for(
             chosen, design, y, covariates, weights, noise_cov, missing, resources
         )
@@ -146,7 +146,7 @@ def screen(
     rule = _rule(k, p, fdr, chosen)
     with kernel_settings():
         design = as_design(X)
-        resources = design.resources(memory, devices, progress)
+        resources = design._resources(memory, devices, progress)
         problems = problems_for(
             chosen, design, y, covariates, weights, noise_cov, missing, resources
         )
@@ -289,13 +289,13 @@ def _joined(
         slopes = np.where(indices < 0, np.nan, np.inf)
         np.divide(y_norm[..., None], norms, out=slopes, where=norms > 0)
     return Screen(
-        **Screen.fields_of(problems),
+        **Screen._fields_of(problems),
         status=joined(status).astype(np.int8),
         method=method.name,
         columns=problems.columns,
         indices=indices,
         scores=exact.astype(problems.precision),
-        names=Screen.names_of(indices, problems.design.names),
+        names=Screen._names_of(indices, problems.design.names),
         n=problems.used.sum(axis=2).reshape(problems.batch),
         df=optional([test and test.df for test in tests]),
         inflation=optional(inflation),
@@ -305,4 +305,4 @@ def _joined(
         _scale=optional([test and test.scale for test in tests]),
         _given_neg_log10_p=optional(evidence, width),
         _slopes=slopes,
-    ).settled()
+    )._settled()

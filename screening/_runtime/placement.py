@@ -228,7 +228,8 @@ class Placement:
 
     def check_same_call(self, facts: object) -> None:
         """Refuse a call whose `facts`, a tree of arrays, are not the same everywhere."""
-        self.hosts.each(tuple, about=facts)
+        if self.hosts.count > 1:
+            self.hosts.each(tuple, about=facts)
 
     def shards_of(self, X: Located, replicates: range) -> Shards:
         """The part of these replicates that each device works on. All have one shape."""

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from screening._core.frames import columns_at
-from screening._core.labels import numbers
+from screening._core.tables import columns_at, numbers
 from screening._core.types import Shaped
 from screening._sources.source import Source
 

@@ -11,7 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from screening._core.arguments import one_of, real, whole
 from screening._core.errors import InputError
-from screening._core.labels import numbers
+from screening._core.tables import numbers
 from screening._core.types import Folds, Labels, Matrix, Missing, Numbers, Responses
 from screening._data.splits import counts_of
 from screening._linear.cross_validation import lasso_cv

@@ -7,7 +7,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from screening._core.errors import InputError
-from screening._core.frames import is_categorical
+from screening._core.tables import is_categorical
 from screening._core.types import Covariates, Matrix, Missing, Numbers, Responses
 from screening._data.families import family_of
 from screening._marginal.methods import MethodLike, method_of
