@@ -11,6 +11,7 @@ import warnings
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from importlib import import_module
 from itertools import chain
 from numbers import Number
@@ -138,7 +139,7 @@ def as_array(data: Foreign, name: str) -> np.ndarray:
     if np.ma.is_masked(data):
         blank = np.array(np.nan if values.dtype.kind in NUMERIC_KINDS else None)
         return np.where(data.mask, blank.item(), values)
-    if values.dtype.name.startswith(("bfloat", "float8")):
+    if values.dtype.type.__name__.startswith(("bfloat", "float8")):
         return values.astype(np.float32)
     if values.dtype.kind == "O":
         flat = values.ravel()
@@ -355,7 +356,12 @@ def _refuse_numbers_as_text(classes: np.ndarray, name: str) -> None:
 
 
 def _comes_from(data: object, library: str) -> bool:
-    return any(kind.__module__.partition(".")[0] == library for kind in type(data).__mro__)
+    return library in _libraries_of(type(data).__mro__)
+
+
+@lru_cache
+def _libraries_of(classes: tuple[type, ...]) -> frozenset[str]:
+    return frozenset(kind.__module__.partition(".")[0] for kind in classes)
 
 
 def _is_arrow_table(data: object) -> TypeGuard[pa.Table]:
@@ -446,7 +452,9 @@ def columns_at(frame: Foreign, positions: np.ndarray) -> Foreign:
 
 def is_categorical(data: object) -> bool:
     kind = "type" if _comes_from(data, "pyarrow") else "dtype"
-    return is_categorical_type(getattr(data, kind, ""))
+    dtype = getattr(data, kind, "")
+    # NumPy has no such type, and is slow to spell its own.
+    return not isinstance(dtype, np.dtype) and is_categorical_type(dtype)
 
 
 def is_categorical_type(dtype: object) -> bool:

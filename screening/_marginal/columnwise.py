@@ -11,7 +11,7 @@ from jax import lax
 from screening._core.errors import InputError, Status
 from screening._core.tables import label
 from screening._data.problems import Problems
-from screening._marginal.scoring import ScoreTable, status_of
+from screening._marginal.scoring import ScoreTable
 from screening._runtime.buffers import grown
 from screening._runtime.compiling import padded
 from screening._runtime.resources import Resources
@@ -20,16 +20,17 @@ from screening._sources.tiles import Tile
 from screening._sources.tiling import Axis, Cut, shared_size
 from screening_kernels.linalg.products import AnyArray, precision_of
 from screening_kernels.linalg.row_groups import RowGroups, groups_at, residualise, reweighted
-from screening_kernels.marginal.scores import Correlation, Exact
+from screening_kernels.marginal.scores import Exact
 
 # A CPU's tile stays in cache while a loop runs down its rows.
 CACHED_COLUMNS = 1024
+LEAST_ROWS = 3
 # A p-value may exceed 1 by rounding, and by no more.
 LEAST_NEG_LOG10_P = -1e-4
 
 
 class Responses(NamedTuple):
-    """A panel's side of a tile, on the rows in use. Every array leads with the replicates."""
+    """A panel's side of a tile, on the rows in use. Arrays lead with the replicates, or with 1."""
 
     y: AnyArray  # (R, q, n)
     groups: RowGroups  # (R, G)
@@ -51,12 +52,15 @@ def score_columns(
     tested: bool,
 ) -> ScoreTable:
     """Run a kernel over X, for problems that all use the same rows. If `tested`, it gives p-values."""
-    groups = problems.row_groups()
-    target = Correlation.target(*problems.responses_in(groups))
-    status = status_of(target)
-    tables = np.zeros((1 + tested, *status.shape, problems.columns))
-    if not target.too_few_rows.all():
-        _fill(tables, kernel, problems, _on_used_rows(problems, groups), resources)
+    tables = np.zeros((1 + tested, *problems.y.shape[:2], problems.columns))
+    status = np.full(problems.y.shape[:2], Status.TOO_FEW_ROWS)
+    if problems.rows >= LEAST_ROWS:
+        responses = _on_used_rows(problems)
+        rows = problems.by_response(responses.groups)
+        resolution = max(problems.resolution, problems.y_resolution)
+        constant = _explained(responses.y[:, :, None], rows, resolution)[..., 0]
+        status = np.where(rows.size - rows.rank < 2, status, constant * Status.CONSTANT_RESPONSE)
+        _fill(tables, kernel, problems, responses, resources)
     scores, *evidence = tables
     _refuse(np.isinf(scores), status, problems, "NaN or infinity", "guard it with jnp.where")
     for table in evidence:
@@ -76,24 +80,31 @@ def score_columns(
 def _refuse(
     bad: np.ndarray, status: np.ndarray, problems: Problems, what: str, advice: str
 ) -> None:
-    if (bad := bad & (status == Status.OK)[..., None]).any():
+    if bad.any() and (bad := bad & (status == Status.OK)[..., None]).any():
         name = label(problems.design.names, np.argwhere(bad)[0, 2])
         raise InputError(f"method returned {what} for column {name}; {advice}")
 
 
-def _on_used_rows(problems: Problems, groups: RowGroups) -> Responses:
-    rows = np.flatnonzero(problems.used[0, 0])
-    replicates = len(problems.y)
-    whitener = None if groups.whitener is None else groups.whitener[..., rows[:, None], rows]
-    groups = groups._replace(
-        weights=groups.weights[..., rows], basis=groups.basis[..., rows], whitener=whitener
-    )
-    return Responses(
-        problems.y[..., rows],
-        reweighted(groups, total=len(rows)),
-        problems.group[None],
-        np.full(replicates, problems.x_resolution),
-    )
+def _on_used_rows(problems: Problems) -> Responses:
+    used = problems.used[0, 0]
+    y = problems.y
+    groups = problems.row_groups(compact=True)
+    if not used.all():
+        y = y[..., used]
+        groups = groups._replace(
+            weights=groups.weights[..., used],
+            basis=groups.basis[..., used],
+            whitener=None if groups.whitener is None else groups.whitener[..., used, :][..., used],
+        )
+    groups = reweighted(groups, total=y.shape[2])
+    return Responses(y, groups, problems.group[None], np.array([problems.x_resolution]))
+
+
+def _explained(vectors: AnyArray, rows: RowGroups, resolution: float) -> AnyArray:
+    """Which vectors (…, k, n) are constant, or a combination of the covariates. Every row is in use."""
+    if rows.basis.shape[-2] == 1:
+        return (vectors == vectors[..., :1]).all(axis=-1)
+    return residualise(vectors, rows, resolution).length == 0
 
 
 def _fill(
@@ -140,9 +151,7 @@ def traced_on_tile(
     def of_response(response: tuple[jax.Array, jax.Array]) -> list[jax.Array]:
         y, group = response
         rows = groups_at(responses.groups, group if len(responses.groups.weights) > 1 else 0)
-        unscored = (x == x[0]).all(axis=0)
-        if len(rows.basis) > 1:
-            unscored = residualise(x.T, rows, responses.resolution).length == 0
+        unscored = _explained(x.T, rows, responses.resolution)
         arguments = jax.tree.map(lambda array: array.astype(dtype), (x, y, rows))
         found = [_checked(function, *arguments) for function in functions]
         return [jnp.where(unscored, jnp.nan, jnp.where(jnp.isnan(v), jnp.inf, v)) for v in found]
