@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from screening_kernels import holp, lasso_path, local_linear, pearson, ridge_path
+from screening_kernels import holp, lasso_path, local_linear, pearson, ridge_path, row_groups
 from screening_kernels.linalg.row_groups import RowGroups
 from screening_kernels.marginal.scores import Correlation
 from screening_kernels.penalised.families import Binomial
@@ -28,7 +28,7 @@ def ones(*shape):
 def moments(responses, others, rough):
     window = GridWindow(ones(40, 64), np.zeros(3, int), (1, 40, 64), by_column=False)
     probe = RowVectors(ones(1, responses, 40), ones(1, others, 40), ones(1, others, 40))
-    return lambda *operands: tile_moments(*operands, None, "fold", rough), window, probe
+    return lambda *operands: tile_moments(*operands, None, "segments", rough), window, probe
 
 
 LOCAL = Sample(ones(6, 20), ones(2, 20), ones(20)), Anchors(np.arange(8), ones(8))
@@ -56,6 +56,7 @@ KERNELS = {
     "ridge": (ridge_path, ones(9, 5), ones(9), ones(2)),
     "products": moments(20, 20, rough=False),
     "rough product": moments(20, 1, rough=True),
+    "row groups": (row_groups, ones(9), ones(2, 9), ones(9, 9)),
     "rescoring": (
         Correlation.exact,
         ones(3, 1, 9),
