@@ -11,12 +11,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from screening._runtime.buffers import grown, to_length
 from screening._runtime.compiling import compiled, fetched
 from screening._runtime.placement import Placement
 from screening._sources.tiling import Axis
-from screening_kernels.linalg.products import AnyArray, matmul
+from screening_kernels.linalg.products import AnyArray, einsum, matmul
 from screening_kernels.linalg.standardise import Scaling, standardise
 
 # Takes some replicates and columns, and raises an error that names a NaN or an infinity in them.
@@ -41,6 +42,10 @@ class StandardTile(ABC):
     def times(self, vectors: np.ndarray) -> AnyArray:
         """Z v, (R, p, rows), for vectors (R, p, columns)."""
 
+    def deferred_times(self, vectors: np.ndarray) -> Callable[[], jax.Array]:
+        """`times` as an argument for a kernel, which may then fuse the product with its other work."""
+        return Partial(jnp.asarray, self.times(vectors))
+
     @abstractmethod
     def transposed_times(self, vectors: np.ndarray) -> AnyArray:
         """Zᵀ u, (R, p, columns), for vectors (R, p, rows)."""
@@ -48,6 +53,7 @@ class StandardTile(ABC):
 
 class _DenseStandardTile(StandardTile):
     def __init__(self, z: jax.Array) -> None:
+        self.on_device = z
         self.z = Placement.default().for_products(z)
 
     def gram(self, axis: Axis) -> AnyArray:
@@ -56,6 +62,9 @@ class _DenseStandardTile(StandardTile):
 
     def times(self, vectors: np.ndarray) -> AnyArray:
         return matmul(vectors, self.z.mT)
+
+    def deferred_times(self, vectors: np.ndarray) -> Callable[[], jax.Array]:
+        return Partial(_times, self.on_device, vectors)
 
     def transposed_times(self, vectors: np.ndarray) -> AnyArray:
         return matmul(vectors, self.z)
@@ -131,6 +140,10 @@ def gains(deviation: np.ndarray, scaling: Scaling) -> np.ndarray:
     if not scaling.scale:
         return np.ones_like(deviation)
     return 1 / np.where(deviation == 0, np.inf, deviation)
+
+
+def _times(z: jax.Array, vectors: jax.Array) -> jax.Array:
+    return einsum("...pm,...nm->...pn", vectors, z)
 
 
 def _is_finite(values: AnyArray) -> AnyArray:
