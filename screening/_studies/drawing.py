@@ -36,6 +36,7 @@ class Model:
 class Drawer:
     """Compiles a model, and draws any range of its replicates."""
 
+    @jax.transfer_guard("allow")
     def __init__(
         self,
         model: ModelFunction,
@@ -58,6 +59,7 @@ class Drawer:
         self.joins_in_numpy = placement.shares_memory
         self.block = 1 << max(fitting.bit_length() - 1, 0)
 
+    @jax.transfer_guard("allow")
     def draw(self, span: slice) -> tuple[list[jax.Array], np.ndarray]:
         """The arrays of some replicates, and which of the replicates are finite."""
 

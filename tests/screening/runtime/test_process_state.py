@@ -39,6 +39,20 @@ def test_a_callers_jax_settings_change_nothing(name):
                 tour.assert_same(call(X, y, devices=devices), expected)
 
 
+def test_a_callers_jax_settings_change_no_study():
+    def best():
+        model = screening.models.gillard_zhigljavsky(beta=2.0)
+        study = screening.simulate(
+            model, lambda X, y: {"best": screening.screen(X, y, 1).indices}, replicates=3
+        )
+        return study.values["best"].tolist()
+
+    expected = best()
+    for name in SETTINGS.keys() - {"x64"}:  # which rightly changes the draws
+        with SETTINGS[name]():
+            assert best() == expected, name
+
+
 def test_threads_see_the_callers_default_device_and_context():
     variable = ContextVar("variable")
     variable.set("the caller's")
