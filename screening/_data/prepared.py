@@ -37,6 +37,7 @@ def prepare(
     Returns:
         A `Design` that any function takes as X.
 
+    >>> import numpy as np
     >>> design = prepare(np.eye(5, 8))
     >>> design
     Design(5 x 8, float64)
