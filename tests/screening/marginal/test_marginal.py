@@ -147,7 +147,7 @@ def test_each_response_uses_its_own_rows(rng, dtype, tolerance, noise):
 @pytest.mark.parametrize(
     "wrap", [np.asarray, lambda X: prepare(X, missing="allow")], ids=["array", "prepared"]
 )
-def test_gaps_in_x_take_the_weighted_column_mean(rng, dtype, tolerance, wrap):
+def test_missing_values_in_x_take_the_weighted_column_mean(rng, dtype, tolerance, wrap):
     X, y = problem(rng, dtype)
     X[:, 8] = 0.1
     X[rng.random(X.shape) < 0.1], X[:, 9] = np.nan, np.nan

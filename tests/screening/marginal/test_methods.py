@@ -45,14 +45,14 @@ REFERENCES = {
 
 
 @pytest.mark.parametrize("method", REFERENCES)
-def test_each_method_matches_its_definition_with_ties_gaps_and_constants(rng, dtype, method):
+def test_each_method_matches_its_definition_with_ties_missing_and_constants(rng, dtype, method):
     X = (rng.standard_normal((2, 45, 70)) + 100).astype(dtype)
     X[..., 20:40], X[..., 3] = X[..., 20:40].round(), 7
     Y = (np.abs(X[..., [5, 25]] - 100) + rng.uniform(size=(2, 45, 2))).round().astype(float)
     X[..., 60] = X[..., 5]
     varying = np.arange(70) != 3
-    for gaps in (0, 4):
-        Y[1, :gaps, 0] = np.nan
+    for missing_rows in (0, 4):
+        Y[1, :missing_rows, 0] = np.nan
         found, hits = (
             f(X, Y, method=method, missing="allow")
             for f in (scores, lambda *a, **k: screen(*a, 70, **k))
@@ -206,13 +206,13 @@ def test_score_tests(rng, family, covariates):
         )
         v = u * mu * (1 - mu if family == "binomial" else 1)
         rest = x - A @ np.linalg.solve(A.T * v @ A, A.T * v @ x)
-        pull, information = x.T @ (u * (y - mu)), v @ rest**2
-        p, own = stats.chi2.sf(pull**2 / information, 1), hits[q]
+        gradient, information = x.T @ (u * (y - mu)), v @ rest**2
+        p, own = stats.chi2.sf(gradient**2 / information, 1), hits[q]
         assert own.indices.tolist() == np.argsort(p)[: (p <= 0.3).sum()].tolist()
         np.testing.assert_allclose(own.neg_log10_p, -np.log10(p[own.indices]), rtol=1e-6)
         np.testing.assert_allclose(
             [own.beta, own.se],
-            np.array([pull / information, information**-0.5])[:, own.indices],
+            np.array([gradient / information, information**-0.5])[:, own.indices],
             rtol=1e-6,
         )
 
