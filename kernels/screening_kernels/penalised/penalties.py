@@ -109,7 +109,10 @@ class Penalty(Parameterised):
 
 @dataclass(frozen=True)
 class NamedPenalty(Penalty):
-    """A penalty that `penalty=` can name. The argument `gamma=` sets its concavity, if it has one."""
+    """A penalty that `penalty=` can name. The argument `gamma=` sets its concavity, if it has one.
+
+    These penalties state their slopes and curvatures, which compile sooner than derived ones.
+    """
 
     gamma: AnyArray = None
     least_gamma: ClassVar[float | None] = None  # which `gamma` must exceed
@@ -142,8 +145,14 @@ class SCAD(NamedPenalty):
     least_gamma = 2
 
     def profile(self, ratio: jax.Array) -> jax.Array:
-        ratio = jnp.where(ratio < self.gamma, ratio, self.gamma)
-        return ratio - jnp.where(ratio > 1, ratio - 1, 0) ** 2 / (2 * (self.gamma - 1))
+        ratio = jnp.minimum(ratio, self.gamma)
+        return ratio - jnp.maximum(ratio - 1, 0) ** 2 / (2 * (self.gamma - 1))
+
+    def slope(self, norm: jax.Array, level: jax.Array) -> jax.Array:
+        return jnp.clip((self.gamma * level - norm) / (self.gamma - 1), 0, level)
+
+    def curvature(self, norm: jax.Array, level: jax.Array) -> jax.Array:
+        return ((level < norm) & (norm < self.gamma * level)) / (1 - self.gamma)
 
 
 @dataclass(frozen=True)
@@ -154,8 +163,14 @@ class MCP(NamedPenalty):
     least_gamma = 1
 
     def profile(self, ratio: jax.Array) -> jax.Array:
-        ratio = jnp.where(ratio < self.gamma, ratio, self.gamma)
+        ratio = jnp.minimum(ratio, self.gamma)
         return ratio - ratio**2 / (2 * self.gamma)
+
+    def slope(self, norm: jax.Array, level: jax.Array) -> jax.Array:
+        return jnp.maximum(level - norm / self.gamma, 0)
+
+    def curvature(self, norm: jax.Array, level: jax.Array) -> jax.Array:
+        return (norm < self.gamma * level) / -self.gamma
 
 
 PENALTIES = {penalty.name: penalty for penalty in (Lasso(), SCAD(), MCP())}
