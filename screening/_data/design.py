@@ -49,6 +49,7 @@ class Design:
             their names; or None.
         samples: a data frame about the rows, or None.
         omits_zero_columns: whether columns beyond its last are zeros, as in a LIBSVM file.
+        factors: if its columns are `interactions`, the design that they are the products of.
         shape: (n, m), or (R, n, m).
         dtype: the type of its stored values.
         precision: float32 or float64, whichever it is computed in.
@@ -65,6 +66,7 @@ class Design:
     annotations: dict[str, np.ndarray] | None = None
     samples: "pandas.DataFrame | None" = None
     omits_zero_columns: bool = False
+    factors: "Design | None" = None
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -16,8 +16,7 @@ from screening._data.design import Design, as_design
 from screening._data.problems import Problems
 from screening._runtime.threads import kernel_settings
 from screening._sources.frame_columns import FrameSource
-from screening._sources.interactions import PairNames, ProductSource, pairs_of
-from screening._sources.ndarray import HostSource
+from screening._sources.interactions import pairs_of
 from screening_kernels.linalg.products import matmul
 
 PLOIDY = 2
@@ -99,18 +98,25 @@ class Inputs(NamedTuple):
     precision: np.dtype
     covariates: Table | None  # their names and classes, without rows
     annotations: dict[str, np.ndarray] | None
+    factors: "Inputs | None" = None  # if the columns are products
 
     @classmethod
     def of(cls, problems: Problems, covariates: Table | None = None) -> Self:
         design = problems.design
-        return cls(
+        inputs = cls(
             problems.columns, design.names, problems.precision, covariates, design.annotations
         )
+        if (factors := design.factors) is None:
+            return inputs
+        of_factors = cls(
+            factors.shape[-1], factors.names, problems.precision, None, factors.annotations
+        )
+        return inputs._replace(factors=of_factors)
 
     def new_rows(self, X: Matrix, replicates: tuple[int, ...]) -> NewRows:
         """`replicates` is the fit's (R,), or ()."""
         design = self._design(X)
-        if isinstance(self.names, PairNames) or isinstance(design.names, PairNames):
+        if self.factors or design.factors:
             return self._new_factors(design)
         if design.source._is_partial():
             design = design._split(design._resources(None, None, False))
@@ -123,23 +129,12 @@ class Inputs(NamedTuple):
 
     def _new_factors(self, design: Design) -> NewRows:
         """Products are made after their factors are matched, since a swapped allele changes each one."""
-        fitted = self.names
-        new = design.names
-        source = design.source
-        if not (
-            isinstance(fitted, PairNames)
-            and isinstance(new, PairNames)
-            and isinstance(source, ProductSource)
-        ):
+        if self.factors is None or design.factors is None:
             raise InputError(
                 "X and the fit are not interactions of the same columns; pass interactions(X) to both"
             )
-        count = len(fitted.factors)
-        inputs = self._replace(columns=count, names=fitted.given, annotations=fitted.annotations)
-        factors = Design(
-            HostSource(source.factors.T), False, new.given, design.row_labels, new.annotations
-        )
-        return NewRows(factors, inputs._matching(factors), factors=count)
+        matching = self.factors._matching(design.factors)
+        return NewRows(design.factors, matching, factors=self.factors.columns)
 
     def _design(self, X: Matrix) -> Design:
         values = unwrapped(X)

@@ -10,6 +10,7 @@ from screening._data.design import Design, as_design
 from screening._runtime.compiling import fetched
 from screening._runtime.memory import check_fits
 from screening._sources.interactions import PairNames, ProductSource
+from screening._sources.ndarray import HostSource
 
 
 def interactions(X: Matrix) -> Design:
@@ -36,5 +37,7 @@ def interactions(X: Matrix) -> Design:
     factors = np.array(fetched(design.source._read_box())[0].T, float, order="C")
     given = None if design.names is None else design.names[:]
     names = [f"x{j}" for j in range(count)] if given is None else map(str, given)
-    lazy = cast(np.ndarray, PairNames(np.fromiter(names, object), given, design.annotations))
-    return Design(ProductSource(factors, design.precision), False, lazy, design.row_labels)
+    lazy = cast(np.ndarray, PairNames(np.fromiter(names, object)))
+    of_factors = Design(HostSource(factors.T), False, given, design.row_labels, design.annotations)
+    source = ProductSource(factors, design.precision)
+    return Design(source, False, lazy, design.row_labels, factors=of_factors)

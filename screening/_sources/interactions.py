@@ -33,9 +33,6 @@ class PairNames:
     """Reads as an array of the columns' names, each made when it is asked for."""
 
     factors: np.ndarray  # as text
-    # What X itself says of the factors, by which `predict` finds them in other data.
-    given: np.ndarray | None = None
-    annotations: dict[str, np.ndarray] | None = None
 
     def __len__(self) -> int:
         return len(self.factors) * (len(self.factors) + 1) // 2

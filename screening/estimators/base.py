@@ -19,6 +19,7 @@ from screening._core.tables import (
 from screening._core.types import Matrix, Numbers, Responses
 from screening._data.design import Design
 from screening._runtime.memory import check_fits
+from screening._sources.source import Source
 
 if TYPE_CHECKING:
     import pandas
@@ -71,9 +72,10 @@ class Estimator(BaseEstimator):
         return tags
 
     def _training(self, X: Matrix, y: Responses, numeric: bool, **by_row: Any) -> Training:
-        if isinstance(X, Design):
+        if isinstance(X, Design | Source):
             raise InputError(
-                "scikit-learn cannot split or transform a Design; pass it to screening.screen or "
+                "scikit-learn cannot split or transform a Design or a Source; pass it to "
+                "screening.screen or "
                 "another function, or pass an array here"
             )
         if is_frame(X) and any(map(is_categorical_type, set(cast("pandas.DataFrame", X).dtypes))):

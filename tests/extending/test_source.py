@@ -64,6 +64,12 @@ def test_other_functions_see_the_same_matrix(rng, call):
     assert_allclose(call(source, y), call(X, y), atol=1e-8)
 
 
+def test_a_scikit_learn_class_says_what_to_use_instead(rng):
+    source, _, y = lagged(rng)
+    with pytest.raises(ValueError, match=r"Source; pass it to screening\.screen"):
+        screening.estimators.Screener().fit(source, y)
+
+
 def test_replicates_missing_values_and_later_changes(rng):
     source = Lags(rng.standard_normal((3, 60)), 40)
     y = rng.standard_normal((3, 40))
