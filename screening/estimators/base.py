@@ -75,8 +75,7 @@ class Estimator(BaseEstimator):
         if isinstance(X, Design | Source):
             raise InputError(
                 "scikit-learn cannot split or transform a Design or a Source; pass it to "
-                "screening.screen or "
-                "another function, or pass an array here"
+                "screening.screen or another function, or pass an array here"
             )
         if is_frame(X) and any(map(is_categorical_type, set(cast("pandas.DataFrame", X).dtypes))):
             numbers(X, "X")  # which names the column
