@@ -62,7 +62,8 @@ class Matrix(Tiles):
         self, vectors: np.ndarray, reduce: Callable[[Any], Any] = lambda v: v
     ) -> np.ndarray:
         """From the shorter side to the longer. `reduce` may shorten the axis p, a tile at a time."""
-        count, length = reduce(vectors[:1, :, :0]).shape[1], max(self.design.shape[-2:])
+        count = reduce(vectors[:1, :, :0]).shape[1]
+        length = max(self.design.shape[-2:])
         product = np.zeros((len(self.weights), count, length))
 
         def multiply(tile: Tile) -> list[np.ndarray]:
@@ -115,7 +116,8 @@ class Inverse:
     """C = (Xᵀ A⁻¹ X + α I)⁺ Xᵀ A⁻¹, for the `assumed` covariance A. C itself is never formed."""
 
     def __init__(self, X: Matrix, assumed: Covariance) -> None:
-        self.X, self.assumed = X, assumed
+        self.X = X
+        self.assumed = assumed
         values, vectors = _on_all_cores(np.linalg.eigh, X.short_gram(assumed, None))
         self.well_conditioned = bool((values[:, 0] > WELL_CONDITIONED * values[:, -1]).all())
         if self.well_conditioned:  # every direction counts

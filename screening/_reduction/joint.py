@@ -104,7 +104,8 @@ class Joint:
         scale: bool = True,
     ) -> np.ndarray:
         """One pass, for a score of `relevance` of every column, centred on the rows `present`."""
-        design, table = self.problems.design, np.zeros(self.problems.columns)
+        design = self.problems.design
+        table = np.zeros(self.problems.columns)
 
         def measure(tile: Tile) -> list[np.ndarray]:
             found = compiled(_scored, score=score, scale=scale)(tile.padded(), vectors, present)

@@ -17,6 +17,9 @@ LEAST_ERROR = 0.01
 # Weights are worth a cross-validation if the largest is between these multiples of the least.
 LEAST_SPREAD = 1.5
 MOST_SPREAD = 100
+# The given units are the published choice, so they win ties. The sum of q responses' log errors must
+# fall by this many times √q for equal weights to be preferred.
+TIE = 0.1
 
 
 class Tuned(Protocol):
@@ -59,7 +62,10 @@ class Weighting(NamedTuple):
         varying = self.deviations > 0
         floor = LEAST_ERROR * first.squares.max()
         if self.reweigh and floor:
-            for sizes in (self.deviations, np.maximum(first.squares, floor) ** -POWER):
+            for sizes, margin in (
+                (self.deviations, TIE * np.sqrt(varying.sum())),
+                (np.maximum(first.squares, floor) ** -POWER, 0),
+            ):
                 weights = np.where(varying, sizes / sizes[varying].max(), 1)
                 if not 1 / MOST_SPREAD < weights.min() < 1 / LEAST_SPREAD:
                     continue
@@ -67,6 +73,6 @@ class Weighting(NamedTuple):
                 weights /= np.sqrt(np.mean(weights[varying] ** 2))
                 other = tune([fold.weighted(weights) for fold in folds])
                 ratios = (other.squares / weights**2 + floor) / (first.squares + floor)
-                if np.log(ratios).sum() < 0:
+                if np.log(ratios).sum() < margin:
                     return other, weights
         return first, np.ones(len(varying))

@@ -40,11 +40,13 @@ def whitened(
     values: np.ndarray, y: np.ndarray, present: np.ndarray, resolution: float, central: bool = False
 ) -> Whitened:
     """Columns (B, s, n) and responses (B, q, n), on the rows (B, n) that are present."""
-    distinct, outcomes = present.copy(), np.sort(np.where(present > 0, y[:, 0], np.nan), axis=1)
+    distinct = present.copy()
+    outcomes = np.sort(np.where(present > 0, y[:, 0], np.nan), axis=1)
     for i in np.flatnonzero((np.diff(outcomes, axis=1) == 0).any(axis=1)):
         distinct[i] = _without_copies(values[i], y[i], present[i])
     z, mean, mixing = _sphered(values, distinct, resolution)
-    rank, present = mixing.any(axis=2).sum(axis=1), distinct.copy()
+    rank = mixing.any(axis=2).sum(axis=1)
+    present = distinct.copy()
     limit = _isolation(np.maximum(rank, 1), distinct.sum(axis=1))
     for i in np.flatnonzero((z**2).sum(axis=1).max(axis=1) > limit):
         sphered = z[i], mean[i], mixing[i]
@@ -81,7 +83,8 @@ def _trimmed(
     resolution: float,
 ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
     """Isolated rows would set the scale for all the others, so they go, unless that costs rank."""
-    rank, spare = sphered[2].any(axis=1).sum(), int(np.ceil(MOST_ISOLATED * present.sum()))
+    rank = sphered[2].any(axis=1).sum()
+    spare = int(np.ceil(MOST_ISOLATED * present.sum()))
     while True:
         distance = (sphered[0] ** 2).sum(axis=0)
         far = np.argsort(-distance)[:spare]
@@ -91,7 +94,9 @@ def _trimmed(
         trimmed = _sphered(values, fewer, resolution)
         if trimmed[2].any(axis=1).sum() < rank or not centred(y, fewer)[0].any():
             return present, sphered
-        sphered, present, spare = trimmed, fewer, spare - len(far)
+        sphered = trimmed
+        present = fewer
+        spare = spare - len(far)
 
 
 def _sphered(values: np.ndarray, present: np.ndarray, resolution: float) -> tuple[np.ndarray, ...]:
