@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -41,6 +42,7 @@ OPENERS: dict[str, Callable[..., IO[bytes] | gzip.GzipFile]] = {
 }
 DELIMITERS = ("\t", ";", ",", "|")
 SAMPLED_LINES = 40
+LEAST_MAPPED_BYTES = 2**24
 # An ID such as 007 or 1E5, or one of very many digits, would not survive as a float.
 PLAIN_NUMBER = re.compile(r"(-?(0|[1-9]\d{0,8})(\.\d+)?([eE][-+]\d+)?|NA)?")
 GCT_MARKS = ("#1.2", "#1.3")
@@ -60,10 +62,10 @@ def opened(path: Path) -> IO[bytes] | gzip.GzipFile:
 def read_delimited(path: Path, dialect: Dialect) -> Sheet:
     with reading(path, "its lines"):
         text = _utf8(path, dialect.encoding)
-    file = io.BytesIO(text)
+    file = text if isinstance(text, mmap) else io.BytesIO(text)
     comments = _comments(file)
     start = file.tell()
-    head = list(islice(file, SAMPLED_LINES))
+    head = list(islice(iter(file.readline, b""), SAMPLED_LINES))
     delimiter = dialect.delimiter or _delimiter(head)
     lines = split_lines(b"".join(head), delimiter, len(comments) + 1)
     if not len(lines):
@@ -123,30 +125,40 @@ def _is_empty(column: Cells) -> bool:
     return bool(flags(pc.equal(trimmed(column.columns()[0]), "")).all())
 
 
-def _utf8(path: Path, encoding: str) -> bytes:
-    """The file's text in UTF-8, with plain line breaks."""
+def _contents(path: Path) -> bytes | mmap:
+    """A large plain file is mapped, since copying it would take a fifth as long as parsing it."""
     with opened(path) as file:
-        text = file.read()
+        if path.suffix.lower() in OPENERS or path.stat().st_size < LEAST_MAPPED_BYTES:
+            return file.read()
+        return mmap(file.fileno(), 0, access=ACCESS_READ)
+
+
+def _utf8(path: Path, encoding: str) -> bytes | mmap:
+    """The file's text in UTF-8, with plain line breaks."""
+    text = _contents(path)
     advice = (
         f"save it as UTF-8, or set its encoding, as in {setting('encoding', 'cp1252')} or "
         f"{setting('encoding', 'utf-16')}"
     )
-    if encoding != UTF8 or not text.isascii():  # ASCII is UTF-8 already, and needs no copy.
+    # ASCII is UTF-8 already, and needs no copy.
+    if encoding != UTF8 or np.frombuffer(text, np.uint8).max(initial=0) > 127:
         try:
-            text = text.decode(encoding).removeprefix("\ufeff").encode()
+            text = str(text, encoding).removeprefix("\ufeff").encode()
         except UnicodeError as error:
             raise InputError(
                 f"{path} is not {encoding.removesuffix('-sig')} text; {advice}"
             ) from error
-    if any(mark.encode() in text for mark in ("\0", LINE_END, UNUSED)):
+    if any(text.find(mark.encode()) >= 0 for mark in ("\0", LINE_END, UNUSED)):
         raise InputError(f"{path} holds control characters, so it is not a text table; {advice}")
-    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+    if text.find(b"\r") >= 0:
+        return text[:].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return text
 
 
-def _comments(file: io.BytesIO) -> list[str]:
+def _comments(file: io.BytesIO | mmap) -> list[str]:
     """Read the comments and the blank lines that start a file, and stop after them."""
     comments: list[str] = []
-    for line in file:
+    for line in iter(file.readline, b""):
         text = line.decode().rstrip("\n")
         gives_size = len(comments) == 1 and comments[0].startswith(GCT_MARKS)
         is_comment = text.startswith(COMMENT_MARKS) and not text.upper().startswith("#N/A")

@@ -94,7 +94,7 @@ def with_ids(sheet: Sheet, id_column: str | bool | None, wanted: set[int]) -> Sh
 def keyed(sheet: Sheet, samples: Samples, columns: list[int], wanted: set[int]) -> Sheet:
     """Give the sheet these samples, and set aside every column of IDs, whether or not it is the key."""
     known = {*columns, *id_columns(sheet, wanted), *family_columns(sheet).values()}
-    if others := [j for j in _repeating_ids(sheet, wanted | sheet.set_aside) if j not in known]:
+    if others := _repeating_ids(sheet, wanted | sheet.set_aside | known):
         note(
             f"took {listing(sheet.names[others])} in {sheet.path} for IDs, which are used only if named"
         )

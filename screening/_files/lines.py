@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from mmap import mmap
 
 import numpy as np
 
@@ -114,7 +115,7 @@ def split_lines(text: bytes, delimiter: str, first_number: int) -> Lines:
 
 
 def plain_rows(
-    text: bytes, start: int, delimiter: str, is_numeric: list[bool]
+    text: bytes | mmap, start: int, delimiter: str, is_numeric: list[bool]
 ) -> tuple[Cells, np.ndarray] | None:
     """The table from byte `start`, and each row's line from 0, if every line is just one full row.
 
@@ -137,7 +138,7 @@ def plain_rows(
         return None
     cells = Cells(columns, len(columns[0]))
     if has_quotes and (
-        cells.length != text.count(b"\n", start) + (not text.endswith(b"\n"))
+        cells.length != text[start:].count(b"\n") + (text[-1:] != b"\n")
         or "\n" in str(columns[-1][-1].as_py())
     ):
         return None

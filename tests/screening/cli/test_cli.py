@@ -331,8 +331,8 @@ def test_the_program_keeps_its_compiled_code(files, tmp_path):
         "HOME": str(tmp_path / "cache"),
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
-    subprocess.run(
-        [sys.executable, "-m", "screening", "screen", "X2.npy", "y1.npy"],
+    subprocess.run(  # A small plain screen would compile nothing.
+        [sys.executable, "-m", "screening", "screen", "X2.npy", "y1.npy", "--method", "sirs"],
         env=environment,
         check=True,
         capture_output=True,

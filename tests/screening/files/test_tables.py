@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from screening import InputError, join, open_design, screen
+from screening._files import delimited
 
 VALUES = np.array([[1.5, 2, -3], [0.25, 5, 6], [7, np.nan, 9], [1, 1, 1e-3]])
 CLEAN = "id,a,b,c\ns1,1.5,2,-3\ns2,0.25,5,6\ns3,7,,9\ns4,1,1,1e-3\n"
@@ -42,8 +43,11 @@ def assert_clean(design):
     )
 
 
+@pytest.mark.parametrize("mapped", [False, True], ids=["read", "mapped"])
 @pytest.mark.parametrize("form", FORMS)
-def test_a_table_as_people_save_it_is_the_clean_one(tmp_path, form):
+def test_a_table_as_people_save_it_is_the_clean_one(tmp_path, monkeypatch, form, mapped):
+    if mapped:
+        monkeypatch.setattr(delimited, "LEAST_MAPPED_BYTES", 1)
     assert_clean(opened(tmp_path, FORMS[form]))
 
 

@@ -92,7 +92,7 @@ def test_given_folds_are_matched_by_label(rng, X):
         ({"folds": 1}, "from 2 to 40"),
         ({"folds": [0, 1]}, "each of the 40 rows"),
         ({"groups": np.arange(40) % 3}, "with 3 groups"),
-        ({"groups": np.r_[np.nan, np.arange(39)]}, "gaps"),
+        ({"groups": np.r_[np.nan, np.arange(39)]}, "missing values"),
         ({"folds": np.arange(40) % 2, "groups": np.arange(40) // 2}, "splits"),
         ({"measure": "auc"}, "family 'binomial'"),
         ({"family": "binomial", "measure": "auc"}, "no row of class True"),
