@@ -28,7 +28,7 @@ gpu: export PYTHONPATH := .:kernels:$(PYTHONPATH)
 gpu: export PYTHONUNBUFFERED := 1
 gpu:
 	mkdir -p $(RESULTS)
-	-timeout -k 5 $(TEST_SECONDS) $(PYTHON) -m pytest -v -n auto --maxprocesses 8 $(GPU_TESTS) > $(RESULTS)/tests.txt
+	-timeout -k 5 $(TEST_SECONDS) $(PYTHON) -m pytest -v --optimised -n auto --maxprocesses 8 $(GPU_TESTS) > $(RESULTS)/tests.txt
 	timeout -k 5 $(BENCH_SECONDS) $(PYTHON) -m benchmarks gpu scaling $(OPTIONS) --out $(RESULTS) \
 		|| [ $$? = 124 ]
 	tail -n 1 $(RESULTS)/tests.txt

@@ -5,10 +5,16 @@ import os
 # Before JAX starts: several devices to spread work over, and room on a GPU for parallel workers.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Each core has a worker of its own, so BLAS's threads would only spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# These check rounding, which depends on how the compiler orders and fuses sums.
+ALWAYS_OPTIMISED = ("test_numerical_rules.py", "test_marginal.py", "test_walks.py")
 
 
 def pytest_addoption(parser):
     parser.addoption("--gpu-route", action="store_true", help="take a GPU's route on the CPU")
+    parser.addoption("--optimised", action="store_true", help="compile every test as for users")
 
 
 def pytest_configure(config):
@@ -24,3 +30,11 @@ def pytest_configure(config):
     if cache := getattr(config, "cache", None):
         jax.config.update("jax_compilation_cache_dir", str(cache.mkdir("jax")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def pytest_runtest_setup(item):
+    """Optimising its small programs would add over half to the suite's time."""
+    import jax
+
+    optimised = item.config.getoption("optimised") or item.path.name in ALWAYS_OPTIMISED
+    jax.config.update("jax_disable_most_optimizations", not optimised)

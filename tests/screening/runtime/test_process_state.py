@@ -65,9 +65,12 @@ def blas_threads():
     return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
 
-def test_the_limit_on_blas_is_lifted_when_the_first_thread_to_set_it_is_not_the_last_to_leave():
+def test_the_limit_on_blas_is_lifted_when_the_first_thread_to_set_it_is_not_the_last_to_leave(
+    request,
+):
     with threads.one_blas_thread():  # this loads every BLAS
         pass
+    request.addfinalizer(threadpool_limits(2, "blas").restore_original_limits)
     before = blas_threads()
     if before <= {1}:
         pytest.skip("BLAS has one thread in any case")
