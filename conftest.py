@@ -1,5 +1,6 @@
 """Set-up that the tests and the docstring examples share."""
 
+import gc
 import os
 
 # Before JAX starts: several devices to spread work over, and room on a GPU for parallel workers.
@@ -29,7 +30,10 @@ def pytest_configure(config):
         methods.MOST_SCORED_DIRECTLY = 0
     if cache := getattr(config, "cache", None):
         jax.config.update("jax_compilation_cache_dir", str(cache.mkdir("jax")))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    # Tracing makes millions of small objects, and looking for cycles among them is slow.
+    gc.set_threshold(100_000, 20, 100)
 
 
 def pytest_runtest_setup(item):

@@ -1,3 +1,4 @@
+import time
 from pathlib import Path
 
 import jax
@@ -65,7 +66,10 @@ def shared():
 @pytest.fixture(autouse=True)
 def few_programs_loaded():
     """Each compiled program maps pages of its own, and Linux allows a process 65,530 mappings."""
+    started = time.monotonic()
     yield
+    if time.monotonic() - started < 0.1:  # too short to have compiled much, and counting is slow
+        return
     maps = Path("/proc/self/maps")
     if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
         jax.clear_caches()

@@ -4,12 +4,13 @@ import multiprocessing
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
+from functools import partial
 from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limits
 
 import screening
 from screening._runtime import memory, placement, quotas, resources, threads
@@ -70,7 +71,9 @@ def test_the_limit_on_blas_is_lifted_when_the_first_thread_to_set_it_is_not_the_
 ):
     with threads.one_blas_thread():  # this loads every BLAS
         pass
-    request.addfinalizer(threadpool_limits(2, "blas").restore_original_limits)
+    for library in ThreadpoolController().select(user_api="blas").lib_controllers:
+        request.addfinalizer(partial(library.set_num_threads, library.num_threads))
+        library.set_num_threads(2)
     before = blas_threads()
     if before <= {1}:
         pytest.skip("BLAS has one thread in any case")
