@@ -111,7 +111,7 @@ def mave_sier(
         standardize: penalise columns scaled to unit variance. As published they keep their units,
             and so they do by default, unless `tau` is left out and that would hide one that matters.
         standardize_y: True to scale each response to unit variance, or False to keep the units, as
-            published. By default cross-validation weighs them, so that each is predicted well.
+            published. By default they are weighed if their units would hide one.
         bandwidth: of the weights, on indices of unit variance. Infinity makes them flat, and the fit
             is then `sier`'s. By default that and 1.2 n^(−1 / (dim + 4)) are both tried.
         folds: a number of folds, a label for each row, a splitter, or its pairs of row positions.

@@ -120,7 +120,7 @@ def sier(
         standardize: penalise columns scaled to unit variance. As published they keep their units,
             and so they do by default, unless `tau` is left out and that would hide one that matters.
         standardize_y: True to scale each response to unit variance, or False to keep the units, as
-            published. By default cross-validation weighs them, so that each is predicted well.
+            published. By default they are weighed if their units would hide one.
         folds: a number of folds, a label for each row, a splitter, or its pairs of row positions.
         groups: labels of rows that must stay on one side of each split.
         seed: draws the folds.

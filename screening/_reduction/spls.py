@@ -52,7 +52,7 @@ def spls(
         eta: a column enters if its weight is over this share of the largest; 0 gives plain SIMPLS.
             It is chosen by cross-validation if left out.
         standardize_y: True to scale each response to unit variance, or False to keep the units, as
-            published. By default cross-validation weighs them, so that each is predicted well.
+            published. By default they are weighed if their units would hide one.
         folds: a number of folds, a label for each row, a splitter, or its pairs of row positions.
             The default is ten folds, or one for each row if fewer.
         groups: labels of rows that must stay on one side of each split.

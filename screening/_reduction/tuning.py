@@ -15,6 +15,8 @@ ROUNDING = 1e-12
 # Settings beyond it must gain the second, since more candidates give chance more room.
 EDGE_GAIN = 0.003
 LEAST_GAIN = 0.02
+# New settings in one attempt. Lanes wait for the slowest, and extreme settings are far slower.
+STRIDE = 2
 
 
 class Trial(NamedTuple, Generic[T]):
@@ -40,17 +42,19 @@ class Ladder(NamedTuple):
 
         Every attempt gets as many settings, so all share one compiled program.
         """
-        first = self.usual.start
-        lanes = self.usual.stop - first
-        best = attempt(self.settings[..., self.usual])
+        tried = np.arange(self.usual.start, self.usual.stop)
+        lanes = len(tried)
+        best = attempt(self.settings[..., tried])
         while side := _best_edge(best.losses):
-            moved = int(np.clip(first + side * (lanes - 1), 0, self.settings.shape[-1] - lanes))
-            if moved == first:
+            edge = tried[-1] if side > 0 else tried[0]
+            end = np.clip(edge + side * min(STRIDE, lanes - 1), 0, self.settings.shape[-1] - 1)
+            if end == edge:
                 break
-            trial = attempt(self.settings[..., moved : moved + lanes])
+            # Lanes to spare repeat the edge.
+            tried = np.sort(np.clip(end - side * np.arange(lanes), *sorted((edge, end))))
+            trial = attempt(self.settings[..., tried])
             if not _gains(trial.losses.min(), best.losses.min(), LEAST_GAIN):
                 break
-            first = moved
             best = trial
         return best
 

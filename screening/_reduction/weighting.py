@@ -47,32 +47,42 @@ class Weighting(NamedTuple):
         deviations = 1 / np.where(gains > 0, gains, np.inf)
         if wish is not None:
             return cls(bool(wish), False, deviations)
-        hidden = deviations[gains > 0].min() < SLIGHT * deviations.max()
-        return cls(bool(tuned or hidden), tuned, deviations)
+        return cls(tuned or _hides_one(deviations), tuned, deviations)
 
     def tuned(self, folds: list[Fold], tune: Callable[[list[Fold]], T]) -> tuple[T, np.ndarray]:
         """The outcome of `tune` under the weights (q,) that predict best, and those weights.
 
-        Responses of equal weight blend in each component, which makes all the components dense.
-        Unequal weights let them come one after another. So the given units are tried, and failing
-        those, more weight on the responses that are predicted best. Every response counts alike in
-        the comparison.
+        The given units are kept, as published, unless they would hide a response. Equal weights then
+        come first. But those blend the responses in each component, which makes all the components
+        dense. So the given units are tried too, and failing those, more weight on the responses that
+        are predicted best. Every response counts alike in the comparison.
         """
-        first = tune(folds)
         varying = self.deviations > 0
+        if self.reweigh and not _hides_one(self.deviations):
+            weights = _as_weights(self.deviations, varying)
+            return tune([fold.weighted(weights) for fold in folds]), weights
+        first = tune(folds)
         floor = LEAST_ERROR * first.squares.max()
         if self.reweigh and floor:
             for sizes, margin in (
                 (self.deviations, TIE * np.sqrt(varying.sum())),
                 (np.maximum(first.squares, floor) ** -POWER, 0),
             ):
-                weights = np.where(varying, sizes / sizes[varying].max(), 1)
-                if not 1 / MOST_SPREAD < weights.min() < 1 / LEAST_SPREAD:
+                weights = _as_weights(sizes, varying)
+                if not LEAST_SPREAD < weights.max() / weights.min() < MOST_SPREAD:
                     continue
-                # The responses' total variance stays as it was, so that the errors compare.
-                weights /= np.sqrt(np.mean(weights[varying] ** 2))
                 other = tune([fold.weighted(weights) for fold in folds])
                 ratios = (other.squares / weights**2 + floor) / (first.squares + floor)
                 if np.log(ratios).sum() < margin:
                     return other, weights
         return first, np.ones(len(varying))
+
+
+def _hides_one(deviations: np.ndarray) -> bool:
+    return bool(deviations[deviations > 0].min() < SLIGHT * deviations.max())
+
+
+def _as_weights(sizes: np.ndarray, varying: np.ndarray) -> np.ndarray:
+    """The responses' total variance stays as it was, so that the errors compare."""
+    weights = np.where(varying, sizes / sizes[varying].max(), 1)
+    return weights / np.sqrt(np.mean(weights[varying] ** 2))

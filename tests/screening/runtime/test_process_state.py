@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import screening
 from screening._runtime import memory, placement, quotas, resources, threads
@@ -66,14 +66,19 @@ def blas_threads():
     return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
 
+def set_blas_threads(count):
+    """From a thread that ends, and so does not keep the right to set it."""
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(threadpool_limits, count, "blas").result()
+
+
 def test_the_limit_on_blas_is_lifted_when_the_first_thread_to_set_it_is_not_the_last_to_leave(
     request,
 ):
     with threads.one_blas_thread():  # this loads every BLAS
         pass
-    for library in ThreadpoolController().select(user_api="blas").lib_controllers:
-        request.addfinalizer(partial(library.set_num_threads, library.num_threads))
-        library.set_num_threads(2)
+    request.addfinalizer(partial(set_blas_threads, max(blas_threads(), default=1)))
+    set_blas_threads(2)
     before = blas_threads()
     if before <= {1}:
         pytest.skip("BLAS has one thread in any case")
