@@ -42,25 +42,22 @@ class Weighting(NamedTuple):
 
     @classmethod
     def of(cls, joint: Joint, wish: bool | None, tuned: bool) -> "Weighting":
-        """A call that fixes every setting gets the published fit, unless that would hide a response."""
+        """The responses keep their units, as published, unless that would hide one."""
         gains = rescaled(joint.centred_y, joint.present)[1]
         deviations = 1 / np.where(gains > 0, gains, np.inf)
         if wish is not None:
             return cls(bool(wish), False, deviations)
-        return cls(tuned or _hides_one(deviations), tuned, deviations)
+        hidden = bool(deviations[gains > 0].min() < SLIGHT * deviations.max())
+        return cls(hidden, hidden and tuned, deviations)
 
     def tuned(self, folds: list[Fold], tune: Callable[[list[Fold]], T]) -> tuple[T, np.ndarray]:
         """The outcome of `tune` under the weights (q,) that predict best, and those weights.
 
-        The given units are kept, as published, unless they would hide a response. Equal weights then
-        come first. But those blend the responses in each component, which makes all the components
-        dense. So the given units are tried too, and failing those, more weight on the responses that
-        are predicted best. Every response counts alike in the comparison.
+        Standardised responses blend in each component, which makes all the components dense. So the
+        given units are tried too, and failing those, more weight on the responses that are predicted
+        best. Every response counts alike in the comparison.
         """
         varying = self.deviations > 0
-        if self.reweigh and not _hides_one(self.deviations):
-            weights = _as_weights(self.deviations, varying)
-            return tune([fold.weighted(weights) for fold in folds]), weights
         first = tune(folds)
         floor = LEAST_ERROR * first.squares.max()
         if self.reweigh and floor:
@@ -76,10 +73,6 @@ class Weighting(NamedTuple):
                 if np.log(ratios).sum() < margin:
                     return other, weights
         return first, np.ones(len(varying))
-
-
-def _hides_one(deviations: np.ndarray) -> bool:
-    return bool(deviations[deviations > 0].min() < SLIGHT * deviations.max())
 
 
 def _as_weights(sizes: np.ndarray, varying: np.ndarray) -> np.ndarray:

@@ -78,7 +78,7 @@ def test_tuned_fits_predict_well_in_any_unit_and_beside_degenerate_data(rng, met
     with pytest.warns(RuntimeWarning, match="1 of 3 problems"):
         fit = pickle.loads(pickle.dumps(method(Xs, Ys)))
     predicted = fit.predict(np.array([X, 1e4 * X - 5, X]))[:, 80:]
-    assert ((predicted[0] - Y[80:]) ** 2).mean() < {sier: 0.16, spls: 0.6, mave_sier: 0.18}[method]
+    assert ((predicted[0] - Y[80:]) ** 2).mean() < (0.6 if method is spls else 0.16)
     np.testing.assert_allclose(1e6 * predicted[1], predicted[0], atol=1e-4)
     assert fit[2].status == Status.CONSTANT_RESPONSE and not predicted[2].any()
     assert (
