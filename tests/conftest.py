@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 
+from benchmarks.traffic import resident, watching
 from screening._marginal import methods
 from screening._runtime import placement
 from screening._sources import tiling
@@ -50,6 +51,23 @@ def in_place(monkeypatch, always_a_pass):
 def gpu_route(monkeypatch, always_a_pass):
     """A CPU is treated as a device with memory of its own."""
     monkeypatch.setattr(placement, "HOST_PLATFORMS", set())
+
+
+@pytest.fixture
+def traffic(gpu_route):
+    """`traffic(function, X, ...)` calls the function by a GPU's route, with a NumPy X made resident.
+
+    It returns the call's `launches`, `waits`, and bytes `to_host` and `to_device`. Printed, as in
+    `assert seen.launches == 1, seen`, it names each program and each array that came back.
+    """
+
+    def count(function, X, *arguments, **options):
+        X = resident(X) if isinstance(X, np.ndarray) else X
+        with watching() as seen:
+            function(X, *arguments, **options)
+        return seen
+
+    return count
 
 
 @pytest.fixture

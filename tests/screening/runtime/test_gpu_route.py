@@ -2,18 +2,13 @@
 
 import threading
 
-import jax
 import numpy as np
 import pytest
 
 import screening
+from benchmarks.traffic import resident
 from screening._runtime import compiling, placement
 from tests import tour
-
-
-def resident(X):
-    with jax.enable_x64(True):
-        return jax.numpy.array(X)
 
 
 @pytest.fixture
@@ -37,34 +32,6 @@ def lowered(monkeypatch):
     monkeypatch.setattr(compiling, "jitted", watched)
     yield texts
     compiling._compilation.cache_clear()
-
-
-@pytest.fixture
-def round_trips(monkeypatch):
-    """Counts the waits for a device: `fetched`, and any other reading of a JAX array."""
-    trips, waited = [], set()
-
-    def counting(function):
-        def call(array, *rest, **options):
-            if isinstance(array, jax.Array) and id(array) not in waited:
-                trips.append(array)
-                waited.add(id(array))
-            return function(array, *rest, **options)
-
-        return call
-
-    kind, send = type(resident(0)), type(resident(0)).copy_to_host_async
-    sent = []
-
-    def with_others(array):
-        sent.append(array)
-        waited.add(id(array))
-        send(array)
-
-    monkeypatch.setattr(kind, "copy_to_host_async", with_others)
-    for owner, name in [(np, "asarray"), (np, "array"), (kind, "__array__"), (kind, "__bool__")]:
-        monkeypatch.setattr(owner, name, counting(getattr(owner, name)))
-    return trips
 
 
 @pytest.mark.parametrize(
@@ -92,9 +59,8 @@ def test_the_route_is_right_and_lowers_for_cuda_at_full_precision(data, name, re
     ],
     ids=["screen", "path of 100 penalties", "replicates of a path", "replicates of MAVE"],
 )
-def test_round_trips_are_few(data, call, most, gpu_route, round_trips):
+def test_round_trips_are_few(data, call, most, traffic):
     X, y = data()
     # A constant column would be gathered, in a trip of its own.
-    X = resident(X if X.ndim == 3 else np.delete(X, 9000, axis=1))
-    call(X, y)
-    assert 0 < len(round_trips) <= most, [a.shape for a in round_trips]
+    seen = traffic(call, X if X.ndim == 3 else np.delete(X, 9000, axis=1), y)
+    assert 0 < seen.waits <= most, seen
