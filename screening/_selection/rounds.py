@@ -1,6 +1,5 @@
 """What `sis` returns."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -10,10 +9,9 @@ from screening._core.errors import InputError, optional
 from screening._data.problems import Problems
 from screening._linear.coefficients import Entries, Sparse
 from screening._linear.results import LinearFit, common_fields
-from screening._selection import lists
 from screening._selection.choosing import Chosen
-from screening._selection.search import Trace
 from screening_kernels.penalised.families import Family
+from screening_kernels.selection.sis import Searched
 
 if TYPE_CHECKING:
     import pandas
@@ -62,30 +60,28 @@ class ScreenedFit(LinearFit):
         classes: np.ndarray | None,
         tune: str,
         chosen: Chosen,
-        traces: list[Trace],
+        found: Searched,
     ) -> Self:
         batch = problems.batch
         problem, _ = cells = np.nonzero(chosen.columns >= 0)
         coef = chosen.coef[cells]
         entries = Entries(problem, chosen.columns[cells], coef, chosen.mean[cells], np.abs(coef))
 
-        def by_round(arrays: Sequence[np.ndarray]) -> np.ndarray:
-            width = max(array.shape[1] for array in arrays)
-            stacked = np.stack([lists.widened(array, width) for array in arrays], axis=1)
-            return stacked.reshape(*batch, len(arrays), width)
+        def by_round(array: np.ndarray) -> np.ndarray:
+            return array[:, : found.rounds.max()].reshape(*batch, -1, *array.shape[2:])
 
-        ran, screened, models, criteria = zip(*traces, strict=True)
+        screened, models, criteria = map(by_round, found.traces)
         return cls(
             **common_fields(problems, chosen.status, chosen.given, family, classes),
             _coefficients=Sparse.sorted(entries, (len(chosen.coef), 1, problems.columns)),
             alpha=chosen.alpha.reshape(batch),
             tune=tune,
             criterion=chosen.criterion.reshape(batch),
-            n_rounds=np.sum(ran, axis=0).reshape(batch),
+            n_rounds=found.rounds.reshape(batch),
             separable=chosen.separable.reshape(batch),
-            _screened=by_round(screened),
-            _models=by_round(models),
-            _criteria=np.stack(criteria, axis=1).reshape(*batch, -1),
+            _screened=screened,
+            _models=models,
+            _criteria=criteria,
         )._settled()
 
     @property
@@ -96,7 +92,9 @@ class ScreenedFit(LinearFit):
         rounds = []
         before = np.empty(0, int)
         for i in range(self.n_rounds):
-            screened, model = (row[row >= 0] for row in (self._screened[i], self._models[i]))
+            screened, model = (
+                row[row >= 0].astype(int) for row in (self._screened[i], self._models[i])
+            )
             changes = np.setdiff1d(model, before), np.setdiff1d(before, model)
             rounds.append(Round(screened, *changes, model, float(self._criteria[i])))
             before = model

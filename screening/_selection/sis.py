@@ -18,7 +18,8 @@ from screening._runtime.threads import one_blas_thread
 from screening._selection.choosing import chosen_models
 from screening._selection.permutation import Permutations
 from screening._selection.rounds import ScreenedFit
-from screening._selection.search import Plan, Search
+from screening._selection.search import searched
+from screening._selection.tasks import Plan, Tasks
 from screening_kernels.penalised.families import GAUSSIAN, Family
 from screening_kernels.penalised.penalties import Penalty
 
@@ -103,6 +104,7 @@ def sis(
         criterion,
         real(ebic_gamma, "ebic_gamma", 0, ends="[)") * (criterion == "ebic"),
         first,
+        method == "pearson",
         None if permutations is None else Permutations.of(permutations, level, seed),
         bool(iterate),
         whole(max_rounds, "max_rounds") if iterate else 1,
@@ -116,10 +118,10 @@ def sis(
     budget = usual if k is None else np.full(len(rows), min(whole(k, "k"), problems.columns))
     splits = splits_of(problems, folds, groups, seed, family.has_classes) if tune == "cv" else None
 
+    tasks = Tasks(problems, np.minimum(budget, problems.columns), plan, resources)
     with one_blas_thread():
-        search = Search(problems, np.minimum(budget, problems.columns), plan, resources)
-        traces = search.run()
-        chosen = chosen_models(search, penalty, splits)
-    result = ScreenedFit._of(problems, family, classes, tune, chosen, traces)
+        found = searched(tasks)
+        chosen = chosen_models(tasks, found, penalty, splits)
+    result = ScreenedFit._of(problems, family, classes, tune, chosen, found)
     warn_of(np.asarray(result.status))
     return result

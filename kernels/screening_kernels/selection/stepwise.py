@@ -4,22 +4,30 @@ It adds columns one at a time up to a limit, and then drops them one at a time. 
 it exchanges a member for an outsider for as long as that helps (Miller's sequential replacement).
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from screening_kernels.linalg.products import matmul
 
-# A unit column that keeps less variance than this beside the members is taken to be one of them.
-LEAST_VARIANCE = 1e-9
-# A residual sum below this share of the response's is an exact fit, which no column can better.
-EXACT_FIT = 1e-12
-# Gains that agree to this share are tied, and the lower column wins.
-TIE = 1e-9
 # Rounding could make exchanges cycle, so they end after this many steps for each slot.
 MOST_STEPS_PER_SLOT = 16
+
+
+class Limits(NamedTuple):
+    """What rounding lets a search tell apart."""
+
+    least_variance: float  # a unit column that keeps less beside the members is one of them
+    exact_fit: float  # a residual sum below this share of the response's cannot be bettered
+    tie: float  # gains that agree to this share are tied, and the lower column wins
+
+    @classmethod
+    def of(cls, dtype: np.dtype) -> Self:
+        """For a search in float64 or in float32."""
+        return cls(1e-9, 1e-12, 1e-9) if dtype == np.float64 else cls(1e-4, 1e-5, 1e-5)
 
 
 class Subsets(NamedTuple):
@@ -27,6 +35,16 @@ class Subsets(NamedTuple):
 
     rss: jax.Array  # (D + 1,): infinite for a size that was not reached
     members: jax.Array  # (D + 1, D), in no order, with -1 in the empty slots
+
+    @classmethod
+    def unseen(cls, slots: int, dtype: np.dtype) -> Self:
+        """Before a search for subsets of up to `slots` columns."""
+        return cls(jnp.full(slots + 1, jnp.inf, dtype), jnp.full((slots + 1, slots), -1, int))
+
+    @property
+    def reached(self) -> jax.Array:
+        """The largest size that was seen."""
+        return jnp.isfinite(self.rss).sum() - 1
 
 
 class Sweep(NamedTuple):
@@ -100,7 +118,9 @@ class Search(NamedTuple):
     steps: jax.Array
 
 
-def stepwise(gram: jax.Array, start: jax.Array, limit: jax.Array, tolerance: jax.Array) -> Subsets:
+def stepwise(
+    gram: jax.Array, start: jax.Array, limit: jax.Array, tolerance: jax.Array, allowed: jax.Array
+) -> Subsets:
     """The subsets of least residual sum that a stepwise search finds.
 
     Args:
@@ -108,8 +128,10 @@ def stepwise(gram: jax.Array, start: jax.Array, limit: jax.Array, tolerance: jax
         start: (D,) columns to begin with, padded with -1 at the end.
         limit: the largest size to reach, at most D.
         tolerance: the share of the residual sum that an exchange must gain.
+        allowed: (W + 1,), whether each column may be a member, and then True.
     """
     slots = len(start)
+    exact_fit = Limits.of(gram.dtype).exact_fit
     given = jnp.count_nonzero(start >= 0)
 
     def step(search: Search) -> Search:
@@ -120,13 +142,13 @@ def stepwise(gram: jax.Array, start: jax.Array, limit: jax.Array, tolerance: jax
         substitute = _first_best(by_column)
         exchange = (
             ~starting
-            & (by_column[substitute] > jnp.maximum(tolerance * sweep.rss, EXACT_FIT))
+            & (by_column[substitute] > jnp.maximum(tolerance * sweep.rss, exact_fit))
             & (search.steps < MOST_STEPS_PER_SLOT * limit)
         )
         gains = sweep.gains()
         newcomer = jnp.where(starting, start[search.steps], _first_best(gains))
         add = search.rising & (gains[newcomer] >= 0) & (sweep.size < limit)
-        add &= sweep.rss > EXACT_FIT
+        add &= sweep.rss > exact_fit
         rising = search.rising & (starting | exchange | add)
 
         weakest = jnp.where(rising | (sweep.size == 0), -1, jnp.argmin(sweep.losses()))
@@ -134,30 +156,30 @@ def stepwise(gram: jax.Array, start: jax.Array, limit: jax.Array, tolerance: jax
         sweep = sweep.added(gram, jnp.where(exchange, substitute, jnp.where(add, newcomer, -1)))
         return Search(sweep, _noted(search.best, sweep), rising, search.steps + 1)
 
-    nobody = jnp.full(slots, -1)
+    nobody = jnp.full(slots, -1, int)
     empty = Sweep(
         nobody,
         jnp.zeros((slots, slots), gram.dtype),
         jnp.zeros((slots, len(gram)), gram.dtype),
-        jnp.diagonal(gram),
+        jnp.diagonal(gram) * allowed,
         gram[-1],
     )
-    unseen = Subsets(jnp.full(slots + 1, jnp.inf, gram.dtype), jnp.tile(nobody, (slots + 1, 1)))
+    unseen = Subsets.unseen(slots, gram.dtype)
     first = Search(empty, _noted(unseen, empty), jnp.array(True), jnp.zeros((), int))
     return lax.while_loop(lambda search: search.rising | (search.sweep.size > 0), step, first).best
 
 
 def _gain(cross: jax.Array, variance: jax.Array) -> jax.Array:
-    return jnp.where(variance > LEAST_VARIANCE, cross**2 / variance, -1)
+    return jnp.where(variance > Limits.of(variance.dtype).least_variance, cross**2 / variance, -1)
 
 
 def _first_best(values: jax.Array) -> jax.Array:
-    return jnp.argmax(values >= values.max() - TIE * jnp.abs(values.max()))
+    return jnp.argmax(values >= values.max() - Limits.of(values.dtype).tie * jnp.abs(values.max()))
 
 
 def _noted(best: Subsets, sweep: Sweep) -> Subsets:
     size = sweep.size
-    better = sweep.rss < best.rss[size] * (1 - TIE)
+    better = sweep.rss < best.rss[size] * (1 - Limits.of(sweep.rss.dtype).tie)
     return Subsets(
         best.rss.at[size].set(jnp.where(better, sweep.rss, best.rss[size])),
         best.members.at[size].set(jnp.where(better, sweep.members, best.members[size])),

@@ -1,0 +1,1 @@
+"""Iterated screening: from many columns to a small model."""

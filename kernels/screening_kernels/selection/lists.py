@@ -1,0 +1,65 @@
+"""Lists of columns along the last axis of a NumPy or JAX array, padded with -1."""
+
+import numpy as np
+
+from screening_kernels.linalg.products import AnyArray
+
+
+def sizes(lists: AnyArray) -> AnyArray:
+    """How many columns each list has."""
+    return (lists >= 0).sum(axis=-1)
+
+
+def widened(lists: AnyArray, width: int, padding: int = -1) -> AnyArray:
+    """Pad or cut the lists to that width."""
+    widths = [(0, 0)] * (lists.ndim - 1) + [(0, max(width - lists.shape[-1], 0))]
+    return lists.__array_namespace__().pad(lists, widths, constant_values=padding)[..., :width]
+
+
+def only(lists: AnyArray, kept: AnyArray) -> AnyArray:
+    """With -1 in place of each entry that is not `kept`."""
+    return lists.__array_namespace__().where(kept, lists, -1)
+
+
+def first(lists: AnyArray, counts: AnyArray) -> AnyArray:
+    """With -1 after the first `counts` places of each list."""
+    return only(lists, np.arange(lists.shape[-1]) < counts[..., None])
+
+
+def packed(lists: AnyArray) -> AnyArray:
+    """Move all the padding to the end of each list."""
+    xp = lists.__array_namespace__()
+    return xp.take_along_axis(lists, xp.argsort(lists < 0, axis=-1, stable=True), axis=-1)
+
+
+def ascending(lists: AnyArray) -> AnyArray:
+    """Sort each list into X's order. As an unsigned number, the padding sorts last."""
+    unsigned = lists.astype(f"u{lists.dtype.itemsize}")
+    return lists.__array_namespace__().sort(unsigned, axis=-1).astype(lists.dtype)
+
+
+def among(lists: AnyArray, others: AnyArray) -> AnyArray:
+    """Whether each entry is a column that is also in its list of `others`."""
+    return (lists[..., None] == others[..., None, :]).any(axis=-1) & (lists >= 0)
+
+
+def without(lists: AnyArray, others: AnyArray) -> AnyArray:
+    """With -1 in place of the columns that are among the `others`."""
+    return only(lists, ~among(lists, others))
+
+
+def joined(lists: AnyArray, others: AnyArray) -> AnyArray:
+    """Each list, followed by those of the `others` that it lacks."""
+    xp = lists.__array_namespace__()
+    return packed(xp.concatenate([lists, without(others, lists)], axis=-1))
+
+
+def places(pool: AnyArray, wanted: AnyArray) -> AnyArray:
+    """Where the `wanted` columns are in the `pool`, or -1 for one that is not there."""
+    return only((wanted[..., None] == pool[..., None, :]).argmax(axis=-1), among(wanted, pool))
+
+
+def taken(table: AnyArray, places: AnyArray, padding: int = -1) -> AnyArray:
+    """The entries of one `table` (w, …) at some `places` (k,), and `padding` for each -1."""
+    present = (places >= 0).reshape(-1, *[1] * (table.ndim - 1))
+    return table.__array_namespace__().where(present, table[places], padding)

@@ -1,0 +1,155 @@
+"""The problems of a call to `sis`, as the kernels of the search take them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import itemgetter
+from typing import NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from screening._core.errors import Status
+from screening._data.families import for_each
+from screening._data.problems import Problems
+from screening._data.units import response_units
+from screening._marginal.method import MarginalMethod
+from screening._passes.lanes import Lanes, lanes_of
+from screening._runtime.buffers import to_length
+from screening._runtime.compiling import padded
+from screening._runtime.resources import Resources
+from screening._selection.permutation import Permutations
+from screening_kernels.linalg.products import matmul
+from screening_kernels.penalised.families import Family
+from screening_kernels.penalised.glm import Response
+from screening_kernels.selection.criteria import Criterion
+from screening_kernels.selection.search import FIRST_DEPTH, POOL_PER_DEPTH, Task, most_columns
+
+T = TypeVar("T")
+
+# Smaller problems than this share compiled code.
+LEAST_ROWS = 32
+LEAST_CAPACITY = 8
+
+
+class Plan(NamedTuple):
+    """The checked arguments of `sis` that its search needs."""
+
+    family: Family
+    criterion: str
+    gamma: float
+    first_method: MarginalMethod
+    by_score_test: bool  # whether that is the family's score test, as in the later rounds
+    permutations: Permutations | None
+    iterate: bool
+    max_rounds: int
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """A batch of P problems, numbered replicate by replicate. `ids` are such numbers."""
+
+    problems: Problems
+    budget: np.ndarray  # (P,): the most columns that the caller allows
+    plan: Plan
+    resources: Resources
+
+    def __len__(self) -> int:
+        return len(self.budget)
+
+    @cached_property
+    def unit(self) -> np.ndarray:
+        """(P,): what each response is divided by, so that its squares stay in range."""
+        linear = self.plan.family.least_squares
+        return response_units(self.problems) if linear else np.ones(len(self))
+
+    @cached_property
+    def lanes(self) -> Lanes:
+        y = self.problems.y
+        scaled = replace(self.problems, y=y / self.unit.reshape(*y.shape[:2], 1))
+        return lanes_of(scaled, fit_intercept=True, linear=self.plan.family.least_squares)
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """(P,): how many each problem uses."""
+        return np.maximum(self.problems.used.sum(axis=2).ravel(), 2)
+
+    @cached_property
+    def most(self) -> np.ndarray:
+        """(P,): the limit on each model's size."""
+        return most_columns(self.budget, self.rows, self.problems.covariate_count)
+
+    @property
+    def height(self) -> int:
+        """The rows that the kernels see. Those beyond X's have no weight."""
+        rows = self.problems.y.shape[2]
+        return padded(max(rows, LEAST_ROWS), 2 if rows < 256 else 8)
+
+    @property
+    def first_capacity(self) -> int:
+        return capacity_for(np.minimum(self.most, FIRST_DEPTH))
+
+    def pool_width(self, capacity: int) -> int:
+        """The columns of a pool, with any padding, for subsets of up to `capacity`."""
+        if not self.plan.iterate:
+            return capacity_for(self.budget)
+        return max(min(POOL_PER_DEPTH * capacity, padded(self.problems.columns)), capacity)
+
+    def replicate(self, ids: np.ndarray) -> np.ndarray:
+        return ids // self.problems.y.shape[1]
+
+    def families(self, ids: np.ndarray) -> Family:
+        """The family, as an argument that leads with these problems."""
+        return for_each(self.plan.family, len(ids))
+
+    def criterion(self, ids: np.ndarray, capacity: int) -> Criterion:
+        plan = self.plan
+        sizes = self.problems.covariate_count, self.problems.columns, capacity
+        return Criterion.of(plan.criterion, plan.gamma, self.rows[ids], *sizes)
+
+    def response(self, ids: np.ndarray) -> Response:
+        """A problem that cannot be fitted gets a response of zeros, for which no column is chosen."""
+        y, weights, basis = self.lanes.response(ids)
+        y = y * (self.lanes.status[ids, None] == Status.OK)
+        return Response._make(to_length(array, self.height) for array in (y, weights, basis))
+
+    def at(self, ids: np.ndarray, capacity: int) -> Task:
+        """These problems, with room for models of `capacity` columns."""
+        columns = self.problems.columns
+        widest = np.full(len(ids), columns) if self.plan.iterate else self.budget[ids]
+        return Task(
+            self.response(ids),
+            self.criterion(ids, capacity),
+            most=self.most[ids],
+            narrowest=np.ones_like(widest) if self.plan.iterate else widest,
+            widest=widest,
+            whole=(widest == columns) & (self.plan.permutations is None),
+        )
+
+    def values(self, ids: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Each of these problems' `columns` (P, w) as (P, w, height), with zeros for each -1."""
+        rows = self.problems.y.shape[2]
+        values = np.zeros((*columns.shape, self.height))
+        filled = np.flatnonzero((columns >= 0).any(axis=0)).max(initial=0) + 1
+        design = self.problems.design
+        values[:, :filled, :rows] = design._padded_columns(self.replicate(ids), columns[:, :filled])
+        return values
+
+    def coefficients(
+        self, ids: np.ndarray, free: np.ndarray, coef: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Those of fits (P, L) in y's unit: the intercept with the covariates' coefficients, and the columns'."""
+        lanes = self.lanes
+        given = matmul(free, lanes.groups.coefficients[lanes.group[ids]])
+        given[..., 0] += lanes.y_mean[ids, None]
+        unit = self.unit[ids, None, None]
+        return given * unit, coef * unit
+
+
+def capacity_for(sizes: np.ndarray) -> int:
+    """The next of a few capacities that holds models of these sizes."""
+    return padded(max(int(sizes.max()), LEAST_CAPACITY))
+
+
+def part_of(batch: T, ids: np.ndarray | slice | tuple) -> T:
+    """Some problems' share of a tree of arrays that lead with the problems."""
+    return jax.tree.map(itemgetter(ids), batch)
