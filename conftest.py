@@ -2,6 +2,7 @@
 
 import gc
 import os
+import tempfile
 
 # Before JAX starts: several devices to spread work over, and room on a GPU for parallel workers.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
@@ -28,9 +29,15 @@ def pytest_configure(config):
     if config.getoption("gpu_route"):
         placement.HOST_PLATFORMS.clear()
         methods.MOST_SCORED_DIRECTLY = 0
+    # Subprocesses inherit this, so no test reads or writes the user's own cache.
     if cache := getattr(config, "cache", None):
+        os.environ["SCREENING_CACHE"] = str(cache.mkdir("programs"))
         jax.config.update("jax_compilation_cache_dir", str(cache.mkdir("jax")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    else:
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["SCREENING_CACHE"] = folder.name
     jax.config.update("jax_traceback_in_locations_limit", 0)
     # Tracing makes millions of small objects, and looking for cycles among them is slow.
     gc.set_threshold(100_000, 20, 100)

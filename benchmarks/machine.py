@@ -39,8 +39,7 @@ def describe() -> Machine:
 def _describe() -> Machine:
     import threadpoolctl
 
-    from screening._runtime.placement import default_device
-    from screening._runtime.threads import cores
+    from screening._runtime.threads import cores, default_device
 
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")

@@ -17,6 +17,8 @@ from jax._src import pjit
 from jax._src.array import ArrayImpl
 from jax.extend.core import ClosedJaxpr
 
+from screening._runtime.kept import KeptFunction
+
 # On a CPU, NumPy reads a JAX array's memory without telling JAX, so its own functions are watched.
 NUMPY_READERS = ("array", "asarray", "asanyarray", "ascontiguousarray", "concatenate", "stack")
 
@@ -138,6 +140,8 @@ def watching(runner: Runner = lambda launch, arguments, run: run()) -> Iterator[
         patches.enter_context(patch.object(ArrayImpl, "_value", value))
         patches.enter_context(patch.object(pjit, "_pjit_call_impl_python", traced))
         patches.enter_context(patch.object(jax.stages.Compiled, "__call__", precompiled))
+        # A program from the disk has no jaxpr to show.
+        patches.enter_context(patch.object(KeptFunction, "__call__", lambda f, *a: f.plain(*a)))
         # These hold the short cuts to programs that have run before. Nothing is compiled again.
         pjit._cpp_pjit_cache_fun_only.clear()
         pjit._cpp_pjit_cache_explicit_attributes.clear()

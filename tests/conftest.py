@@ -1,5 +1,6 @@
 import time
 from pathlib import Path
+from types import ModuleType
 
 import jax
 import numpy as np
@@ -7,10 +8,29 @@ import pytest
 
 from benchmarks.traffic import resident, watching
 from screening._marginal import methods
-from screening._runtime import placement
+from screening._runtime import compiling, fingerprints, placement
 from screening._sources import tiling
 
 SHARED = Path(__file__).parents[2] / "shared"
+
+
+@pytest.fixture
+def monkeypatch(monkeypatch):
+    """A patched kernel is not what its source says, so it neither takes nor leaves a shortcut."""
+    patch = monkeypatch.setattr
+
+    def setattr(target, *arguments, **options):
+        owner = (
+            target.__name__
+            if isinstance(target, ModuleType)
+            else getattr(target, "__module__", target)
+        )
+        if str(owner).startswith("screening_kernels"):
+            patch(fingerprints, "of_source", lambda: None)
+        patch(target, *arguments, **options)
+
+    monkeypatch.setattr = setattr
+    return monkeypatch
 
 
 @pytest.fixture
@@ -90,4 +110,5 @@ def few_programs_loaded():
         return
     maps = Path("/proc/self/maps")
     if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
+        compiling._compilation.cache_clear()
         jax.clear_caches()

@@ -254,7 +254,7 @@ def _status(argv: Sequence[str] | None) -> int:
 
 def program() -> NoReturn:
     """`main` as a process of its own, which keeps its compiled code for the next run."""
-    cache.keep_compiled_programs()
+    cache.start_command()
     hold_closed_descriptors()
     if sys.stdout is not None:
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

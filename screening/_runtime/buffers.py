@@ -7,8 +7,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from screening._runtime.compiling import compiled
-from screening._runtime.placement import default_device, is_host
+from screening._runtime.placement import is_host
 from screening._runtime.shards import Device
+from screening._runtime.threads import default_device
 from screening_kernels.linalg.products import AnyArray
 from screening_kernels.scan.windows import FlatWindow, GridWindow, Shape, Window
 

@@ -12,6 +12,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.tree_util import PyTreeDef
 
+from screening._runtime import fingerprints
+from screening._runtime.cache import chosen_folder
+from screening._runtime.kept import KeptFunction
 from screening._runtime.shards import Device
 from screening._runtime.threads import check_not_forked, kernel_settings
 from screening_kernels.linalg.products import AnyArray
@@ -58,8 +61,14 @@ def padded(size: int, per_doubling: int = 4) -> int:
     return -(-size // step) * step
 
 
-def jitted(function: Callable[..., T], tuning: str | None = None) -> Callable[..., T]:
-    return jax.jit(function, compiler_options={**_OPTIONS, **_TUNINGS[tuning]})
+def jitted(
+    function: Callable[..., T], tuning: str | None = None, identity: str | None = None
+) -> Callable[..., T]:
+    """With an `identity`, which stands for it and its arguments' shapes, it is kept on disk."""
+    options = {**_OPTIONS, **_TUNINGS[tuning]}
+    if identity and (folder := chosen_folder()):
+        return KeptFunction(function, options, identity, folder)
+    return jax.jit(function, compiler_options=options)
 
 
 @dataclass(frozen=True)
@@ -167,8 +176,9 @@ def _compilation(
 ) -> Callable:
     bound: Callable = partial(program.kernel, **dict(program.static))
     bound = jax.vmap(bound) if program.batched else bound
+    identity = fingerprints.of_objects((program, tree, shapes, sharding is None))
     if sharding is None:
-        return jitted(bound, program.tuning)
+        return jitted(bound, program.tuning, identity)
 
     def on_one(pieces: list[jax.Array]) -> tuple[object, list[jax.Array]]:
         """A shard needs an axis, so scalars travel with one. The empty arrays tell which they were."""
@@ -180,7 +190,7 @@ def _compilation(
     on_all = jax.shard_map(
         on_one, mesh=sharding.mesh, in_specs=_BY_DEVICE, out_specs=_BY_DEVICE, check_vma=False
     )
-    return jitted(on_all, program.tuning)
+    return jitted(on_all, program.tuning, identity)
 
 
 def _joined(pieces: Sequence[AnyArray], sharding: NamedSharding) -> jax.Array:

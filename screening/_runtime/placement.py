@@ -24,7 +24,13 @@ from screening._runtime.shards import (
     even_spans,
     narrowed_shards,
 )
-from screening._runtime.threads import check_not_forked, cores, kernel_settings, serially
+from screening._runtime.threads import (
+    check_not_forked,
+    cores,
+    default_device,
+    kernel_settings,
+    serially,
+)
 from screening_kernels.linalg.products import AnyArray
 
 T = TypeVar("T")
@@ -322,13 +328,6 @@ def shares_memory(devices: Iterable[Device]) -> bool:
 
 def is_host(device: Device) -> bool:
     return device.platform in HOST_PLATFORMS
-
-
-def default_device() -> Device:
-    """The device that JAX would use, which honours `jax.default_device`."""
-    check_not_forked()
-    chosen = jax.default_device.value  # type: ignore[attr-defined]
-    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
 def free_memory(device: Device) -> int | None:

@@ -16,6 +16,7 @@ import jax
 from threadpoolctl import ThreadpoolController
 
 from screening._runtime.quotas import cpu_quota
+from screening._runtime.shards import Device
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -55,6 +56,13 @@ def check_not_forked() -> None:
             "this process was forked after its parent had used screening, and JAX cannot run after "
             'a fork; start workers with spawn, as in multiprocessing.get_context("spawn")'
         )
+
+
+def default_device() -> Device:
+    """The device that JAX would use, which honours `jax.default_device`."""
+    check_not_forked()
+    chosen = jax.default_device.value  # type: ignore[attr-defined]
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
 @contextmanager

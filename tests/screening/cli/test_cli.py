@@ -325,7 +325,9 @@ def test_every_package_that_is_lacking_is_named_at_once(study, capsys, monkeypat
     assert "pip install bed-reader pandas" in capsys.readouterr().err
 
 
-def test_the_program_keeps_its_compiled_code(files, tmp_path):
+def test_the_program_keeps_its_compiled_code(files, tmp_path, monkeypatch):
+    monkeypatch.delenv("SCREENING_CACHE")
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
     environment = os.environ | {
         "XDG_CACHE_HOME": str(tmp_path / "cache"),
         "HOME": str(tmp_path / "cache"),
@@ -337,8 +339,7 @@ def test_the_program_keeps_its_compiled_code(files, tmp_path):
         check=True,
         capture_output=True,
     )
-    assert list((tmp_path / "cache").rglob("jit_*"))
-    (entry, *_) = (tmp_path / "cache").rglob("jit_*-cache")
-    entry.write_bytes(b"torn")
+    (entry, *_) = (tmp_path / "cache").rglob("*-cache")
+    os.truncate(entry, 2**28 + 1)
     subprocess.run([sys.executable, "-m", "screening", "--version"], env=environment, check=True)
     assert not entry.exists()
