@@ -27,12 +27,23 @@ SUITES = [
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; all by default")
+    about = (
+        f"of {', '.join(SUITES)}; all by default. Or h100 alone, which compiles and times nothing"
+    )
+    parser.add_argument("suites", nargs="*", help=about)
     parser.add_argument("--only", default="", metavar="REGEX", help="run the cases that match")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to try the harness")
     parser.add_argument("--replicates", type=int, metavar="N", help="of each study of accuracy")
     parser.add_argument("--out", type=Path, default=Path("benchmark-results"), metavar="FOLDER")
+    parser.add_argument("--run", action="store_true", help="h100: run each call at full size")
     arguments = parser.parse_args()
+    if arguments.suites == ["h100"]:
+        os.environ["JAX_PLATFORMS"] = (
+            "cpu"  # before JAX starts: the calls run here, card or no card
+        )
+        from benchmarks.h100 import report as h100
+
+        return h100.main(arguments.only, arguments.quick, arguments.run, arguments.out)
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no suite is called {unknown.pop()}")
 
