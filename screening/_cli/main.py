@@ -133,7 +133,11 @@ def _command(
         help="write a .csv, .tsv or .parquet file, not print",
     )
     add("--plot", type=Path, metavar="FILE", help="draw a .png, .svg or .pdf file")
-    add("--progress", action="store_true", help="show it even if standard error is not a terminal")
+    add(
+        "--progress",
+        action=argparse.BooleanOptionalAction,
+        help="show a bar; by default, long work does on a terminal",
+    )
     add("--memory", type=size, metavar="SIZE", help="working memory, such as 500M")
     return parser, lambda *flags, **how: options.append(parser.add_argument(*flags, **how).dest)
 

@@ -2,7 +2,6 @@
 
 import argparse
 import inspect
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -38,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("a plot shows one matrix, and X has replicates; leave --plot out")
     data |= {
         "memory": arguments.memory,
-        "progress": arguments.progress or sys.stderr.isatty(),
+        "progress": arguments.progress,
     }
     table, drawing = {"screen": _screen, "fit": _fit, "reduce": _reduce}[arguments.command](
         arguments, data

@@ -110,7 +110,7 @@ class Design:
         return np.array(values).reshape(*self.shape[:-2], picked.size, rows).mT
 
     def _resources(
-        self, memory: float | None, devices: Sequence[Device] | None, progress: bool
+        self, memory: float | None, devices: Sequence[Device] | None, progress: bool | None
     ) -> Resources:
         """A call's resources. By default the work goes to where X is."""
         return Resources.of(memory, devices, progress, self.source, self.batched)

@@ -19,7 +19,7 @@ def prepare(
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> Design:
     """Copy X to the device and measure its columns once, for repeated calls with other responses.
 
@@ -32,7 +32,7 @@ def prepare(
         missing: "allow" keeps missing values; otherwise a NaN is refused here.
         memory: bytes of working memory for measuring the columns.
         devices: the JAX devices that share the copy; by default where X is, or JAX's default device.
-        progress: whether to show a bar on standard error.
+        progress: whether to show a bar on standard error. By default, long work does on a terminal.
 
     Returns:
         A `Design` that any function takes as X.

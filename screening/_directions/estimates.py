@@ -25,7 +25,7 @@ def direction(
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> np.ndarray:
     """S⁻¹ Xᵀ W⁻¹ y, of shape (…, m), on X as given: neither centred nor scaled.
 
@@ -39,7 +39,7 @@ def direction(
         missing: "raise", "allow" or "rows", as in `scores`.
         memory: bytes of working memory.
         devices: the JAX devices to work on.
-        progress: whether to show a bar on standard error.
+        progress: whether to show a bar on standard error. By default, long work does on a terminal.
 
     Returns:
         The direction, (…, m).
@@ -68,7 +68,7 @@ def random_balance(
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> np.ndarray:
     """Xᵀ y / n, of shape (…, m): the random-balance estimate of θ for a design of ±1.
 
@@ -78,7 +78,7 @@ def random_balance(
         missing: "raise", "allow" or "rows", as in `scores`.
         memory: bytes of working memory.
         devices: the JAX devices to work on.
-        progress: whether to show a bar on standard error.
+        progress: whether to show a bar on standard error. By default, long work does on a terminal.
 
     Returns:
         The estimates, (…, m).

@@ -25,7 +25,7 @@ def least_squares(
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> np.ndarray:
     """(Xᵀ A⁻¹ X)⁺ Xᵀ A⁻¹ y, of shape (…, m), on X as given: the least-squares estimate of least norm.
 
@@ -36,7 +36,7 @@ def least_squares(
         missing: "raise", "allow" or "rows", as in `scores`.
         memory: bytes of working memory.
         devices: the JAX devices to work on.
-        progress: whether to show a bar on standard error.
+        progress: whether to show a bar on standard error. By default, long work does on a terminal.
 
     Returns:
         The coefficients, (…, m).
@@ -91,7 +91,7 @@ def misspecification(
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> Misspecification:
     """How `least_squares` fares if it assumes the covariance A, and the noise has σ² W.
 
@@ -106,7 +106,7 @@ def misspecification(
         missing: "raise", "allow" or "rows", as in `scores`.
         memory: bytes of working memory.
         devices: the JAX devices to work on.
-        progress: whether to show a bar on standard error.
+        progress: whether to show a bar on standard error. By default, long work does on a terminal.
 
     Returns:
         The `variance` of each coefficient, and the expected `residual_sum`.

@@ -40,7 +40,7 @@ def sign_probability(
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> np.ndarray:
     """Pr(θᵀ S θ̂ > 0), of shape (…), if y = Xθ + noise of covariance σ² W. X is used as given.
 
@@ -59,7 +59,7 @@ def sign_probability(
         missing: "raise", "allow" or "rows", as in `scores`.
         memory: bytes of working memory.
         devices: the JAX devices to work on.
-        progress: whether to show a bar on standard error.
+        progress: whether to show a bar on standard error. By default, long work does on a terminal.
 
     Returns:
         The probability, (…). It is 0 if θᵀ S θ̂ is always 0, as for θ = 0.
@@ -88,7 +88,7 @@ def p_efficiency(
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> np.ndarray:
     """The optimal estimator's probability of the wrong sign over this one's: (…), from 0 to 1.
 
@@ -104,7 +104,7 @@ def p_efficiency(
         missing: "raise", "allow" or "rows", as in `scores`.
         memory: bytes of working memory.
         devices: the JAX devices to work on.
-        progress: whether to show a bar on standard error.
+        progress: whether to show a bar on standard error. By default, long work does on a terminal.
 
     Returns:
         The efficiency, (…), which is 1 for an estimator that is as good as the optimal one.
@@ -136,7 +136,7 @@ def ridge_sign_probability(
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> np.ndarray:
     """`sign_probability`, (…, L), of ridge regression (Xᵀ X + α I)⁻¹ Xᵀ y at each of `alphas`.
 
@@ -156,7 +156,7 @@ def ridge_sign_probability(
         missing: "raise", "allow" or "rows", as in `scores`.
         memory: bytes of working memory.
         devices: the JAX devices to work on.
-        progress: whether to show a bar on standard error.
+        progress: whether to show a bar on standard error. By default, long work does on a terminal.
 
     Returns:
         The probability at each penalty, (…, L).
@@ -190,7 +190,7 @@ class _Question:
         missing: Missing,
         memory: float | None,
         devices: Sequence[Device] | None,
-        progress: bool,
+        progress: bool | None,
     ) -> None:
         design = as_design(X)
         self.sigma = real(sigma, "sigma", 0)

@@ -149,7 +149,7 @@ def lasso_cv(
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> CrossValidation:
     """Choose the penalty of `lasso_path`, whose other arguments it shares, by cross-validation.
 
@@ -180,7 +180,7 @@ def lasso_cv(
         missing: "raise", "allow" or "rows", as in `scores`.
         memory: bytes of working memory.
         devices: the JAX devices to use.
-        progress: whether to show a bar on standard error.
+        progress: whether to show a bar on standard error. By default, long work does on a terminal.
 
     Returns:
         A `CrossValidation`: the path on all the rows, each penalty's loss, and the fits `best` and `one_se`.

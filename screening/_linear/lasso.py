@@ -45,7 +45,7 @@ def lasso_path(
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> Path:
     """The minimisers of ‖y − Xw‖² / 2n + α r ‖w‖₁ + α (1 − r) ‖w‖² / 2, with r = `l1_ratio`.
 
@@ -71,7 +71,7 @@ def lasso_path(
         missing: "raise", "allow" or "rows", as in `scores`.
         memory: bytes of working memory.
         devices: the JAX devices to use.
-        progress: whether to show a bar on standard error.
+        progress: whether to show a bar on standard error. By default, long work does on a terminal.
 
     Returns:
         A `Path`, which has a model for each problem and penalty, and the `gap` of each.

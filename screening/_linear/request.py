@@ -72,7 +72,7 @@ def request_of(
     missing: Missing,
     memory: float | None,
     devices: Sequence[Device] | None,
-    progress: bool,
+    progress: bool | None,
 ) -> Request:
     """Check the other arguments of `lasso_path`."""
     if alphas is not None and ratios is not None:

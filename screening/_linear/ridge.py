@@ -43,7 +43,7 @@ def ridge_path(
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> Path:
     """The minimisers of ‖y − Xw‖² + α‖w‖², with their exact leave-one-out errors in `loo_mse`.
 
@@ -60,7 +60,7 @@ def ridge_path(
         missing: "raise", "allow" or "rows", as in `scores`.
         memory: bytes of working memory.
         devices: the JAX devices to use.
-        progress: whether to show a bar on standard error.
+        progress: whether to show a bar on standard error. By default, long work does on a terminal.
 
     Returns:
         A model for each problem and penalty.

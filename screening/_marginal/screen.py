@@ -48,7 +48,7 @@ def scores(
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> np.ndarray:
     """The signed score of every column, of shape (…, m), in one pass over X.
 
@@ -73,7 +73,7 @@ def scores(
             allows only the latter.
         memory: bytes of working memory, beyond the inputs and the result.
         devices: the JAX devices to use; by default where X is, or else JAX's default device.
-        progress: whether to show a bar on standard error.
+        progress: whether to show a bar on standard error. By default, long work does on a terminal.
 
     Returns:
         The scores (…, m), in X's precision. A constant column scores 0, or -inf under
@@ -110,7 +110,7 @@ def screen(
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> Screen:
     """The columns most associated with each response, best first, with their tests.
 
@@ -131,7 +131,7 @@ def screen(
         missing: "raise", "allow" or "rows", as in `scores`.
         memory: bytes of working memory, beyond the inputs and the result.
         devices: the JAX devices to use; by default where X is, or else JAX's default device.
-        progress: whether to show a bar on standard error.
+        progress: whether to show a bar on standard error. By default, long work does on a terminal.
 
     Returns:
         A `Screen`. The columns that the pass shortlists are rescored in float64, so ties go to the

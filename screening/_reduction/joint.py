@@ -176,7 +176,7 @@ def joints_of(
     missing: Missing,
     memory: float | None,
     devices: Sequence[Device] | None,
-    progress: bool,
+    progress: bool | None,
 ) -> list[Joint]:
     design = as_design(X)
     resources = design._resources(memory, devices, progress)

@@ -54,7 +54,7 @@ def mave(
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> Subspace:
     """Minimum average variance estimation of B in E(y | x) = g(Bᵀ x), where g is unknown.
 
@@ -73,7 +73,7 @@ def mave(
         missing: "raise", or "allow" to use the rows that are complete in every response.
         memory: the bytes that a pass over X may use.
         devices: the JAX devices to work on.
-        progress: whether to show progress.
+        progress: whether to show a bar on standard error. By default, long work does on a terminal.
 
     Returns:
         The directions and a smoother on them.

@@ -95,7 +95,7 @@ def mave_sier(
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> Subspace:
     """Sparse directions B with E(Y | x) = g(Bᵀ x), for an unknown g and more columns than rows.
 
@@ -120,7 +120,7 @@ def mave_sier(
         missing: "raise", or "allow" to use the rows that are complete in every response.
         memory: the bytes that a pass over X may use.
         devices: the JAX devices to work on.
-        progress: whether to show progress.
+        progress: whether to show a bar on standard error. By default, long work does on a terminal.
 
     Returns:
         The directions and a smoother on them.

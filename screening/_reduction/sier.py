@@ -104,7 +104,7 @@ def sier(
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> Components:
     """Least squares on a few sparse components of X, shared by all the responses.
 
@@ -127,7 +127,7 @@ def sier(
         missing: "raise", or "allow" to use the rows that are complete in every response.
         memory: the bytes that a pass over X may use.
         devices: the JAX devices to work on.
-        progress: whether to show progress.
+        progress: whether to show a bar on standard error. By default, long work does on a terminal.
 
     Returns:
         The components and the linear model on them.

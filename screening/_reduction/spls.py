@@ -39,7 +39,7 @@ def spls(
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> Components:
     """Partial least squares on columns that are chosen as each component is added.
 
@@ -60,7 +60,7 @@ def spls(
         missing: "raise", or "allow" to use the rows that are complete in every response.
         memory: the bytes that a pass over X may use.
         devices: the JAX devices to work on.
-        progress: whether to show progress.
+        progress: whether to show a bar on standard error. By default, long work does on a terminal.
 
     Returns:
         The components and the linear model on them.

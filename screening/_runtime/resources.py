@@ -1,13 +1,15 @@
 """What a call may use, and the ways to run work with it: passes, small problems and batches."""
 
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
 from numbers import Real
 from operator import itemgetter
+from time import monotonic
 from typing import Self, TypeVar
 
 import jax
@@ -18,6 +20,7 @@ from screening._runtime.compiling import Program, compiled, concatenated, fetche
 from screening._runtime.forecast import Forecast
 from screening._runtime.memory import MemoryPlan, slices
 from screening._runtime.placement import Placement
+from screening._runtime.progress import LINE
 from screening._runtime.shards import Block, Device, Located, Shards
 from screening._runtime.threads import cores, in_parallel, one_blas_thread, workers
 
@@ -26,6 +29,8 @@ U = TypeVar("U")
 
 # A core takes at most this many small decompositions in one call.
 MOST_PER_CORE = 256
+# A call that was not asked for its progress shows none until it has run this long.
+QUIET_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,7 @@ class Resources:
     memory: MemoryPlan
     placement: Placement
     progress: bool
+    shown_from: float = field(default=0.0, compare=False)  # when its progress first shows
     forecast: Forecast = field(default_factory=Forecast, compare=False)
     repeats: int = 1  # how often the loops around this work will still do it, counting this time
 
@@ -43,7 +49,7 @@ class Resources:
         cls,
         memory: float | None,
         devices: Sequence[Device] | None,
-        progress: bool,
+        progress: bool | None,
         X: Located | None = None,
         batched: bool = False,
     ) -> Self:
@@ -55,12 +61,14 @@ class Resources:
             raise InputError(
                 f"memory is {memory!r}; pass a positive number of bytes, such as 2**30"
             )
+        shown = (_on_terminal() if progress is None else progress) and not placement.hosts.index
+        shown_from = monotonic() + (QUIET_SECONDS if progress is None else 0)
         if placement.hosts.count == 1:
-            return cls(MemoryPlan(int(memory)), placement, progress)
+            return cls(MemoryPlan(int(memory)), placement, shown, shown_from)
         plan = placement.agreed_memory(memory)
         if X is not None:
             placement = placement.dividing(X, batched)
-        return cls(plan, placement, progress and not placement.hosts.index)
+        return cls(plan, placement, shown, shown_from)
 
     def alone(self) -> Self:
         """For work on another matrix than the call's X, which is not divided."""
@@ -68,17 +76,29 @@ class Resources:
 
     def as_arguments(self) -> dict[str, object]:
         """The keywords with which a public function would work `alone` with these resources."""
-        return {"memory": self.memory.total, "devices": self.placement.devices}
+        return {
+            "memory": self.memory.total,
+            "devices": self.placement.devices,
+            "progress": None if self.progress else False,
+        }
+
+    def loop(self, label: str, steps: int) -> AbstractContextManager[Callable[..., None]]:
+        """Shows a loop's progress. It gives a function to call after a step, or with several."""
+        if self.progress:
+            return LINE.showing(label, steps, self.shown_from)
+        return nullcontext(lambda count=1: None)
 
     def map(self, work: Callable[[T], U], items: Sequence[T], label: str) -> list[U]:
-        """`in_parallel`, with a progress bar if one was asked for, or else a forecast if it is long."""
-        if not self.progress:
-            timer = self.forecast.timer(label, len(items) * self.repeats, workers())
-            return in_parallel(work, items, timer)
-        from tqdm import tqdm
+        """`in_parallel`, with a progress bar if one is shown, or else a forecast if it is long."""
+        with self._reporting(label, len(items), workers()) as after_each:
+            return in_parallel(work, items, after_each)
 
-        with tqdm(total=len(items), desc=label, unit="block", leave=False) as bar:
-            return in_parallel(work, items, bar.update)
+    def _reporting(
+        self, label: str, steps: int, at_once: int
+    ) -> AbstractContextManager[Callable[[], None]]:
+        if self.progress:
+            return self.loop(label, steps)
+        return nullcontext(self.forecast.timer(label, steps * self.repeats, at_once))
 
     def map_on_shards(
         self,
@@ -108,10 +128,10 @@ class Resources:
 
         The forecast then covers the whole loop, whether its passes are long or many.
         """
-        timer = self.forecast.timer(label, len(items) * self.repeats, 1)
-        for done, item in enumerate(items):
-            yield item, replace(self, repeats=len(items) * self.repeats - done)
-            timer()
+        with self._reporting(label, len(items), 1) as after_each:
+            for done, item in enumerate(items):
+                yield item, replace(self, repeats=len(items) * self.repeats - done)
+                after_each()
 
     def deal(self, work: Callable[[T], U], items: Sequence[T], label: str) -> list[U]:
         """`map`, for small problems that may read any columns. Each result must be plain data."""
@@ -143,7 +163,8 @@ class Resources:
             return [jax.tree.map(itemgetter(i), found) for i in range(len(arguments))]
         # Problems differ in how long they take, so a core takes one at a time.
         jobs = list(zip(cycle(self.placement.devices), arguments))
-        return in_parallel(lambda job: fetched(program.on(job[:1], job[1:]))[0], jobs)
+        with self.loop("fitting", len(jobs)) as advance:
+            return in_parallel(lambda job: fetched(program.on(job[:1], job[1:]))[0], jobs, advance)
 
     def run_batch(self, program: Program[T], arguments: tuple, sizes_per_doubling: int = 2) -> T:
         """The same, for arguments and results that lead with the problems."""
@@ -152,9 +173,10 @@ class Resources:
             each = [jax.tree.map(itemgetter(i), arguments) for i in range(count)]
             return stacked(self.run_each(program, each))
         size = padded(count, sizes_per_doubling)
-        return replace(program, batched=True).on_batch(
-            arguments, size, self.placement.devices[:count]
-        )
+        with self.loop("fitting", 1):
+            return replace(program, batched=True).on_batch(
+                arguments, size, self.placement.devices[:count]
+            )
 
     def run_vectorised(
         self, kernel: Callable[..., T], *arguments: np.ndarray, **static: Hashable
@@ -194,8 +216,6 @@ class Resources:
         Returns:
             Every copy of `results`, which `work` fills in. Between them they cover all the jobs.
         """
-        from tqdm import tqdm
-
         hosts = self.placement.hosts
         devices = self.placement.devices
         local = jobs[hosts.index :: hosts.count]
@@ -207,7 +227,7 @@ class Resources:
                     return
                 with jax.default_device(devices[number]):
                     work(job)
-                bar.update(job.stop - job.start)
+                advance(job.stop - job.start)
 
         def on_host() -> U:
             if len(devices) == 1:
@@ -223,5 +243,12 @@ class Resources:
             return results
 
         total = sum(job.stop - job.start for job in local)
-        with tqdm(total=total, unit=unit, disable=not self.progress, leave=False) as bar:
+        with self.loop(f"{unit}s", total) as advance:
             return hosts.each(on_host, about)
+
+
+def _on_terminal() -> bool:
+    try:
+        return sys.stderr.isatty()
+    except (ValueError, AttributeError):  # It is closed or absent.
+        return False

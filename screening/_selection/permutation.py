@@ -40,7 +40,7 @@ def permutation_threshold(
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> np.ndarray:
     """The |score|, (…), that some column exceeds with probability `level` if none is related to y.
 
@@ -60,7 +60,7 @@ def permutation_threshold(
         missing: "raise", "allow" or "rows", as in `scores`.
         memory: bytes of working memory.
         devices: the JAX devices to work on.
-        progress: whether to show a bar on standard error.
+        progress: whether to show a bar on standard error. By default, long work does on a terminal.
 
     Returns:
         A threshold for each problem, which is infinite if the problem has no scores.

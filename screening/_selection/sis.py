@@ -45,7 +45,7 @@ def sis(
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> ScreenedFit:
     """From any number of columns to a small fitted model, by iterated sure independence screening.
 
@@ -77,7 +77,7 @@ def sis(
         missing: "raise", "allow" or "rows", as in `scores`.
         memory: bytes of working memory.
         devices: the JAX devices to work on.
-        progress: whether to show a bar on standard error.
+        progress: whether to show a bar on standard error. By default, long work does on a terminal.
 
     Returns:
         A `ScreenedFit`, with `indices`, `coef`, `intercept`, `criterion`, `rounds` and `predict`.

@@ -107,7 +107,7 @@ def stability_selection(
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> Stability:
     """Choose k columns on each of many half-samples, and keep those that are nearly always chosen.
 
@@ -128,7 +128,7 @@ def stability_selection(
         missing: "raise", "allow" or "rows", as in `scores`.
         memory: bytes of working memory.
         devices: the JAX devices to work on.
-        progress: whether to show a bar on standard error.
+        progress: whether to show a bar on standard error. By default, long work does on a terminal.
 
     Returns:
         A `Stability`, with `indices`, `frequencies` and `bound`.

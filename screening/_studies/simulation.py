@@ -34,7 +34,7 @@ def simulate(
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> Study:
     """A Monte-Carlo study: the mean of each measure over replicates of a model, with its error.
 
@@ -47,7 +47,7 @@ def simulate(
         missing: a replicate with a NaN or an infinity fails. With "allow", NaNs reach the measure.
         memory: a budget in bytes, of which a chunk's arrays take a third.
         devices: the chunks go round them, and `measure` runs in a thread for each.
-        progress: whether to show a bar on standard error.
+        progress: whether to show a bar on standard error. By default, long work does on a terminal.
 
     Returns:
         A `Study`, with each measure's `mean`, `se` and `values`.
