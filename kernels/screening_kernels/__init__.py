@@ -6,6 +6,7 @@ from screening_kernels.penalised.lasso import lasso_path
 from screening_kernels.penalised.ridge import holp, ridge_path
 from screening_kernels.reduction.local import local_linear
 from screening_kernels.scan.largest import top_k
+from screening_kernels.selection.sis import sis
 
 __all__ = [
     "RowGroups",
@@ -15,5 +16,6 @@ __all__ = [
     "pearson",
     "ridge_path",
     "row_groups",
+    "sis",
     "top_k",
 ]

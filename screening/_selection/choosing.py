@@ -8,28 +8,26 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jax import lax
 
 from screening._core.errors import Status, collected_troubles
 from screening._data.splits import Splits
 from screening._linear.held_out import present_weights, training_problems
 from screening._linear.lasso import lasso_path
 from screening._linear.measures import mean_loss
-from screening._runtime.compiling import compiled, concatenated
+from screening._runtime.compiling import concatenated
 from screening._runtime.memory import slices
 from screening._selection.search import searched, with_finite_fits
 from screening._selection.tasks import Tasks, part_of
-from screening_kernels.linalg.products import matmul
-from screening_kernels.penalised.families import Family
+from screening_kernels.linalg.products import AnyArray, matmul
 from screening_kernels.penalised.glm import Response
 from screening_kernels.penalised.penalties import Penalty
 from screening_kernels.selection import lists
+from screening_kernels.selection.control import for_each_row
 from screening_kernels.selection.evidence import supported
 from screening_kernels.selection.search import LEAST_IMPROVEMENT, Model
 from screening_kernels.selection.sis import Searched
-from screening_kernels.selection.subsets import Fit, Subset
+from screening_kernels.selection.subsets import Fit, Fitter, Subset
 
 # The tolerances of a penalised path. That of least squares goes down to far smaller penalties.
 TOLERANCE = 1e-6
@@ -122,9 +120,9 @@ def _by_criterion(tasks: Tasks, finalists: Finalists, penalty: Penalty) -> Chose
         at = np.arange(len(ids)), np.where(tied, np.arange(tied.shape[1]), 0).argmax(axis=1)
 
         fit = part_of(fits, at)
-        program = compiled(supported, resolution=tasks.problems.x_resolution)
-        problems = tasks.families(ids), tasks.response(ids), criterion, finalists.values
-        held, _ = tasks.resources.run_batch(program, (*problems, members[at], fit))
+        held, _ = tasks.run(
+            supported, tasks.response(ids), criterion, finalists.values, members[at], fit
+        )
         rejected = lists.without(members[at], held) >= 0
         if not rejected.any():
             value = misfit[at] + criterion.plain[at[0], sizes[at]]
@@ -181,19 +179,11 @@ def _members(included: np.ndarray) -> np.ndarray:
 
 def _fits(tasks: Tasks, finalists: Finalists, members: np.ndarray) -> Fit:
     """The unpenalised fits of L subsets (P, L, D) of each problem's finalists."""
-    ids = finalists.ids
-    program = compiled(_fit_each, resolution=tasks.problems.x_resolution)
-    arguments = tasks.families(ids), tasks.response(ids), finalists.values, members
-    return tasks.resources.run_batch(program, arguments)
+    return tasks.run(_fit_each, tasks.response(finalists.ids), finalists.values, members)
 
 
-def _fit_each(
-    family: Family, response: Response, values: jax.Array, members: jax.Array, resolution: float
-) -> Fit:
-    def fit(subset: jax.Array) -> Fit:
-        return Subset.of(response, lists.taken(values, subset, 0), resolution).fit(family)
-
-    return lax.map(fit, members)
+def _fit_each(fitter: Fitter, response: Response, values: AnyArray, members: AnyArray) -> Fit:
+    return for_each_row(lambda row: Subset.of(fitter, response, values, row).fit(fitter), members)
 
 
 def _path(tasks: Tasks, finalists: Finalists, penalty: Penalty) -> Candidates:

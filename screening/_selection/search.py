@@ -1,6 +1,6 @@
 """Runs the search of `sis` for a batch of problems. Its steps are the kernels of `selection/search.py`.
 
-A small X, or a stack of them, is searched whole by one program. Any other X is streamed: the host then
+A stack of small matrices is searched whole by one program. Any other X is streamed: the host then
 makes each round's pass, which the problems share, and calls the steps between two passes.
 """
 
@@ -14,7 +14,7 @@ from screening._core.errors import Status
 from screening._data.problems import PerResponse, Problems
 from screening._marginal.methods import PEARSON
 from screening._marginal.screen import best_columns
-from screening._runtime.compiling import compiled, concatenated
+from screening._runtime.compiling import concatenated
 from screening._runtime.memory import slices
 from screening._runtime.threads import in_parallel, workers
 from screening._selection.stacks import fits_whole, search_whole
@@ -29,12 +29,13 @@ from screening_kernels.selection.search import (
     Trace,
     advance,
     begin,
+    finished,
     leading_columns,
     pool_gram,
     pool_of,
     trace_of,
 )
-from screening_kernels.selection.sis import Searched, with_finite_fit
+from screening_kernels.selection.sis import Searched
 
 T = TypeVar("T")
 
@@ -52,8 +53,7 @@ def searched(tasks: Tasks) -> Searched:
 
 def _streamed(tasks: Tasks, ids: np.ndarray) -> Searched:
     """Search these problems, whose states and records are the rows of one batch."""
-    task = tasks.at(ids, tasks.first_capacity)
-    search = tasks.resources.run_batch(compiled(begin), (tasks.families(ids), task))
+    search = tasks.run(begin, tasks.at(ids, tasks.first_capacity))
     rounds = np.zeros(len(ids), int)
     traces = []
     active = np.arange(len(ids))
@@ -149,10 +149,9 @@ def _advanced(
 
     def search_some(part: np.ndarray, values: np.ndarray) -> Search:
         before = part_of(search, part)
-        pool = Pool(columns[part], values, pool_gram(before.working, values, resolution))
-        arguments = tasks.families(part), part_of(task, part), before, pool
-        program = compiled(advance, tuning="large", resolution=resolution)
-        return resources.run_batch(program, arguments, sizes_per_doubling=1)
+        gram = pool_gram(before.working, values, resolution)
+        pool = Pool(columns[part], values, gram)
+        return tasks.run(advance, part_of(task, part), before, pool)
 
     width = columns.shape[1]
     found = []
@@ -172,9 +171,8 @@ def with_finite_fits(tasks: Tasks, ids: np.ndarray, best: Model) -> Model:
         return best
     ids = ids[separable]
     models = part_of(best, separable)
-    arguments = tasks.families(ids), tasks.response(ids), models, tasks.values(ids, models.columns)
-    program = compiled(with_finite_fit, resolution=tasks.problems.x_resolution)
-    return _updated(best, separable, tasks.resources.run_batch(program, arguments))
+    values = tasks.values(ids, models.columns)
+    return _updated(best, separable, tasks.run(finished, tasks.response(ids), models, values))
 
 
 def _updated(batch: T, rows: np.ndarray, new: T) -> T:

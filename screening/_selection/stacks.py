@@ -12,9 +12,9 @@ from screening._runtime.buffers import grown
 from screening._runtime.compiling import compiled, concatenated, padded
 from screening._runtime.placement import Launch
 from screening._selection.tasks import Tasks, part_of
-from screening_kernels.penalised.families import Family
 from screening_kernels.selection.search import Task
 from screening_kernels.selection.sis import Searched, search_matrix
+from screening_kernels.selection.subsets import Fitter
 
 # On an X of more tiles than this, passes that need no float64 copy make up for their launches.
 MOST_TILES = 2
@@ -30,7 +30,8 @@ def fits_whole(tasks: Tasks) -> bool:
     placement = tasks.resources.placement
     cells = math.prod(tasks.problems.design.shape[-2:])
     return (
-        plan.by_score_test
+        tasks.compiles_steps
+        and plan.by_score_test
         and plan.permutations is None
         and cells <= MOST_TILES * placement.tile_cells
         and tasks.resources.memory.fits(_problem_bytes(tasks))
@@ -53,7 +54,6 @@ def search_whole(tasks: Tasks) -> Searched:
     program = compiled(
         _search_each,
         tuning="large",
-        resolution=problems.x_resolution,
         width=width,
         max_rounds=max_rounds,
         together=resources.placement.prefers_batches,
@@ -67,7 +67,7 @@ def search_whole(tasks: Tasks) -> Searched:
             X, places = source._in_stack(tasks.replicate(batch))
             if isinstance(X, np.ndarray):
                 X = grown(X, (len(X), tasks.height, columns))
-            operands.append((tasks.plan.family, part_of(task, batch), X, places))
+            operands.append((tasks.fitter, part_of(task, batch), X, places))
         found = zip(launch.run(program, operands), launch.problems, strict=True)
         return [part_of(results, slice(len(some))) for results, some in found]
 
@@ -94,11 +94,10 @@ def _problem_bytes(tasks: Tasks) -> int:
 
 
 def _search_each(
-    family: Family,
+    fitter: Fitter,
     tasks: Task,
     stack: jax.Array,
     places: jax.Array,
-    resolution: float,
     width: int,
     max_rounds: int,
     together: bool,
@@ -109,7 +108,7 @@ def _search_each(
     def search(task: Task, place: jax.Array) -> tuple[Searched, jax.Array]:
         X = stack.reshape(-1, rows, columns)[place]
         X = jnp.pad(X, ((0, len(task.response.y) - rows), (0, max(width - columns, 0))))
-        return search_matrix(family, task, X, resolution, width, max_rounds), jnp.isfinite(X).all()
+        return search_matrix(fitter, task, X, width, max_rounds), jnp.isfinite(X).all()
 
     if together:
         return jax.vmap(search)(tasks, places)

@@ -1,5 +1,6 @@
 """The problems of a call to `sis`, as the kernels of the search take them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
@@ -15,20 +16,24 @@ from screening._data.units import response_units
 from screening._marginal.method import MarginalMethod
 from screening._passes.lanes import Lanes, lanes_of
 from screening._runtime.buffers import to_length
-from screening._runtime.compiling import padded
+from screening._runtime.compiling import compiled, fetched, padded, stacked
 from screening._runtime.resources import Resources
+from screening._runtime.threads import in_parallel
 from screening._selection.permutation import Permutations
 from screening_kernels.linalg.products import matmul
 from screening_kernels.penalised.families import Family
 from screening_kernels.penalised.glm import Response
 from screening_kernels.selection.criteria import Criterion
 from screening_kernels.selection.search import FIRST_DEPTH, POOL_PER_DEPTH, Task, most_columns
+from screening_kernels.selection.subsets import Fitter, inline
 
 T = TypeVar("T")
 
 # Smaller problems than this share compiled code.
 LEAST_ROWS = 32
-LEAST_CAPACITY = 8
+LEAST_CAPACITY = 16
+# From this many problems on, compiled steps repay the seconds that compiling them takes.
+LEAST_COMPILED = 16
 
 
 class Plan(NamedTuple):
@@ -75,13 +80,16 @@ class Tasks:
 
     @cached_property
     def most(self) -> np.ndarray:
-        """(P,): the limit on each model's size."""
-        return most_columns(self.budget, self.rows, self.problems.covariate_count)
+        """(P,): the limit on each model's size, which is 0 if the problem cannot be fitted."""
+        most = most_columns(self.budget, self.rows, self.problems.covariate_count)
+        return most * (self.lanes.status == Status.OK)
 
     @property
     def height(self) -> int:
         """The rows that the kernels see. Those beyond X's have no weight."""
         rows = self.problems.y.shape[2]
+        if self.plan.family.least_squares and not self.compiles_steps:
+            return rows  # No program sees them.
         return padded(max(rows, LEAST_ROWS), 2 if rows < 256 else 8)
 
     @property
@@ -97,9 +105,30 @@ class Tasks:
     def replicate(self, ids: np.ndarray) -> np.ndarray:
         return ids // self.problems.y.shape[1]
 
-    def families(self, ids: np.ndarray) -> Family:
-        """The family, as an argument that leads with these problems."""
-        return for_each(self.plan.family, len(ids))
+    @property
+    def compiles_steps(self) -> bool:
+        """Whether whole steps are compiled. For a few problems on a CPU, NumPy has finished sooner."""
+        return self.resources.placement.prefers_batches or len(self) >= LEAST_COMPILED
+
+    @property
+    def fitter(self) -> Fitter:
+        """The one for compiled steps."""
+        return Fitter(self.plan.family, self.problems.x_resolution, inline)
+
+    def run(self, step: Callable[..., T], *arguments: object) -> T:
+        """A step that takes a `Fitter` and one problem, on arguments that lead with some problems."""
+        count = len(jax.tree.leaves(arguments)[0])
+        if self.compiles_steps:
+            fitter = replace(self.fitter, family=for_each(self.plan.family, count))
+            return self.resources.run_batch(compiled(step, tuning="large"), (fitter, *arguments), 1)
+        fitter = replace(self.fitter, launch=_launched)
+
+        def run_one(problem: int) -> T:
+            # As in a compiled step, a NaN marks what is then not used.
+            with np.errstate(all="ignore"):
+                return step(fitter, *part_of(arguments, problem))
+
+        return stacked(in_parallel(run_one, range(count)))
 
     def criterion(self, ids: np.ndarray, capacity: int) -> Criterion:
         plan = self.plan
@@ -107,10 +136,7 @@ class Tasks:
         return Criterion.of(plan.criterion, plan.gamma, self.rows[ids], *sizes)
 
     def response(self, ids: np.ndarray) -> Response:
-        """A problem that cannot be fitted gets a response of zeros, for which no column is chosen."""
-        y, weights, basis = self.lanes.response(ids)
-        y = y * (self.lanes.status[ids, None] == Status.OK)
-        return Response._make(to_length(array, self.height) for array in (y, weights, basis))
+        return Response._make(to_length(array, self.height) for array in self.lanes.response(ids))
 
     def at(self, ids: np.ndarray, capacity: int) -> Task:
         """These problems, with room for models of `capacity` columns."""
@@ -127,12 +153,8 @@ class Tasks:
 
     def values(self, ids: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Each of these problems' `columns` (P, w) as (P, w, height), with zeros for each -1."""
-        rows = self.problems.y.shape[2]
-        values = np.zeros((*columns.shape, self.height))
-        filled = np.flatnonzero((columns >= 0).any(axis=0)).max(initial=0) + 1
-        design = self.problems.design
-        values[:, :filled, :rows] = design._padded_columns(self.replicate(ids), columns[:, :filled])
-        return values
+        values = self.problems.design._padded_columns(self.replicate(ids), columns)
+        return to_length(values, self.height)
 
     def coefficients(
         self, ids: np.ndarray, free: np.ndarray, coef: np.ndarray
@@ -145,11 +167,15 @@ class Tasks:
         return given * unit, coef * unit
 
 
+def _launched(kernel: Callable[..., T], *arguments: object) -> T:
+    return fetched(compiled(kernel, tuning="large")(*arguments))
+
+
 def capacity_for(sizes: np.ndarray) -> int:
     """The next of a few capacities that holds models of these sizes."""
     return padded(max(int(sizes.max()), LEAST_CAPACITY))
 
 
-def part_of(batch: T, ids: np.ndarray | slice | tuple) -> T:
+def part_of(batch: T, ids: np.ndarray | int | slice | tuple) -> T:
     """Some problems' share of a tree of arrays that lead with the problems."""
     return jax.tree.map(itemgetter(ids), batch)

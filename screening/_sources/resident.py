@@ -111,10 +111,14 @@ class ResidentSource(Source):
         return values
 
     def _stack(self, replicates: np.ndarray) -> AnyArray:
+        held, places = self._in_stack(replicates)
+        return held if isinstance(held, np.ndarray) else compiled(_replicates)(held, places)
+
+    def _in_stack(self, replicates: np.ndarray) -> tuple[AnyArray, np.ndarray]:
         for device, (r, j) in self._shards.items():
             if r.owns(replicates).all() and j.length == self.shape[2]:
-                return compiled(_replicates)(self.pieces[device], replicates - r.start)
-        return super()._stack(replicates)
+                return self.pieces[device], replicates - r.start
+        return super()._stack(replicates), np.arange(len(replicates))
 
     @staticmethod
     def _check_whole(whole: bool) -> None:

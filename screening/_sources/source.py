@@ -191,6 +191,10 @@ class Source(ABC):
         parts = [self._read_box(slice(run[0], run[-1] + 1)) for run in runs]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
+    def _in_stack(self, replicates: np.ndarray) -> tuple[AnyArray, np.ndarray]:
+        """An array that holds these whole replicates, and their places in it."""
+        return self._stack(replicates), np.arange(len(replicates))
+
     def _holding(self, columns: np.ndarray) -> Gatherer:
         """`gather`, for many calls among these columns. Of a store, it reads their chunks once."""
         if not self.chunks or self.chunks[1] == 1 or self.shape[0] > 1:

@@ -264,8 +264,8 @@ class Family(Parameterised):
         return rise / 2 - t * self.gradient(y, eta, weights)
 
     def criterion_deviance(
-        self, y: np.ndarray, eta: np.ndarray, weights: np.ndarray, deviance: np.ndarray
-    ) -> np.ndarray:
+        self, y: AnyArray, eta: AnyArray, weights: AnyArray, deviance: AnyArray
+    ) -> AnyArray:
         """The mean deviance by which an information criterion judges a fitted model, in `sis`.
 
         Override it to fit a parameter that η does not hold. The Poisson family allows for
@@ -381,9 +381,9 @@ class Poisson(CanonicalFamily):
         return self.mean(eta)
 
     def criterion_deviance(
-        self, y: np.ndarray, eta: np.ndarray, weights: np.ndarray, deviance: np.ndarray
-    ) -> np.ndarray:
-        return np.fmin(deviance, negative_binomial_deviance(y, self.mean(eta), weights))
+        self, y: AnyArray, eta: AnyArray, weights: AnyArray, deviance: AnyArray
+    ) -> AnyArray:
+        return jnp.fmin(deviance, negative_binomial_deviance(y, self.mean(eta), weights))
 
 
 GAUSSIAN = Gaussian()

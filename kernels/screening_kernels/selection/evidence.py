@@ -9,19 +9,18 @@ holds for any noise, any column and any weights, and its tail comes from a saddl
 import math
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import lax
-from jax.scipy.special import log_ndtr
+import jax.scipy.special
+import numpy as np
+import scipy.special
 
-from screening_kernels.linalg.decompositions import unit
-from screening_kernels.linalg.products import matmul
+from screening_kernels.linalg.products import AnyArray, dots, matmul
 from screening_kernels.marginal.saddlepoint import Empirical
 from screening_kernels.penalised.families import Family
 from screening_kernels.penalised.glm import Response
 from screening_kernels.selection import lists
+from screening_kernels.selection.control import computed_if, either, while_loop
 from screening_kernels.selection.criteria import Criterion
-from screening_kernels.selection.subsets import Fit, Span, Subset, maximum_likelihood
+from screening_kernels.selection.subsets import Fit, Fitter, Optimum, Span, Subset
 
 # A row's term of the score is cut at this many times their mean size, which for normal noise is four
 # standard deviations. If a few rows held nearly all of the score, no column could be significant.
@@ -29,94 +28,118 @@ LARGEST_TERM = 5.0
 
 
 class Pruning(NamedTuple):
-    members: jax.Array
+    members: AnyArray
     fit: Fit
-    settled: jax.Array
+    settled: AnyArray
+
+
+class Weakest(NamedTuple):
+    """The member of least evidence, among the first so many that were `tested`."""
+
+    tested: AnyArray
+    slot: AnyArray
+    neg_log10_p: AnyArray
 
 
 def supported(
-    family: Family,
+    fitter: Fitter,
     response: Response,
     criterion: Criterion,
-    values: jax.Array,
-    members: jax.Array,
+    values: AnyArray,
+    members: AnyArray,
     unfitted: Fit,
-    resolution: float,
-) -> tuple[jax.Array, Fit]:
+) -> tuple[AnyArray, Fit]:
     """Drop the weakest member of a subset until each of the others is worth its price.
 
     Args:
-        family: of the model.
-        response: what it explains.
+        fitter: fits the models.
+        response: what they explain.
         criterion: sets the price of a column.
         values: (W, n), some columns of X.
         members: (D,), the places of the subset among those, with -1 in any empty slot.
         unfitted: what to return as the fit if there is no member to begin with.
-        resolution: the relative rounding of the columns.
 
     Returns:
         The members that are left, packed, and their fit.
     """
+    xp = values.__array_namespace__()
+    special = scipy.special if xp is np else jax.scipy.special
 
     def drop_weakest(state: Pruning) -> Pruning:
         members = lists.packed(state.members)
         size = lists.sizes(members)
-        subset = Subset.of(response, lists.taken(values, members, 0), resolution)
-        evidence = permutation_evidence(family, subset, size)
+        subset = Subset.of(fitter, response, values, members)
         # A correlation r gains −n log(1 − r²), and its statistic is r√n.
-        least = jnp.sqrt(-criterion.rows * jnp.expm1(-criterion.price(size) / criterion.rows))
-        holds = evidence.min() >= -(log_ndtr(-least) + math.log(2)) / math.log(10)
-        settled = holds | (size == 0)
-        stays = settled | (jnp.arange(len(members)) != jnp.argmin(evidence))
-        return Pruning(lists.only(members, stays), subset.fit(family), settled)
+        least = xp.sqrt(-criterion.rows * xp.expm1(-criterion.price(size) / criterion.rows))
+        needed = -(special.log_ndtr(-least) + math.log(2)) / math.log(10)
+        weakest = weakest_member(fitter, subset, size, needed)
+        settled = (size == 0) | (weakest.neg_log10_p >= needed)
+        stays = settled | (xp.arange(len(members)) != weakest.slot)
+        return Pruning(lists.only(members, stays), subset.fit(fitter), settled)
 
     first = Pruning(members, unfitted, lists.sizes(members) == 0)
-    last = lax.while_loop(lambda state: ~state.settled, drop_weakest, first)
+    last = while_loop(lambda state: ~state.settled, drop_weakest, first)
     return last.members, last.fit
 
 
-def permutation_evidence(family: Family, subset: Subset, size: jax.Array) -> jax.Array:
-    """(D,): -log10 p of each of a subset's first `size` columns beside the others, and then infinity."""
+def weakest_member(fitter: Fitter, subset: Subset, size: AnyArray, enough: AnyArray) -> Weakest:
+    """Test each of a subset's first `size` columns beside the others.
+
+    Evidence that is more than `enough` may be understated, but not below that.
+    """
     response = subset.response
-    given = len(response.basis)
+    xp = response.y.__array_namespace__()
     used = (response.weights > 0).astype(response.weights.dtype)
     # Rows are exchanged as equals, so here they are adjusted as equals. Their weights are in the terms.
     plain = Span.of(subset.vectors * used, used)
 
-    def test(slot: jax.Array, evidence: jax.Array) -> jax.Array:
-        others = response._replace(basis=subset.span.without(given + slot))
-        eta = matmul(maximum_likelihood(family, others)[0], others.basis)
-        terms = _score_terms(family, response, eta)
-        column = matmul(plain.alone(given + slot), plain.basis)
-        terms += column * matmul(column, terms) - matmul(matmul(plain.basis, terms), plain.basis)
-        return evidence.at[slot].set(_neg_log10_p(column, unit(terms), used))
+    def test_next(weakest: Weakest) -> Weakest:
+        slot = weakest.tested
+        vector = len(response.basis) + slot
+        others = fitter.optimum(response._replace(basis=subset.span.without(vector)))
+        terms = _score_terms(fitter.family, others, response.weights)
+        column = matmul(plain.alone(vector), plain.basis)
+        terms += column * dots(column, terms) - matmul(matmul(plain.basis, terms), plain.basis)
+        evidence = _neg_log10_p(column, terms / dots(terms, terms) ** 0.5, used, enough)
+        found = either(evidence < weakest.neg_log10_p, Weakest(slot, slot, evidence), weakest)
+        return found._replace(tested=slot + 1)
 
-    return lax.fori_loop(0, size, test, jnp.full(len(subset.scale), jnp.inf, used.dtype))
+    first = Weakest(xp.zeros_like(size), xp.zeros_like(size), xp.full((), np.inf, used.dtype))
+    return while_loop(lambda weakest: weakest.tested < size, test_next, first)
 
 
-def _score_terms(family: Family, response: Response, eta: jax.Array) -> jax.Array:
-    """(n,): what a column is multiplied by in the score test of the predictor `eta`."""
-    weights = response.weights
-    terms = response.residual(family, eta)
+def _score_terms(family: Family, null: Optimum, weights: AnyArray) -> AnyArray:
+    """(n,): what a column is multiplied by in the score test of a `null` model, within [-1, 1]."""
+    xp = weights.__array_namespace__()
+    terms = weights * null.residual
     if not (family.least_squares or family.has_classes):
         # As under the negative binomial law, a variance v becomes v (1 + φ v). Any φ gives a valid
         # test, so its moment estimate will do.
-        variance = response.curvature(family, eta)
-        pearson = jnp.where(variance > 0, terms**2 / variance, 1)
-        excess = matmul(weights, pearson - 1) / matmul(weights, variance)
-        terms /= 1 + jnp.fmax(excess, 0) * variance
-    terms *= weights
-    largest = LARGEST_TERM * jnp.abs(terms).sum() / jnp.count_nonzero(weights)
-    return jnp.clip(terms / largest, -1, 1)
+        pearson = xp.where(null.variance > 0, null.residual**2 / null.variance, 1)
+        excess = dots(weights, pearson - 1) / dots(weights, null.variance)
+        terms /= 1 + xp.fmax(excess, 0) * null.variance
+    largest = LARGEST_TERM * xp.abs(terms).sum() / xp.count_nonzero(weights)
+    return xp.clip(terms / largest, -1, 1)
 
 
-def _neg_log10_p(first: jax.Array, second: jax.Array, used: jax.Array) -> jax.Array:
+def _neg_log10_p(first: AnyArray, second: AnyArray, used: AnyArray, enough: AnyArray) -> AnyArray:
     """Of the product of two centred unit vectors, if the `used` rows of one are permuted.
 
     Drawing with replacement stands in for that. It errs on the safe side, and the less so the lighter
-    the tails of the vector that is drawn from.
+    the tails of the vector that is drawn from. A vector that had no length gives no evidence.
     """
-    lighter = (first**4).sum() < (second**4).sum()
-    law = Empirical.of(jnp.where(lighter, first, second), used)
-    fixed = jnp.where(lighter, second, first)
-    return jnp.nan_to_num(law.two_tails(fixed[None], matmul(first, second)[None])[0])
+    xp = used.__array_namespace__()
+    first = xp.nan_to_num(first)
+    second = xp.nan_to_num(second)
+    product = xp.abs(dots(first, second))
+
+    def by_saddlepoint() -> AnyArray:
+        lighter = dots(first**2, first**2) < dots(second**2, second**2)
+        drawn, fixed = either(lighter, (first, second), (second, first))
+        return Empirical.of(drawn, used).two_tails(fixed[None], product[None])[0]
+
+    # Bernstein's inequality settles the strong columns at once.
+    largest_term = xp.abs(first).max() * xp.abs(second).max()
+    exponent = product**2 / (2 / used.sum() + 2 * largest_term * product / 3)
+    bound = (exponent - math.log(2)) / math.log(10)
+    return computed_if(bound < enough, by_saddlepoint, bound)

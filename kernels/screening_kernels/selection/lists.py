@@ -12,8 +12,11 @@ def sizes(lists: AnyArray) -> AnyArray:
 
 def widened(lists: AnyArray, width: int, padding: int = -1) -> AnyArray:
     """Pad or cut the lists to that width."""
-    widths = [(0, 0)] * (lists.ndim - 1) + [(0, max(width - lists.shape[-1], 0))]
-    return lists.__array_namespace__().pad(lists, widths, constant_values=padding)[..., :width]
+    if width <= lists.shape[-1]:
+        return lists[..., :width]
+    xp = lists.__array_namespace__()
+    extra = xp.full((*lists.shape[:-1], width - lists.shape[-1]), padding, lists.dtype)
+    return xp.concatenate([lists, extra], axis=-1)
 
 
 def only(lists: AnyArray, kept: AnyArray) -> AnyArray:

@@ -4,31 +4,24 @@ The criterion picks the best model, but a strict one cannot steer: if columns ma
 model of some of them beats the empty one. So after a round that fails to better the best model, the next
 one starts from a larger model, though most of its columns are probably noise.
 
-A round is `leading_columns`, a pass, `pool_of`, `pool_gram` and `advance`. Only the pass reads X. The
-steps without a loop also take NumPy arrays, with any leading axes for a batch of problems.
+A round is `leading_columns`, a pass, `pool_of`, `pool_gram` and `advance`. Only the pass reads X. Every
+step takes NumPy or JAX arrays, and all but `begin` and `advance` also take a batch on leading axes.
 """
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
 from screening_kernels.linalg.products import AnyArray, matmul
+from screening_kernels.linalg.row_groups import divided
 from screening_kernels.penalised.families import Family
 from screening_kernels.penalised.glm import Response
 from screening_kernels.selection import lists
+from screening_kernels.selection.control import computed_if, either, while_loop
 from screening_kernels.selection.criteria import Criterion
 from screening_kernels.selection.evidence import supported
 from screening_kernels.selection.stepwise import Limits, Subsets, stepwise
-from screening_kernels.selection.subsets import (
-    Fit,
-    Span,
-    Subset,
-    adjusted,
-    deviance_at,
-    maximum_likelihood,
-)
+from screening_kernels.selection.subsets import Fit, Fitter, Span, Subset, adjusted
 
 # The search ends after this many rounds without a better model. Each starts from a larger one.
 PATIENCE = 4
@@ -86,6 +79,14 @@ class Search(NamedTuple):
     going: AnyArray  # whether another round is needed
 
 
+class Pool(NamedTuple):
+    """The columns that a round searches."""
+
+    columns: AnyArray  # (W,)
+    values: AnyArray  # (W, n), with zeros for each -1
+    gram: AnyArray  # (W + 1, W + 1)
+
+
 class Trace(NamedTuple):
     """The record of a round."""
 
@@ -99,19 +100,18 @@ def most_columns(budget: AnyArray, rows: AnyArray, covariates: int) -> AnyArray:
     return ((rows - covariates) // 2).clip(1, budget)
 
 
-def begin(family: Family, task: Task) -> Search:
+def begin(fitter: Fitter, task: Task) -> Search:
     """The state before the first round, in which the best model is empty."""
     response = task.response
-    free, separable = maximum_likelihood(family, response)
-    eta = matmul(free, response.basis)
-    deviance = deviance_at(family, response, eta)
-    nobody = jnp.full(len(task.criterion.plain) - 1, -1, int)
-    zeros = jnp.zeros(len(nobody), eta.dtype)
-    zero = jnp.zeros((), int)
-    best = Model(nobody, zero, Fit(free, zeros, zeros, deviance, separable))
-    working = _linearised(family, response, eta)
-    depth = jnp.minimum(task.most, FIRST_DEPTH).astype(int)
-    return Search(best, deviance, nobody, working, working.y, depth, zero, deviance > 0)
+    xp = response.y.__array_namespace__()
+    null = fitter.optimum(response)
+    nobody = xp.full(len(task.criterion.plain) - 1, -1, int)
+    zeros = xp.zeros(len(nobody), response.y.dtype)
+    zero = xp.zeros((), int)
+    best = Model(nobody, zero, Fit(null.free, zeros, zeros, null.deviance, null.separable))
+    working = _working_response(fitter, response, matmul(null.free, response.basis))
+    depth = xp.minimum(task.most, FIRST_DEPTH).astype(int)
+    return Search(best, null.deviance, nobody, working, working.y, depth, zero, xp.asarray(True))
 
 
 def leading_columns(search: Search) -> AnyArray:
@@ -134,64 +134,42 @@ def pool_of(task: Task, search: Search, ranked: AnyArray) -> tuple[AnyArray, Any
 
 def pool_gram(working: Response, values: AnyArray, resolution: float) -> AnyArray:
     """(W + 1, W + 1): the partial correlations of a pool's columns (W, n) and the working response."""
-    columns = adjusted(values, working, resolution)
-    response = adjusted(working.y[..., None, :], working, 0.0)
     xp = values.__array_namespace__()
-    vectors = xp.concatenate([columns.direction, response.direction], axis=-2)
-    return matmul(vectors, vectors.mT)
+    columns, lengths, _ = adjusted(values, working, resolution)
+    response = adjusted(working.y[..., None, :], working, 0.0).direction
+    among = divided(divided(matmul(columns, columns.mT), lengths).mT, lengths)
+    cross = divided(matmul(columns, response.mT), lengths)
+    return xp.block([[among, cross], [cross.mT, matmul(response, response.mT)]])
 
 
-class Pool(NamedTuple):
-    """The columns that a round searches."""
-
-    columns: AnyArray  # (W,)
-    values: AnyArray  # (W, n), with zeros for each -1
-    gram: AnyArray  # (W + 1, W + 1)
-
-
-class Proposal(NamedTuple):
-    """What the search of a pool found. Its lists hold places in the pool."""
-
-    subsets: Subsets
-    members: jax.Array  # (D,): the best subset, less the columns whose evidence does not hold
-    fit: Fit
-    rejected: jax.Array  # (W,): whether a column was one of those
-    crowded: jax.Array  # whether they took room that other columns may deserve
-
-
-def advance(family: Family, task: Task, search: Search, pool: Pool, resolution: float) -> Search:
+def advance(fitter: Fitter, task: Task, search: Search, pool: Pool) -> Search:
     """Search a pool for a better model, and say where the next round starts."""
-    found = _proposal(family, task, search, pool, resolution)
-    size = lists.sizes(found.members)
-    improved = _betters_best(family, task, search, found.fit.deviance, size)
-    persistence = jnp.zeros(len(pool.columns) + 1, int).at[found.subsets.members].add(1)[:-1]
-
-    order = _most_persistent(persistence, lists.only(found.members, improved), search.depth)
-    slots = lists.places(found.members, order)
-    coef, mean = (lists.taken(values, slots, 0) for values in (found.fit.coef, found.fit.mean))
-    new = Model(lists.taken(pool.columns, order), size, found.fit._replace(coef=coef, mean=mean))
-    best = jax.tree.map(lambda new, old: jnp.where(improved, new, old), new, search.best)
+    xp = pool.values.__array_namespace__()
+    found = _proposal(fitter, task, search, pool)
+    new = _as_model(found, pool, search.depth)
+    improved = _betters_best(fitter.family, task, search, new.fit.deviance, new.size)
+    best = either(improved, new, search.best)
     # The columns that came nearest are kept even if the best model is empty.
-    best = best._replace(ranking=jnp.where(best.ranking[0] < 0, new.ranking, best.ranking))
+    best = best._replace(ranking=xp.where(best.ranking[0] < 0, new.ranking, best.ranking))
 
-    failures = jnp.where(improved, 0, search.failures + 1)
+    failures = xp.where(improved, 0, search.failures + 1)
     larger = best.size - (failures * (search.depth - best.size) // -PATIENCE)
-    larger = jnp.minimum(larger, found.subsets.reached)
-    order = _most_persistent(persistence, found.subsets.members[larger], larger)
-    carried = jnp.where(improved, best.columns, lists.taken(pool.columns, order))
+    larger = xp.minimum(larger, found.subsets.reached)
+    places = _most_used(found.subsets, found.subsets.members[larger], larger)
+    carried = xp.where(improved, best.columns, lists.taken(pool.columns, places))
 
     moved = (lists.ascending(carried) != lists.ascending(search.carried)).any()
     exact = best.fit.deviance <= Limits.of(pool.gram.dtype).exact_fit * search.null_deviance
     # If the pool was all of X, another pass has nothing new to offer.
-    patience = jnp.where(task.whole & (task.width(search.depth) == task.widest), 1, PATIENCE)
+    patience = xp.where(task.whole & (task.width(search.depth) == task.widest), 1, PATIENCE)
     following = search._replace(
         best=best,
         carried=carried,
-        depth=jnp.minimum(search.depth * (1 + (2 * best.size > search.depth)), task.most),
+        depth=xp.minimum(search.depth * (1 + (2 * best.size > search.depth)), task.most),
         failures=failures,
         going=(moved | improved) & ~exact & (failures < patience),
     )
-    return _ready_for_pass(family, task.response, following, pool, resolution)
+    return _ready_for_pass(fitter, task.response, following, pool)
 
 
 def trace_of(family: Family, task: Task, search: Search, screened: AnyArray) -> Trace:
@@ -203,136 +181,152 @@ def trace_of(family: Family, task: Task, search: Search, screened: AnyArray) -> 
     return Trace(screened, lists.ascending(best.columns), (misfit + charge)[..., 0])
 
 
-def _proposal(
-    family: Family, task: Task, search: Search, pool: Pool, resolution: float
-) -> Proposal:
-    """Search stepwise, and search again without the rejected columns for as long as they crowd it."""
+def finished(fitter: Fitter, response: Response, best: Model, values: AnyArray) -> Model:
+    """With Firth's coefficients if it is separable. The `values` (D, n) are those of its ranking."""
+    if fitter.family.least_squares:
+        return best
+    members = lists.first(values.__array_namespace__().arange(len(values)), best.size)
+
+    def finite() -> Fit:
+        return Subset.of(fitter, response, values, members).finite_fit(fitter, best.fit)
+
+    return best._replace(fit=computed_if(best.fit.separable & (best.size > 0), finite, best.fit))
+
+
+class Proposal(NamedTuple):
+    """What the search of a pool found. Its lists hold places in the pool."""
+
+    subsets: Subsets
+    members: AnyArray  # (D,): the best subset, less the columns whose evidence does not hold
+    fit: Fit  # with an infinite deviance if no subset betters the best model
+    rejected: AnyArray  # (W,): whether a column's evidence did not hold
+    crowded: AnyArray  # whether such columns took room that others may deserve
+
+
+def _proposal(fitter: Fitter, task: Task, search: Search, pool: Pool) -> Proposal:
+    """Search stepwise, and again without the rejected columns for as long as they crowd the subsets."""
+    xp = pool.values.__array_namespace__()
     start = lists.packed(lists.places(pool.columns, search.carried))
-    width = len(pool.columns)
+    places = xp.arange(len(pool.columns))
+    tolerance = LEAST_GAIN / task.criterion.rows
+    unfitted = search.best.fit._replace(deviance=xp.full_like(search.null_deviance, np.inf))
 
     def attempt(before: Proposal) -> Proposal:
-        allowed = jnp.append(~before.rejected, True)
-        tolerance = LEAST_GAIN / task.criterion.rows
-        subsets = stepwise(pool.gram, start, search.depth, tolerance, allowed)
-        size, deviance = _best_size(family, task, search, subsets, pool.values, resolution)
-        # A subset that does not better the best model needs no fit, and no test.
-        chosen = lists.only(
-            subsets.members[size], _betters_best(family, task, search, deviance, size)
-        )
-        members, fit = supported(
-            family, task.response, task.criterion, pool.values, chosen, empty.fit, resolution
-        )
-        rejected = before.rejected | lists.among(jnp.arange(width), lists.without(chosen, members))
-        crowded = (lists.sizes(chosen) == search.depth) & (2 * lists.sizes(members) <= size)
+        subsets = fitter.launch(stepwise, pool.gram, start, search.depth, tolerance, before.rejected)
+        size, deviance = _best_size(fitter, task, search, subsets, pool.values)
+        promising = _betters_best(fitter.family, task, search, deviance, size) & (size > 0)
+        chosen = lists.only(subsets.members[size], promising)
+        members, fit = supported(fitter, task.response, task.criterion, pool.values, chosen, unfitted)
+        rejected = before.rejected | lists.among(places, lists.without(chosen, members))
+        crowded = promising & (size == search.depth) & (2 * lists.sizes(members) <= size)
         return Proposal(subsets, members, fit, rejected, crowded)
 
-    empty = Proposal(
-        Subsets.unseen(len(start), pool.gram.dtype),
-        jnp.full_like(start, -1),
-        search.best.fit._replace(deviance=jnp.full_like(search.null_deviance, jnp.inf)),
-        jnp.zeros(width, bool),
-        jnp.array(True),
-    )
-    return lax.while_loop(lambda found: found.crowded, attempt, empty)
+    unseen = Subsets.unseen(start, pool.gram)
+    first = Proposal(unseen, unseen.members[0], unfitted, places < 0, xp.asarray(True))
+    return while_loop(lambda found: found.crowded, attempt, first)
 
 
 class Leader(NamedTuple):
-    """The best of the subsets that have been fitted, which are those of up to `tried` columns."""
+    """The best of the models that have been fitted, and the size of the next subset to fit."""
 
-    tried: jax.Array
-    size: jax.Array
-    deviance: jax.Array
+    size: AnyArray
+    deviance: AnyArray
+    following: AnyArray
 
 
 def _best_size(
-    family: Family,
-    task: Task,
-    search: Search,
-    subsets: Subsets,
-    values: jax.Array,
-    resolution: float,
-) -> tuple[jax.Array, jax.Array]:
+    fitter: Fitter, task: Task, search: Search, subsets: Subsets, values: AnyArray
+) -> tuple[AnyArray, AnyArray]:
     """The size of the subset that the criterion prefers, and its deviance."""
-    criterion = task.criterion
+    xp = values.__array_namespace__()
+    family = fitter.family
     if family.least_squares:
         deviances = subsets.rss * search.null_deviance
-        size = jnp.argmin(
-            criterion.misfit(family, deviances, search.null_deviance) + criterion.guarded
-        )
+        misfit = task.criterion.misfit(family, deviances, search.null_deviance)
+        size = xp.argmin(misfit + task.criterion.guarded)
         return size, deviances[size]
+    sizes = xp.arange(len(subsets.rss))
 
-    def score(deviance: jax.Array, size: jax.Array) -> jax.Array:
-        return _score(family, task, search, deviance, size)
+    def leading(size: AnyArray, deviance: AnyArray, below: AnyArray, least: AnyArray) -> Leader:
+        """Next comes the largest subset `below` some size that would win with the `least` deviance."""
+        hopes = _score(family, task, search, least, sizes)
+        may_win = (sizes < below) & (hopes < _score(family, task, search, deviance, size))
+        return Leader(size, deviance, (sizes * may_win).max())
 
-    def may_win(leader: Leader) -> jax.Array:
-        perfect = score(jnp.zeros_like(leader.deviance), leader.tried + 1)
-        largest = jnp.minimum(2 * search.best.size + SIZES_AHEAD, subsets.reached)
-        return (leader.tried < largest) & (perfect < score(leader.deviance, leader.size))
+    def fit_next(leader: Leader) -> Leader:
+        size = leader.following
+        subset = Subset.of(fitter, task.response, values, lists.packed(subsets.members[size]))
+        deviance = fitter.optimum(subset.spanned).deviance
+        score = _score(family, task, search, deviance, size)
+        wins = score < _score(family, task, search, leader.deviance, leader.size)
+        # A smaller subset is taken to fit no better, so most sizes need no fit.
+        return leading(*either(wins, (size, deviance), leader[:2]), size, xp.nan_to_num(deviance))
 
-    def try_next(leader: Leader) -> Leader:
-        size = leader.tried + 1
-        columns = lists.taken(values, subsets.members[size], 0)
-        deviance = Subset.of(task.response, columns, resolution).fit(family).deviance
-        wins = score(deviance, size) < score(leader.deviance, leader.size)
-        return Leader(
-            size, jnp.where(wins, size, leader.size), jnp.where(wins, deviance, leader.deviance)
-        )
-
-    first = Leader(jnp.zeros((), int), search.best.size, search.best.fit.deviance)
-    leader = lax.while_loop(may_win, try_next, first)
-    return leader.size, leader.deviance
+    best = search.best
+    largest = xp.minimum(2 * best.size + SIZES_AHEAD, subsets.reached)
+    first = leading(best.size, best.fit.deviance, largest + 1, 0 * best.fit.deviance)
+    return while_loop(lambda leader: leader.following > 0, fit_next, first)[:2]
 
 
 def _score(
-    family: Family, task: Task, search: Search, deviance: jax.Array, size: jax.Array
-) -> jax.Array:
+    family: Family, task: Task, search: Search, deviance: AnyArray, size: AnyArray
+) -> AnyArray:
     misfit = task.criterion.misfit(family, deviance[None], search.null_deviance)[0]
     return misfit + task.criterion.guarded[size]
 
 
 def _betters_best(
-    family: Family, task: Task, search: Search, deviance: jax.Array, size: jax.Array
-) -> jax.Array:
+    family: Family, task: Task, search: Search, deviance: AnyArray, size: AnyArray
+) -> AnyArray:
     before = _score(family, task, search, search.best.fit.deviance, search.best.size)
-    rounding = 64 * jnp.finfo(before.dtype).eps * (jnp.abs(before) + task.criterion.rows)
+    rounding = 64 * np.finfo(before.dtype).eps * (abs(before) + task.criterion.rows)
     return _score(family, task, search, deviance, size) < before - LEAST_IMPROVEMENT - rounding
 
 
-def _most_persistent(persistence: jax.Array, members: jax.Array, count: jax.Array) -> jax.Array:
+def _as_model(found: Proposal, pool: Pool, depth: AnyArray) -> Model:
+    ranking = _most_used(found.subsets, found.members, depth)
+    slots = lists.places(found.members, ranking)
+    coef, mean = (lists.taken(values, slots, 0) for values in (found.fit.coef, found.fit.mean))
+    fit = found.fit._replace(coef=coef, mean=mean)
+    return Model(lists.taken(pool.columns, ranking), lists.sizes(found.members), fit)
+
+
+def _most_used(subsets: Subsets, members: AnyArray, count: AnyArray) -> AnyArray:
     """(D,): the first `count` of the `members` and then the others, by how many subsets hold each."""
-    slots = len(members)
-    inside = lists.among(jnp.arange(len(persistence)), members)
-    # Float32 holds these exactly, and has the quickest `top_k`.
-    keys, order = lax.top_k((persistence + (slots + 1) * inside).astype(jnp.float32), slots)
-    return lists.first(lists.only(order.astype(int), keys > 0), count)
+    xp = members.__array_namespace__()
+    inside = lists.among(xp.arange(len(subsets.uses)), members)
+    keys = subsets.uses + len(subsets.rss) * inside
+    order = xp.argsort(-keys, stable=True)[: len(members)].astype(int)
+    return lists.first(lists.only(order, keys[order] > 0), count)
 
 
-def _ready_for_pass(
-    family: Family, response: Response, search: Search, pool: Pool, resolution: float
-) -> Search:
+def _ready_for_pass(fitter: Fitter, response: Response, search: Search, pool: Pool) -> Search:
     """With the working response of the best model, and what the carried model leaves of it."""
+    working = response
+    if not fitter.family.least_squares:
+        fit = search.best.fit
+        columns = lists.taken(pool.values, lists.places(pool.columns, search.best.columns), 0)
+        eta = matmul(fit.free, response.basis) + matmul(fit.coef, columns)
+        working = _working_response(fitter, response, eta)
 
-    def values_of(columns: jax.Array) -> jax.Array:
-        return lists.taken(pool.values, lists.places(pool.columns, columns), 0)
-
-    fit = search.best.fit
-    eta = matmul(fit.free, response.basis) + matmul(fit.coef, values_of(search.best.columns))
-    working = _linearised(family, response, eta)
-
-    def unexplained() -> jax.Array:
-        basis = Subset.of(working, values_of(search.carried), resolution).span.basis
+    def unexplained() -> AnyArray:
+        members = lists.places(pool.columns, search.carried)
+        basis = Subset.of(fitter, working, pool.values, members).span.basis
         return working.y - matmul(matmul(basis, working.weights * working.y), basis)
 
     # After a success the pass itself takes out all of the carried model.
-    residual = lax.cond(search.going & (search.failures > 0), unexplained, lambda: working.y)
+    residual = computed_if(search.going & (search.failures > 0), unexplained, working.y)
     return search._replace(working=working, residual=residual)
 
 
-def _linearised(family: Family, response: Response, eta: jax.Array) -> Response:
+def _working_response(fitter: Fitter, response: Response, eta: AnyArray) -> Response:
     """The weighted least squares whose fit is one Newton step from the predictor `eta`."""
-    if family.least_squares:
-        return response
-    eta = jnp.where(response.weights > 0, eta, 0)
+    family = fitter.family
+    return response if family.least_squares else fitter.launch(_linearised, family, response, eta)
+
+
+def _linearised(family: Family, response: Response, eta: AnyArray) -> Response:
+    eta *= response.weights > 0
     variance = response.curvature(family, eta).clip(LEAST_VARIANCE)
     weights = response.weights * variance
     weights /= weights.sum()

@@ -24,6 +24,7 @@ from screening_kernels.selection.search import (
     Trace,
     advance,
     begin,
+    finished,
     leading_columns,
     most_columns,
     pool_gram,
@@ -31,7 +32,7 @@ from screening_kernels.selection.search import (
     trace_of,
 )
 from screening_kernels.selection.stepwise import Limits
-from screening_kernels.selection.subsets import Subset
+from screening_kernels.selection.subsets import Fitter, Subset, inline
 
 
 class SelectedModel(NamedTuple):
@@ -112,9 +113,8 @@ def sis(
         *map(jnp.asarray, (most, 1, m, True)),
     )
     width = min(POOL_PER_DEPTH * most, m)
-    best, traces, rounds, _, _ = search_matrix(
-        family, task, jnp.asarray(X), resolution_of(X.dtype), width, max_rounds
-    )
+    fitter = Fitter(family, resolution_of(X.dtype), inline)
+    best, traces, rounds, _, _ = search_matrix(fitter, task, jnp.asarray(X), width, max_rounds)
     indices = lists.widened(lists.ascending(best.columns), k)
     given = matmul(best.fit.free, groups.coefficients) * unit
     return SelectedModel(
@@ -145,9 +145,7 @@ class Progress(NamedTuple):
     rounds: jax.Array
 
 
-def search_matrix(
-    family: Family, task: Task, X: jax.Array, resolution: float, width: int, max_rounds: int
-) -> Searched:
+def search_matrix(fitter: Fitter, task: Task, X: jax.Array, width: int, max_rounds: int) -> Searched:
     """Every round of one problem's search, with pools of up to `width` columns, which is static."""
     response = task.response
     capacity = len(task.criterion.plain) - 1
@@ -159,13 +157,13 @@ def search_matrix(
     def one_round(progress: Progress) -> Progress:
         search, traces, rounds = progress
         leading = leading_columns(search)
-        beside = Subset.of(search.working, values_of(leading), resolution)
+        beside = Subset.of(fitter, search.working, values_of(leading), jnp.arange(capacity))
         ranked = _ranked(standardised, search.residual, beside, lists.sizes(leading), width)
         columns, screened = pool_of(task, search, ranked)
         values = values_of(columns)
-        pool = Pool(columns, values, pool_gram(search.working, values, resolution))
-        search = advance(family, task, search, pool, resolution)
-        trace = trace_of(family, task, search, screened)
+        pool = Pool(columns, values, pool_gram(search.working, values, fitter.resolution))
+        search = advance(fitter, task, search, pool)
+        trace = trace_of(fitter.family, task, search, screened)
         traces = jax.tree.map(
             lambda rows, row: rows.at[rounds].set(row.astype(rows.dtype)), traces, trace
         )
@@ -173,32 +171,17 @@ def search_matrix(
 
     def unfinished(progress: Progress) -> jax.Array:
         search, _, rounds = progress
-        return (rounds == 0) | (search.going & (rounds < max_rounds) & (search.depth <= capacity))
+        return search.going & (rounds < max_rounds) & (search.depth <= capacity)
 
     blank = Trace(
         jnp.full((max_rounds, width), -1, jnp.int32),
         jnp.full((max_rounds, capacity), -1, jnp.int32),
         jnp.zeros(max_rounds, standardised.dtype),
     )
-    first = Progress(begin(family, task), blank, jnp.zeros((), int))
+    first = Progress(begin(fitter, task), blank, jnp.zeros((), int))
     search, traces, rounds = lax.while_loop(unfinished, one_round, first)
-    best = search.best
-    if not family.least_squares:
-        columns = values_of(best.columns)
-        best = lax.cond(
-            best.fit.separable,
-            lambda: with_finite_fit(family, response, best, columns, resolution),
-            lambda: best,
-        )
+    best = finished(fitter, response, search.best, values_of(search.best.ranking))
     return Searched(best, traces, rounds, search.null_deviance, search.depth > capacity)
-
-
-def with_finite_fit(
-    family: Family, response: Response, best: Model, columns: jax.Array, resolution: float
-) -> Model:
-    """A separable model, given its columns (D, n), with Firth's coefficients in place of its own."""
-    finite = Subset.of(response, columns, resolution).finite_fit(family)
-    return best._replace(fit=best.fit._replace(free=finite.free, coef=finite.coef))
 
 
 def _standardised(X: jax.Array, weights: jax.Array) -> jax.Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from screening_kernels.linalg.products import matmul
+from screening_kernels.linalg.products import AnyArray, matmul
 
 # Rounding could make exchanges cycle, so they end after this many steps for each slot.
 MOST_STEPS_PER_SLOT = 16
@@ -33,18 +33,22 @@ class Limits(NamedTuple):
 class Subsets(NamedTuple):
     """The best subset that was seen of each size, from 0 to D."""
 
-    rss: jax.Array  # (D + 1,): infinite for a size that was not reached
-    members: jax.Array  # (D + 1, D), in no order, with -1 in the empty slots
+    rss: AnyArray  # (D + 1,): infinite for a size that was not reached
+    members: AnyArray  # (D + 1, D), in no order, with -1 in the empty slots
+    uses: AnyArray  # (W,): how many of the subsets hold each column
 
     @classmethod
-    def unseen(cls, slots: int, dtype: np.dtype) -> Self:
-        """Before a search for subsets of up to `slots` columns."""
-        return cls(jnp.full(slots + 1, jnp.inf, dtype), jnp.full((slots + 1, slots), -1, int))
+    def unseen(cls, start: AnyArray, gram: AnyArray) -> Self:
+        """Before a search with these arguments, in NumPy or JAX."""
+        xp = gram.__array_namespace__()
+        slots = len(start)
+        members = xp.full((slots + 1, slots), -1, int)
+        return cls(xp.full(slots + 1, np.inf, gram.dtype), members, xp.zeros(len(gram) - 1, int))
 
     @property
-    def reached(self) -> jax.Array:
+    def reached(self) -> AnyArray:
         """The largest size that was seen."""
-        return jnp.isfinite(self.rss).sum() - 1
+        return (self.rss < np.inf).sum() - 1
 
 
 class Sweep(NamedTuple):
@@ -119,7 +123,7 @@ class Search(NamedTuple):
 
 
 def stepwise(
-    gram: jax.Array, start: jax.Array, limit: jax.Array, tolerance: jax.Array, allowed: jax.Array
+    gram: jax.Array, start: jax.Array, limit: jax.Array, tolerance: jax.Array, barred: jax.Array
 ) -> Subsets:
     """The subsets of least residual sum that a stepwise search finds.
 
@@ -128,7 +132,7 @@ def stepwise(
         start: (D,) columns to begin with, padded with -1 at the end.
         limit: the largest size to reach, at most D.
         tolerance: the share of the residual sum that an exchange must gain.
-        allowed: (W + 1,), whether each column may be a member, and then True.
+        barred: (W,), whether each column is kept out.
     """
     slots = len(start)
     exact_fit = Limits.of(gram.dtype).exact_fit
@@ -161,12 +165,13 @@ def stepwise(
         nobody,
         jnp.zeros((slots, slots), gram.dtype),
         jnp.zeros((slots, len(gram)), gram.dtype),
-        jnp.diagonal(gram) * allowed,
+        jnp.diagonal(gram) * jnp.append(~barred, True),
         gram[-1],
     )
-    unseen = Subsets.unseen(slots, gram.dtype)
+    unseen = Subsets.unseen(start, gram)
     first = Search(empty, _noted(unseen, empty), jnp.array(True), jnp.zeros((), int))
-    return lax.while_loop(lambda search: search.rising | (search.sweep.size > 0), step, first).best
+    best = lax.while_loop(lambda search: search.rising | (search.sweep.size > 0), step, first).best
+    return best._replace(uses=jnp.zeros(len(gram), int).at[best.members].add(1)[:-1])
 
 
 def _gain(cross: jax.Array, variance: jax.Array) -> jax.Array:
@@ -180,7 +185,7 @@ def _first_best(values: jax.Array) -> jax.Array:
 def _noted(best: Subsets, sweep: Sweep) -> Subsets:
     size = sweep.size
     better = sweep.rss < best.rss[size] * (1 - Limits.of(sweep.rss.dtype).tie)
-    return Subsets(
-        best.rss.at[size].set(jnp.where(better, sweep.rss, best.rss[size])),
-        best.members.at[size].set(jnp.where(better, sweep.members, best.members[size])),
+    return best._replace(
+        rss=best.rss.at[size].set(jnp.where(better, sweep.rss, best.rss[size])),
+        members=best.members.at[size].set(jnp.where(better, sweep.members, best.members[size])),
     )
