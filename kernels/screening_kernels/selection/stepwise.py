@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from screening_kernels.linalg.products import AnyArray, matmul
+from screening_kernels.linalg.products import AnyArray, dots, matmul
 
 # Rounding could make exchanges cycle, so they end after this many steps for each slot.
 MOST_STEPS_PER_SLOT = 16
@@ -68,32 +68,32 @@ class Sweep(NamedTuple):
     def size(self) -> jax.Array:
         return jnp.count_nonzero(self.members >= 0)
 
-    def added(self, gram: jax.Array, column: jax.Array) -> "Sweep":
-        """With one more member, unless `column` is -1."""
-        slot = jnp.arange(len(self.members)) == jnp.argmin(self.members)
-        covariance = gram[column] - matmul(gram[column, self.members], self.coef)
-        scale = jnp.where(column >= 0, 1 / covariance[column], 0)
-        along = self.coef[:, column] - slot
-        return Sweep(
-            jnp.where(slot & (column >= 0), column, self.members),
-            self.inverse + jnp.outer(along, along * scale),
-            self.coef - jnp.outer(along, covariance * scale),
-            self.variance - covariance**2 * scale,
-            self.cross - covariance * covariance[-1] * scale,
-        )
+    def moved(self, gram: jax.Array, slot: jax.Array, column: jax.Array) -> "Sweep":
+        """Without the member in `slot`, and then with `column`. Either may be -1.
 
-    def dropped(self, slot: jax.Array) -> "Sweep":
-        """Without the member in `slot`, unless that is -1."""
+        Each is an update of rank one. They are made together, so that the tables are written once.
+        """
         stays = jnp.arange(len(self.members)) != slot
-        scale = jnp.where(slot >= 0, 1 / self.inverse[slot, slot], 0)
-        along = self.inverse[slot]
-        coef = self.coef[slot]
+        members = jnp.where(stays, self.members, -1)
+        out = self.inverse[slot]
+        out_scale = jnp.where(slot >= 0, 1 / out[slot], 0)
+        freed = self.coef[slot]
+
+        with_members = gram[column, members] * (members >= 0)
+        covariance = gram[column] - matmul(with_members, self.coef)
+        covariance += dots(with_members, out) * out_scale * freed
+        scale = jnp.where(column >= 0, 1 / covariance[column], 0)
+        empty = jnp.arange(len(members)) == jnp.argmin(members)
+        into = (self.coef[:, column] - out * out_scale * freed[column]) * stays - empty
+
+        inverse = (self.inverse - jnp.outer(out, out * out_scale)) * jnp.outer(stays, stays)
+        coef = (self.coef - jnp.outer(out * out_scale, freed)) * stays[:, None]
         return Sweep(
-            jnp.where(stays, self.members, -1),
-            (self.inverse - jnp.outer(along, along * scale)) * jnp.outer(stays, stays),
-            (self.coef - jnp.outer(along * scale, coef)) * stays[:, None],
-            self.variance + coef**2 * scale,
-            self.cross + coef * coef[-1] * scale,
+            jnp.where(empty & (column >= 0), column, members),
+            inverse + jnp.outer(into, into * scale),
+            coef - jnp.outer(into, covariance * scale),
+            self.variance + freed**2 * out_scale - covariance**2 * scale,
+            self.cross + freed * freed[-1] * out_scale - covariance * covariance[-1] * scale,
         )
 
     def gains(self) -> jax.Array:
@@ -104,11 +104,12 @@ class Sweep(NamedTuple):
         """(D,): how far dropping each member would raise it, or infinity for an empty slot."""
         return jnp.where(self.members >= 0, self.coef[:, -1] ** 2 * self._alone(), jnp.inf)
 
-    def exchanges(self) -> jax.Array:
-        """(D, W): how far it would fall if a column took a member's place."""
-        shared = self.coef * self._alone()[:, None]
-        gains = _gain(self.cross + shared * self.coef[:, -1:], self.variance + shared * self.coef)
-        return gains[:, :-1] - self.losses()[:, None]
+    def exchanges(self, columns: jax.Array | slice = slice(-1)) -> jax.Array:
+        """(D, columns): how far it would fall if a column took a member's place."""
+        coef = self.coef[:, columns]
+        shared = coef * self._alone()[:, None]
+        cross = self.cross[columns] + shared * self.coef[:, -1:]
+        return _gain(cross, self.variance[columns] + shared * coef) - self.losses()[:, None]
 
     def _alone(self) -> jax.Array:
         """Each member's variance beside the others."""
@@ -141,8 +142,7 @@ def stepwise(
     def step(search: Search) -> Search:
         sweep = search.sweep
         starting = search.steps < given
-        exchanges = sweep.exchanges()
-        by_column = exchanges.max(axis=0)
+        by_column = sweep.exchanges().max(axis=0)
         substitute = _first_best(by_column)
         exchange = (
             ~starting
@@ -156,8 +156,9 @@ def stepwise(
         rising = search.rising & (starting | exchange | add)
 
         weakest = jnp.where(rising | (sweep.size == 0), -1, jnp.argmin(sweep.losses()))
-        sweep = sweep.dropped(jnp.where(exchange, jnp.argmax(exchanges[:, substitute]), weakest))
-        sweep = sweep.added(gram, jnp.where(exchange, substitute, jnp.where(add, newcomer, -1)))
+        leaving = jnp.where(exchange, jnp.argmax(sweep.exchanges(substitute[None])), weakest)
+        entering = jnp.where(exchange, substitute, jnp.where(add, newcomer, -1))
+        sweep = sweep.moved(gram, leaving, entering)
         return Search(sweep, _noted(search.best, sweep), rising, search.steps + 1)
 
     nobody = jnp.full(slots, -1, int)
