@@ -67,16 +67,22 @@ class Covariance(NamedTuple):
         return solved.T.reshape(vectors.shape)
 
 
-def covariance(data: Foreign, name: str, size: int, axis: str, labels: RowLabels) -> Covariance:
-    """Check a matrix with an entry for each row or column of X, as `axis` says. None is the identity."""
-    if data is None:
-        return Covariance.identity(size)
+def in_order(data: Foreign, name: str, labels: RowLabels) -> np.ndarray:
+    """A square matrix or its diagonal. If both it and X have labels, they are matched."""
     table = numbers(data, name)
     values = table.values
     if labels is not None and table.rows is not None:
         values = values[order_of(table.rows, labels, name, "X")]
         if values.ndim == 2:
             values = values[:, order_of(data.columns, labels, name, "X")]
+    return values
+
+
+def covariance(data: Foreign, name: str, size: int, axis: str, labels: RowLabels) -> Covariance:
+    """Check a matrix with an entry for each row or column of X, as `axis` says. None is the identity."""
+    if data is None:
+        return Covariance.identity(size)
+    values = in_order(data, name, labels)
     if values.shape not in ((size,), (size, size)):
         raise InputError(
             f"{name} has shape {values.shape}, but X has {size} {axis}s; "
