@@ -1,6 +1,7 @@
 """Assigns rows to the folds of a cross-validation."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from numbers import Integral
 
 import numpy as np
@@ -75,6 +76,14 @@ def numbered_rows(problems: Problems, labels: Folds | None, name: str) -> Foreig
         Rows(problems.design, problems.y_table.rows, **{name: labels}),
         problems.y.shape[2],
     )
+
+
+def with_clusters(problems: Problems, groups: Labels | None) -> Problems:
+    """With the clusters of rows that a call's `groups` labels."""
+    if groups is None:
+        return problems
+    rows = Rows(problems.design, problems.y_table.rows, groups=groups)
+    return replace(problems, clusters=_numbered(groups, "groups", rows, problems.y.shape[2]))
 
 
 def _numbered(data: object, name: str, rows: Rows, n: int) -> np.ndarray:

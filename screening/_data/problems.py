@@ -64,6 +64,7 @@ class Problems:
     covariate_table: Table | None
     per_response: PerResponse | None = None
     positive_class: np.ndarray | None = None  # in the shape of the call's batch
+    clusters: np.ndarray | None = None  # (n,): each row's, numbered from 0, if rows are dependent
 
     @property
     def precision(self) -> np.dtype:

@@ -14,7 +14,7 @@ from screening._data.problems import Problems
 
 # The headings that result tables use themselves, and that an annotation must not take.
 _HEADINGS = re.compile(
-    r"replicate|response|rank|index|name|score|beta|se|neg_log10_p|n|p|q|frequency|coef"
+    r"replicate|response|rank|index|name|score|beta|se|neg_log10_p|n|p|q|lower|upper|test|frequency|coef"
     r"|(coef|direction)_\d+"
 )
 SHOWN_CLASSES = 3

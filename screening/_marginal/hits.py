@@ -5,12 +5,19 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy import special
 
 from screening._core.types import PerProblem
 from screening._data.results import Batch, frozen
-from screening_kernels.marginal.significance import SignificanceTest
+from screening_kernels.marginal.significance import SignificanceTest, q_values
 
 SHOWN = 5
+CONFIDENCE = 0.95
+# λ is called high beyond this, if it is also three standard errors above 1.
+HIGH_INFLATION = 1.1
+# The standard error of λ from one independent column.
+INFLATION_ERROR = 2.33
+CAUSES_OF_INFLATION = "relatives, clusters, batches or ancestry, or else many true effects"
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +25,7 @@ class Screen(Batch):
     """The selected columns, best first. `…` stands for the batch's axes.
 
     In a batch, rows with fewer hits are padded: with -1 in `indices`, None in `names`, 0 in `scores`
-    and `neg_log10_p`, and NaN in `beta` and `se`. A single problem has no padding. What depends on a
+    and `neg_log10_p`, and NaN in the other statistics. A single problem has no padding. What depends on a
     test is None for a method that has none.
 
     Attributes:
@@ -28,8 +35,12 @@ class Screen(Batch):
         scores: (…, k), their signed scores.
         names: (…, k), their names, or None if X has none.
         neg_log10_p: (…, k), -log10 of their p-values.
+        p: (…, k), those p-values.
+        q: (…, k), their Benjamini-Hochberg q-values.
         beta: (…, k), each one's coefficient beside only the intercept and the covariates.
         se: (…, k), the standard error of `beta`.
+        interval: (…, k, 2), the 95% confidence interval of `beta`.
+        test: (…), the name of the test that was used.
         n: (…), the rows used.
         df: (…), the degrees of freedom of a built-in test.
         inflation: (…), the genomic λ: the median χ² of all the columns over its null value.
@@ -54,20 +65,44 @@ class Screen(Batch):
     n: PerProblem
     df: PerProblem
     inflation: PerProblem
+    test: PerProblem
     _exact: np.ndarray = field(repr=False)  # the scores in float64
     _annotations: dict[str, np.ndarray] | None = field(repr=False)
     # A test of the scores is kept as its class, `df` and `_scale`, so that picking a problem cuts it.
     _test_class: type[SignificanceTest] | None = field(repr=False)
     _scale: PerProblem = field(repr=False)
-    _given_neg_log10_p: np.ndarray | None = field(repr=False)  # from a method's own test
     _slopes: np.ndarray | None = field(repr=False)  # the coefficient of a correlation of 1
+    # These replace what the scores imply, which is otherwise computed when it is asked for.
+    _given_neg_log10_p: np.ndarray | None = field(default=None, repr=False)
+    _given_q: np.ndarray | None = field(default=None, repr=False)
+    _given_beta: np.ndarray | None = field(default=None, repr=False)
+    _given_se: np.ndarray | None = field(default=None, repr=False)
 
     @cached_property
     def neg_log10_p(self) -> np.ndarray | None:
         """(…, k): -log10 of the two-sided p-value of each column's test."""
-        return (
-            frozen(self._test.neg_log10_p(self._exact)) if self._test else self._given_neg_log10_p
-        )
+        if self._given_neg_log10_p is not None or self._test is None:
+            return self._given_neg_log10_p
+        return frozen(self._test.neg_log10_p(self._exact))
+
+    @cached_property
+    def p(self) -> np.ndarray | None:
+        """(…, k): the p-values. Any below the least float, about 10⁻³⁰⁸, is given as that."""
+        if self.neg_log10_p is None:
+            return None
+        p = np.maximum(10 ** -self.neg_log10_p.clip(0, 308), np.finfo(float).tiny)
+        return frozen(np.where(self.indices < 0, np.nan, p))
+
+    @cached_property
+    def q(self) -> np.ndarray | None:
+        """(…, k): the least false discovery rate at which each column is a discovery.
+
+        It is exact for a selection by `fdr` alone. Otherwise it may be too large, never too small,
+        since the columns that are not listed are taken for null.
+        """
+        if self._given_q is not None or self.p is None:
+            return self._given_q
+        return frozen(q_values(self.p, self.columns))
 
     @property
     def _test(self) -> SignificanceTest | None:
@@ -78,16 +113,31 @@ class Screen(Batch):
     @cached_property
     def beta(self) -> np.ndarray | None:
         """(…, k): each column's coefficient when fitted with only the intercept and the covariates."""
-        if self._slopes is None:
-            return None
+        if self._given_beta is not None or self._slopes is None:
+            return self._given_beta
         return frozen(self._exact * np.where(np.isinf(self._slopes), 0, self._slopes))
 
     @cached_property
     def se(self) -> np.ndarray | None:
         """(…, k): the standard error of `beta`; infinite for a constant column."""
-        if self._slopes is None or self._test is None:
-            return None
+        if self._given_se is not None or self._slopes is None or self._test is None:
+            return self._given_se
         return frozen(self._slopes * self._test.standard_error(self._exact))
+
+    @cached_property
+    def interval(self) -> np.ndarray | None:
+        """(…, k, 2): Wald's 95% interval for `beta`. It takes no account of the selection."""
+        if self.beta is None or self.se is None or self._test is None:
+            return None
+        df = self._test.df.clip(1) if self._test.estimates_variance else np.inf
+        half = special.stdtrit(df, (1 + CONFIDENCE) / 2) * self.se
+        return frozen(np.stack([self.beta - half, self.beta + half], axis=-1))
+
+    @property
+    def _is_inflated(self) -> np.ndarray:
+        """(…): whether λ is high enough to ask why."""
+        chance = 1 + 3 * INFLATION_ERROR / self.columns**0.5
+        return np.asarray(self.inflation) > max(HIGH_INFLATION, chance)
 
     def _settled(self) -> Self:
         if self.batch_axes:
@@ -121,7 +171,7 @@ class Screen(Batch):
         Examples:
             >>> from screening import screen
             >>> list(screen([[1, 3], [2, 1], [3, 2]], [2, 4, 7], k=1).to_dict())
-            ['rank', 'index', 'score', 'beta', 'se', 'neg_log10_p', 'n']
+            ['rank', 'index', 'score', 'beta', 'se', 'neg_log10_p', 'n', 'p', 'q', 'lower', 'upper', 'test']
         """
         return self._listed(
             self.indices >= 0,
@@ -134,17 +184,35 @@ class Screen(Batch):
             se=self.se,
             neg_log10_p=self.neg_log10_p,
             n=np.expand_dims(self.n, -1),
+            p=self.p,
+            q=self.q,
+            lower=None if self.interval is None else self.interval[..., 0],
+            upper=None if self.interval is None else self.interval[..., 1],
+            test=None if self.test is None else np.asarray(self.test, object)[..., None],
         )
+
+    def _about_tests(self) -> list[str]:
+        """Phrases on the tests that were used, and on λ."""
+        if self.test is None:
+            return []
+        names = list(dict.fromkeys(np.ravel(self.test)))
+        phrases = [f"{' and '.join(names)} test{'s' * (len(names) > 1)}"]
+        values = np.ravel(np.asarray(self.inflation, float))
+        if len(values := values[~np.isnan(values)]):
+            ends = dict.fromkeys(f"{value:.2f}" for value in (values.min(), values.max()))
+            high = self._is_inflated.mean() > 0.05
+            causes = f", which is high: likely causes are {CAUSES_OF_INFLATION}" * bool(high)
+            phrases.append(f"λ {' to '.join(ends)}{causes}")
+        return phrases
 
     def __repr__(self) -> str:
         facts = f"{self.indices.shape[-1]:,} of {self.columns:,} columns"
         if self.batch_axes:
-            return self._summary(self.method, f"up to {facts}")
+            return self._summary(self.method, "; ".join([f"up to {facts}", *self._about_tests()]))
         labels = self.indices if self.names is None else self.names
         best = [
             f"{name} ({score:.3g})"
             for name, score in zip(labels[:SHOWN], self.scores, strict=False)
         ]
-        return self._summary(
-            self.method, ", ".join([facts, *best, *["..."] * (len(labels) > SHOWN)])
-        )
+        listed = ", ".join([facts, *best, *["..."] * (len(labels) > SHOWN)])
+        return self._summary(self.method, "; ".join([listed, *self._about_tests()]))

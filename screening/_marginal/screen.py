@@ -299,6 +299,7 @@ def _joined(
         n=problems.used.sum(axis=2).reshape(problems.batch),
         df=optional([test and test.df for test in tests]),
         inflation=optional(inflation),
+        test=np.full(problems.batch, "classical", object) if method.has_test else None,
         _exact=exact,
         _annotations=problems.design.annotations,
         _test_class=tests[0] and type(tests[0]),

@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +31,7 @@ class SignificanceTest(ABC):
 
     df: AnyArray  # the residual degrees of freedom
     scale: AnyArray  # the distribution's other parameter
+    estimates_variance: ClassVar[bool] = True  # so that intervals come from Student's distribution
 
     @abstractmethod
     def neg_log10_p(self, score: AnyArray) -> AnyArray:
@@ -107,6 +108,8 @@ class FTest(SignificanceTest):
 class ZTest(SignificanceTest):
     """The test of a correlation which, times `scale`, is standard normal."""
 
+    estimates_variance = False
+
     def neg_log10_p(self, score: AnyArray) -> AnyArray:
         size, scale = _floats(abs(score), self.scale)
         functions = jax.scipy.special if isinstance(size, jax.Array) else special
@@ -165,6 +168,15 @@ def benjamini_hochberg(neg_log10_p: AnyArray, rate: float, tests: int) -> AnyArr
     ranks = xp.arange(1, ordered.shape[-1] + 1)
     passes = ordered >= -xp.log10(rate * ranks / tests)
     return neg_log10_p >= ordered.min(axis=-1, where=passes, initial=np.inf, keepdims=True)
+
+
+def q_values(p: AnyArray, tests: int) -> AnyArray:
+    """Benjamini and Hochberg's adjustment of some p-values (…, w) among `tests`. NaN is padding."""
+    xp = p.__array_namespace__()
+    order = xp.argsort(p, axis=-1)
+    rates = xp.take_along_axis(p, order, axis=-1) * tests / xp.arange(1, p.shape[-1] + 1)
+    least = xp.minimum.accumulate(xp.fmin(rates, 1)[..., ::-1], axis=-1)[..., ::-1]
+    return xp.where(p == p, xp.take_along_axis(least, xp.argsort(order, axis=-1), axis=-1), p)
 
 
 def middle_values(ordered: AnyArray, rank: AnyArray | None = None) -> AnyArray:
