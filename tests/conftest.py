@@ -1,15 +1,36 @@
 import time
 from pathlib import Path
+from types import ModuleType
 
 import jax
 import numpy as np
 import pytest
 
+from benchmarks.traffic import resident, watching
 from screening._marginal import methods
-from screening._runtime import placement
+from screening._runtime import compiling, fingerprints, placement
 from screening._sources import tiling
 
 SHARED = Path(__file__).parents[2] / "shared"
+
+
+@pytest.fixture
+def monkeypatch(monkeypatch):
+    """A patched kernel is not what its source says, so it neither takes nor leaves a shortcut."""
+    patch = monkeypatch.setattr
+
+    def setattr(target, *arguments, **options):
+        owner = (
+            target.__name__
+            if isinstance(target, ModuleType)
+            else getattr(target, "__module__", target)
+        )
+        if str(owner).startswith("screening_kernels"):
+            patch(fingerprints, "of_source", lambda: None)
+        patch(target, *arguments, **options)
+
+    monkeypatch.setattr = setattr
+    return monkeypatch
 
 
 @pytest.fixture
@@ -53,6 +74,23 @@ def gpu_route(monkeypatch, always_a_pass):
 
 
 @pytest.fixture
+def traffic(gpu_route):
+    """`traffic(function, X, ...)` calls the function by a GPU's route, with a NumPy X made resident.
+
+    It returns the call's `launches`, `waits`, and bytes `to_host` and `to_device`. Printed, as in
+    `assert seen.launches == 1, seen`, it names each program and each array that came back.
+    """
+
+    def count(function, X, *arguments, **options):
+        X = resident(X) if isinstance(X, np.ndarray) else X
+        with watching() as seen:
+            function(X, *arguments, **options)
+        return seen
+
+    return count
+
+
+@pytest.fixture
 def shared():
     def load(name):
         path = SHARED / f"{name}.npz"
@@ -72,4 +110,5 @@ def few_programs_loaded():
         return
     maps = Path("/proc/self/maps")
     if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
+        compiling._compilation.cache_clear()
         jax.clear_caches()
