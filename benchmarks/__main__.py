@@ -19,6 +19,7 @@ SUITES = [
     "reduction",
     "selection",
     "sources",
+    "relatives",
     "tables",
     "papers",
     "accuracy",

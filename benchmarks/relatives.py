@@ -34,7 +34,11 @@ def cases(machine: Machine, quick: bool) -> Iterator[Case]:
     columns = 2200 if quick else 50_000
     gemma = Contender("GEMMA", _gemma)
     bolt = Contender("BOLT-LMM", _bolt)
-    for rows, traits, peer, target in [(2000, 1, gemma, 10), (5000, 1, bolt, 1), (5000, 20, bolt, 5)]:
+    for rows, traits, peer, target in [
+        (2000, 1, gemma, 10),
+        (5000, 1, bolt, 1),
+        (5000, 20, bolt, 5),
+    ]:
         rows = rows // 4 if quick else rows
         yield Case(
             f"relatives: .bed of {rows:,} x {columns:,}, {traits} traits, beside {peer.name}",
@@ -83,7 +87,9 @@ def _command(files: Files) -> Call:
 
     def call() -> Timed:
         seconds = _run(files, [sys.executable, *command.split()])
-        return Timed(seconds, _table(files, "hits.tsv").groupby("response")["name"].first().tolist())
+        return Timed(
+            seconds, _table(files, "hits.tsv").groupby("response")["name"].first().tolist()
+        )
 
     return call
 

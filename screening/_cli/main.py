@@ -28,6 +28,8 @@ IN_THE_COMMAND = {
         for family in FAMILIES
         for quote in "\"'"
     },
+    "kinship=True": "--kinship",
+    "kinship=False": "--no-kinship",
     "dataset=": "--dataset",
     "layer=": "--layer",
     "features_as_rows": "--features-as-rows",
@@ -155,6 +157,11 @@ def _parser() -> argparse.ArgumentParser:
     option("--fdr", type=float, help="keep the discoveries at this false discovery rate")
     option("--method", help="pearson (default), spearman, xty, anova, holp, sirs or dcor")
     option("--family", choices=FAMILIES, help="for that model's score test")
+    option(
+        "--kinship",
+        action=argparse.BooleanOptionalAction,
+        help="whether to allow for relatives by a mixed model (default: if a .bed's scan is inflated)",
+    )
     screen.add_argument(
         "--noise-cov", type=Path, metavar="FILE", help=".npy file of shape (n, n) or (n,)"
     )

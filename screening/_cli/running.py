@@ -75,13 +75,17 @@ def _screen(arguments: argparse.Namespace, data: dict[str, Any]) -> tuple[Table,
     if not hits.indices.size and not np.all(hits.status):
         note("no column passed; loosen -p or --fdr, or use -k alone to see the best")
     _announce_classes(hits)
+    if hits.heritability is not None:
+        shares = _by_response(hits, hits.heritability)
+        note(f"a mixed model allowed for relatives; the heritability is {shares}")
     if hits.inflation is not None and "chromosome" in (data["X"].annotations or {}):
-        note(f"the genomic λ is {_inflations(hits)}")
+        note(f"the genomic λ is {_by_response(hits, hits.inflation)}")
 
     def every_score() -> np.ndarray:
-        return screening.scores(
-            **data, **{k: v for k, v in options.items() if k not in ("k", "p", "fdr")}
-        )
+        shared = {k: v for k, v in options.items() if k not in ("k", "p", "fdr", "kinship")}
+        if hits.heritability is not None:
+            return screening.screen(**data, **shared, k=hits.columns, kinship=True).dense()
+        return screening.scores(**data, **shared)
 
     return hits.to_dict(), partial(manhattan, hits, every_score, data["X"])
 
@@ -94,8 +98,8 @@ def _announce_classes(result: Batch) -> None:
         note(f"the positive class is {listing(said)}")
 
 
-def _inflations(hits: screening.Screen) -> str:
-    values = np.ravel(hits.inflation)
+def _by_response(hits: screening.Screen, figures: np.ndarray) -> str:
+    values = np.ravel(figures)
     if len(values) > LISTED:
         return f"from {np.nanmin(values):.3f} to {np.nanmax(values):.3f}"
     names = hits.response_names or [f"response {k}" for k in range(len(values))]

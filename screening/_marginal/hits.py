@@ -44,6 +44,8 @@ class Screen(Batch):
         n: (…), the rows used.
         df: (…), the degrees of freedom of a built-in test.
         inflation: (…), the genomic λ: the median χ² of all the columns over its null value.
+        heritability: (…), if a mixed model was used, the share of the variance that its kinship explains.
+        heritability_se: (…), the standard error of that share.
         status: (…), how each problem ended.
         response_names: the names of y's columns, or None.
         batch_axes: what the axes of the batch are, of "replicate" and "response".
@@ -77,6 +79,8 @@ class Screen(Batch):
     _given_q: np.ndarray | None = field(default=None, repr=False)
     _given_beta: np.ndarray | None = field(default=None, repr=False)
     _given_se: np.ndarray | None = field(default=None, repr=False)
+    heritability: PerProblem = None
+    heritability_se: PerProblem = None
 
     @cached_property
     def neg_log10_p(self) -> np.ndarray | None:
@@ -197,12 +201,17 @@ class Screen(Batch):
             return []
         names = list(dict.fromkeys(np.ravel(self.test)))
         phrases = [f"{' and '.join(names)} test{'s' * (len(names) > 1)}"]
-        values = np.ravel(np.asarray(self.inflation, float))
-        if len(values := values[~np.isnan(values)]):
-            ends = dict.fromkeys(f"{value:.2f}" for value in (values.min(), values.max()))
+        causes = CAUSES_OF_INFLATION
+        if self.heritability is not None:
+            phrases[0] += " for relatives"
+            causes = "many true effects, and the columns that are linked to them"
+            if shares := _extent(self.heritability):
+                phrases.append(f"heritability {shares}")
+        if values := _extent(self.inflation):
             high = self._is_inflated.mean() > 0.05
-            causes = f", which is high: likely causes are {CAUSES_OF_INFLATION}" * bool(high)
-            phrases.append(f"λ {' to '.join(ends)}{causes}")
+            phrases.append(
+                f"λ {values}" + f", which is high: likely causes are {causes}" * bool(high)
+            )
         return phrases
 
     def __repr__(self) -> str:
@@ -216,3 +225,11 @@ class Screen(Batch):
         ]
         listed = ", ".join([facts, *best, *["..."] * (len(labels) > SHOWN)])
         return self._summary(self.method, "; ".join([listed, *self._about_tests()]))
+
+
+def _extent(values: PerProblem) -> str:
+    """The least and the greatest of those that are not NaN, or nothing."""
+    known = np.ravel(np.asarray(values, float))
+    if not len(known := known[~np.isnan(known)]):
+        return ""
+    return " to ".join(dict.fromkeys(f"{value:.2f}" for value in (known.min(), known.max())))

@@ -149,7 +149,7 @@ class MarginalMethod(ABC):
     _family: Family = GAUSSIAN  # that y is checked against
     _spare_rows: ClassVar[int] = 2  # needed beyond the intercept and the covariates
     _needs_same_rows: ClassVar[bool] = True  # in all the problems of a panel
-    _bytes_per_score: ClassVar[int] = 48  # for each column and problem, with the copies in ranking
+    _bytes_per_score: int = 48  # for each column and problem, with the copies in ranking
 
     def _for_family(self, family: Family) -> "MarginalMethod":
         """The form of this method for a family that is not fitted by least squares."""

@@ -28,6 +28,8 @@ class Selected(NamedTuple):
     inflation: np.ndarray | None
     test: SignificanceTest | None
     y_norm: np.ndarray | None  # the `norm` of a `Target`
+    heritability: np.ndarray | None = None  # a mixed model's
+    heritability_se: np.ndarray | None = None
 
 
 class Scoring(ABC):

@@ -6,6 +6,8 @@ each panel's scores, and joins the results.
 
 import math
 from collections.abc import Sequence
+from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from screening._marginal.cautions import caution
 from screening._marginal.hits import Screen
 from screening._marginal.method import MarginalMethod
 from screening._marginal.methods import MethodLike, method_of
+from screening._marginal.mixed.choice import among_relatives
 from screening._marginal.scoring import Selected, resized
 from screening._passes.shortlist import BYTES_PER_CANDIDATE
 from screening._runtime.memory import check_fits
@@ -107,6 +110,7 @@ def screen(
     covariates: Covariates | None = None,
     weights: Numbers | None = None,
     noise_cov: Numbers | None = None,
+    kinship: Literal["auto"] | bool | Numbers = "auto",
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
@@ -128,6 +132,9 @@ def screen(
         covariates: (n, c) or (R, n, c), to adjust for.
         weights: (n,) or (R, n), not negative.
         noise_cov: the covariance of the noise up to a factor: (n, n), or its diagonal (n,).
+        kinship: True for a mixed model whose kinship comes from X, with each chromosome left out of
+            its own; an (n, n) matrix for one with that kinship; or False for neither. "auto" is True
+            if X is a genotype file whose plain scan is inflated beyond chance.
         missing: "raise", "allow" or "rows", as in `scores`.
         memory: bytes of working memory, beyond the inputs and the result.
         devices: the JAX devices to use; by default where X is, or else JAX's default device.
@@ -153,7 +160,10 @@ def screen(
         if k is None and p is None and fdr is None:
             rows = max(problems.rows, 2)
             rule = rule._replace(k=int(rows / math.log(rows)))
-        result = best_columns(problems, chosen, rule, resources)
+        screened = partial(best_columns, problems, rule=rule, resources=resources)
+        result = among_relatives(
+            kinship, problems, chosen, screened, resources, weights=weights, noise_cov=noise_cov
+        )
     warn_of(np.asarray(result.status))
     if rule.needs_p_values:
         caution(result, problems, chosen._family, rule)
@@ -281,7 +291,9 @@ def _joined(
     def optional(arrays: Sequence[AnyArray], *axes: int) -> np.ndarray | None:
         return None if arrays[0] is None else joined(arrays, *axes)
 
-    hits, status, inflation, tests, y_norms = zip(*parts, strict=True)
+    hits, status, inflation, tests, y_norms, heritability, heritability_se = zip(
+        *parts, strict=True
+    )
     *tables, evidence = zip(*(resized(some, width) for some in hits), strict=True)
     indices, exact, norms = (joined(table, width) for table in tables)
     slopes = None
@@ -306,4 +318,6 @@ def _joined(
         _scale=optional([test and test.scale for test in tests]),
         _given_neg_log10_p=optional(evidence, width),
         _slopes=slopes,
+        heritability=optional(heritability),
+        heritability_se=optional(heritability_se),
     )._settled()

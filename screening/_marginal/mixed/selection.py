@@ -20,8 +20,6 @@ def best_hits(statistics: Statistics, tails: Tails, rule: Rule) -> Hits:
     """A row for each response. A column counts at its upper bound until its test is final."""
     final = np.zeros(statistics.score.shape, bool)
     evidence = np.zeros(final.shape)
-    if rule.needs_p_values:
-        evidence = statistics.test.over_columns().neg_log10_p(statistics.upper)
     while (wanted := _contenders(statistics, evidence, final, rule) & ~final).any():
         statistics.settle(wanted)
         evidence[wanted] = tails(*np.nonzero(wanted))
@@ -37,6 +35,9 @@ def _contenders(
     statistics: Statistics, evidence: np.ndarray, final: np.ndarray, rule: Rule
 ) -> np.ndarray:
     """(q, m): the pairs that may be listed, or that may count towards the discoveries."""
+    if rule.needs_p_values:
+        hoped = statistics.test.over_columns().neg_log10_p(statistics.upper)
+        evidence = np.where(final, evidence, hoped)
     qualifies = evidence >= -np.log10(rule.p or 1)
     if rule.fdr and rule.fdr < 1:
         return benjamini_hochberg(evidence, rule.fdr, final.shape[1])
@@ -46,4 +47,6 @@ def _contenders(
     # Expecting less than the estimates makes it likely that one round is enough.
     expected = np.where(qualifies, np.where(final, size, size / MARGIN), -1)
     cut = np.partition(expected, -rule.k, axis=1)[:, -rule.k, None]
-    return qualifies & (np.where(statistics.settled, size, statistics.upper) >= cut - SCORE_ROUNDING)
+    return qualifies & (
+        np.where(statistics.settled, size, statistics.upper) >= cut - SCORE_ROUNDING
+    )

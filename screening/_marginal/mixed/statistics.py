@@ -22,6 +22,9 @@ MOST_SOLVED = {"stored": 4096, "streamed": 128}
 VARIANCE_TOLERANCE = 2e-2
 # What a score may gain beyond the calibrating columns' range, and from refitting λ.
 MARGIN = 1.15
+LEAST_MARGIN = 1.05
+# A smaller z than this says little about the margin, since it may as well change its sign.
+LEAST_TELLING = 2.5
 LEAST_UNSTRUCTURED = 0.02
 
 
@@ -65,14 +68,21 @@ class Statistics:
         """Compute the scores of some pairs (q, m)."""
         response, column = np.nonzero(wanted & ~self.settled)
         self.settled |= wanted
-        if not self.refits:
+        if self.refits:
+            chromosome = self.sample.columns.chromosome[column]
+            for left_out in np.unique(chromosome):
+                pairs = response[chromosome == left_out], column[chromosome == left_out]
+                self.score[pairs], self.slope[pairs] = self._refitted(*pairs, left_out)
+        else:
             found = self._from_variance(response, column, self._variances(response, column))
             self.score[response, column], self.slope[response, column] = found
-            return
-        chromosome = self.sample.columns.chromosome[column]
-        for left_out in np.unique(chromosome):
-            pairs = response[chromosome == left_out], column[chromosome == left_out]
-            self.score[pairs], self.slope[pairs] = self._refitted(*pairs, left_out)
+        # If any score comes near its bound, the margin was too narrow for that response.
+        size = np.abs(self.score[response, column])
+        upper = self.upper[response, column]
+        telling = (size**2 * self.test.df[response] > LEAST_TELLING**2) & (upper < 1)
+        widening = np.ones(len(self.upper))
+        np.maximum.at(widening, response[telling], LEAST_MARGIN * size[telling] / upper[telling])
+        self.upper = (self.upper * widening[:, None]).clip(max=1)
 
     def residuals(self, response: np.ndarray, column: np.ndarray) -> np.ndarray:
         """(k, n): what each response's covariates leave of the column listed with it, whitened."""
@@ -148,8 +158,7 @@ class Statistics:
             refitter = Refitter(self.null, kinship.matrices[left_out], x, r, place)
             width = NARROW if len(kinship.matrices) > 1 else WIDE
             _, t, se = refitter.fit(lattice, lattice.place(self.null.ratio[r]), width)
-            score[pairs] = t / np.sqrt(t**2 + self.test.df[r])
-            slope[pairs] = (
-                se * columns.gain[j] * np.sqrt(self.test.df[r] / unexplained(score[pairs]))
-            )
+            length = np.sqrt(t**2 + self.test.df[r])
+            score[pairs] = t / length
+            slope[pairs] = se * length * columns.gain[j]
         return score, slope
