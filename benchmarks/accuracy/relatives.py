@@ -125,6 +125,7 @@ def false_loci(mice: Population, count: int) -> Table:
     for kind in ("normal", "20% cases"):
         Y = mice.traits(np.random.default_rng(1), count, kind)
         figures = {}
+        kinship: Any
         for heading, kinship, target in [
             ("default", "auto", Target(most=-(-count // 20))),
             ("`kinship=False`", False, None),
@@ -152,7 +153,7 @@ def rejections(population: Population, kind: str, count: int) -> Row:
         )
         evidence = hits.neg_log10_p[(hits.indices >= 0) & population.is_null[hits.indices]]
         for level in levels:
-            found = np.count_nonzero(evidence >= -np.log10(level))
+            found = int(np.count_nonzero(evidence >= -np.log10(level)))
             expected = level * tests
             target = Target(most=1.5) if kinship and expected >= LEAST_EXPECTED else None
             heading = f"{level:.0e}" + ", `kinship=False`" * (not kinship)

@@ -82,14 +82,14 @@ class MixedScoring(Scoring):
         inflation = np.full(status.size, np.nan)
         heritability = np.full((status.size, 2), np.nan)
         scale = np.ones(status.size)
-        lists = [(np.empty(0, int), np.empty(0, int), *np.empty((3, 0)))]
+        lists = [(np.empty(0, int), *np.empty((len(Hits._fields), 0)))]
         for which, statistics, shares in self._replicates():
             heritability[which] = shares
             scale[which] = statistics.test.scale
             inflation[which] = _inflation(statistics)
             hits = best_hits(statistics, partial(tails, statistics), rule)
             listed = hits.indices >= 0
-            lists.append((which[np.nonzero(listed)[0]], *(table[listed] for table in hits)))
+            lists.append((which[np.nonzero(listed)[0]], *np.array(hits)[:, listed]))
             status[which[~statistics.converged]] = Status.NOT_CONVERGED
         problem, *columns = map(np.concatenate, zip(*lists, strict=True))
         test = TTest if self.method._family.least_squares else ZTest

@@ -56,7 +56,7 @@ def scan(
     roots = null.covariance.roots
     bases = (groups.basis * roots[:, None]).reshape(-1, rows)
     shared = np.concatenate([bases, leading]).astype(columns.dtype)
-    weights = placed(np.concatenate([groups.weights, np.ones((1, rows))]), columns.dtype)
+    weights = placed(np.concatenate([groups.weights, np.ones((1, rows))], dtype=columns.dtype))
     cross = np.zeros((len(null.y), columns.count))
     squares = np.zeros((count, columns.count))
     doubted = np.zeros(squares.shape, bool)
@@ -76,7 +76,7 @@ def scan(
         unstructured[j] = 1 - share
 
     columns.each(contract, "reading X")
-    for group in np.flatnonzero(doubted.any(axis=1)):
+    for group in np.flatnonzero(doubted.any(axis=1)).tolist():
         listed = np.flatnonzero(doubted[group])
         for part in slices(len(listed), columns.width):
             j = listed[part]

@@ -11,7 +11,7 @@ from screening._marginal.mixed.sample import Sample
 from screening._marginal.mixed.scan import exact_residuals, scan, solved_responses
 from screening._runtime.memory import slices
 from screening_kernels.linalg.products import dots
-from screening_kernels.marginal.significance import SignificanceTest, TTest, ZTest, unexplained
+from screening_kernels.marginal.significance import SignificanceTest, TTest, ZTest
 from screening_kernels.mixed.reml import NARROW, WIDE
 
 # So many columns give that multiple, and at most so many of a response are solved for singly. Both
