@@ -12,7 +12,7 @@ from screening_kernels.marginal.scores import Correlation
 from screening_kernels.penalised.families import Binomial
 from screening_kernels.penalised.firth import firth
 from screening_kernels.penalised.glm import Response
-from screening_kernels.penalised.stepwise import stepwise
+from screening_kernels.selection.stepwise import stepwise
 from screening_kernels.reduction import mave, sier, spls
 from screening_kernels.reduction.convex import Rotated, Sparsity
 from screening_kernels.reduction.local import Anchors, Sample
