@@ -23,7 +23,7 @@ from screening_kernels.linalg.products import AnyArray, matmul
 from screening_kernels.penalised.glm import Response
 from screening_kernels.penalised.penalties import Penalty
 from screening_kernels.selection import lists
-from screening_kernels.selection.control import for_each_row
+from screening_kernels.linalg.control import for_each_row
 from screening_kernels.selection.evidence import supported
 from screening_kernels.selection.search import LEAST_IMPROVEMENT, Model
 from screening_kernels.selection.sis import Searched

@@ -383,7 +383,8 @@ class Poisson(CanonicalFamily):
     def criterion_deviance(
         self, y: AnyArray, eta: AnyArray, weights: AnyArray, deviance: AnyArray
     ) -> AnyArray:
-        return jnp.fmin(deviance, negative_binomial_deviance(y, self.mean(eta), weights))
+        overdispersed = negative_binomial_deviance(y, self.mean(eta), weights)
+        return _numpy_for(eta).fmin(deviance, overdispersed)
 
 
 GAUSSIAN = Gaussian()

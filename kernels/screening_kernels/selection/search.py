@@ -17,7 +17,7 @@ from screening_kernels.linalg.row_groups import divided
 from screening_kernels.penalised.families import Family
 from screening_kernels.penalised.glm import Response
 from screening_kernels.selection import lists
-from screening_kernels.selection.control import computed_if, either, while_loop
+from screening_kernels.linalg.control import computed_if, either, while_loop
 from screening_kernels.selection.criteria import Criterion
 from screening_kernels.selection.evidence import supported
 from screening_kernels.selection.stepwise import Limits, Subsets, stepwise

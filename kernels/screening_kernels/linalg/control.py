@@ -1,6 +1,6 @@
 """Loops and branches that run in Python on NumPy arrays, and are compiled on JAX's.
 
-A host that has only a few problems thus takes the steps of a search without compiling them.
+A host that has only a few problems can thus run a kernel without compiling it.
 """
 
 from collections.abc import Callable
