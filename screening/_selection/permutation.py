@@ -9,8 +9,9 @@ import numpy as np
 
 from screening._core.arguments import real, seed_of, whole
 from screening._core.errors import InputError, Status, TooFewRowsError, warn_of
-from screening._core.types import Covariates, Matrix, Missing, Numbers, Responses
+from screening._core.types import Covariates, Labels, Matrix, Missing, Numbers, Responses
 from screening._data.design import as_design
+from screening._data.folds import with_clusters
 from screening._data.problems import Problems
 from screening._marginal.method import MarginalMethod
 from screening._marginal.methods import MethodLike, method_of
@@ -19,7 +20,7 @@ from screening._runtime.memory import check_fits, slices
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Device
 from screening._runtime.threads import in_parallel
-from screening_kernels.linalg.row_groups import residualise_one
+from screening._selection.shuffles import Shuffle, is_constant_in_clusters, shuffle_of
 from screening_kernels.marginal.selection import Rule
 from screening_kernels.penalised.families import Family
 
@@ -35,6 +36,7 @@ def permutation_threshold(
     seed: int = 0,
     method: MethodLike = "pearson",
     family: str | Family = "gaussian",
+    groups: Labels | None = None,
     covariates: Covariates | None = None,
     weights: Numbers | None = None,
     missing: Missing = "raise",
@@ -45,7 +47,7 @@ def permutation_threshold(
     """The |score|, (…), that some column exceeds with probability `level` if none is related to y.
 
     It allows for the columns' correlation. With covariates, y's residuals are permuted and then adjusted
-    again, as Freedman and Lane do. With unequal weights their signs are flipped instead.
+    again, as Freedman and Lane do. With unequal weights, rows are permuted among those of similar weight.
 
     Args:
         X: (n, m), or (R, n, m) for replicates.
@@ -55,6 +57,9 @@ def permutation_threshold(
         seed: draws the permutations.
         method: how to score a column, as in `scores`.
         family: "binomial", "poisson" or a `Family`, for that model's score test.
+        groups: (n,), a label for each cluster of dependent rows, such as the cells of one donor. A y
+            that is constant within clusters is permuted among them. Otherwise each cluster's residuals
+            change sign together.
         covariates: (n,) or (n, c), which the scores allow for.
         weights: (n,), of the rows.
         missing: "raise", "allow" or "rows", as in `scores`.
@@ -63,7 +68,7 @@ def permutation_threshold(
         progress: whether to show a bar on standard error. By default, long work does on a terminal.
 
     Returns:
-        A threshold for each problem, which is infinite if the problem has no scores.
+        A threshold for each problem, which is infinite if the problem has no scores or too few clusters.
 
     >>> X = np.random.default_rng(0).standard_normal((100, 1000))
     >>> print(f"{permutation_threshold(X, X[:, 0]):.1f}")
@@ -79,8 +84,10 @@ def permutation_threshold(
     design = as_design(X)
     resources = design._resources(memory, devices, progress)
     problems = problems_for(chosen, design, y, covariates, weights, None, missing, resources)
-    found, status = plan.thresholds(problems, chosen, resources)
+    found, status = plan.thresholds(with_clusters(problems, groups), chosen, resources)
     warn_of(status.reshape(problems.batch))
+    # Discrete scores may tie with the threshold, and rounding must not lift them above it.
+    found += np.abs(found) * np.finfo(problems.precision).eps ** (2 / 3)
     return found.reshape(problems.batch).astype(problems.precision)[()]
 
 
@@ -88,6 +95,7 @@ def permutation_threshold(
 class Permutations:
     count: int
     rank: int  # of the threshold among their maxima, from 1 for the least
+    level: float
     seed: int
 
     @classmethod
@@ -100,7 +108,7 @@ class Permutations:
                 f"{count} permutations cannot hold a level of {level:g}; "
                 f"pass at least {math.ceil(1 / level - 1 - 1e-9)}"
             )
-        return cls(count, max(rank, 1), seed_of(seed))
+        return cls(count, max(rank, 1), level, seed_of(seed))
 
     def thresholds(
         self, problems: Problems, method: MarginalMethod, resources: Resources
@@ -119,18 +127,20 @@ class Permutations:
             max(cells - cells % _drawn_together(n), _drawn_together(n), 64),
             MOST_RESPONSES,
         )
-        # Unequal weights may or may not be inverse variances. Flipping signs is right either way.
-        weights = np.ones(1) if problems.weights is None else problems.weights[problems.weights > 0]
-        flip = bool(np.ptp(weights))
-        together = cells // at_once if (used == used[0]).all() else 1
+        by_cluster = is_constant_in_clusters(problems)
+        alike = (used == used[0]).all() and (by_cluster == by_cluster[0]).all()
         parts = slices(self.count, at_once)
-        panels = list(product(slices(replicates, together), range(responses)))
+        panels = list(product(slices(replicates, cells // at_once if alike else 1), range(responses)))
+        least_p = np.zeros((replicates, responses))
         for (r, j), panel_resources in resources.in_turn(panels, "permuting"):
-            one, scoring = method._prepared(problems.part(r, slice(j, j + 1)))
+            shuffle = shuffle_of(problems.part(r, slice(j, j + 1)), method)
+            least_p[r, j] = shuffle.least_p().round(12)
+            if (least_p > self.level).all():
+                raise self._too_few_clusters(least_p.min())
             for part, pass_resources in panel_resources.in_turn(parts, "permuting"):
-                shuffled = _shuffled(one, part, self.seed, flip)
+                shuffled = _shuffled(shuffle, part, self.seed)
                 try:
-                    hits = best_columns(shuffled, scoring, BEST, pass_resources, inflation=False)
+                    hits = best_columns(shuffled, shuffle.method, BEST, pass_resources, inflation=False)
                 except TooFewRowsError:
                     if used[..., 0].size == 1:
                         raise
@@ -138,8 +148,16 @@ class Permutations:
                     break
                 maxima[r, j, part] = method.strength(hits._exact[..., 0])
                 status[r, j] = hits.status.min(axis=1)
+        status[least_p > self.level] = Status.TOO_FEW_ROWS
         found = np.partition(maxima, self.rank - 1, axis=2)[..., self.rank - 1]
         return np.where(status == Status.OK, found, np.inf), status
+
+    def _too_few_clusters(self, least_p: float) -> InputError:
+        return TooFewRowsError(
+            f"groups has too few clusters for any discovery at a level of {self.level:g}: even a "
+            f"perfect column would be matched by {least_p:.2g} of the ways to shuffle them; "
+            f"gather more clusters, or pass a level of at least {math.ceil(1000 * least_p - 1e-9) / 1000:g}"
+        )
 
 
 def _drawn_together(rows: int) -> int:
@@ -147,36 +165,17 @@ def _drawn_together(rows: int) -> int:
     return MOST_RESPONSES // 4 if rows <= 256 else 16
 
 
-def _shuffled(problems: Problems, part: slice, seed: int, flip: bool) -> Problems:
-    """One response, with the same rows in each replicate, as some of its permutations or sign flips."""
-    y = problems.y
-    used = np.flatnonzero(problems.used[0, 0])
-    if problems.per_response:  # The permutations of one response can share what it has to itself.
-        weights = problems.per_response.weights
-        covariates = problems.group_covariates
-        problems = replace(
-            problems,
-            weights=problems.weights if weights is None else weights[:, 0],
-            covariates=None if covariates is None else covariates[:, 0],
-            per_response=None,
-        )
-    root = np.ones(y.shape) if problems.weights is None else np.sqrt(problems.weights[:, None])
-    if problems.covariates is not None or problems.weights is not None:
-        y = residualise_one(*problems.responses_in(problems.row_groups())).values
-    shuffled = np.full((len(y), part.stop - part.start, y.shape[2]), np.nan)
-    rows = slice(None) if len(used) == y.shape[2] else used
-    values = y[:, 0, rows]
-    scale = 1 / root[..., rows]
+def _shuffled(shuffle: Shuffle, part: slice, seed: int) -> Problems:
+    """Some of the draws, as the responses of the shuffle's problems."""
+    problems = shuffle.problems
+    replicates, _, n = problems.y.shape
+    used = problems.used[0, 0]
+    rows = slice(None) if used.all() else used
+    shuffled = np.full((replicates, part.stop - part.start, n), np.nan)
 
     def draw(some: slice) -> None:
         rng = np.random.default_rng([seed, part.start + some.start])
-        size = (some.stop - some.start, len(used))
-        if flip:
-            drawn = values[:, None] * rng.choice([-1.0, 1.0], size)
-        else:
-            order = np.tile(np.arange(len(used)), (size[0], 1))
-            drawn = values.take(rng.permuted(order, axis=1, out=order), axis=1)
-        shuffled[:, some, rows] = drawn * scale
+        shuffled[:, some, rows] = shuffle.drawn(rng, some.stop - some.start)
 
-    in_parallel(draw, slices(shuffled.shape[1], _drawn_together(y.shape[2])))
-    return replace(problems, y=shuffled, batch=shuffled.shape[:2], response_names=None)
+    in_parallel(draw, slices(shuffled.shape[1], _drawn_together(n)))
+    return replace(problems, y=shuffled, batch=shuffled.shape[:2], response_names=None, clusters=None)
