@@ -49,6 +49,7 @@ class Design:
             their names; or None.
         samples: a data frame about the rows, or None.
         omits_zero_columns: whether columns beyond its last are zeros, as in a LIBSVM file.
+        may_hold_counts: whether it is a matrix of cells by genes, which `screen` adjusts for depth.
         factors: if its columns are `interactions`, the design that they are the products of.
         shape: (n, m), or (R, n, m).
         dtype: the type of its stored values.
@@ -67,6 +68,7 @@ class Design:
     samples: "pandas.DataFrame | None" = None
     omits_zero_columns: bool = False
     factors: "Design | None" = None
+    may_hold_counts: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -210,7 +212,8 @@ def _of_anndata(data: "anndata.AnnData", name: str) -> Design:
             "or open its file with layer="
         )
     design = with_features(as_design(matrix, name), data.var)
-    return replace(design, row_labels=data.obs_names, samples=getattr(data, "obs", None))
+    samples = getattr(data, "obs", None)
+    return replace(design, row_labels=data.obs_names, samples=samples, may_hold_counts=True)
 
 
 def with_features(design: Design, features: "pandas.DataFrame") -> Design:

@@ -65,6 +65,7 @@ class Problems:
     per_response: PerResponse | None = None
     positive_class: np.ndarray | None = None  # in the shape of the call's batch
     clusters: np.ndarray | None = None  # (n,): each row's, numbered from 0, if rows are dependent
+    unequal_variances: bool = False  # whether X is known to vary more in some rows than in others
 
     @property
     def precision(self) -> np.dtype:

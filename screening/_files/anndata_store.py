@@ -48,6 +48,7 @@ def read_anndata(group: Group, options: MatrixOptions) -> Design:
     if path == "X" or path in RAW_MATRICES or path.startswith("layers/"):
         var = path.removesuffix("X") + "var" if path in RAW_MATRICES else "var"
         design = with_features(design, _frame(group, var, design.shape[-1], options.name))
+        design = replace(design, may_hold_counts=True)
     elif not path.startswith(("obsm/", "obsp/")):
         return design
     obs = _frame(group, "obs", design.shape[-2], options.name)

@@ -99,6 +99,7 @@ def labelled(
                 f"{name} has a matrix for {count:,} {kind}, but lists {len(listed):,}; the list is "
                 "truncated, has a header line or belongs to another matrix"
             )
+    design = replace(design, may_hold_counts=True)
     if features is not None:
         design = with_features(design, features)
     if barcodes is None:

@@ -44,6 +44,7 @@ class Screen(Batch):
         n: (…), the rows used.
         df: (…), the degrees of freedom of a built-in test.
         inflation: (…), the genomic λ: the median χ² of all the columns over its null value.
+        depth_adjusted: whether the log of each row's total count was taken as a covariate.
         status: (…), how each problem ended.
         response_names: the names of y's columns, or None.
         batch_axes: what the axes of the batch are, of "replicate" and "response".
@@ -72,18 +73,20 @@ class Screen(Batch):
     _test_class: type[SignificanceTest] | None = field(repr=False)
     _scale: PerProblem = field(repr=False)
     _slopes: np.ndarray | None = field(repr=False)  # the coefficient of a correlation of 1
-    # These replace what the scores imply, which is otherwise computed when it is asked for.
+    # Where these are not NaN they replace what the scores imply, which is computed when it is asked for.
     _given_neg_log10_p: np.ndarray | None = field(default=None, repr=False)
     _given_q: np.ndarray | None = field(default=None, repr=False)
     _given_beta: np.ndarray | None = field(default=None, repr=False)
     _given_se: np.ndarray | None = field(default=None, repr=False)
+    _clusters: PerProblem = field(default=None, repr=False)  # how many each problem has
+    depth_adjusted: bool = False
 
     @cached_property
     def neg_log10_p(self) -> np.ndarray | None:
         """(…, k): -log10 of the two-sided p-value of each column's test."""
-        if self._given_neg_log10_p is not None or self._test is None:
+        if self._test is None:
             return self._given_neg_log10_p
-        return frozen(self._test.neg_log10_p(self._exact))
+        return _given_or(self._given_neg_log10_p, self._test.neg_log10_p(self._exact))
 
     @cached_property
     def p(self) -> np.ndarray | None:
@@ -113,16 +116,17 @@ class Screen(Batch):
     @cached_property
     def beta(self) -> np.ndarray | None:
         """(…, k): each column's coefficient when fitted with only the intercept and the covariates."""
-        if self._given_beta is not None or self._slopes is None:
+        if self._slopes is None:
             return self._given_beta
-        return frozen(self._exact * np.where(np.isinf(self._slopes), 0, self._slopes))
+        slopes = np.where(np.isinf(self._slopes), 0, self._slopes)
+        return _given_or(self._given_beta, self._exact * slopes)
 
     @cached_property
     def se(self) -> np.ndarray | None:
         """(…, k): the standard error of `beta`; infinite for a constant column."""
-        if self._given_se is not None or self._slopes is None or self._test is None:
+        if self._slopes is None or self._test is None:
             return self._given_se
-        return frozen(self._slopes * self._test.standard_error(self._exact))
+        return _given_or(self._given_se, self._slopes * self._test.standard_error(self._exact))
 
     @cached_property
     def interval(self) -> np.ndarray | None:
@@ -130,6 +134,8 @@ class Screen(Batch):
         if self.beta is None or self.se is None or self._test is None:
             return None
         df = self._test.df.clip(1) if self._test.estimates_variance else np.inf
+        if self._clusters is not None:
+            df = np.maximum(np.asarray(self._clusters)[..., None] - 1, 1)
         half = special.stdtrit(df, (1 + CONFIDENCE) / 2) * self.se
         return frozen(np.stack([self.beta - half, self.beta + half], axis=-1))
 
@@ -145,6 +151,19 @@ class Screen(Batch):
         count = np.count_nonzero(self.indices >= 0)
         cut = {name: v[:count] for name, v in self._fields().items() if getattr(v, "ndim", 0)}
         return Batch._settled(replace(self, **cut))
+
+    def _only(self, keep: np.ndarray) -> Self:
+        """With the hits that `keep` (…, k) marks, in their order."""
+        width = keep.sum(axis=-1).max(initial=0)
+        order = np.argsort(~keep, axis=-1, kind="stable")[..., :width]
+        listed = np.take_along_axis(keep, order, axis=-1)
+        paddings = {"indices": -1, "names": None, "scores": 0, "_exact": 0, "_given_neg_log10_p": 0}
+        cut = {
+            name: np.where(listed, np.take_along_axis(v, order, -1), paddings.get(name, np.nan))
+            for name, v in self._fields().items()
+            if getattr(v, "ndim", 0) == keep.ndim
+        }
+        return replace(self, **cut)
 
     def dense(self) -> np.ndarray:
         """The scores in X's order.
@@ -193,10 +212,11 @@ class Screen(Batch):
 
     def _about_tests(self) -> list[str]:
         """Phrases on the tests that were used, and on λ."""
+        phrases = ["adjusted for log depth"] * self.depth_adjusted
         if self.test is None:
-            return []
+            return phrases
         names = list(dict.fromkeys(np.ravel(self.test)))
-        phrases = [f"{' and '.join(names)} test{'s' * (len(names) > 1)}"]
+        phrases.append(f"{' and '.join(names)} test{'s' * (len(names) > 1)}")
         values = np.ravel(np.asarray(self.inflation, float))
         if len(values := values[~np.isnan(values)]):
             ends = dict.fromkeys(f"{value:.2f}" for value in (values.min(), values.max()))
@@ -216,3 +236,7 @@ class Screen(Batch):
         ]
         listed = ", ".join([facts, *best, *["..."] * (len(labels) > SHOWN)])
         return self._summary(self.method, "; ".join([listed, *self._about_tests()]))
+
+
+def _given_or(given: np.ndarray | None, implied: np.ndarray) -> np.ndarray:
+    return frozen(implied if given is None else np.where(np.isnan(given), implied, given))

@@ -14,10 +14,11 @@ from jax.typing import ArrayLike
 from screening._core.errors import InputError
 from screening._data.problems import Problems
 from screening._marginal.columnwise import Responses, TileKernel, score_columns, traced_on_tile
-from screening._marginal.scoring import Scoring
+from screening._marginal.scoring import Inference, Scoring, Selected
 from screening._runtime.resources import Resources
 from screening_kernels.linalg.products import AnyArray
 from screening_kernels.linalg.row_groups import RowGroups
+from screening_kernels.marginal.selection import Rule
 from screening_kernels.penalised.families import GAUSSIAN, Family
 
 ScoreFunction = Callable[[jax.Array, jax.Array], ArrayLike]
@@ -147,6 +148,7 @@ class MarginalMethod(ABC):
     # The rest is how the package runs a method. Its own methods override these with quicker routes.
 
     _family: Family = GAUSSIAN  # that y is checked against
+    _calibrates: ClassVar[bool] = False  # whether its test can allow for clusters and for depth
     _spare_rows: ClassVar[int] = 2  # needed beyond the intercept and the covariates
     _needs_same_rows: ClassVar[bool] = True  # in all the problems of a panel
     _bytes_per_score: ClassVar[int] = 48  # for each column and problem, with the copies in ranking
@@ -167,6 +169,13 @@ class MarginalMethod(ABC):
         tested = tested and self.has_test
         kernel = self._programs[1] if tested else self._score_tile
         return score_columns(kernel, problems, resources, self.larger_is_better, tested)
+
+    def _best(
+        self, problems: Problems, rule: Rule, stride: int, wanted: Inference, resources: Resources
+    ) -> Selected:
+        """A panel's hits. `stride` is as in `Scoring.best`."""
+        tested = stride > 0 or rule.needs_p_values
+        return self._scoring(problems, resources, tested).best(rule, stride)
 
     def _score_tile(self, x: AnyArray, responses: Responses) -> list[AnyArray]:
         return self._programs[0](x, responses)

@@ -9,15 +9,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from screening._core.errors import InputError, Status
-from screening._data.families import evaluated, family_of
-from screening._data.problems import PerResponse, Problems
+from screening._core.errors import InputError
+from screening._data.families import family_of
+from screening._data.problems import Problems
 from screening._data.ranks import RankSource, midranks
 from screening._marginal import moments
 from screening._marginal.columnwise import Responses
+from screening._marginal.inference.calibration import Calibration
+from screening._marginal.inference.effects import fitted_effects
+from screening._marginal.inference.noise import Noise
+from screening._marginal.inference.null_model import NullModel
 from screening._marginal.method import FunctionMethod, MarginalMethod, ScoreFunction
 from screening._marginal.moment_pass import MomentPass
-from screening._marginal.scoring import ScoreTable, Scoring, status_of
+from screening._marginal.scoring import Inference, ScoreTable, Scoring, Selected, status_of
 from screening._passes.decomposition import decomposed
 from screening._passes.factored import Factored
 from screening._passes.grams import gram_bytes
@@ -25,8 +29,8 @@ from screening._passes.lanes import lanes_of
 from screening._runtime.compiling import compiled
 from screening._runtime.placement import Placement
 from screening._runtime.resources import Resources
-from screening_kernels.linalg.products import AnyArray, einsum, resolution_of
-from screening_kernels.linalg.row_groups import RowGroups
+from screening_kernels.linalg.products import AnyArray, resolution_of
+from screening_kernels.linalg.row_groups import RowGroups, residualise
 from screening_kernels.linalg.standardise import Scaling, standardise
 from screening_kernels.marginal import dependence
 from screening_kernels.marginal.scores import (
@@ -38,6 +42,7 @@ from screening_kernels.marginal.scores import (
     Target,
     class_numbers,
 )
+from screening_kernels.marginal.selection import Rule
 from screening_kernels.marginal.significance import ZTest
 from screening_kernels.penalised.families import Family
 
@@ -47,8 +52,6 @@ MethodLike: TypeAlias = str | MarginalMethod | ScoreFunction
 # Up to this many products of a value of X with a response, NumPy scores every column in float64
 # sooner than a pass could start.
 MOST_SCORED_DIRECTLY = 2**15
-# Rows that the covariates predict this surely carry no information, but must keep some weight.
-LEAST_VARIANCE = 1e-12
 
 
 class MomentMethod(MarginalMethod):
@@ -77,15 +80,38 @@ class MomentMethod(MarginalMethod):
         return test and test.over_columns().neg_log10_p(self.score(X, y, rows))
 
     def _scoring(self, problems: Problems, resources: Resources, tested: bool) -> Scoring:
-        groups = problems.row_groups(compact=True)
-        return self._of_target(problems, groups, self._target_of(problems, groups), resources)
+        null = NullModel.of(problems, self._family)
+        return self._of_target(null, self._target_of(null.working, null.groups), resources)
+
+    def _best(
+        self, problems: Problems, rule: Rule, stride: int, wanted: Inference, resources: Resources
+    ) -> Selected:
+        null = NullModel.of(problems, self._family)
+        target = self._target_of(null.working, null.groups)
+        if target.test and wanted.calibrated:
+            calibration = Calibration.of(null, target.test, self._residuals(null, target))
+            scoring = self._of_target(null, target._replace(test=calibration.test), resources)
+            found = calibration.best(scoring, rule, stride, resources)
+            noise = calibration.noise
+        else:
+            found = self._of_target(null, target, resources).best(rule, stride)
+            noise = np.full(found.status.size, Noise.NORMAL)
+        if not wanted.effects or target.norm is None:
+            return found
+        return found._replace(effects=fitted_effects(null, found.hits, noise, resources))
+
+    def _residuals(self, null: NullModel, target: Target) -> np.ndarray:
+        """(R, q, C, n): the unit vectors whose correlations with a column can each be calibrated."""
+        return target.vectors
 
     def _target_of(self, problems: Problems, groups: RowGroups) -> Target:
         return self.target(*problems.responses_in(groups))
 
-    def _of_target(
-        self, problems: Problems, groups: RowGroups, target: Target, resources: Resources
-    ) -> Scoring:
+    def _of_target(self, null: NullModel, target: Target, resources: Resources) -> Scoring:
+        problems = null.working
+        groups = null.groups
+        if target.norm is not None:
+            target = target._replace(norm=target.norm * null.unit)
         source = problems.design.source
         cells = target.vectors.size * problems.columns
         small = cells <= MOST_SCORED_DIRECTLY and resources.memory.fits(32 * cells)
@@ -107,6 +133,7 @@ class Pearson(MomentMethod):
 
     honours: ClassVar[tuple[str, ...]] = ("covariates", "weights", "noise_cov")
     scorer = Correlation
+    _calibrates = True
 
     def target(self, y: AnyArray, rows: RowGroups, resolution: float) -> Target:
         return Correlation.target(y, rows, resolution)
@@ -149,6 +176,12 @@ class Spearman(Pearson):
         ranked, pearson = self._prepared(problems)
         return pearson._scoring(ranked, resources, tested)
 
+    def _best(
+        self, problems: Problems, rule: Rule, stride: int, wanted: Inference, resources: Resources
+    ) -> Selected:
+        ranked, pearson = self._prepared(problems)
+        return pearson._best(ranked, rule, stride, wanted, resources)
+
 
 @dataclass(frozen=True)
 class ScoreTest(Pearson):
@@ -164,47 +197,7 @@ class ScoreTest(Pearson):
         return target._replace(test=target.test and ZTest(target.test.df, target.norm))
 
     def _prepared(self, problems: Problems) -> tuple[Problems, MarginalMethod]:
-        return self._working(problems)[0], PEARSON
-
-    def _scoring(self, problems: Problems, resources: Resources, tested: bool) -> Scoring:
-        working, unit = self._working(problems)
-        groups = working.row_groups(compact=True)
-        target = self._target_of(working, groups)
-        return self._of_target(working, groups, target._replace(norm=target.norm * unit), resources)
-
-    def _working(self, problems: Problems) -> tuple[Problems, np.ndarray]:
-        """The weighted least squares of that step, and (R, q) its response's unit on the link."""
-        family = self._family
-        shape = problems.y.shape
-        lanes = lanes_of(problems, fit_intercept=True, linear=False)
-        y, shares, basis = lanes.response(slice(None))
-        only_intercept = problems.covariates is None and problems.per_response is None
-        intercept = evaluated(family.null_intercept, y, shares) if only_intercept else None
-        if intercept is None:
-            eta = einsum("pc,pcn->pn", lanes.null_models(family).free, basis)
-        else:
-            eta = np.broadcast_to(intercept[:, None], y.shape)
-        gradient = evaluated(family.gradient, y, eta, shares).reshape(shape)
-        curvature = evaluated(family.curvature, y, eta, shares).reshape(shape)
-
-        weights = (shares * np.count_nonzero(shares, axis=1)[:, None]).reshape(shape)
-        counted = (weights > 0) & (lanes.status == Status.OK).reshape(*shape[:2], 1)
-        residual = np.where(counted & (np.abs(gradient) >= 1e-9), -gradient, 0)
-        residual[np.isnan(problems.y)] = np.nan
-        variance = np.where(counted, np.maximum(curvature, LEAST_VARIANCE), LEAST_VARIANCE)
-        largest = variance.max(axis=2, keepdims=True)
-        if only_intercept and (variance == largest).all(where=counted):
-            # The working weights are the caller's times a number, so responses still share groups.
-            given = 1.0 if problems.weights is None else problems.weights[:, None]
-            heaviest = np.where(problems.used, given, 1e-300).max(axis=2, keepdims=True)
-            factor = weights.max(axis=2, keepdims=True) / heaviest
-            unit = 1 / np.sqrt(np.maximum(factor, 1e-300) * largest)[..., 0]
-            return replace(problems, y=residual * np.sqrt(factor / largest)), unit
-        covariates = problems.per_response.covariates if problems.per_response else None
-        per_response = PerResponse(weights * variance, covariates)
-        return replace(problems, y=residual / variance, per_response=per_response), np.ones(
-            shape[:2]
-        )
+        return NullModel.of(problems, self._family).working, PEARSON
 
 
 class Anova(MomentMethod):
@@ -213,6 +206,7 @@ class Anova(MomentMethod):
     honours = ("covariates", "weights")
     takes_classes = True
     scorer = FStatistic
+    _calibrates = True
 
     def target(self, y: AnyArray, rows: RowGroups, resolution: float) -> Target:
         numbers = class_numbers(y)
@@ -234,6 +228,15 @@ class Anova(MomentMethod):
     def _target_of(self, problems: Problems, groups: RowGroups) -> Target:
         # A missing class must not count as one more, and y's indicators are not rounded.
         return self.target(problems.y, problems.by_response(groups), problems.resolution)
+
+    def _residuals(self, null: NullModel, target: Target) -> np.ndarray:
+        """Each class against the rest. Of two classes, either stands for both."""
+        problems = null.problems
+        numbers = class_numbers(problems.y)
+        classes = np.arange(numbers.max() + 1) if numbers.max() > 1 else np.ones(1)
+        indicators = 1.0 * (numbers[:, :, None] == classes[:, None])
+        rows = problems.by_response(null.groups)
+        return residualise(indicators, rows, problems.resolution).direction
 
 
 class Xty(MomentMethod):

@@ -75,15 +75,16 @@ class MomentPass(Scoring):
         run = partial(self.problems.design.source.scan, scan, keep, self.resources)
         self.resources.placement.add_up(run, table, about=self.target.vectors)
 
-    def best(self, rule: Rule, stride: int) -> Selected:
-        return Search(self, rule, stride).run()
+    def best(self, rule: Rule, stride: int, margin: np.ndarray | float = 1.0) -> Selected:
+        return Search(self, rule, stride, np.broadcast_to(margin, self.status.shape)).run()
 
 
 class Search:
     """One selection from a `MomentPass`. Problems are numbered flat, as replicate * q + response."""
 
-    def __init__(self, scoring: MomentPass, rule: Rule, stride: int) -> None:
+    def __init__(self, scoring: MomentPass, rule: Rule, stride: int, margin: np.ndarray) -> None:
         self.scoring = scoring
+        self.margin = margin
         self.rule = rule
         self.test = scoring.target.test
         self.columns = scoring.problems.columns
@@ -113,7 +114,7 @@ class Search:
     def _floor(self, p: np.ndarray | float | None) -> np.ndarray:
         """(R, q): the |score| that a column needs for that p-value."""
         floor = 0.0 if p is None or self.test is None else self.test.critical(p) * (1 - 1e-9)
-        return np.where(self.ok, floor, np.inf)
+        return np.where(self.ok, floor / self.margin, np.inf)
 
     def _possible_discoveries(self, rate: float) -> Candidates:
         """If c columns reach some p-value, no discovery's p-value is above rate * c / m: iterate."""
@@ -200,7 +201,8 @@ class Search:
         problem, column, score, norm = (field[rescored[-1] > 0] for field in rescored)
         evidence = None
         if self.test and rule.needs_p_values:
-            evidence = self.test.mapped(lambda array: array.ravel()[problem]).neg_log10_p(score)
+            test = self.test.mapped(lambda array: array.ravel()[problem])
+            evidence = test.neg_log10_p(score * self.margin.ravel()[problem])
         candidates = by_problem(Hits(column, score, norm, evidence), problem, self.ok.size)
         return selected(candidates, rule, self.columns, self.test)
 

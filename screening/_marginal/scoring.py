@@ -20,6 +20,20 @@ from screening_kernels.marginal.significance import (
 MOST_SORTED = 2**13
 
 
+class Inference(NamedTuple):
+    """What a caller wants of the hits beyond their scores and the textbook's test."""
+
+    calibrated: bool = False
+    effects: bool = False
+
+
+class Effects(NamedTuple):
+    """The hits' fitted coefficients and standard errors, (P, k) each."""
+
+    beta: np.ndarray
+    se: np.ndarray
+
+
 class Selected(NamedTuple):
     """A panel's hits, with a row for each problem, and its other results (R, q)."""
 
@@ -28,6 +42,8 @@ class Selected(NamedTuple):
     inflation: np.ndarray | None
     test: SignificanceTest | None
     y_norm: np.ndarray | None  # the `norm` of a `Target`
+    test_names: np.ndarray | None = None  # (P,), unless all the tests are the textbook's
+    effects: Effects | None = None
 
 
 class Scoring(ABC):
@@ -40,10 +56,11 @@ class Scoring(ABC):
         """Fill `table`, (R, q, m) of zeros, with the scores."""
 
     @abstractmethod
-    def best(self, rule: Rule, stride: int) -> Selected:
+    def best(self, rule: Rule, stride: int, margin: np.ndarray | float = 1.0) -> Selected:
         """The columns that meet the rule.
 
         The inflation factor may be taken from every `stride`th column. If that is 0 it is left out.
+        A test of the scores judges them at `margin` (R, q) times their size.
         """
 
 
@@ -62,12 +79,13 @@ class ScoreTable(Scoring):
         with np.errstate(over="ignore"):
             table[...] = self.exact.score
 
-    def best(self, rule: Rule, stride: int) -> Selected:
+    def best(self, rule: Rule, stride: int, margin: np.ndarray | float = 1.0) -> Selected:
         columns = self.exact.score.shape[2]
         ok = self.status == Status.OK
         evidence = self.neg_log10_p
         if self.test and rule.needs_p_values:
-            evidence = self.test.over_columns().neg_log10_p(self.exact.score)
+            judged = self.exact.score * np.expand_dims(margin, -1)
+            evidence = self.test.over_columns().neg_log10_p(judged)
         indices = np.where(ok[..., None], np.arange(columns), -1)
         tables = indices, *self.exact, evidence
         candidates = Hits._make(t if t is None else t.reshape(ok.size, -1) for t in tables)
@@ -128,10 +146,12 @@ def selected(
     columns: int,
     test: SignificanceTest | None,
     larger_is_better: bool = False,
+    keeps_p: bool = False,
 ) -> Hits:
-    """`select`, in no more room than the hits need. P-values that `test` can give later are dropped."""
+    """`select`, in no more room than the hits need. Unless it `keeps_p`, `test` gives those later."""
     hits, count, _ = select(candidates, rule, columns, None, larger_is_better, _tie_scale(test))
-    return resized(hits._replace(neg_log10_p=None) if test else hits, int(count.max()))
+    hits = hits._replace(neg_log10_p=None) if test and not keeps_p else hits
+    return resized(hits, int(count.max()))
 
 
 def _tie_scale(test: SignificanceTest | None) -> float:

@@ -6,20 +6,25 @@ each panel's scores, and joins the results.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, TypeVar
 
 import numpy as np
 
-from screening._core.arguments import real, whole
+from screening._core.arguments import one_of, real, whole
 from screening._core.errors import InputError, Status, warn_of
-from screening._core.types import Covariates, Matrix, Missing, Numbers, Responses
+from screening._core.types import Covariates, Labels, Matrix, Missing, Numbers, Responses
 from screening._data.design import Design, as_design
 from screening._data.families import checked_responses
+from screening._data.folds import with_clusters
 from screening._data.problems import Problems, problems_of, too_few_rows
-from screening._marginal.cautions import caution
+from screening._marginal.depth import with_depth
 from screening._marginal.hits import Screen
+from screening._marginal.inference.clusters import check_clusters, count_clusters
 from screening._marginal.method import MarginalMethod
 from screening._marginal.methods import MethodLike, method_of
-from screening._marginal.scoring import Selected, resized
+from screening._marginal.pooling import pooled
+from screening._marginal.scoring import Inference, Selected, resized
 from screening._passes.shortlist import BYTES_PER_CANDIDATE
 from screening._runtime.memory import check_fits
 from screening._runtime.resources import Resources
@@ -34,6 +39,9 @@ MOST_RESPONSES = 1024
 # The inflation factor comes from at least so many columns of each problem, and of the whole batch.
 LEAST_SAMPLE = 2**13
 LEAST_SAMPLE_IN_ALL = 2**16
+SCORES_ALONE = Inference()
+
+Switch = TypeVar("Switch")
 
 
 def scores(
@@ -102,6 +110,11 @@ def screen(
     *,
     p: float | None = None,
     fdr: float | None = None,
+    fdr_over: Literal["response", "all"] = "response",
+    test: Literal["auto", "classical"] = "auto",
+    groups: Labels | None = None,
+    depth: bool | Literal["auto"] = "auto",
+    effects: bool | Literal["firth"] = True,
     method: MethodLike = "pearson",
     family: str | Family = "gaussian",
     covariates: Covariates | None = None,
@@ -121,7 +134,17 @@ def screen(
         y: the responses, as in `scores`.
         k: keep at most this many columns.
         p: keep those whose two-sided p-value is at most this.
-        fdr: keep the Benjamini-Hochberg discoveries at this rate, for each response over m tests.
+        fdr: keep the Benjamini-Hochberg discoveries at this rate.
+        fdr_over: "response" holds that rate for each response, over its m tests. "all" holds it over
+            the q × m tests of all the responses, as an eQTL study needs.
+        test: "auto" is the textbook test wherever that holds. Elsewhere it allows for rare columns
+            with a skewed response, overdispersed counts and sampling weights. "classical" is
+            always the textbook's.
+        groups: (n,) labels of clusters, such as donors or sites, whose rows are not independent.
+        depth: whether to adjust for the log of each row's total count. "auto" does so for an
+            AnnData or a 10x file of raw counts that has at least 200 genes.
+        effects: a family's `beta` and `se` are by maximum likelihood, or by Firth's method where that
+            has no finite answer. "firth" always uses his, and False leaves them out, to save time.
         method: as in `scores`. Columns are ranked by the absolute value of their scores, unless it
             says that larger is better.
         family: "binomial", "poisson" or a `Family` turns "pearson" into that model's score test.
@@ -144,20 +167,64 @@ def screen(
     """
     chosen = method_of(method, family, covariates=covariates, weights=weights, noise_cov=noise_cov)
     rule = _rule(k, p, fdr, chosen)
+    over_all = one_of(fdr_over, "fdr_over", ("response", "all")) == "all"
+    calibrated = one_of(test, "test", ("auto", "classical")) == "auto"
+    wanted = Inference(calibrated, _switch(effects, "effects", "firth"))
+    depth = _switch(depth, "depth", "auto")
+    _check_dependence(chosen, wanted, groups, depth, noise_cov)
     with kernel_settings():
         design = as_design(X)
         resources = design._resources(memory, devices, progress)
-        problems = problems_for(
-            chosen, design, y, covariates, weights, noise_cov, missing, resources
-        )
+        given = problems_for(chosen, design, y, covariates, weights, noise_cov, missing, resources)
+        problems = with_clusters(given, groups)
+        if wanted.calibrated or depth is True:
+            problems = with_depth(problems, chosen._calibrates and depth, resources)
+        check_clusters(problems, rule)
         if k is None and p is None and fdr is None:
             rows = max(problems.rows, 2)
             rule = rule._replace(k=int(rows / math.log(rows)))
-        result = best_columns(problems, chosen, rule, resources)
+
+        def select(rule: Rule) -> Screen:
+            return best_columns(problems, chosen, rule, resources, wanted=wanted)
+
+        responses = problems.y.shape[1]
+        if over_all and responses > 1 and (rule.fdr or 1) < 1:
+            result = pooled(select, rule, responses)
+        else:
+            result = select(rule)
     warn_of(np.asarray(result.status))
-    if rule.needs_p_values:
-        caution(result, problems, chosen._family, rule)
-    return result
+    return result if effects else replace(result, _slopes=None)
+
+
+def _switch(value: Switch, name: str, word: str) -> Switch:
+    """An argument that is True, False or that word."""
+    if value is True or value is False or (isinstance(value, str) and value == word):
+        return value
+    raise InputError(f'{name} is {value!r}; pass True, False or "{word}"')
+
+
+def _check_dependence(
+    method: MarginalMethod,
+    wanted: Inference,
+    groups: Labels | None,
+    depth: bool | str,
+    noise_cov: Numbers | None,
+) -> None:
+    if (
+        depth is not True
+        and depth is not False
+        and not (isinstance(depth, str) and depth == "auto")
+    ):
+        raise InputError(f'depth is {depth!r}; pass True, False or "auto", or else use covariates')
+    for name, is_given in ("groups", groups is not None), ("depth", depth is True):
+        if is_given and not method._calibrates:
+            raise InputError(
+                f"method {method.name!r} cannot honour {name}; leave it out, or use 'pearson'"
+            )
+    if groups is not None and not wanted.calibrated:
+        raise InputError('test "classical" takes rows for independent; leave it or groups out')
+    if groups is not None and noise_cov is not None and np.ndim(noise_cov) > 1:
+        raise InputError("groups and noise_cov both say how rows depend; pass only one")
 
 
 def _rule(k: int | None, p: float | None, fdr: float | None, method: MarginalMethod) -> Rule:
@@ -221,6 +288,7 @@ def best_columns(
     rule: Rule,
     resources: Resources,
     inflation: bool = True,
+    wanted: Inference = SCORES_ALONE,
 ) -> Screen:
     """The columns that meet a rule. Without `inflation`, only the rule may ask for p-values."""
     rule = rule._replace(k=rule.k and min(int(rule.k), problems.columns))
@@ -230,8 +298,7 @@ def best_columns(
     held = 2 * BYTES_PER_CANDIDATE * (rule.k or 8) + (stride and 8 * problems.columns // stride)
 
     def select(panel: Problems, resources: Resources) -> Selected:
-        scoring = method._scoring(panel, resources, tested=inflation or rule.needs_p_values)
-        return scoring.best(rule, stride)
+        return method._best(panel, rule, stride, wanted, resources)
 
     parts = resources.deal_passes(select, _panels(problems, method, held, resources), "screening")
     found = _joined(parts, problems, method, rule.k if rule == Rule(rule.k) else None)
@@ -281,9 +348,23 @@ def _joined(
     def optional(arrays: Sequence[AnyArray], *axes: int) -> np.ndarray | None:
         return None if arrays[0] is None else joined(arrays, *axes)
 
-    hits, status, inflation, tests, y_norms = zip(*parts, strict=True)
+    def given(tables: Sequence[AnyArray | None]) -> np.ndarray | None:
+        """What only some panels may have for their hits, with NaN for the rest."""
+        if all(table is None for table in tables):
+            return None
+        found = [np.full((len(some.indices), width), np.nan) for some in hits]
+        for filled, table in zip(found, tables, strict=True):
+            if table is not None:
+                filled[:, : table.shape[1]] = table[:, :width]
+        return joined(found, width)
+
+    hits, status, inflation, tests, y_norms, names, effects = zip(*parts, strict=True)
     *tables, evidence = zip(*(resized(some, width) for some in hits), strict=True)
     indices, exact, norms = (joined(table, width) for table in tables)
+    names = [
+        np.full(some.size, "classical", object) if name is None else name
+        for name, some in zip(names, status, strict=True)
+    ]
     slopes = None
     if (y_norm := optional(y_norms)) is not None:
         slopes = np.where(indices < 0, np.nan, np.inf)
@@ -299,11 +380,15 @@ def _joined(
         n=problems.used.sum(axis=2).reshape(problems.batch),
         df=optional([test and test.df for test in tests]),
         inflation=optional(inflation),
-        test=np.full(problems.batch, "classical", object) if method.has_test else None,
+        test=joined(names) if method.has_test else None,
+        depth_adjusted=problems.unequal_variances,
         _exact=exact,
         _annotations=problems.design.annotations,
         _test_class=tests[0] and type(tests[0]),
         _scale=optional([test and test.scale for test in tests]),
-        _given_neg_log10_p=optional(evidence, width),
+        _given_neg_log10_p=given(evidence),
+        _given_beta=given([some and some.beta for some in effects]),
+        _given_se=given([some and some.se for some in effects]),
+        _clusters=None if problems.clusters is None else joined([count_clusters(problems)]),
         _slopes=slopes,
     )._settled()

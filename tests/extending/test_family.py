@@ -182,7 +182,7 @@ def test_derived_methods_are_those_of_the_law():
         def mean(self, eta):
             return jax.nn.sigmoid(eta)
 
-    y, eta, t = np.array([[0, 1, 1], [-1, 0, 2], [0.5, -2, 1]])
+    y, eta = np.array([[0.0, 1, 1], [-1, 0, 2]])
     weights = np.array([0.2, 0.3, 0.5])
     p = special.expit(eta)
     nearby = p + 1e-4
@@ -191,7 +191,6 @@ def test_derived_methods_are_those_of_the_law():
     with jax.enable_x64(True):
         assert_allclose(family.gradient(y, eta, weights), p - y)
         assert_allclose(family.curvature(y, eta, weights), p * (1 - p))
-        assert_allclose(family.cumulant(y, eta, weights, t), np.log(1 - p + p * np.exp(t)) - t * p)
         assert_allclose(family.dual_gap(y, eta, weights, y - nearby), divergence, rtol=1e-3)
 
 

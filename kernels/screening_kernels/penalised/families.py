@@ -12,6 +12,7 @@ import numpy as np
 import scipy.special
 
 from screening_kernels.linalg.products import AnyArray
+from screening_kernels.marginal.saddlepoint import Cumulant
 from screening_kernels.penalised.overdispersion import negative_binomial_deviance
 from screening_kernels.penalised.parameterised import Parameterised
 
@@ -39,8 +40,7 @@ class Family(Parameterised):
             folds are stratified by them, and `mean` is the probability of the second.
         least_squares: whether the deviance is (y − η)². Such a fit needs no Newton steps, does not
             depend on y's unit, and is tested with an estimated variance. Otherwise the dispersion is 1.
-        overdispersion_advice: what `screen` advises if the residuals vary clearly more than the family
-            allows, or None if they cannot.
+        has_cumulant: whether the class defines `cumulant`.
         budget_divisor: by default a model of `sis` has at most n / log n columns over this. The less a
             row tells, the larger it is.
         path_ratios: the penalties that `sis` tries if it is given one, over the largest useful penalty.
@@ -70,7 +70,6 @@ class Family(Parameterised):
     support: ClassVar[str] = "any numbers"
     has_classes: ClassVar[bool] = False
     least_squares: ClassVar[bool] = False
-    overdispersion_advice: ClassVar[str | None] = None
     budget_divisor: ClassVar[int] = 2
     path_ratios: ClassVar[np.ndarray] = np.geomspace(1, 1e-3, 64)
 
@@ -241,27 +240,29 @@ class Family(Parameterised):
         curvature = jnp.maximum(self.curvature(y, eta, weights), jnp.finfo(eta.dtype).tiny)
         return weighted_sum(distance**2 / curvature, weights) / 2
 
-    def cumulant(self, y: AnyArray, eta: AnyArray, weights: AnyArray, t: AnyArray) -> AnyArray:
-        """The cumulant generating function of each row's residual, which is minus its gradient.
+    def cumulant(self, eta: AnyArray, t: AnyArray) -> Cumulant | None:
+        """The cumulant generating function K of each row's residual, which is minus its gradient.
 
-        The default is what half the deviance at η + t has beyond its tangent at η. That is exact for
-        independent rows under a canonical link, and otherwise has the right mean and variance.
+        With it, `screen` takes far tails from the family's own law, and looks for overdispersion.
+        Without it, the residuals at the null fit stand in for that law.
 
         Args:
-            y: (…, n), the response.
             eta: (…, n), the linear predictor of the model that is taken to be true.
-            weights: (…, n), of the rows.
-            t: (…, n), the function's argument for each row.
+            t: (…, n), the function's argument for each row, at most 300 in size.
 
         Returns:
-            (…, n), log E exp(t × residual).
+            K(t), K′(t) and K″(t), each (…, n). By default None.
 
         Examples:
-            >>> Gaussian().cumulant(np.ones(2), np.zeros(2), np.full(2, 0.5), np.array([1.0, 2.0]))
-            array([0.5, 2. ])
+            >>> Poisson().cumulant(np.zeros(1), np.zeros(1))
+            (array([0.]), array([0.]), array([1.]))
         """
-        rise = self.deviance(y, eta + t, weights) - self.deviance(y, eta, weights)
-        return rise / 2 - t * self.gradient(y, eta, weights)
+        return None
+
+    @property
+    def has_cumulant(self) -> bool:
+        """Whether the class defines `cumulant`."""
+        return type(self).cumulant is not Family.cumulant
 
     def criterion_deviance(
         self, y: np.ndarray, eta: np.ndarray, weights: np.ndarray, deviance: np.ndarray
@@ -351,13 +352,21 @@ class Binomial(CanonicalFamily):
     def curvature(self, y: AnyArray, eta: AnyArray, weights: AnyArray) -> AnyArray:
         return self.mean(eta) * self.mean(-eta)
 
+    def cumulant(self, eta: AnyArray, t: AnyArray) -> Cumulant:
+        xp = _numpy_for(t)
+        case = self.mean(eta)
+        control = self.mean(-eta)
+        tilted = case * xp.exp(t)
+        total = control + tilted
+        tilted /= total
+        return xp.log(total) - t * case, tilted - case, tilted * (control / total)
+
 
 @dataclass(frozen=True)
 class Poisson(CanonicalFamily):
     """Counts, on the log link."""
 
     support = "counts; they cannot be negative"
-    overdispersion_advice = "leave family out, for a test that estimates the variance"
 
     def deviance(self, y: AnyArray, eta: AnyArray, weights: AnyArray) -> AnyArray:
         xp = _numpy_for(eta)
@@ -379,6 +388,11 @@ class Poisson(CanonicalFamily):
 
     def curvature(self, y: AnyArray, eta: AnyArray, weights: AnyArray) -> AnyArray:
         return self.mean(eta)
+
+    def cumulant(self, eta: AnyArray, t: AnyArray) -> Cumulant:
+        mean = self.mean(eta)
+        slope = mean * _numpy_for(t).expm1(t)
+        return slope - mean * t, slope, slope + mean
 
     def criterion_deviance(
         self, y: np.ndarray, eta: np.ndarray, weights: np.ndarray, deviance: np.ndarray

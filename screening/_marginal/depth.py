@@ -1,0 +1,79 @@
+"""Adjusts a screen of raw counts for each row's sequencing depth, which moves every gene at once."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from screening._core.errors import InputError
+from screening._data.design import Design
+from screening._data.problems import Problems
+from screening._runtime.resources import Resources
+from screening._sources.streaming import Float64Pass
+from screening._sources.tiles import Tile
+from screening._sources.tiling import Axis
+from screening_kernels.linalg.products import AnyArray, dots
+from screening_kernels.linalg.row_groups import residualise, residualise_one
+from screening_kernels.linalg.standardise import Scaling
+
+# In fewer genes, the total would hold much of any one gene's effect.
+LEAST_GENES = 200
+# A response is taken to depend on the depth itself, beside its log, beyond this many standard errors.
+CURVED_ERRORS = 2.0
+# So many rows and columns are looked at before a pass is spent on an X that holds no counts.
+CORNER = slice(1), slice(16), slice(2048)
+
+
+def with_depth(problems: Problems, depth: bool | str, resources: Resources) -> Problems:
+    """With the log of each row's total as one more covariate, if `depth` asks for that.
+
+    A row without a count is left out. Deeper rows also vary more, so the tests allow for that.
+    """
+    design = problems.design
+    if depth is False or (depth == "auto" and not _may_hold_raw_counts(design)):
+        return problems
+    totals = _totals(design, resources)
+    if totals is None and depth == "auto":
+        return problems
+    if totals is None:
+        raise InputError("depth needs X to hold raw counts, which are whole and not negative")
+    y = np.where(totals[:, None] > 0, problems.y, np.nan)
+    adjusted = _with_covariate(replace(problems, y=y), np.log(totals.clip(1)))
+    if _depends_on(adjusted, totals):  # A count grows with the depth, and not with its log.
+        adjusted = _with_covariate(adjusted, totals)
+    return replace(adjusted, unequal_variances=True)
+
+
+def _may_hold_raw_counts(design: Design) -> bool:
+    return design.may_hold_counts and design.shape[-1] >= LEAST_GENES
+
+
+def _totals(design: Design, resources: Resources) -> np.ndarray | None:
+    """(R, n): the sum of each row, or None unless X holds counts."""
+    corner = np.asarray(design.source._read_box(*CORNER))
+    if (corner < 0).any() or (corner % 1 > 0).any():
+        return None
+    setting = Float64Pass(0, np.ones(design.source.shape[:2]), resources, design._finite_columns)
+
+    def terms(tile: Tile) -> list[AnyArray]:
+        z, _ = tile.standardised(tile.of_replicates(setting.weights), Scaling(False, False))
+        # Rows that were scaled to one total have a whole sum too, but not under uneven factors.
+        factors = np.stack([np.ones(tile.shape[2]), np.arange(tile.shape[2]) % 7])
+        return [z.times(np.broadcast_to(factors, (tile.shape[0], *factors.shape)))]
+
+    (sums,) = setting.total(design.source, Axis.COLUMNS, terms, "adding up the rows", outputs=2)
+    return None if (sums < 0).any() or (abs(sums - sums.round()) > 1e-6).any() else sums[:, 0]
+
+
+def _with_covariate(problems: Problems, values: np.ndarray) -> Problems:
+    given = (
+        np.empty((1, 0, values.shape[1])) if problems.covariates is None else problems.covariates
+    )
+    given = np.broadcast_to(given, (len(values), *given.shape[1:]))
+    return replace(problems, covariates=np.concatenate([given, values[:, None]], axis=1))
+
+
+def _depends_on(problems: Problems, values: np.ndarray) -> bool:
+    y, rows, resolution = problems.responses_in(problems.row_groups())
+    left = residualise(np.broadcast_to(values[:, None], y.shape)[:, :, None], rows, resolution)
+    correlations = dots(left.direction[:, :, 0], residualise_one(y, rows, resolution).direction)
+    return bool((correlations**2 * rows.size > CURVED_ERRORS**2).any())

@@ -1,0 +1,150 @@
+"""A panel's hits under the test that its noise calls for.
+
+The pass knows only the textbook test. No calibrated p-value may be less than the textbook's at
+`MARGIN` times the score, so shortlisting by that gives the list that correcting every column would.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+
+from screening._core.errors import Status
+from screening._marginal.inference.gathering import Columns, over_columns
+from screening._marginal.inference.noise import Diagnosis, Noise
+from screening._marginal.inference.null_model import NullModel
+from screening._marginal.inference.tails import TAILS
+from screening._marginal.scoring import Scoring, Selected, selected
+from screening._runtime.resources import Resources
+from screening_kernels.linalg.products import dots
+from screening_kernels.linalg.row_groups import divided
+from screening_kernels.marginal.selection import Hits, Rule
+from screening_kernels.marginal.significance import (
+    SignificanceTest,
+    TTest,
+    inflation_factor,
+    middle_values,
+)
+
+# A sum of random signs at the edge of its range is as rare as a normal sum √(2 log 2) times as large.
+MARGIN = 1.2
+# Where the textbook's median is wrong too, λ comes from at most so many evenly spaced columns.
+INFLATION_SAMPLE = 2048
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The tests of a panel. A response with several classes has a diagnosis for each class."""
+
+    null: NullModel
+    test: SignificanceTest  # (R, q): the textbook's, with any dispersion estimated
+    diagnoses: Sequence[Diagnosis]
+
+    @classmethod
+    def of(cls, null: NullModel, test: SignificanceTest, residuals: np.ndarray) -> Self:
+        """From the textbook's test, and the null residuals (R, q, classes or 1, n)."""
+        residuals = residuals.reshape(-1, *residuals.shape[2:])
+        diagnoses = [Diagnosis.of(null, part, test) for part in residuals.swapaxes(0, 1)]
+        if (overdispersed := diagnoses[0].overdispersed).any():
+            # These are the variances of the scores of columns that are unrelated to the weights.
+            weights = null.working.by_response(null.groups).weights
+            squares = (residuals**2).reshape(*test.df.shape, -1)
+            variances = dots(squares, divided(weights, weights.sum(axis=2)))
+            variances *= np.count_nonzero(weights, axis=2) / test.df.clip(1)
+            estimated = 1 / np.sqrt(np.where(variances > 0, variances, np.inf))
+            scale = np.where(overdispersed.reshape(test.df.shape), estimated, test.scale)
+            test = type(test)(test.df, scale)
+        return cls(null, test, diagnoses)
+
+    @cached_property
+    def noise(self) -> np.ndarray:
+        """(P,): the least that may be assumed."""
+        return np.max([diagnosis.noise for diagnosis in self.diagnoses], axis=0)
+
+    def best(self, scoring: Scoring, rule: Rule, stride: int, resources: Resources) -> Selected:
+        """`Scoring.best`, with calibrated p-values."""
+        doubted = (self.noise != Noise.NORMAL) & (scoring.status == Status.OK).ravel()
+        if not doubted.any():
+            return scoring.best(rule, stride)
+        columns = self.null.problems.columns
+        may_fall = (self.noise > Noise.EXCHANGEABLE) & (len(self.diagnoses) == 1)
+        margin = np.where(may_fall, MARGIN, 1.0)
+        # Each discovery counts towards the others, so the rate is judged before the other conditions.
+        shortlisting = Rule(None, None, rule.fdr) if rule.fdr and rule.fdr < 1 else rule
+        while True:
+            found = scoring.best(shortlisting, stride, margin.reshape(scoring.status.shape))
+            candidates, corrected = self._tested(found.hits, doubted, margin, resources)
+            hits = candidates
+            if rule.needs_p_values:
+                hits = selected(candidates, rule, columns, self.test, keeps_p=True)
+            listed, kept = (np.count_nonzero(h.indices >= 0, axis=1) for h in (candidates, hits))
+            room = shortlisting.k or columns
+            if room == columns or not ((listed == room) & (kept < rule.k)).any():
+                break
+            shortlisting = shortlisting._replace(k=min(8 * room, columns))
+        return found._replace(
+            hits=hits,
+            inflation=self._inflation(found.inflation, doubted, resources),
+            test_names=self._names(corrected),
+        )
+
+    def _tested(
+        self, hits: Hits, doubted: np.ndarray, margin: np.ndarray, resources: Resources
+    ) -> tuple[Hits, np.ndarray]:
+        """The hits with their p-values, and (P,) whether any of those is not the textbook's."""
+        test = self.test.mapped(np.ravel).over_columns()
+        textbook = test.neg_log10_p(hits.scores)
+        indices = np.where(doubted[:, None] & (hits.norms > 0), hits.indices, -1)
+        calibrated = self._tails(indices, resources)
+        most = textbook if (margin == 1).all() else test.neg_log10_p(hits.scores * margin[:, None])
+        evidence = np.where(np.isinf(calibrated), textbook, np.minimum(calibrated, most))
+        return hits._replace(neg_log10_p=evidence), (evidence != textbook).any(axis=1)
+
+    def _tails(self, indices: np.ndarray, resources: Resources) -> np.ndarray:
+        """-log10 p of the columns (P, k), or infinity for -1 and wherever the textbook's holds."""
+        found = np.full(indices.shape, np.inf)
+        for noise in TAILS.keys() & set(self.noise.tolist()):
+            some = np.where((self.noise == noise)[:, None], indices, -1)
+            over_columns(partial(self._of_block, noise), [found], some, self.null, resources)
+        return found
+
+    def _of_block(self, noise: int, columns: Columns) -> list[np.ndarray]:
+        each = [diagnosis.residuals[columns.problems] for diagnosis in self.diagnoses]
+        tails = np.array([TAILS[noise](self.null, columns, residuals) for residuals in each])
+        if len(each) == 1:
+            return [tails[0]]
+        # Where the F test fails, the best of the classes' own tests stands in, by Bonferroni's bound.
+        df = (columns.rows.size - columns.rows.rank - 1)[:, None]
+        scores = np.array([dots(columns.vectors, residuals[:, None]) for residuals in each])
+        best = np.minimum(tails, TTest(df, np.ones_like(df)).neg_log10_p(scores)).max(axis=0)
+        classes = np.sum([residuals.any(axis=1) for residuals in each], axis=0)[:, None]
+        bound = (best - np.log10(np.where(classes > 2, classes, 1))).clip(0)
+        return [np.where(np.isinf(tails).all(axis=0), np.inf, bound)]
+
+    def _inflation(
+        self, textbook: np.ndarray | None, doubted: np.ndarray, resources: Resources
+    ) -> np.ndarray | None:
+        """(R, q). A skewed law changes the tails and hardly the median, but unequal variances do."""
+        wanted = doubted & (self.noise == Noise.UNEQUAL)
+        if textbook is None or not wanted.any():
+            return textbook
+        count = self.null.problems.columns
+        sample = np.linspace(0, count - 1, min(count, INFLATION_SAMPLE)).astype(int)
+        evidence = np.full((len(wanted), len(sample)), np.nan)
+
+        def of_block(columns: Columns) -> list[np.ndarray]:
+            return [np.where(columns.norms > 0, *self._of_block(Noise.UNEQUAL, columns), np.nan)]
+
+        indices = np.where(wanted[:, None], sample, -1)
+        over_columns(of_block, [evidence], indices, self.null, resources)
+        factors = inflation_factor(middle_values(np.sort(evidence, axis=1)))
+        return np.where(wanted, factors, textbook.ravel()).reshape(textbook.shape)
+
+    def _names(self, corrected: np.ndarray) -> np.ndarray:
+        names = np.where(corrected, "saddlepoint", "classical").astype(object)
+        names[self.noise == Noise.OVERDISPERSED] = "overdispersed"
+        clustered = self.null.problems.clusters is not None
+        names[self.noise == Noise.UNEQUAL] = "clustered" if clustered else "robust"
+        return names

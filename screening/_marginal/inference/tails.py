@@ -1,0 +1,189 @@
+"""The p-values of a block of columns, under each kind of noise.
+
+Each function gives -log10 p (b, w), with infinity where the textbook's p-value holds. A column's
+score is the sum of its whitened residual times the response's, and both have length 1.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy import special
+
+from screening._data.families import evaluated
+from screening._marginal.inference.clusters import least_p
+from screening._marginal.inference.gathering import Columns
+from screening._marginal.inference.noise import Noise, fitted_spreads
+from screening._marginal.inference.null_model import LEAST_VARIANCE, NullModel
+from screening_kernels.linalg.products import dots
+from screening_kernels.linalg.row_groups import divided
+from screening_kernels.marginal import shapes
+from screening_kernels.marginal.saddlepoint import CENTRE, Cumulant, Empirical, two_tails
+from screening_kernels.marginal.shapes import Shape
+
+# A family's cumulant function is asked for no argument beyond this, where exponentials stay finite.
+LARGEST_ARGUMENT = 300.0
+MOST_LEVERAGE = 0.9
+SIGNS = Empirical.of(np.array([-1.0, 1.0]), np.ones(2))
+
+
+def exchangeable(null: NullModel, columns: Columns, residuals: np.ndarray) -> np.ndarray:
+    """Each row's noise is a draw from the residuals (b, n)."""
+    weights = columns.rows.weights
+    scores = dots(columns.vectors, residuals[:, None])
+    if null.family.least_squares:
+        return _resampled(columns.vectors, residuals, weights > 0, scores)
+    # A family's curvature need not be its variance, so these are the residuals as it gives them.
+    roots = np.sqrt(weights)
+    coefficients = columns.vectors * _inverse(roots)[:, None]
+    return _resampled(coefficients, residuals * roots, weights > 0, scores)
+
+
+def of_family(null: NullModel, columns: Columns, residuals: np.ndarray) -> np.ndarray:
+    """Each row's noise has the family's law at the null fit (Dey and others 2017)."""
+    assert null.eta is not None
+    family = null.family
+    point = null.y[columns.problems], null.eta[columns.problems], null.shares[columns.problems]
+    used = point[2] > 0
+    eta = np.where(used, point[1], 0)
+    variance = np.where(used, evaluated(family.curvature, *point), 1).clip(LEAST_VARIANCE)
+    # With these coefficients the sum has variance 1.
+    coefficients = columns.vectors / np.sqrt(variance)[:, None]
+    z = dots(coefficients, np.where(used, -evaluated(family.gradient, *point), 0)[:, None])
+
+    step = 0.01
+    below, above = (evaluated(family.cumulant, eta, np.array(t))[2] for t in (-step, step))
+    squares = coefficients**2
+    skew = dots(squares * coefficients, ((above - below) / (2 * step))[:, None])
+    kurtosis = dots(squares**2, ((above + below - 2 * variance) / step**2)[:, None])
+    error = shapes.tail_error(skew, np.abs(kurtosis), shapes.FAR)
+    wanted = (np.abs(z) > CENTRE) & (error > shapes.MOST_TAIL_ERROR)
+
+    chosen = coefficients[wanted]
+    chosen_eta = eta if len(eta) == 1 else eta[np.nonzero(wanted)[0]]
+    chosen_squares = squares[wanted]
+
+    def cumulant(t: np.ndarray) -> Cumulant:
+        value, slope, curvature = evaluated(family.cumulant, chosen_eta, t[..., None] * chosen)
+        return value.sum(axis=-1), dots(slope, chosen), dots(curvature, chosen_squares)
+
+    found = np.full(z.shape, np.inf)
+    if wanted.any():
+        found[wanted] = two_tails(cumulant, z[wanted], LARGEST_ARGUMENT / abs(chosen).max(axis=1))
+    return found
+
+
+def overdispersed(null: NullModel, columns: Columns, residuals: np.ndarray) -> np.ndarray:
+    """A row's variance grows with its mean as the negative binomial's does, and its law is unknown."""
+    weights = np.broadcast_to(columns.rows.weights, residuals.shape)
+    count = columns.rows.size
+    df = (count - columns.rows.rank - 1).clip(1)
+    spreads = fitted_spreads(residuals, weights) * np.sqrt(count / df)[:, None]
+    coefficients = columns.vectors * spreads[:, None]
+    standardised = residuals * _inverse(spreads)
+    standardised = divided(standardised, np.sqrt(dots(standardised, standardised) / count))
+    scores = dots(columns.vectors, residuals[:, None])
+    resampled = _resampled(coefficients, standardised, weights > 0, scores)
+    return np.minimum(resampled, _normal(_z(scores, coefficients)))
+
+
+def unequal(null: NullModel, columns: Columns, residuals: np.ndarray) -> np.ndarray:
+    """Each cluster's share of the score, or each row's, is as likely to have the other sign.
+
+    That fails if a column and the residuals are both skewed: the carriers of a rare variant mostly
+    lack a rare disease, so nearly all their terms are negative. The p-value is then at least that
+    of exchangeable rows, and that of exchangeable clusters.
+    """
+    _, rows, vectors, _ = columns
+    roots = np.sqrt(rows.weights)
+    sizes = null.cluster_sums(rows.weights)
+    terms = null.cluster_sums(vectors * residuals[:, None])
+    scores = terms.sum(axis=2)
+
+    def between(values: np.ndarray) -> np.ndarray:
+        """The part of whitened vectors (b, k, n) that is constant within each cluster."""
+        if null.problems.clusters is None:
+            return values
+        return null.cluster_sums(values * roots[:, None]) * _inverse(np.sqrt(sizes))[:, None]
+
+    column_means = between(vectors)
+    residual_means = between(residuals[:, None])
+    # Fitting the covariates shrinks the terms, which matters if clusters are few.
+    leverages = (between(rows.basis) ** 2).sum(axis=1, keepdims=True).clip(max=MOST_LEVERAGE)
+    terms += column_means * (residual_means * ((1 - leverages) ** -0.5 - 1))
+    z = _z(scores, terms)
+    found = np.minimum(
+        _flipped(terms, scores, z), least_p(np.count_nonzero(sizes, axis=1))[:, None]
+    )
+
+    by_row = vectors * _inverse(roots)[:, None], residuals * roots, roots > 0
+    found = np.minimum(found, _resampled(*by_row, scores, z))
+    if null.problems.clusters is None:
+        return found
+    sizes = np.broadcast_to(sizes, residual_means[:, 0].shape)
+    spreads = fitted_spreads(residual_means[:, 0], sizes)
+    by_cluster = column_means * spreads[:, None], residual_means[:, 0] * _inverse(spreads)
+    return np.minimum(found, _resampled(*by_cluster, sizes > 0, scores, z))
+
+
+TAILS: dict[int, Callable[[NullModel, Columns, np.ndarray], np.ndarray]] = {
+    Noise.EXCHANGEABLE: exchangeable,
+    Noise.FAMILY: of_family,
+    Noise.OVERDISPERSED: overdispersed,
+    Noise.UNEQUAL: unequal,
+}
+
+
+def _flipped(terms: np.ndarray, sums: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """The tails of sums of terms (b, w, n) with random signs, which are never heavier than normal."""
+    squares = terms**2
+    kurtosis = 2 * dots(squares, squares) * _inverse(squares.sum(axis=2) ** 2)
+    wanted = (z > CENTRE) & (shapes.tail_error(0, kurtosis, shapes.FAR) > shapes.MOST_TAIL_ERROR)
+    found = _normal(z)
+    if wanted.any():
+        found[wanted] = SIGNS.two_tails(terms[wanted], sums[wanted])
+    return found
+
+
+def _resampled(
+    coefficients: np.ndarray,
+    residuals: np.ndarray,
+    used: np.ndarray,
+    sums: np.ndarray,
+    flipped_z: np.ndarray | None = None,
+) -> np.ndarray:
+    """The tails of sums of coefficients (b, w, n) times draws from the residuals (b, n) in use.
+
+    They are found only where the shapes of the two would mislead the normal tail, or else the
+    test by random signs whose statistics are `flipped_z`.
+    """
+    count = used.sum(axis=1)
+    residuals = used * (residuals - (residuals.sum(axis=1) / count)[:, None])
+    of_columns = Shape.of(coefficients, count[:, None])
+    of_residuals = Shape.of(residuals[:, None], count[:, None])
+    z = flipped_z
+    if z is None:
+        z = np.abs(sums) * _inverse(
+            of_columns.length * of_residuals.length / np.sqrt(count)[:, None]
+        )
+    wanted = shapes.misleads(of_columns, of_residuals, z, self_normalised=flipped_z is not None)
+    found = np.full(sums.shape, np.inf)
+    if wanted.any():
+        some, which = np.unique(np.nonzero(wanted)[0], return_inverse=True)
+        laws = Empirical.of(residuals[some], np.broadcast_to(used, residuals.shape)[some] * 1.0)
+        each = Empirical(laws.unit[which], laws.table[:, which])
+        found[wanted] = each.two_tails(coefficients[wanted, None], sums[wanted, None])[:, 0]
+    return found
+
+
+def _z(sums: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    return np.abs(sums) * _inverse(np.sqrt(dots(terms, terms)))
+
+
+def _normal(z: np.ndarray) -> np.ndarray:
+    return -(special.log_ndtr(-z) + math.log(2)) / math.log(10)
+
+
+def _inverse(values: np.ndarray) -> np.ndarray:
+    """With 0 for 0."""
+    return 1 / np.where(values > 0, values, np.inf)
