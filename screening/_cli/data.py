@@ -21,6 +21,7 @@ def load(arguments: argparse.Namespace) -> dict[str, Any]:
         response=_items(arguments.response) or None,
         covariates=_items(given.get("covariates")),
         weights=_items(given.get("weights")),
+        groups=_items(given.get("groups")),
         missing=arguments.missing,
         **options,
     )

@@ -153,6 +153,15 @@ def _parser() -> argparse.ArgumentParser:
     option("-k", type=int, help="keep at most this many columns (default: n / log n)")
     option("-p", type=float, help="keep columns whose p-value is at most this")
     option("--fdr", type=float, help="keep the discoveries at this false discovery rate")
+    option("--fdr-over", choices=["all", "response"], help="whose tests that counts (default: all)")
+    option("--test", choices=["auto", "classical"], help="default: auto, which is calibrated")
+    option(
+        "--depth",
+        action=argparse.BooleanOptionalAction,
+        help="adjust for each row's log total count (default: for cells' raw counts)",
+    )
+    option("--firth", dest="effects", action="store_const", const="firth", help="for all effects")
+    screen.add_argument("--groups", metavar="ITEM", help="a file or a column of clusters' labels")
     option("--method", help="pearson (default), spearman, xty, anova, holp, sirs or dcor")
     option("--family", choices=FAMILIES, help="for that model's score test")
     screen.add_argument(

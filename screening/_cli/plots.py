@@ -51,11 +51,9 @@ def _panels(figure: Figure, result: Batch, columns: int = 1) -> list[tuple[Place
     return list(zip(places, axes, strict=True))
 
 
-def manhattan(
-    hits: Screen, every_score: Callable[[], np.ndarray], design: Design, figure: Figure
-) -> None:
-    """Plot the scores along the genome, or else in the columns' order, and mark the hits."""
-    table = every_score() if np.size(hits.status) * hits.columns <= MOST_SCORES else None
+def manhattan(hits: Screen, best: Callable[[int], Screen], design: Design, figure: Figure) -> None:
+    """Plot the `best` columns along the genome, or else in their order, and mark the hits."""
+    others = best(max(min(MOST_POINTS, MOST_SCORES // np.size(hits.status)), 1))
     about = design.annotations or {}
     is_genomic = (
         "chromosome" in about and "position" in about and about["position"].dtype.kind in "iu"
@@ -74,19 +72,11 @@ def manhattan(
         np.maximum.at(lengths, number, within + 1)
         along = (lengths.cumsum() - lengths)[number] + within
     for place, (ax,) in _panels(figure, hits):
-        problem = hits[place]
-        tested = problem._test is not None
-        columns = problem.indices
-        scores = problem.scores
-        if table is not None:  # Every method that the command offers ranks by absolute score.
-            columns = np.argsort(np.abs(table[place]))[-MOST_POINTS:]
-            scores = table[place][columns]
-        for which, values, marked in (
-            (columns, scores, False),
-            (problem.indices, problem._exact, True),
-        ):
+        tested = hits.test is not None
+        for problem, marked in (others[place], False), (hits[place], True):
+            which = problem.indices
             shade = np.array(["0.45", "0.7"])[number[which] % 2] if is_genomic else "0.55"
-            height = problem._test.neg_log10_p(values) if problem._test else np.abs(values)
+            height = problem.neg_log10_p if tested else np.abs(problem.scores)
             ax.scatter(
                 along[which] if is_genomic else which,
                 height,

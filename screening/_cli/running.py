@@ -13,7 +13,7 @@ import screening
 from screening._cli.data import load
 from screening._cli.plots import Drawing, coefficients, indices, manhattan, save
 from screening._core.errors import InputError
-from screening._core.notes import LISTED, listing, note
+from screening._core.notes import listing, note
 from screening._core.output import print_table, write_table
 from screening._data.results import Batch
 from screening._files.npy import map_npy
@@ -68,22 +68,20 @@ def _options(
 
 
 def _screen(arguments: argparse.Namespace, data: dict[str, Any]) -> tuple[Table, Drawing]:
-    options = _options(arguments, screening.screen, "screen")
+    options = {"fdr_over": "all"} | _options(arguments, screening.screen, "screen")
     if arguments.noise_cov:
         data["noise_cov"] = map_npy(arguments.noise_cov)
     hits = screening.screen(**data, **options)
     if not hits.indices.size and not np.all(hits.status):
         note("no column passed; loosen -p or --fdr, or use -k alone to see the best")
     _announce_classes(hits)
-    if hits.inflation is not None and "chromosome" in (data["X"].annotations or {}):
-        note(f"the genomic λ is {_inflations(hits)}")
+    if about := hits._about_tests():
+        note("; ".join(about))
 
-    def every_score() -> np.ndarray:
-        return screening.scores(
-            **data, **{k: v for k, v in options.items() if k not in ("k", "p", "fdr")}
-        )
+    def best(count: int) -> screening.Screen:
+        return screening.screen(**data, **options | dict(k=count, p=None, fdr=None, effects=False))
 
-    return hits.to_dict(), partial(manhattan, hits, every_score, data["X"])
+    return hits.to_dict(), partial(manhattan, hits, best, data["X"])
 
 
 def _announce_classes(result: Batch) -> None:
@@ -92,14 +90,6 @@ def _announce_classes(result: Batch) -> None:
     pairs = dict.fromkeys(np.broadcast(result.positive_class, names))
     if said := [f"{one} for {name}" for one, name in pairs if one not in (None, 1)]:
         note(f"the positive class is {listing(said)}")
-
-
-def _inflations(hits: screening.Screen) -> str:
-    values = np.ravel(hits.inflation)
-    if len(values) > LISTED:
-        return f"from {np.nanmin(values):.3f} to {np.nanmax(values):.3f}"
-    names = hits.response_names or [f"response {k}" for k in range(len(values))]
-    return ", ".join(f"{value:.3f} for {name}" for name, value in zip(names, values, strict=True))
 
 
 def _fit(arguments: argparse.Namespace, data: dict[str, Any]) -> tuple[Table, Drawing]:

@@ -43,6 +43,7 @@ def join(
     response: str | Sequence[str] | None = None,
     covariates: Items = None,
     weights: Items = None,
+    groups: Items = None,
     missing: Missing = "raise",
     **options: Any,
 ) -> dict[str, Any]:
@@ -58,11 +59,12 @@ def join(
         response: which columns are the responses; by default all of y's. One string gives one problem.
         covariates: a list of tables, and of names of columns in any of the tables.
         weights: a table of one column, or a column's name.
+        groups: the same, for the labels of clusters.
         missing: "allow" leaves out a sample for which a response or a covariate is missing.
         **options: those of `open_design`. `classes` may name columns of any table.
 
     Returns:
-        The arguments `X`, `y` and `missing`, with `covariates` and `weights` if they were given.
+        The arguments `X`, `y` and `missing`, with `covariates`, `weights` and `groups` if they were given.
 
     >>> import pandas as pd
     >>> import screening
@@ -76,7 +78,7 @@ def join(
     matrix, x_sheet = _open(as_pandas(X), dialect)
     header = None if matrix is None else dialect.header
     reader = Reader(replace(dialect, dataset=None, sample_columns=None, header=header), x_sheet)
-    requests = reader.requests(y, response, covariates, weights)
+    requests = reader.requests(y, response, covariates, weights, groups)
     wanted = [name for request in requests.values() for name in request.names]
 
     if matrix is not None:
@@ -173,12 +175,10 @@ def _finished(
     design: Design, data: dict[str, Any], is_kept: np.ndarray, missing: str, is_single: bool
 ) -> dict[str, Any]:
     """The result of `join`. Frames take X's labels, and a sample that is left out is missing in y."""
-    if (
-        not is_kept.all()
-        and isinstance(data["y"], np.ndarray)
-        and data["y"].shape[:1] == is_kept.shape
-    ):
-        data["y"] = np.where(is_kept, data["y"].T, np.nan).T
+    data["y"] = _without(data["y"], ~is_kept)
+    if "groups" in data:
+        data["groups"] = _clusters(data["groups"])
+        data["y"] = _without(data["y"], data["groups"] < 0)
     frames = {role: part for role, part in data.items() if not isinstance(part, np.ndarray)}
     has_missing = any(frame.isna().any(axis=None) for frame in frames.values())
     if "y" in frames and has_missing:
@@ -197,6 +197,15 @@ def _finished(
     }
 
 
+def _without(y: Values, left_out: np.ndarray) -> Values:
+    """With missing values for those samples."""
+    if not left_out.any() or y.shape[:1] != left_out.shape:
+        return y
+    if isinstance(y, np.ndarray):
+        return np.where(left_out, np.nan, y.T).T
+    return y.mask(np.broadcast_to(left_out[:, None], y.shape))
+
+
 def _report_missing(y: pd.DataFrame, covariates: pd.DataFrame | None, is_kept: np.ndarray) -> None:
     is_unknown = y.isna().to_numpy(bool)
     if covariates is not None:
@@ -209,6 +218,14 @@ def _report_missing(y: pd.DataFrame, covariates: pd.DataFrame | None, is_kept: n
     ]
     if losses:
         note(f"left out {listing(losses)}, for a missing value in it or in a covariate")
+
+
+def _clusters(labels: Values) -> np.ndarray:
+    """Numbered from 0, with -1 for a missing label."""
+    frame = pd.DataFrame(labels)
+    if frame.shape[1] != 1:
+        raise InputError(f"the groups are {listing(frame.columns)}; name one column of labels")
+    return pd.factorize(frame.iloc[:, 0])[0]
 
 
 def _weights(frame: pd.DataFrame) -> pd.Series:

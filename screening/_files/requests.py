@@ -59,10 +59,15 @@ class Reader:
         self.sheets: list[Sheet] = []
 
     def requests(
-        self, y: Items, response: str | Sequence[str] | None, covariates: Items, weights: Items
+        self,
+        y: Items,
+        response: str | Sequence[str] | None,
+        covariates: Items,
+        weights: Items,
+        groups: Items,
     ) -> dict[str, Request]:
-        """What was named for each role: "y", "covariates" and "weights"."""
-        given = {"y": y, "covariates": covariates, "weights": weights}
+        """What was named for each role: "y", "covariates", "weights" and "groups"."""
+        given = {"y": y, "covariates": covariates, "weights": weights, "groups": groups}
         requests = {role: self._request(role, items) for role, items in given.items()}
         if response is not None:
             requests["y"] = Request(names=[*requests["y"].names, *map(str, as_list(response))])

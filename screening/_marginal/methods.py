@@ -98,7 +98,9 @@ class MomentMethod(MarginalMethod):
             noise = np.full(found.status.size, Noise.NORMAL)
         if not wanted.effects or target.norm is None:
             return found
-        return found._replace(effects=fitted_effects(null, found.hits, noise, resources))
+        always_firth = wanted.effects == "firth"
+        effects = fitted_effects(null, found.hits, noise, always_firth, resources)
+        return found._replace(effects=effects)
 
     def _residuals(self, null: NullModel, target: Target) -> np.ndarray:
         """(R, q, C, n): the unit vectors whose correlations with a column can each be calibrated."""

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Inference(NamedTuple):
     """What a caller wants of the hits beyond their scores and the textbook's test."""
 
     calibrated: bool = False
-    effects: bool = False
+    effects: bool | Literal["firth"] = False
 
 
 class Effects(NamedTuple):

@@ -210,12 +210,6 @@ def _check_dependence(
     depth: bool | str,
     noise_cov: Numbers | None,
 ) -> None:
-    if (
-        depth is not True
-        and depth is not False
-        and not (isinstance(depth, str) and depth == "auto")
-    ):
-        raise InputError(f'depth is {depth!r}; pass True, False or "auto", or else use covariates')
     for name, is_given in ("groups", groups is not None), ("depth", depth is True):
         if is_given and not method._calibrates:
             raise InputError(

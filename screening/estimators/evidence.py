@@ -1,6 +1,6 @@
 """A screen with a score and a p-value for every column, and the union of two such screens."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,15 +17,15 @@ from screening_kernels.marginal.significance import FAR_TAIL, SignificanceTest
 # However much better one test does overall, the other's p-values are at most e³ times as costly,
 # so that a column which only it can see is still found.
 MOST_LOG_ODDS = 3.0
+# A larger p-value selects nothing, and is not worth a second look at its column.
+CALIBRATED_BELOW = 0.05
 
 
 @dataclass(frozen=True)
 class OneTest:
     hits: Screen
     strength: np.ndarray  # (m,): what ranks the columns
-    given_neg_log10_p: (
-        np.ndarray | None
-    )  # (m,), from a method whose test is no function of the score
+    given_neg_log10_p: np.ndarray | None  # (m,), where they are no function of the score
 
     @cached_property
     def scores(self) -> np.ndarray:
@@ -55,12 +55,19 @@ def evidence_of(X: Matrix, y: np.ndarray, rule: dict[str, Any], options: dict[st
     hits = screen(X, y, **rule, **options)
     method = method_of(options["method"], "gaussian")
     with collected_troubles():  # `screen` has warned of them
-        if hits._given_neg_log10_p is None:
-            return OneTest(hits, method.strength(scores(X, y, **options).astype(float)), None)
-        every = screen(X, y, hits.columns, **options)
-    neg_log10_p = np.zeros(hits.columns)
-    neg_log10_p[every.indices] = every.neg_log10_p
-    return OneTest(hits, method.strength(every.dense().astype(float)), neg_log10_p)
+        if hits._test is None and hits.neg_log10_p is not None:
+            every = screen(X, y, hits.columns, **options)
+            neg_log10_p = np.zeros(hits.columns)
+            neg_log10_p[every.indices] = every.neg_log10_p
+            return OneTest(hits, method.strength(every.dense().astype(float)), neg_log10_p)
+        textbook = OneTest(hits, method.strength(scores(X, y, **options).astype(float)), None)
+        if rule["test"] == "classical" or hits._test is None:
+            return textbook
+        level = max(CALIBRATED_BELOW, rule["p"] or 0, rule["fdr"] or 0)
+        small = screen(X, y, p=level, effects=False, **options)
+    neg_log10_p = np.minimum(textbook.neg_log10_p, -np.log10(level))
+    neg_log10_p[small.indices] = small.neg_log10_p
+    return replace(textbook, given_neg_log10_p=neg_log10_p)
 
 
 def either(first: OneTest, second: OneTest) -> TwoTests:

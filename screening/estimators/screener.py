@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from screening._core.arguments import one_of
 from screening._core.errors import InputError
 from screening._core.tables import is_categorical
 from screening._core.types import Covariates, Matrix, Missing, Numbers, Responses
@@ -28,6 +29,8 @@ class Screener(SelectorMixin, Estimator):
             Whole numbers may be a scale or codes for classes, so they get both tests.
         p: keep the columns whose p-value is at most this.
         fdr: keep the Benjamini-Hochberg discoveries at this rate.
+        test: as in `screen`, if `p` or `fdr` is given. A choice by `k` alone uses no test, and its
+            `pvalues_` are the textbook's, as in scikit-learn.
         family: "binomial", "poisson" or a `Family`, for that model's score test.
         missing: "raise", "allow" or "rows", as in `scores`.
 
@@ -45,6 +48,7 @@ class Screener(SelectorMixin, Estimator):
         p: float | None = None,
         fdr: float | None = None,
         method: MethodLike = "auto",
+        test: str = "auto",
         family: str | Family = "gaussian",
         missing: Missing = "raise",
     ) -> None:
@@ -52,6 +56,7 @@ class Screener(SelectorMixin, Estimator):
         self.p = p
         self.fdr = fdr
         self.method = method
+        self.test = test
         self.family = family
         self.missing = missing
 
@@ -138,5 +143,8 @@ class Screener(SelectorMixin, Estimator):
     def _evidence(self, data: Training, method: MethodLike) -> OneTest:
         # scikit-learn allows k = 0, which `screen` does not.
         rule = {"k": 1 if self.k == 0 else self._most(), "p": self.p, "fdr": self.fdr}
+        is_tested = self.p is not None or self.fdr is not None
+        one_of(self.test, "test", ("auto", "classical"))
+        rule["test"] = self.test if is_tested else "classical"
         options = {"method": method, "family": self.family, "missing": self.missing}
         return evidence_of(data.X, data.y, rule, options | data.by_row)

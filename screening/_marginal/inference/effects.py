@@ -29,7 +29,7 @@ SETTLED = 1e-6
 
 
 def fitted_effects(
-    null: NullModel, hits: Hits, noise: np.ndarray, resources: Resources
+    null: NullModel, hits: Hits, noise: np.ndarray, always_firth: bool, resources: Resources
 ) -> Effects | None:
     """NaN, or None in all, where least squares with equal variances leaves nothing to refit."""
     wanted = (noise == Noise.UNEQUAL) | (not null.family.least_squares)
@@ -37,7 +37,7 @@ def fitted_effects(
         return None
     indices = np.where(wanted[:, None] & (hits.norms > 0), hits.indices, -1)
     found = Effects(*np.full((2, *indices.shape), np.nan))
-    over_columns(partial(_of_block, null, noise), found, indices, null, resources)
+    over_columns(partial(_of_block, null, noise, always_firth), found, indices, null, resources)
     return found
 
 
@@ -99,13 +99,16 @@ class Models:
         return np.concatenate([basis[which], self.x[which][:, None]], axis=1)
 
 
-def _of_block(null: NullModel, noise: np.ndarray, columns: Columns) -> Effects:
+def _of_block(null: NullModel, noise: np.ndarray, always_firth: bool, columns: Columns) -> Effects:
     models = Models(null, columns)
     with np.errstate(all="ignore"):
         slope, eta, unsettled = _newton(models)
     penalised = np.zeros_like(unsettled)
+    unsettled |= always_firth and not null.family.least_squares
     if unsettled.any():
-        slope[unsettled], eta[unsettled], penalised[unsettled] = _searched(models, unsettled)
+        slope[unsettled], eta[unsettled], penalised[unsettled] = _searched(
+            models, unsettled, always_firth
+        )
     residuals, curvatures = models.derivatives(eta)
     informed = curvatures.copy()
     if penalised.any():  # Firth's penalty acts as data of its own, which weigh as the leverages do.
@@ -157,7 +160,9 @@ def _newton(models: Models) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return slope, eta, unsettled
 
 
-def _searched(models: Models, which: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _searched(
+    models: Models, which: np.ndarray, always_firth: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The slopes (f,) and predictors (f, n) of some models, and (f,) whether they are Firth's."""
     y, shares = (np.broadcast_to(a, models.x.shape)[which] for a in (models.y, models.shares))
     groups = row_groups(shares, models.design(which), intercept=False)
@@ -168,7 +173,7 @@ def _searched(models: Models, which: np.ndarray) -> tuple[np.ndarray, np.ndarray
     program = compiled(null_model, batched=True)
     plain = program.on_batch([for_each(family, len(y)), response], padded(max(len(y), 8), 1))
     free = np.array(plain.free)
-    penalised = plain.diverging & family.has_cumulant
+    penalised = (plain.diverging & family.has_cumulant) | always_firth
     if count := int(penalised.sum()):
         arguments = [for_each(family, count), Response(*(part[penalised] for part in response))]
         free[penalised] = compiled(firth, batched=True).on_batch(
