@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 Drawing = Callable[["Figure"], None]
 # A problem's key in a result: its position, or () if the result has only one.
 Place = int | tuple[()]
-# With more scores than this, only the hits are drawn.
-MOST_SCORES = 2**25
+# The most points behind the hits: for all the responses, and for one.
+MOST_SCORES = 2**20
 MOST_POINTS = 200_000
 MOST_BARS = 30
 

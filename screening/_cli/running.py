@@ -78,8 +78,10 @@ def _screen(arguments: argparse.Namespace, data: dict[str, Any]) -> tuple[Table,
     if about := hits._about_tests():
         note("; ".join(about))
 
+    unconditional = {"p": None, "fdr": None, "effects": False}
+
     def best(count: int) -> screening.Screen:
-        return screening.screen(**data, **options | dict(k=count, p=None, fdr=None, effects=False))
+        return screening.screen(**data, **options | {"k": count} | unconditional)
 
     return hits.to_dict(), partial(manhattan, hits, best, data["X"])
 

@@ -15,6 +15,7 @@ from screening._core.errors import Status
 from screening._marginal.inference.gathering import Columns, over_columns
 from screening._marginal.inference.noise import Diagnosis, Noise
 from screening._marginal.inference.null_model import NullModel
+from screening._marginal.inference.robust_inflation import robust_inflation
 from screening._marginal.inference.tails import TAILS
 from screening._marginal.scoring import Scoring, Selected, selected
 from screening._runtime.resources import Resources
@@ -24,14 +25,10 @@ from screening_kernels.marginal.selection import Hits, Rule
 from screening_kernels.marginal.significance import (
     SignificanceTest,
     TTest,
-    inflation_factor,
-    middle_values,
 )
 
 # A sum of random signs at the edge of its range is as rare as a normal sum √(2 log 2) times as large.
 MARGIN = 1.2
-# Where the textbook's median is wrong too, λ comes from at most so many evenly spaced columns.
-INFLATION_SAMPLE = 2048
 
 
 @dataclass(frozen=True)
@@ -130,16 +127,7 @@ class Calibration:
         wanted = doubted & (self.noise == Noise.UNEQUAL)
         if textbook is None or not wanted.any():
             return textbook
-        count = self.null.problems.columns
-        sample = np.linspace(0, count - 1, min(count, INFLATION_SAMPLE)).astype(int)
-        evidence = np.full((len(wanted), len(sample)), np.nan)
-
-        def of_block(columns: Columns) -> list[np.ndarray]:
-            return [np.where(columns.norms > 0, *self._of_block(Noise.UNEQUAL, columns), np.nan)]
-
-        indices = np.where(wanted[:, None], sample, -1)
-        over_columns(of_block, [evidence], indices, self.null, resources)
-        factors = inflation_factor(middle_values(np.sort(evidence, axis=1)))
+        factors = robust_inflation(self.null, self.diagnoses[0].residuals, wanted, resources)
         return np.where(wanted, factors, textbook.ravel()).reshape(textbook.shape)
 
     def _names(self, corrected: np.ndarray) -> np.ndarray:

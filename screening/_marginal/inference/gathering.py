@@ -22,6 +22,7 @@ class Columns(NamedTuple):
     """w columns for each of b problems. A problem that has fewer repeats its last."""
 
     problems: np.ndarray  # (b,)
+    places: np.ndarray  # (b, w): in their lists
     rows: RowGroups  # (b or 1,)
     vectors: np.ndarray  # (b, w, n): whitened residuals of length 1, or 0 if there is no score
     norms: np.ndarray  # (b, w): the lengths that they had
@@ -46,7 +47,7 @@ def over_columns(
         which, places, values = job
         rows = null.rows(which)
         left = residualise(values.reshape(*places.shape, length), rows, problems.x_resolution)
-        found = work(Columns(which, rows, left.direction, left.length * left.unit))
+        found = work(Columns(which, places, rows, left.direction, left.length * left.unit))
         for table, part in zip(tables, found, strict=True):
             table[which[:, None], places] = part
 

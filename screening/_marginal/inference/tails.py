@@ -5,7 +5,7 @@ score is the sum of its whitened residual times the response's, and both have le
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy import special
@@ -16,7 +16,7 @@ from screening._marginal.inference.gathering import Columns
 from screening._marginal.inference.noise import Noise, fitted_spreads
 from screening._marginal.inference.null_model import LEAST_VARIANCE, NullModel
 from screening_kernels.linalg.products import dots
-from screening_kernels.linalg.row_groups import divided
+from screening_kernels.linalg.row_groups import RowGroups, divided
 from screening_kernels.marginal import shapes
 from screening_kernels.marginal.saddlepoint import CENTRE, Cumulant, Empirical, two_tails
 from screening_kernels.marginal.shapes import Shape
@@ -29,14 +29,13 @@ SIGNS = Empirical.of(np.array([-1.0, 1.0]), np.ones(2))
 
 def exchangeable(null: NullModel, columns: Columns, residuals: np.ndarray) -> np.ndarray:
     """Each row's noise is a draw from the residuals (b, n)."""
-    weights = columns.rows.weights
     scores = dots(columns.vectors, residuals[:, None])
     if null.family.least_squares:
-        return _resampled(columns.vectors, residuals, weights > 0, scores)
+        return _resampled(columns.vectors, residuals, columns.rows.weights > 0, scores)
     # A family's curvature need not be its variance, so these are the residuals as it gives them.
-    roots = np.sqrt(weights)
-    coefficients = columns.vectors * _inverse(roots)[:, None]
-    return _resampled(coefficients, residuals * roots, weights > 0, scores)
+    return _resampled(
+        *next(exchangeable_views(null, columns.rows, columns.vectors, residuals)), scores
+    )
 
 
 def of_family(null: NullModel, columns: Columns, residuals: np.ndarray) -> np.ndarray:
@@ -81,7 +80,10 @@ def overdispersed(null: NullModel, columns: Columns, residuals: np.ndarray) -> n
     spreads = fitted_spreads(residuals, weights) * np.sqrt(count / df)[:, None]
     coefficients = columns.vectors * spreads[:, None]
     standardised = residuals * _inverse(spreads)
-    standardised = divided(standardised, np.sqrt(dots(standardised, standardised) / count))
+    # The law is never narrower than the residuals, or a rare column could lie beyond its range.
+    standardised = divided(
+        standardised, np.sqrt(dots(standardised, standardised) / count).clip(max=1)
+    )
     scores = dots(columns.vectors, residuals[:, None])
     resampled = _resampled(coefficients, standardised, weights > 0, scores)
     return np.minimum(resampled, _normal(_z(scores, coefficients)))
@@ -94,36 +96,49 @@ def unequal(null: NullModel, columns: Columns, residuals: np.ndarray) -> np.ndar
     lack a rare disease, so nearly all their terms are negative. The p-value is then at least that
     of exchangeable rows, and that of exchangeable clusters.
     """
-    _, rows, vectors, _ = columns
-    roots = np.sqrt(rows.weights)
-    sizes = null.cluster_sums(rows.weights)
-    terms = null.cluster_sums(vectors * residuals[:, None])
-    scores = terms.sum(axis=2)
-
-    def between(values: np.ndarray) -> np.ndarray:
-        """The part of whitened vectors (b, k, n) that is constant within each cluster."""
-        if null.problems.clusters is None:
-            return values
-        return null.cluster_sums(values * roots[:, None]) * _inverse(np.sqrt(sizes))[:, None]
-
-    column_means = between(vectors)
-    residual_means = between(residuals[:, None])
-    # Fitting the covariates shrinks the terms, which matters if clusters are few.
-    leverages = (between(rows.basis) ** 2).sum(axis=1, keepdims=True).clip(max=MOST_LEVERAGE)
-    terms += column_means * (residual_means * ((1 - leverages) ** -0.5 - 1))
+    rows = columns.rows
+    vectors = columns.vectors
+    scores = dots(vectors, residuals[:, None])
+    terms = null.cluster_sums(vectors * unshrunk(null, rows, residuals)[:, None])
     z = _z(scores, terms)
-    found = np.minimum(
-        _flipped(terms, scores, z), least_p(np.count_nonzero(sizes, axis=1))[:, None]
-    )
+    clusters = np.count_nonzero(null.cluster_sums(rows.weights), axis=1)
+    found = np.minimum(_flipped(terms, scores, z), least_p(clusters)[:, None])
+    for view in exchangeable_views(null, rows, vectors, residuals):
+        found = np.minimum(found, _resampled(*view, scores, z))
+    return found
 
-    by_row = vectors * _inverse(roots)[:, None], residuals * roots, roots > 0
-    found = np.minimum(found, _resampled(*by_row, scores, z))
+
+def exchangeable_views(
+    null: NullModel, rows: RowGroups, vectors: np.ndarray, residuals: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """The score as coefficients times residuals of one law, with those in use: by row, then by cluster."""
+    roots = np.sqrt(rows.weights)
+    yield vectors * _inverse(roots)[:, None], residuals * roots, roots > 0
+    if null.problems.clusters is not None:
+        sizes = null.cluster_sums(rows.weights)
+        means = _between(null, rows, residuals[:, None])[:, 0]
+        spreads = fitted_spreads(means, np.broadcast_to(sizes, means.shape))
+        yield _between(null, rows, vectors) * spreads[:, None], means * _inverse(spreads), sizes > 0
+
+
+def unshrunk(null: NullModel, rows: RowGroups, residuals: np.ndarray) -> np.ndarray:
+    """Residuals (b, n) with each cluster's mean as large as it was before the covariates were fitted."""
+    leverages = (_between(null, rows, rows.basis) ** 2).sum(axis=1).clip(max=MOST_LEVERAGE)
+    growth = (1 - leverages) ** -0.5
+    clusters = null.problems.clusters
+    if clusters is None:
+        return residuals * growth
+    roots = np.sqrt(rows.weights)
+    means = null.cluster_sums(residuals * roots) * _inverse(null.cluster_sums(rows.weights))
+    return residuals + roots * (means * (growth - 1))[:, clusters]
+
+
+def _between(null: NullModel, rows: RowGroups, vectors: np.ndarray) -> np.ndarray:
+    """(b, k, clusters): the part of whitened vectors (b, k, n) that is constant within each cluster."""
     if null.problems.clusters is None:
-        return found
-    sizes = np.broadcast_to(sizes, residual_means[:, 0].shape)
-    spreads = fitted_spreads(residual_means[:, 0], sizes)
-    by_cluster = column_means * spreads[:, None], residual_means[:, 0] * _inverse(spreads)
-    return np.minimum(found, _resampled(*by_cluster, sizes > 0, scores, z))
+        return vectors
+    sums = null.cluster_sums(vectors * np.sqrt(rows.weights)[:, None])
+    return sums * _inverse(np.sqrt(null.cluster_sums(rows.weights)))[:, None]
 
 
 TAILS: dict[int, Callable[[NullModel, Columns, np.ndarray], np.ndarray]] = {
