@@ -28,6 +28,8 @@ IN_THE_COMMAND = {
         for family in FAMILIES
         for quote in "\"'"
     },
+    "kinship=True": "--kinship",
+    "kinship=False": "--no-kinship",
     "dataset=": "--dataset",
     "layer=": "--layer",
     "features_as_rows": "--features-as-rows",
@@ -164,6 +166,11 @@ def _parser() -> argparse.ArgumentParser:
     screen.add_argument("--groups", metavar="ITEM", help="a file or a column of clusters' labels")
     option("--method", help="pearson (default), spearman, xty, anova, holp, sirs or dcor")
     option("--family", choices=FAMILIES, help="for that model's score test")
+    option(
+        "--kinship",
+        action=argparse.BooleanOptionalAction,
+        help="whether to allow for relatives by a mixed model (default: if a .bed's scan is inflated)",
+    )
     screen.add_argument(
         "--noise-cov", type=Path, metavar="FILE", help=".npy file of shape (n, n) or (n,)"
     )

@@ -78,7 +78,9 @@ def _screen(arguments: argparse.Namespace, data: dict[str, Any]) -> tuple[Table,
     if about := hits._about_tests():
         note("; ".join(about))
 
-    unconditional = {"p": None, "fdr": None, "effects": False}
+    unconditional: dict[str, Any] = {"p": None, "fdr": None, "effects": False}
+    if hits.heritability is not None:
+        unconditional["kinship"] = True
 
     def best(count: int) -> screening.Screen:
         return screening.screen(**data, **options | {"k": count} | unconditional)

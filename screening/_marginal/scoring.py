@@ -44,6 +44,8 @@ class Selected(NamedTuple):
     y_norm: np.ndarray | None  # the `norm` of a `Target`
     test_names: np.ndarray | None = None  # (P,), unless all the tests are the textbook's
     effects: Effects | None = None
+    heritability: np.ndarray | None = None  # a mixed model's
+    heritability_se: np.ndarray | None = None
 
 
 class Scoring(ABC):

@@ -7,6 +7,7 @@ each panel's scores, and joins the results.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -23,6 +24,7 @@ from screening._marginal.hits import Screen
 from screening._marginal.inference.clusters import check_clusters, count_clusters
 from screening._marginal.method import MarginalMethod
 from screening._marginal.methods import MethodLike, method_of
+from screening._marginal.mixed.choice import among_relatives
 from screening._marginal.pooling import pooled
 from screening._marginal.scoring import Inference, Selected, resized
 from screening._passes.shortlist import BYTES_PER_CANDIDATE
@@ -120,6 +122,7 @@ def screen(
     covariates: Covariates | None = None,
     weights: Numbers | None = None,
     noise_cov: Numbers | None = None,
+    kinship: Literal["auto"] | bool | Numbers = "auto",
     missing: Missing = "raise",
     memory: float | None = None,
     devices: Sequence[Device] | None = None,
@@ -151,6 +154,9 @@ def screen(
         covariates: (n, c) or (R, n, c), to adjust for.
         weights: (n,) or (R, n), not negative.
         noise_cov: the covariance of the noise up to a factor: (n, n), or its diagonal (n,).
+        kinship: True for a mixed model whose kinship comes from X, with each chromosome left out of
+            its own; an (n, n) matrix for one with that kinship; or False for neither. "auto" is True
+            if X is a genotype file whose plain scan is inflated beyond chance.
         missing: "raise", "allow" or "rows", as in `scores`.
         memory: bytes of working memory, beyond the inputs and the result.
         devices: the JAX devices to use; by default where X is, or else JAX's default device.
@@ -184,14 +190,17 @@ def screen(
             rows = max(problems.rows, 2)
             rule = rule._replace(k=int(rows / math.log(rows)))
 
-        def select(rule: Rule) -> Screen:
-            return best_columns(problems, chosen, rule, resources, wanted=wanted)
+        def screened(method: MarginalMethod) -> Screen:
+            select = partial(best_columns, problems, method, resources=resources, wanted=wanted)
+            responses = problems.y.shape[1]
+            if over_all and responses > 1 and (rule.fdr or 1) < 1:
+                return pooled(select, rule, responses)
+            return select(rule)
 
-        responses = problems.y.shape[1]
-        if over_all and responses > 1 and (rule.fdr or 1) < 1:
-            result = pooled(select, rule, responses)
-        else:
-            result = select(rule)
+        if not calibrated and isinstance(kinship, str) and kinship == "auto":
+            kinship = False
+        unhonoured = {"weights": weights, "noise_cov": noise_cov, "groups": groups}
+        result = among_relatives(kinship, problems, chosen, screened, resources, **unhonoured)
     warn_of(np.asarray(result.status))
     return result if effects else replace(result, _slopes=None)
 
@@ -352,7 +361,9 @@ def _joined(
                 filled[:, : table.shape[1]] = table[:, :width]
         return joined(found, width)
 
-    hits, status, inflation, tests, y_norms, names, effects = zip(*parts, strict=True)
+    hits, status, inflation, tests, y_norms, names, effects, heritability, heritability_se = zip(
+        *parts, strict=True
+    )
     *tables, evidence = zip(*(resized(some, width) for some in hits), strict=True)
     indices, exact, norms = (joined(table, width) for table in tables)
     names = [
@@ -385,4 +396,6 @@ def _joined(
         _given_se=given([some and some.se for some in effects]),
         _clusters=None if problems.clusters is None else joined([count_clusters(problems)]),
         _slopes=slopes,
+        heritability=optional(heritability),
+        heritability_se=optional(heritability_se),
     )._settled()
