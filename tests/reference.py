@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 
 class Regressions(NamedTuple):
@@ -116,3 +116,21 @@ def ridge(Z, y, alpha, weights, free):
     stacked = np.vstack([left @ Z, np.sqrt(alpha) * np.eye(Z.shape[1])])
     coef = np.linalg.lstsq(stacked, np.r_[left @ y, np.zeros(Z.shape[1])], rcond=1e-9)[0]
     return coef, np.linalg.pinv(free) @ (y - Z @ coef)
+
+
+def glm(design, y, family, weights=1.0, firth=False):
+    """The last column's coefficient, standard error and sandwich standard error, by a root finder."""
+    mean_of = special.expit if family == "binomial" else np.exp
+
+    def parts(b):
+        mean = mean_of(design @ b)
+        variance = weights * mean * (1 - mean if family == "binomial" else 1)
+        inverse = np.linalg.inv(design.T * variance @ design)
+        leverage = firth * variance * (design @ inverse * design).sum(axis=1)
+        residual = weights * (y - mean) + leverage * (0.5 - mean * (family == "binomial"))
+        return residual, variance * (1 + leverage)
+
+    b = optimize.root(lambda b: design.T @ parts(b)[0], np.zeros(design.shape[1]), tol=1e-13).x
+    residual, variance = parts(b)
+    inverse = np.linalg.inv(design.T * variance @ design)
+    return b[-1], inverse[-1, -1] ** 0.5, np.linalg.norm(design @ inverse[-1] * residual)

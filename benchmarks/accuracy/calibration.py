@@ -198,11 +198,11 @@ def null_row(name: str, size: tuple[int, int, int], replicates: int) -> Row:
             warnings.filterwarnings("ignore", "too few clusters")
             hits = screening.screen(**call, p=max(LEVELS.values()), effects=False)
         tests += np.size(hits.status) * hits.columns
-        counts[0] += [(hits.p <= level).sum() for level in LEVELS.values()]
+        counts[0] += [_rejections(hits, level) for level in LEVELS.values()]
         if not replicate:  # The classical test is wrong by so much that one draw shows it.
             call.pop("groups", None)
             hits = screening.screen(**call, p=max(LEVELS.values()), test="classical", effects=False)
-            counts[1] = [replicates * (hits.p <= level).sum() for level in LEVELS.values()]
+            counts[1] = [replicates * _rejections(hits, level) for level in LEVELS.values()]
     ratios = counts / tests / list(LEVELS.values())
     figures = {"classical, 10⁻⁴": Figure(float(f"{ratios[1, 0]:.2g}"))}
     for heading, count, ratio in zip(LEVELS, counts[0], ratios[0], strict=True):
@@ -211,12 +211,16 @@ def null_row(name: str, size: tuple[int, int, int], replicates: int) -> Row:
     return Row(name, figures | {"tests": Figure(tests)}, replicates)
 
 
+def _rejections(hits: screening.Screen, level: float) -> int:
+    return np.count_nonzero(np.asarray(hits.p) <= level)
+
+
 def power_row(name: str, size: tuple[int, int, int], replicates: int) -> Row:
     found = np.zeros((2, replicates))
     for replicate in range(replicates):
         call = POWER_DESIGNS[name](Draws(np.random.default_rng(replicate), *size))
-        for i, test in enumerate(("classical", "auto")):
-            hits = screening.screen(**call, p=1e-4, test=test, effects=False)
+        for i, options in enumerate([call | {"test": "classical"}, call]):
+            hits = screening.screen(**options, p=1e-4, effects=False)
             found[i, replicate] = (hits.indices == np.arange(size[2])[:, None]).any(axis=1).mean()
     classical, auto = (Figure(power.mean(), float(stats.sem(power))) for power in found)
     ratio = Figure(

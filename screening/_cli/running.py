@@ -68,7 +68,8 @@ def _options(
 
 
 def _screen(arguments: argparse.Namespace, data: dict[str, Any]) -> tuple[Table, Drawing]:
-    options = {"fdr_over": "all"} | _options(arguments, screening.screen, "screen")
+    options = _options(arguments, screening.screen, "screen")
+    options.setdefault("fdr_over", "all")
     if arguments.noise_cov:
         data["noise_cov"] = map_npy(arguments.noise_cov)
     hits = screening.screen(**data, **options)
@@ -83,7 +84,7 @@ def _screen(arguments: argparse.Namespace, data: dict[str, Any]) -> tuple[Table,
         unconditional["kinship"] = True
 
     def best(count: int) -> screening.Screen:
-        return screening.screen(**data, **options | {"k": count} | unconditional)
+        return screening.screen(**data, **(options | unconditional | {"k": count}))
 
     return hits.to_dict(), partial(manhattan, hits, best, data["X"])
 

@@ -161,8 +161,14 @@ class Screen(Batch):
         width = keep.sum(axis=-1).max(initial=0)
         order = np.argsort(~keep, axis=-1, kind="stable")[..., :width]
         listed = np.take_along_axis(keep, order, axis=-1)
-        paddings = {"indices": -1, "names": None, "scores": 0, "_exact": 0, "_given_neg_log10_p": 0}
-        cut = {
+        paddings: dict[str, PerProblem] = {
+            "indices": -1,
+            "names": None,
+            "scores": 0,
+            "_exact": 0,
+            "_given_neg_log10_p": 0,
+        }
+        cut: dict[str, PerProblem] = {
             name: np.where(listed, np.take_along_axis(v, order, -1), paddings.get(name, np.nan))
             for name, v in self._fields().items()
             if getattr(v, "ndim", 0) == keep.ndim

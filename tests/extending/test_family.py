@@ -108,7 +108,12 @@ def test_the_screen_is_the_score_test_of_that_family(data, covariates):
     mean = np.exp(known @ maximum_likelihood(known[:, 1:], y, 2))
     information = 2 * mean * (y + 2) / (mean + 2) ** 2
     hits = screening.screen(
-        X, y, k=5, family=NegativeBinomial(2.0), covariates=known[:, 1:] if covariates else None
+        X,
+        y,
+        k=5,
+        test="classical",
+        family=NegativeBinomial(2.0),
+        covariates=known[:, 1:] if covariates else None,
     )
     columns = X[:, hits.indices]
     weighted = known.T * information
@@ -128,7 +133,7 @@ def test_the_null_fit_is_found_far_from_a_predictor_of_zero(data, unit):
 
     X, counts = data
     y = (counts + 1) * unit
-    hits = screening.screen(X, y, k=2, family=Exponential())
+    hits = screening.screen(X, y, k=2, family=Exponential(), test="classical")
     adjusted = X[:, hits.indices] - np.average(X[:, hits.indices], axis=0, weights=y)
     z = (y / y.mean() - 1) @ adjusted / np.sqrt(y / y.mean() @ adjusted**2)
     assert_allclose(hits.neg_log10_p, -np.log10(2 * stats.norm.sf(np.abs(z))), rtol=1e-6)

@@ -37,15 +37,14 @@ def test_a_dominant_column_does_not_hide_the_others_from_sis(rng):
 def test_overdispersed_counts(rng):
     X, y = rng.standard_normal((200, 500)), rng.negative_binomial(1, 1 / 21, 200)
     assert not len(s.sis(X, y, family="poisson").indices)
-    with pytest.warns(UserWarning, match="leave family out"):
-        s.screen(X, y, fdr=0.05, family="poisson")
+    assert not len(s.screen(X, y, fdr=0.05, family="poisson").indices)
 
 
 @pytest.mark.filterwarnings("error")
-def test_rare_variants_with_rare_cases_are_warned_of(rng):
+def test_rare_variants_with_rare_cases_are_no_discoveries(rng):
     X, y = rng.binomial(2, 0.001, (2000, 2000)).astype("i1"), 1 * (rng.random(2000) < 0.01)
-    with pytest.warns(UserWarning, match="very skewed"):
-        s.screen(X, y, p=5e-8)
+    assert len(s.screen(X, y, p=5e-8, test="classical").indices)
+    assert not len(s.screen(X, y, p=5e-8).indices)
     common = rng.binomial(2, 0.5, (2000, 50)) + 3 * y[:, None]
     assert len(s.screen(common, y, p=5e-8).indices) == 50
 

@@ -30,7 +30,7 @@ def check_clusters(problems: Problems, rule: Rule) -> None:
     if counts.max() < 2:
         raise InputError("groups puts every row in one cluster; a test needs several")
     fewest = int(counts[counts > 0].min())
-    level = min(rule.p or 1, rule.fdr / problems.columns if (rule.fdr or 1) < 1 else 1)
+    level = min(rule.p or 1, rule.fdr / problems.columns if rule.fdr and rule.fdr < 1 else 1)
     if least_p(fewest) < -math.log10(level):
         warnings.warn(
             f"too few clusters: with {fewest}, no p-value can be below {10 ** -least_p(fewest):.2g}, "

@@ -78,7 +78,7 @@ class MixedScoring(Scoring):
             statistics.settle(np.ones(statistics.score.shape, bool))
             table[np.unravel_index(which, self.status.shape)] = statistics.score
 
-    def best(self, rule: Rule, stride: int) -> Selected:
+    def best(self, rule: Rule, stride: int, margin: np.ndarray | float = 1.0) -> Selected:
         shape = self.status.shape
         status = self.status.flatten()
         inflation = np.full(status.size, np.nan)

@@ -13,7 +13,7 @@ import bed_reader
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from sklearn.datasets import dump_svmlight_file
 
 from screening import screen, sis
@@ -45,7 +45,8 @@ def test_it_offers_every_family_that_has_a_name():
 def test_it_prints_a_ranked_table(files, capsys):
     assert main(["screen", "X2.npy", "y1.npy", "-k", "7"]) == 0
     table = pd.read_table(io.StringIO(capsys.readouterr().out))
-    assert_allclose(table, screen(files["X"], files["y"], 7).to_frame())
+    expected = screen(files["X"], files["y"], 7).to_frame()
+    pd.testing.assert_frame_equal(table, expected, check_dtype=False, rtol=1e-7, atol=0)
 
 
 def test_a_terminal_gets_aligned_columns(files, capsys, monkeypatch):
@@ -64,8 +65,8 @@ def test_it_writes_a_file_with_all_the_options(files):
     expected = screen(
         files["X"], files["Y"], p=0.01, covariates=files["Z"], weights=files["w"]
     ).to_frame()
-    assert_array_equal(pd.read_csv("hits.csv").columns, expected.columns)
-    assert_allclose(pd.read_csv("hits.csv"), expected)
+    written = pd.read_csv("hits.csv")
+    pd.testing.assert_frame_equal(written, expected, check_dtype=False, rtol=1e-7, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -314,7 +315,7 @@ def test_the_advice_about_plinks_gaps_can_be_followed(study, capsys):
     advice = capsys.readouterr().err.split("; set ")[-1].replace(" and ", " ")
     assert main([*command, *advice.split()]) == 0
     report = capsys.readouterr().err
-    for note in ("2 columns of nines.csv: height, other", "no column passed", "the genomic λ is"):
+    for note in ("2 columns of nines.csv: height, other", "no column passed", "; λ "):
         assert note in report
 
 

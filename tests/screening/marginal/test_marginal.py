@@ -36,7 +36,7 @@ def test_scores_and_tests_are_those_of_least_squares(rng, dtype, tolerance, whic
     options = adjustments(rng, len(y), which)
     expected = regressions(X, y, **options)
     assert_allclose(scores(X, y, **options), expected.r, atol=tolerance)
-    hits = screen(X, y, 20, **options)
+    hits = screen(X, y, 20, test="classical" if "weights" in which else "auto", **options)
     assert_array_equal(hits.indices, best(expected.r, 20))
     assert hits.scores.dtype == dtype
     assert hits.n == expected.n

@@ -8,6 +8,7 @@ from scipy import optimize, special, stats
 import screening_kernels
 from screening import InputError, Status, larger_is_better, scores, screen
 from screening_kernels.marginal.significance import FTest
+from tests.reference import glm
 
 pytestmark = pytest.mark.usefixtures("either_route")
 
@@ -169,7 +170,6 @@ def test_anova_and_holp_with_covariates_and_weights(rng):
 
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
 @pytest.mark.parametrize("covariates", [0, 2])
-@pytest.mark.filterwarnings("ignore:the counts vary")  # the signal adds to their variance
 def test_score_tests(rng, family, covariates):
     X, Z, w = (
         rng.standard_normal((150, 40)),
@@ -184,6 +184,7 @@ def test_score_tests(rng, family, covariates):
         X,
         Y,
         p=0.3,
+        test="classical",
         family=family,
         covariates=Z if covariates else None,
         weights=50 * w,
@@ -210,11 +211,8 @@ def test_score_tests(rng, family, covariates):
         p, own = stats.chi2.sf(gradient**2 / information, 1), hits[q]
         assert own.indices.tolist() == np.argsort(p)[: (p <= 0.3).sum()].tolist()
         np.testing.assert_allclose(own.neg_log10_p, -np.log10(p[own.indices]), rtol=1e-6)
-        np.testing.assert_allclose(
-            [own.beta, own.se],
-            np.array([gradient / information, information**-0.5])[:, own.indices],
-            rtol=1e-6,
-        )
+        fits = [glm(np.column_stack([A, x[:, j]]), y, family, u) for j in own.indices]
+        np.testing.assert_allclose(np.c_[own.beta, own.se], np.array(fits)[:, :2], rtol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def test_mouse_traits_with_gaps_and_sex_as_a_covariate(shared):
     data = shared("data/mice_gwas")
     X, Y, sex = data["X"], data["Y"], data["sex"]
     hits, table = (
-        screen(X, Y, 100, covariates=sex, missing="allow"),
+        screen(X, Y, 100, test="classical", covariates=sex, missing="allow"),
         scores(X, Y, covariates=sex, missing="allow"),
     )
     assert Y.shape[1] == 21

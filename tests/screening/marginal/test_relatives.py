@@ -247,7 +247,7 @@ def test_the_command_says_when_it_allowed_for_relatives(cohort, tmp_path, capsys
     for flags in ([], ["--kinship", "--plot", str(tmp_path / "plot.png")], ["--no-kinship"]):
         assert not main([*command, *flags])
         said = capsys.readouterr().err
-        assert ("a mixed model allowed for relatives" in said) == (flags != ["--no-kinship"])
+        assert ("for relatives; heritability" in said) == (flags != ["--no-kinship"])
 
 
 def test_the_mice_have_the_statistics_that_gemma_gives(shared):
