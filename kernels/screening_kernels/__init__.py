@@ -3,7 +3,8 @@
 from screening_kernels.linalg.row_groups import RowGroups, row_groups
 from screening_kernels.marginal.scores import pearson
 from screening_kernels.penalised.lasso import lasso_path
-from screening_kernels.penalised.ridge import holp, ridge_path
+from screening_kernels.penalised.ridge.factored import ridge_factors
+from screening_kernels.penalised.ridge.path import holp, ridge_path
 from screening_kernels.reduction.local import local_linear
 from screening_kernels.scan.largest import top_k
 
@@ -13,6 +14,7 @@ __all__ = [
     "lasso_path",
     "local_linear",
     "pearson",
+    "ridge_factors",
     "ridge_path",
     "row_groups",
     "top_k",

@@ -1,7 +1,7 @@
 """`ridge_path`: one decomposition of the smaller Gram matrix serves every penalty."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -14,21 +14,22 @@ from screening._data.units import check_squares, response_sizes
 from screening._linear.grids import penalties
 from screening._linear.results import Path, common_fields
 from screening._linear.ridge_coefficients import Spectral
-from screening._passes.decomposition import decomposed, with_loo_mse
+from screening._passes.decomposition import ridge_fits
 from screening._passes.factored import Factored
-from screening._passes.grams import gram_bytes
-from screening._passes.lanes import Lanes, lanes_of
+from screening._passes.grams import Standardised, gram_bytes
+from screening._passes.lanes import lanes_of
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Device
 from screening._runtime.threads import kernel_settings
-from screening_kernels.linalg.spectrum import Spectrum
+from screening_kernels.linalg.products import matmul
 from screening_kernels.linalg.standardise import Scaling
 from screening_kernels.penalised.families import GAUSSIAN
-from screening_kernels.penalised.ridge import PENALTIES_AT_ONCE
+from screening_kernels.penalised.ridge.decomposition import Factors
+from screening_kernels.penalised.ridge.factored import PENALTIES
+from screening_kernels.penalised.ridge.leave_one_out import PENALTIES_AT_ONCE
 
-PENALTIES = 100
-# The most that the rounding of the eigenvalues may be, as a share of what a coefficient divides by.
-MOST_NOISE = 1e-2
+# The arguments of `Factored.of_kernel`, with factors that may still be on the device.
+_Part = tuple[np.ndarray, np.ndarray, Callable[[], Factors], Standardised]
 
 
 def ridge_path(
@@ -73,43 +74,79 @@ def ridge_path(
     array([[3. ],
            [1.5]])
     """
-    design = as_design(X)
-    resources = design._resources(memory, devices, progress)
-    problems = problems_of(design, y, covariates, weights, None, missing, resources)
-    checked_responses(problems, GAUSSIAN)
-    check_squares(response_sizes(problems), "y")
-    given_alphas = np.ones(PENALTIES) if alphas is None else alphas
-    grid = penalties(given_alphas, "alphas", problems.batch, zero_allowed=True).copy()
-    count, length = grid.shape
-    responses = problems.y.shape[1]
-    scaling = Scaling(bool(fit_intercept), bool(standardize))
-
-    panel_size = resources.memory.panel_size(_problem_bytes(problems, length))
-    panels = []
-    first = 0
-    # The responses of a replicate stay together, since they share its decomposition.
-    for panel in problems.panels(max(panel_size, responses), responses):
-        lanes = lanes_of(panel, scaling.centre, linear=True)
-        panels.append(_fit_panel(lanes, first, grid, alphas is None, scaling, resources))
-        first += len(lanes)
-    given = np.concatenate([panel.given for panel in panels])
-    loo = np.concatenate([panel.loo_mse for panel in panels])
-    status = np.concatenate([panel.status for panel in panels])
-    parts = [part for panel in panels for part in panel.parts]
-    if (status == Status.TOO_FEW_ROWS).all():
+    with kernel_settings():  # once, since setting them for each step would slow a small fit
+        design = as_design(X)
+        resources = design._resources(memory, devices, progress)
+        problems = problems_of(design, y, covariates, weights, None, missing, resources)
+        checked_responses(problems, GAUSSIAN)
+        check_squares(response_sizes(problems), "y")
+        paths = _Paths(problems, alphas, Scaling(bool(fit_intercept), bool(standardize)), resources)
+        count, length = paths.alphas.shape
+        responses = problems.y.shape[1]
+        panel_size = resources.memory.panel_size(_problem_bytes(problems, length))
+        # The responses of a replicate stay together, since they share its decomposition.
+        for panel in problems.panels(max(panel_size, responses), responses):
+            paths.fit(panel)
+    if (paths.status == Status.TOO_FEW_ROWS).all():
         raise too_few_rows(problems, spare=1)
-    loo[status == Status.TOO_FEW_ROWS] = np.nan
+    paths.loo_mse[paths.status == Status.TOO_FEW_ROWS] = np.nan
 
     shape = (*problems.batch, length)
     path = Path(
-        **common_fields(problems, status, given),
-        _coefficients=Spectral(parts, (count, length, problems.columns)),
+        **common_fields(problems, paths.status, paths.unpenalised),
+        _coefficients=Spectral(partial(_fetched, paths.parts), (count, length, problems.columns)),
         penalty="ridge",
-        alphas=grid.reshape(shape),
-        loo_mse=loo.reshape(shape),
+        alphas=paths.alphas.reshape(shape),
+        loo_mse=paths.loo_mse.reshape(shape),
     )._settled()
     warn_of(np.asarray(path.status))
     return path
+
+
+class _Paths:
+    """The results of a call's P problems at L penalties, filled in a panel at a time."""
+
+    def __init__(
+        self, problems: Problems, alphas: Numbers | None, scaling: Scaling, resources: Resources
+    ) -> None:
+        self.scaling = scaling
+        self.resources = resources
+        self.usual = alphas is None
+        given = np.ones(PENALTIES) if alphas is None else alphas
+        self.alphas = penalties(given, "alphas", problems.batch, zero_allowed=True).copy()
+        self.shared = (self.alphas == self.alphas[0]).all()
+        # The intercept, then the covariates' coefficients.
+        self.unpenalised = np.empty((*self.alphas.shape, 1 + problems.covariate_count))
+        self.loo_mse = np.empty(self.alphas.shape)
+        self.status = np.empty(len(self.alphas), int)
+        self.parts: list[_Part] = []
+
+    def fit(self, panel: Problems) -> None:
+        lanes = lanes_of(panel, self.scaling.centre, linear=True)
+        first = panel.replicates.start * lanes.shape[1]
+        groups = list(lanes.by_group(self.scaling, self.resources))
+        fits = ridge_fits(groups, [self._given(first + group.lanes) for group in groups])
+        for group, (path, factors) in zip(groups, fits, strict=True):
+            own = first + group.lanes
+            if self.usual:
+                self.alphas[own] = path.alphas
+            # The paths are of what the intercept and the covariates leave of y.
+            null = matmul(group.free, group.combinations)[:, :, None]
+            means = lanes.y_mean[group.lanes, None]
+            self.unpenalised[own, :, 0] = null[..., 0] + path.intercept + means
+            self.unpenalised[own, :, 1:] = null[..., 1:] + path.covariate_coef
+            self.loo_mse[own] = path.loo_mse
+            status = lanes.status[group.lanes]
+            lost = path.ill_conditioned & (status == Status.OK)
+            self.status[own] = np.where(lost, Status.ILL_CONDITIONED, status)
+            # The decomposition is under weights that sum to 1.
+            total = np.where(group.total_weight > 0, group.total_weight, 1)[:, None, None]
+            self.parts.append((own, self.alphas[own] / total, factors, group.X))
+
+    def _given(self, own: np.ndarray) -> np.ndarray | None:
+        if self.usual:
+            return None
+        return self.alphas[None, :1] if self.shared else self.alphas[own]
 
 
 def _problem_bytes(problems: Problems, length: int) -> int:
@@ -120,65 +157,5 @@ def _problem_bytes(problems: Problems, length: int) -> int:
     return 40 * rows * (1 + fixed) + 24 * (length * (2 + fixed) + shrunk) + decomposition
 
 
-class _PanelFit(NamedTuple):
-    parts: list[Factored]  # one for each group of rows
-    given: np.ndarray  # (P, L, 1 + covariates): the intercept, then the covariates' coefficients
-    loo_mse: np.ndarray  # (P, L)
-    status: np.ndarray  # (P,)
-
-
-@kernel_settings()  # once, since setting them for each step would take a tenth of a small fit
-def _fit_panel(
-    lanes: Lanes,
-    first: int,
-    grid: np.ndarray,
-    fill_grid: bool,
-    scaling: Scaling,
-    resources: Resources,
-) -> _PanelFit:
-    """The problems from `first` on. If `fill_grid`, their rows of `grid` get the usual penalties."""
-    shape = len(lanes), grid.shape[1]
-    covariates = lanes.problems.covariates
-    free = np.empty((*shape, 1 + (0 if covariates is None else covariates.shape[1])))
-    offset = np.empty(shape)
-    loo = np.empty(shape)
-    status = lanes.status.astype(int)
-    parts = []
-    for group in lanes.by_group(scaling, resources):
-        found = decomposed(group)
-        problems = first + group.lanes
-        total = lanes.total_weight[lanes.group[group.lanes], None]
-        if fill_grid:
-            grid[problems] = _usual_penalties(found.spectrum)[:, None] * total
-        # The decomposition is under weights that sum to 1.
-        alphas = grid[problems] / np.where(total > 0, total, 1)
-        found, errors = with_loo_mse(group, found, alphas)
-        loo[group.lanes] = errors
-        part = Factored(problems, found.spectrum.values, found.along, alphas, found.columns)
-        parts.append(part)
-        taken = part.times(np.concatenate([found.explained, found.offset[..., None]], axis=2))
-        free[group.lanes] = group.free[:, :, None] - taken[..., :-1]
-        offset[group.lanes] = taken[..., -1]
-        if not scaling.scale:
-            wide = lanes.problems.y.shape[2] <= lanes.problems.columns
-            lost = _lost_to_rounding(found.spectrum, alphas, wide)
-            status[group.lanes[lost & (status[group.lanes] == Status.OK)]] = Status.ILL_CONDITIONED
-    given = lanes.given(free)
-    given[..., 0] -= offset * scaling.centre
-    return _PanelFit(parts, given, loo, status)
-
-
-def _lost_to_rounding(spectrum: Spectrum, alphas: np.ndarray, wide: bool) -> np.ndarray:
-    """(R, q): whether some positive penalty (R, q, L) is too small to drown the eigenvalues' noise."""
-    least = 0 if wide else (spectrum.values * spectrum.kept).min(axis=1)[:, None, None]
-    lost = spectrum.noise[:, None, None] > MOST_NOISE * (alphas + least)
-    return (lost & (alphas > 0)).any(axis=2)
-
-
-def _usual_penalties(spectrum: Spectrum) -> np.ndarray:
-    """(R, L): from one that leaves nothing of any direction, to one that shrinks none."""
-    largest = (spectrum.values * spectrum.kept).max(axis=1)
-    least = spectrum.values.min(axis=1, where=spectrum.kept, initial=np.inf)
-    last = np.minimum(1e-6 * largest, np.maximum(least / 100, 2 * spectrum.noise / MOST_NOISE))
-    falls = np.divide(last, 100 * largest, np.ones_like(last), where=largest > 0)
-    return 100 * largest[:, None] * falls[:, None] ** np.linspace(0, 1, PENALTIES)
+def _fetched(parts: list[_Part]) -> list[Factored]:
+    return [Factored.of_kernel(own, alphas, factors(), X) for own, alphas, factors, X in parts]

@@ -5,7 +5,7 @@ import pickle
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -25,8 +25,13 @@ PathReceiver = Callable[[slice, np.ndarray, slice, np.ndarray, np.ndarray], None
 
 @dataclass(frozen=True)
 class Spectral:
-    parts: list[Factored]
+    given: list[Factored] | Callable[[], list[Factored]]  # the latter while they are on a device
     shape: tuple[int, int, int]  # P, L and m
+
+    @cached_property
+    def parts(self) -> list[Factored]:
+        """One for each group of rows in each panel."""
+        return self.given() if callable(self.given) else self.given
 
     def _deliver(self, receive: PathReceiver, *tables: np.ndarray) -> None:
         """A very long path takes a pass over X for each run of its penalties."""

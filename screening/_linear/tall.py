@@ -10,13 +10,14 @@ from screening._data.design import as_design
 from screening._linear.driver import directly
 from screening._linear.settings import Settings, Solved
 from screening._passes.decomposition import projected_gram
-from screening._passes.far_rows import DOUBTFUL, FAR, farness
+from screening._passes.far_rows import FAR, farness
 from screening._passes.lanes import Lanes, Whitened, lanes_of
 from screening._runtime.resources import Resources
 from screening_kernels.linalg.products import dots, matmul
 from screening_kernels.linalg.row_groups import divided
 from screening_kernels.linalg.spectrum import spectrum_of_gram
 from screening_kernels.linalg.standardise import Scaling
+from screening_kernels.penalised.ridge.leave_one_out import DOUBTFUL
 
 LEAST_ROWS = 2048
 # Above this share of the largest useful penalty, no direction that a Gram matrix loses can enter.

@@ -22,8 +22,7 @@ from screening._marginal.inference.null_model import NullModel
 from screening._marginal.method import FunctionMethod, MarginalMethod, ScoreFunction
 from screening._marginal.moment_pass import MomentPass
 from screening._marginal.scoring import Inference, ScoreTable, Scoring, Selected, status_of
-from screening._passes.decomposition import decomposed
-from screening._passes.factored import Factored
+from screening._passes.decomposition import least_norm
 from screening._passes.grams import gram_bytes
 from screening._passes.lanes import lanes_of
 from screening._runtime.compiling import compiled
@@ -281,21 +280,11 @@ class Holp(MarginalMethod):
         return jnp.linalg.lstsq(columns.T, rows.residuals(y[None])[0])[0]
 
     def _scoring(self, problems: Problems, resources: Resources, tested: bool) -> Scoring:
-        """Two passes: one for the Gram matrix, and one for the coefficients."""
+        """X is read twice: for the Gram matrix, and for the coefficients."""
         gram_bytes(problems.design)
         lanes = lanes_of(problems, fit_intercept=True, linear=True)
         table = np.zeros((len(lanes), problems.columns))
-
-        def keep(
-            which: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray, gain: np.ndarray
-        ) -> None:
-            table[which, j] = coef[:, :, 0] / np.where(gain > 0, gain, np.nan)[:, None]
-
-        for group in lanes.by_group(self._scaling, resources):
-            found = decomposed(group)
-            alphas = np.zeros((*group.lanes.shape, 1))
-            path = Factored(group.lanes, found.spectrum.values, found.along, alphas, found.columns)
-            path.deliver(keep, table)
+        least_norm(list(lanes.by_group(self._scaling, resources)), table)
         scores = table.reshape(*lanes.shape, -1)
         scored = ~np.isnan(scores)
         scores[~scored] = 0

@@ -1,135 +1,341 @@
-"""The decomposition of the smaller Gram matrix of a group of rows, and its leave-one-out errors."""
+"""Ridge paths and least-norm fits for groups of rows, by the route that suits X.
 
-from collections.abc import Callable
-from typing import NamedTuple
+An X that a device holds takes one launch of the kernel `ridge_factors`. A small X on a CPU takes
+that kernel's steps in NumPy, and any other takes them between passes. The host steps in after a
+launch only if X is not finite, or if a far row may have cost a Gram matrix its digits.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from screening._core.errors import InputError
-from screening._passes.factored import Dual, Primal
-from screening._passes.far_rows import DOUBTFUL, FAR, farness
+from screening._data.units import check_squares
+from screening._passes.factored import Factored
+from screening._passes.far_rows import FAR, farness
 from screening._passes.lanes import Whitened
 from screening._runtime.buffers import to_length
 from screening._runtime.compiling import compiled, fetched
 from screening._sources.gram import standardised_rows
-from screening._sources.tiles import ColumnScales, Tile
+from screening._sources.tiles import Tile
 from screening._sources.tiling import Axis
-from screening_kernels.linalg.products import AnyArray, einsum, matmul
-from screening_kernels.linalg.spectrum import Singular, Spectrum, spectrum_of_gram
-from screening_kernels.linalg.standardise import Scaling, standardise
-from screening_kernels.penalised.ridge import (
-    Unfitted,
-    loo_sums,
-    singular,
-    unfitted,
-    unfitted_in_full,
+from screening._sources.whole import Launched, WholeMatrices
+from screening_kernels.linalg.products import AnyArray, matmul
+from screening_kernels.linalg.row_groups import RowGroups, divided, reweighted
+from screening_kernels.linalg.standardise import Scaling
+from screening_kernels.penalised.ridge.decomposition import (
+    Decomposed,
+    Factors,
+    Sample,
+    left_out_of_rows,
+    of_column_gram,
+    projected,
+    to_left_vectors,
 )
+from screening_kernels.penalised.ridge.factored import (
+    PENALTIES,
+    Problem,
+    RidgeFactors,
+    of_wide,
+    ridge_factors,
+    through_smaller_gram,
+    with_errors,
+    without_errors,
+)
+from screening_kernels.penalised.ridge.leave_one_out import PENALTIES_AT_ONCE, LeftOut
+from screening_kernels.scan.grams import ColumnGram, ColumnScales, Matrix, RowGram, TiledMatrix
+from screening_kernels.scan.windows import Window
+
+T = TypeVar("T")
 
 # For each value of an X that is decomposed whole; and what that may take, however small `memory` is.
 UNSQUARED_BYTES = 64
 LEAST_UNSQUARED_MEMORY = 2**28
+# Groups share a launch if none then gets more than this many times its responses.
+MOST_PADDING = 8
 
 
-class Decomposed(NamedTuple):
-    """One group of rows. A fit's coordinates are s = along / (values + α). Arrays lead with (R,)."""
+class Request(NamedTuple):
+    """A group's arguments for `ridge_factors`. Arrays lead with (R or 1,)."""
 
-    spectrum: Spectrum
-    along: np.ndarray  # (q, k)
-    explained: np.ndarray  # (k, c): s times this is what X takes from the basis's coefficients
-    offset: np.ndarray  # (k,): s times this is the columns' means times their coefficients
-    columns: Primal | Dual
-    unfitted: Unfitted | None = None  # if X was held whole; the spectrum then has its left vectors
+    y: np.ndarray  # (n, q)
+    alphas: AnyArray  # (q or 1, L), or None
+    rows: RowGroups
 
 
-class LeftOut(NamedTuple):
-    """Sums over rows, for each replicate."""
-
-    errors: AnyArray  # (q, L): of the squared leave-one-out errors
-    weight: AnyArray  # of the rows that have one
-    doubtful: AnyArray  # the number of rows whose leverage is nearly 1
+# A first result, with arrays that lead with (R,); and the factors, which may still be on a device.
+Found = tuple[T, Callable[[], Factors]]
 
 
-def decomposed(group: Whitened) -> Decomposed:
-    """Through the smaller Gram matrix, unless a far row has cost that its digits."""
-    rows, columns = group.X.design.shape[-2:]
-    found = _wide(group) if rows <= columns else _tall(group)
-    values = found.spectrum.values * found.spectrum.kept
-    sound = (values > DOUBTFUL * values.max(axis=1, keepdims=True)).sum(axis=1)
-    free_rows = np.count_nonzero(group.X.weights, axis=1) - group.fixed.any(axis=2).sum(axis=1)
-    doubted = sound < np.minimum(free_rows, columns)
-    doubted |= ((group.fixed**2).sum(axis=1) > 1 - DOUBTFUL).any(axis=1)
-    return _unsquared(group) if _needs_unsquared(group, doubted) else found
+def ridge_fits(
+    groups: list[Whitened], alphas: list[np.ndarray | None]
+) -> list[Found[RidgeFactors]]:
+    """The paths of what the basis leaves of each group's responses, without penalties that were given.
+
+    The groups are of the same replicates. Each has penalties (R or 1, q or 1, L), or the usual ones.
+    """
+    wholes = _of_whole_matrices(_path_of_window, _path_of_small, groups, alphas)
+    fits = []
+    for group, given, whole in zip(groups, alphas, wholes, strict=True):
+        path, _ = fit = whole or _streamed(group, given)
+        far = _needs_unsquared(group, path.doubted | path.errors_doubted)
+        fits.append(_unsquared(group, given) if far else fit)
+    return fits
 
 
-def with_loo_mse(
-    group: Whitened, found: Decomposed, alphas: np.ndarray
-) -> tuple[Decomposed, np.ndarray]:
-    """The errors (R, q, L), after the decomposition that gave them, which a far value may change."""
-    sums = _left_out(group, found, alphas)
-    if _needs_unsquared(group, sums.doubtful > 0):
-        found = _unsquared(group)
-        sums = _left_out(group, found, alphas)
-    return found, sums.errors / np.where(sums.weight > 0, sums.weight, np.nan)[:, None, None]
+def least_norm(groups: list[Whitened], table: np.ndarray) -> None:
+    """Fill the groups' lanes of `table` (P, m), which is zeros, with their coefficients on Z at α = 0.
+
+    A constant column gets NaN.
+    """
+
+    def keep(
+        which: np.ndarray, j: slice, coef: np.ndarray, mean: np.ndarray, gain: np.ndarray
+    ) -> None:
+        table[which, j] = coef[:, :, 0] / np.where(gain > 0, gain, np.nan)[:, None]
+
+    zero = np.zeros((1, 1, 1))
+    wholes = _of_whole_matrices(
+        _least_norm_of_window, _least_norm_of_small, groups, [zero] * len(groups)
+    )
+    for group, whole in zip(groups, wholes, strict=True):
+        found, factors = whole or _streamed(group, zero, errors=False)
+        if _needs_unsquared(group, found.doubted):
+            _, factors = _unsquared(group, zero)
+        elif whole:
+            table[group.lanes] = found.coef[..., : table.shape[1]]
+            continue
+        alphas = np.zeros((*group.lanes.shape, 1))
+        Factored.of_kernel(group.lanes, alphas, factors(), group.X).deliver(keep, table)
 
 
-def _needs_unsquared(group: Whitened, doubted: np.ndarray) -> bool:
-    far = farness(group, doubted)
-    size = UNSQUARED_BYTES * group.X.weights.size * group.X.design.shape[-1]
-    if size <= LEAST_UNSQUARED_MEMORY or group.X.resources.memory.fits(size):
-        return far > FAR
-    if far > 10 * FAR:
-        raise InputError(
-            f"some rows are so far from the rest (one column's spread is {far:.0e} times that of its "
-            f"typical rows) that X must be decomposed whole; pass memory={size:.1e} or more, or "
-            "correct those rows, which may hold a code for missing values"
-        )
-    return False
+def _request(group: Whitened, alphas: np.ndarray | None) -> Request:
+    shared = np.s_[: 1 if group.shares_rows else None]
+    weights = group.X.weights
+    scaled = RowGroups(weights[shared], group.fixed[shared], group.combinations[shared], None)
+    rows = reweighted(scaled, total=np.where(group.total_weight > 0, group.total_weight, 1)[shared])
+    return Request(divided(group.y.mT, np.sqrt(weights)), alphas, rows)
 
 
-def _unsquared(group: Whitened) -> Decomposed:
-    """From the singular values of X itself, which is held whole."""
+def _problem(group: Whitened) -> Problem:
+    """What the kernel would make of the group's request, for each replicate."""
+    sample = Sample(group.X.weights, group.fixed, group.y)
+    return Problem(sample, group.total_weight, np.zeros_like(group.free), group.combinations)
+
+
+def _apart(path: RidgeFactors, alphas: AnyArray | None) -> tuple[RidgeFactors, Factors]:
+    """What the host needs at once, and what it may never ask for."""
+    return path._replace(alphas=path.alphas if alphas is None else None, factors=None), path.factors
+
+
+def _in_numpy(step: Callable[..., T], *arguments: object, **static: object) -> T:
+    """A step for one replicate, whose arguments and results still lead with it."""
+    with np.errstate(all="ignore"):
+        found = step(*jax.tree.map(itemgetter(0), arguments), **static)
+    return jax.tree.map(itemgetter(None), found)
+
+
+# Of whole matrices.
+
+
+class _LeastNorm(NamedTuple):
+    coef: AnyArray  # (q, m)
+    doubted: AnyArray
+    size: AnyArray
+
+    @classmethod
+    def of(cls, path: RidgeFactors, factors: Factors, X: Matrix) -> "_LeastNorm":
+        values, along, vectors, scales, _ = factors
+        coef = matmul(along / values, vectors)
+        if scales is None:
+            coef, scales, _ = X.transposed_times(coef)
+        coef = coef.__array_namespace__().where(scales.gain > 0, coef, np.nan)
+        return cls(coef, path.doubted, path.size)
+
+
+def _path_of_window(
+    X: Window | jax.Array, request: Request, scaling: Scaling, **options: Any
+) -> tuple[RidgeFactors, Factors]:
+    path = ridge_factors(
+        X, *request, fit_intercept=scaling.centre, standardize=scaling.scale, **options
+    )
+    return _apart(path, request.alphas)
+
+
+def _path_of_small(
+    problem: Problem, alphas: np.ndarray | None, X: Matrix, errors: bool = True
+) -> tuple[RidgeFactors, Factors]:
+    return _apart(through_smaller_gram(X, problem, alphas, errors), alphas)
+
+
+def _least_norm_of_window(
+    X: Window, request: Request, scaling: Scaling, tile_cells: int
+) -> tuple[_LeastNorm, None]:
+    tiled = TiledMatrix(X, reweighted(request.rows, total=1).weights, scaling, tile_cells)
+    return _LeastNorm.of(*_path_of_window(X, request, scaling, tile_cells=tile_cells), tiled), None
+
+
+def _least_norm_of_small(problem: Problem, zero: np.ndarray, X: Matrix) -> tuple[_LeastNorm, None]:
+    return _LeastNorm.of(*_path_of_small(problem, zero, X, errors=False), X), None
+
+
+def _of_whole_matrices(
+    of_window: Callable[..., tuple],
+    of_small: Callable[..., tuple],
+    groups: list[Whitened],
+    alphas: Sequence[np.ndarray | None],
+) -> list[Found[Any] | None]:
+    """Each group's results, or None if it takes passes, as it does to name a value that is not finite."""
+
+    def if_small(group: Whitened, alphas: np.ndarray | None) -> Found[Any] | None:
+        if (X := group.X.small()) is None:
+            return None
+        first, factors = _in_numpy(of_small, _problem(group), alphas, X=X)
+        return first, lambda: factors
+
+    def checked(found: Found[Any] | None) -> Found[Any] | None:
+        if found is None or not np.isfinite(found[0].size).all():
+            return None
+        if not groups[0].X.scaling.scale:
+            check_squares(found[0].size, "X")
+        return found
+
+    if whole := groups[0].X.whole():
+        requests = list(map(_request, groups, alphas))
+        return list(map(checked, _launched(whole, of_window, groups, requests)))
+    return list(map(checked, map(if_small, groups, alphas)))
+
+
+def _launched(
+    whole: WholeMatrices,
+    kernel: Callable[..., tuple],
+    groups: list[Whitened],
+    requests: list[Request],
+) -> list[Found[Any]]:
+    """With one wait."""
+    bundles = list(_bundles(groups))
+    launches = []
+    for bundle in bundles:
+        request = _bundled([requests[number] for number in bundle])
+        *_, height, responses = request.y.shape
+        length = PENALTIES if request.alphas is None else request.alphas.shape[-1]
+        beside = height * (responses + min(length, PENALTIES_AT_ONCE)) + responses * length
+        launches.append(whole.launch(kernel, (request,), beside, scaling=groups[0].X.scaling))
+    firsts = fetched([[first for first, _ in launch.parts] for launch in launches])
+    results = {}
+    for bundle, launch, first in zip(bundles, launches, firsts, strict=True):
+        now = Launched(first, launch.owned).joined()
+        later = Launched([factors for _, factors in launch.parts], launch.owned)
+        for variant, number in enumerate(bundle):
+            pick = partial(_of_group, variant, groups[number].lanes.shape[1])
+            results[number] = pick(now), partial(_picked, pick, later)
+    return [results[number] for number in range(len(groups))]
+
+
+def _picked(pick: Callable[[Factors], Factors], later: Launched[Factors]) -> Factors:
+    return pick(later.joined())
+
+
+def _bundles(groups: list[Whitened]) -> Iterator[list[int]]:
+    """The numbers of the groups in each launch, from that with the most responses down."""
+    counts = [group.lanes.shape[1] for group in groups]
+    bundle: list[int] = []
+    for number in np.argsort(counts)[::-1].tolist():
+        if bundle and counts[bundle[0]] > MOST_PADDING * counts[number]:
+            yield bundle
+            bundle = []
+        bundle.append(number)
+    yield bundle
+
+
+def _bundled(requests: list[Request]) -> Request:
+    """With the groups on a second axis, each repeating its responses to as many as the first has."""
+    if len(requests) == 1:
+        return jax.tree.map(itemgetter(np.s_[:, None]), requests[0])
+    places = np.arange(requests[0].y.shape[2])
+    shared = all(request.alphas is None or request.alphas.shape[1] == 1 for request in requests)
+    filled = (
+        Request(y.take(places, 2, mode="wrap"), a if shared else a.take(places, 1, mode="wrap"), r)
+        for y, a, r in requests
+    )
+    return jax.tree.map(lambda *arrays: np.stack(arrays, axis=1), *filled)
+
+
+# The fields of a launch's results that have an entry for each response.
+_BY_RESPONSE = {"intercept", "covariate_coef", "loo_mse", "ill_conditioned", "along", "coef"}
+
+
+def _of_group(variant: int, responses: int, found: T) -> T:
+    def pick(path: tuple, array: np.ndarray) -> np.ndarray:
+        return array[:, variant, :responses] if path[0].name in _BY_RESPONSE else array[:, variant]
+
+    return jax.tree.map_with_path(pick, found)
+
+
+# In passes.
+
+
+def _streamed(group: Whitened, alphas: np.ndarray | None, errors: bool = True) -> Found[Any]:
+    """Without `errors`, a tall X is spared the pass that leaves its rows out."""
     X = group.X
-    replicates = X.first_replicate + np.arange(len(X.weights))
-    every_column = np.tile(np.arange(X.design.shape[-1]), (len(replicates), 1))
-    values = X.design._padded_columns(replicates, every_column)
-    values = to_length(values, X.weights.shape[1])
-    kernel = compiled(_singular, batched=True, scaling=X.scaling)
-    found, rest, mean, gain, slopes = fetched(kernel(values, X.weights, group.fixed, group.y))
-    kept = found.spectrum.kept[..., None]
-    right = found.right * found.values[..., None] * kept
-    columns = Primal(right * gain[:, None], mean, gain, slopes)
-    return Decomposed(
-        found.spectrum,
-        matmul(group.y, found.left.mT),
-        matmul(right, slopes.mT),
-        einsum("rkm,rm->rk", columns.vectors, mean),
-        columns,
-        rest,
-    )
+    alone = len(group.lanes) == 1 and X.resources.placement.shares_memory
+    run = _in_numpy if alone else partial(X.resources.run_vectorised, tuning="large")
+    given = _problem(group), _for_every_replicate(alphas, group)
+    if X.design.shape[-2] <= X.design.shape[-1]:
+        path, factors = run(_of_row_gram, X.row_gram(), *given, scaling=X.scaling)
+        return path, lambda: factors
+    gram = X.column_gram(np.concatenate([group.fixed, group.y], axis=1))
+    path, found, scaled = run(_of_column_gram, gram, *given, scaling=X.scaling)
+    if errors:
+        path = with_errors(path, _left_out(group, found, scaled))
+    return path, lambda: found.factors
 
 
-def _singular(
-    x: jax.Array, weights: jax.Array, fixed: jax.Array, y: jax.Array, scaling: Scaling
-) -> tuple[Singular, Unfitted, AnyArray, AnyArray, AnyArray]:
-    values, mean, gain = standardise(x, weights, scaling, by_column=True)
-    z = (values * jnp.sqrt(weights)).T
-    found = singular(z, fixed)
-    return found, unfitted_in_full(found, fixed, y), mean, gain, matmul(fixed, z)
+def _for_every_replicate(arrays: T, group: Whitened) -> T:
+    count = len(group.lanes)
+    return jax.tree.map(lambda a: np.broadcast_to(a, (count, *a.shape[1:])), arrays)
 
 
-def _wide(group: Whitened) -> Decomposed:
-    gram = group.X.row_gram()
-    spectrum = group.X.resources.run_vectorised(_projected_spectrum, gram.matrix, group.fixed)
-    left = spectrum.vectors
-    return Decomposed(
-        spectrum,
-        along=matmul(group.y, left.mT),
-        explained=matmul(left, matmul(gram.matrix, group.fixed.mT)),
-        offset=einsum("rkn,rn->rk", left, gram.offset),
-        columns=Dual(left, group.X, gram.fingerprint),
-    )
+def _of_row_gram(
+    gram: RowGram, problem: Problem, alphas: AnyArray | None, scaling: Scaling
+) -> tuple[RidgeFactors, Factors]:
+    return _apart(of_wide(gram, problem, alphas, scaling), alphas)
+
+
+def _of_column_gram(
+    gram: ColumnGram, problem: Problem, alphas: AnyArray | None, scaling: Scaling
+) -> tuple[RidgeFactors, Decomposed, AnyArray]:
+    found = of_column_gram(gram, problem.sample)
+    scaled = problem.penalties(alphas, found)
+    path = without_errors(found, problem, scaled, scaling, wide=False)
+    return _apart(path, alphas)[0], found, scaled
+
+
+def _left_out(group: Whitened, found: Decomposed, scaled: np.ndarray) -> LeftOut:
+    X = group.X
+    to_left = to_left_vectors(found)
+    scales = found.factors.scales
+    assert scales
+    found = found._replace(factors=found.factors._replace(vectors=None))
+
+    def terms(tile: Tile) -> LeftOut:
+        z = standardised_rows(tile, X.weights, scales, X.scaling)
+        rows = Sample._make(map(tile.of_lines, (X.weights, group.fixed, group.y)))
+        whole = jax.tree.map(tile.of_replicates, (found, scaled))
+        product = z.deferred_times(tile.of_replicates(to_left))
+        return compiled(_left_out_of_tile, batched=True)(product, rows, *whole)
+
+    return X.summed(Axis.ROWS, terms, "leaving rows out", outputs=to_left.shape[1])
+
+
+def _left_out_of_tile(
+    product: Callable[[], jax.Array], rows: Sample, found: Decomposed, scaled: jax.Array
+) -> LeftOut:
+    return left_out_of_rows(product(), rows, found, scaled)
 
 
 class Projected(NamedTuple):
@@ -144,91 +350,41 @@ class Projected(NamedTuple):
 
 def projected_gram(group: Whitened) -> Projected:
     sums = group.X.column_gram(np.concatenate([group.fixed, group.y], axis=1))
-    slopes, cross = np.split(sums.cross, [group.fixed.shape[1]], axis=1)
-    gram = sums.matrix - matmul(slopes.mT, slopes)
-    return Projected(gram, cross, slopes, sums.matrix.diagonal(0, 1, 2), sums.scales)
+    squares = sums.matrix.diagonal(0, 1, 2)
+    return Projected(*projected(sums, group.fixed.shape[1]), squares, sums.scales)
 
 
-def _tall(group: Whitened) -> Decomposed:
-    gram, cross, slopes, squares, (mean, gain) = projected_gram(group)
-    spectrum = group.X.resources.run_vectorised(spectrum_of_gram, gram, squares.sum(axis=1))
-    root = np.sqrt(spectrum.values)
-    right = spectrum.vectors * root[..., None]
-    columns = Primal(right * gain[:, None], mean, gain, slopes)
-    return Decomposed(
-        spectrum,
-        along=matmul(cross, spectrum.vectors.mT) / root[:, None],
-        explained=matmul(right, slopes.mT),
-        offset=einsum("rkm,rm->rk", columns.vectors, mean),
-        columns=columns,
-    )
+# Beside a far row.
 
 
-def _left_out(group: Whitened, found: Decomposed, alphas: np.ndarray) -> LeftOut:
+def _needs_unsquared(group: Whitened, doubted: np.ndarray) -> bool:
+    if not doubted.any():
+        return False
+    far = farness(group, doubted)
+    size = UNSQUARED_BYTES * group.X.weights.size * group.X.design.shape[-1]
+    if size <= LEAST_UNSQUARED_MEMORY or group.X.resources.memory.fits(size):
+        return far > FAR
+    if far > 10 * FAR:
+        raise InputError(
+            f"some rows are so far from the rest (one column's spread is {far:.0e} times that of its "
+            f"typical rows) that X must be decomposed whole; pass memory={size:.1e} or more, or "
+            "correct those rows, which may hold a code for missing values"
+        )
+    return False
+
+
+def _unsquared(group: Whitened, alphas: np.ndarray | None) -> Found[RidgeFactors]:
+    """From the singular values of X itself, which is held whole."""
     X = group.X
-    values, vectors, _ = found.spectrum
-    shared = values, found.along, alphas
-    none_doubtful = np.zeros(len(X.weights))
-    if found.unfitted is not None:
-        sums = fetched(compiled(_sums, batched=True)(vectors, *shared, found.unfitted, X.weights))
-        return sums._replace(doubtful=none_doubtful)
-    primal = found.columns.primal
-    if primal is None:
-        sums = X.resources.run_vectorised(_loo, vectors, group.fixed, group.y, X.weights, *shared)
-        # Every row of a wide X has leverage 1, so that is no sign of a far one.
-        return sums._replace(doubtful=none_doubtful)
-    to_left = vectors / np.sqrt(values)[..., None]
-    on_basis = matmul(to_left, primal.slopes.mT)
-    scales = ColumnScales(primal.mean, primal.gain)
-
-    def terms(tile: Tile) -> LeftOut:
-        z = standardised_rows(tile, X.weights, scales, X.scaling)
-        by_row = (tile.of_lines(array) for array in (group.fixed, group.y, X.weights))
-        whole = (tile.of_replicates(array) for array in (on_basis, *shared))
-        product = z.deferred_times(tile.of_replicates(to_left))
-        return compiled(_loo_of_rows, batched=True)(product, *by_row, *whole)
-
-    return X.summed(Axis.ROWS, terms, "leaving rows out", outputs=values.shape[1])
+    replicates = X.first_replicate + np.arange(len(X.weights))
+    every_column = np.tile(np.arange(X.design.shape[-1]), (len(replicates), 1))
+    values = to_length(X.design._padded_columns(replicates, every_column), X.weights.shape[1])
+    program = compiled(_path_of_columns, batched=True, tuning="large", scaling=X.scaling)
+    path, factors = fetched(program(values, _for_every_replicate(_request(group, alphas), group)))
+    return path, lambda: factors
 
 
-def _projected_spectrum(matrix: jax.Array, fixed: jax.Array) -> Spectrum:
-    half = matrix - matmul(fixed.T, matmul(fixed, matrix))
-    return spectrum_of_gram(half - matmul(matmul(half, fixed.T), fixed), jnp.trace(matrix))
-
-
-def _sums(
-    left: jax.Array,
-    values: jax.Array,
-    along: jax.Array,
-    alphas: jax.Array,
-    rest: Unfitted,
-    weights: jax.Array,
-) -> LeftOut:
-    errors = loo_sums(left, values, along, alphas, rest)
-    return LeftOut(errors, (weights * rest.defined).sum(), (rest.spare < DOUBTFUL).sum())
-
-
-def _loo(
-    left: jax.Array,
-    fixed: jax.Array,
-    y: jax.Array,
-    weights: jax.Array,
-    values: jax.Array,
-    along: jax.Array,
-    alphas: jax.Array,
-) -> LeftOut:
-    return _sums(left, values, along, alphas, unfitted(left, fixed, y, along), weights)
-
-
-def _loo_of_rows(
-    product: Callable[[], jax.Array],
-    fixed: jax.Array,
-    y: jax.Array,
-    weights: jax.Array,
-    on_basis: jax.Array,
-    values: jax.Array,
-    along: jax.Array,
-    alphas: jax.Array,
-) -> LeftOut:
-    """`product` gives the left singular vectors on these rows, with their part `on_basis` still in."""
-    return _loo(product() - matmul(on_basis, fixed), fixed, y, weights, values, along, alphas)
+def _path_of_columns(
+    columns: jax.Array, request: Request, scaling: Scaling
+) -> tuple[RidgeFactors, Factors]:
+    return _path_of_window(columns.T, request, scaling, through_gram=False)

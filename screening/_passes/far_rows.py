@@ -15,8 +15,6 @@ from screening._sources.tiling import Axis
 # A column's farness is its root mean square deviation over its typical one. A Gram matrix loses
 # twice as many digits as that has.
 FAR = 1e3
-# Below this share of 1, a difference of squares has lost enough digits to look for a far row.
-DOUBTFUL = 1e-6
 SAMPLED_ROWS = 255
 # The median of fewer deviations than this may be tiny by chance.
 LEAST_TYPICAL = 8

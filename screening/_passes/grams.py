@@ -10,14 +10,16 @@ import numpy as np
 
 from screening._data.design import Design
 from screening._data.units import check_squares
+from screening._passes.small import SmallMatrix, is_small
 from screening._runtime.memory import check_fits
 from screening._runtime.resources import Resources
-from screening._sources.gram import ColumnGram, RowGram
 from screening._sources.streaming import Float64Pass, Sums
 from screening._sources.tiles import Tile
 from screening._sources.tiling import Axis
+from screening._sources.whole import WholeMatrices
 from screening_kernels.linalg.products import AnyArray
 from screening_kernels.linalg.standardise import Scaling
+from screening_kernels.scan.grams import ColumnGram, RowGram
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,21 @@ class Standardised(Tiles):
     """Z: those replicates, centred and scaled as `scaling` says, times the roots of the weights."""
 
     scaling: Scaling
+
+    def small(self) -> SmallMatrix | None:
+        """The one replicate, if NumPy should take it whole."""
+        source = self.design.source
+        count, height = self.weights.shape
+        if height != source.shape[1] or not is_small(source, count, self.resources):
+            return None
+        x = source._read_box(slice(self.first_replicate, self.first_replicate + 1))[0]
+        return SmallMatrix(x, self.weights[0], self.scaling)
+
+    def whole(self) -> WholeMatrices | None:
+        """These replicates, if one program can take them whole."""
+        count, height = self.weights.shape
+        replicates = range(self.first_replicate, self.first_replicate + count)
+        return WholeMatrices.of(self.design.source, replicates, height, self.resources)
 
     def row_gram(self) -> RowGram:
         gram = self.design.source.gram(self.setting, self.scaling)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from screening._core.errors import Status
+from screening._data.design import Design
 from screening._data.families import for_each
 from screening._data.problems import Problems
 from screening._passes.grams import Standardised
@@ -93,9 +94,7 @@ class Lanes:
     def by_group(self, scaling: Scaling, resources: Resources) -> Iterator["Whitened"]:
         """The least-squares problems, a group of rows at a time."""
         number = np.arange(len(self)).reshape(self.shape)
-        rows, columns = self.problems.design.shape[-2:]
-        # A wide X is padded with rows of no weight, so that nearby sizes share compiled code.
-        height = padded(rows, 4 if rows < 256 else 16) if rows <= columns else rows
+        height = _height(self.problems.design, self.shape[0], resources)
         for first_group in np.unique(self.group[number[0]]):
             lanes = number[:, self.group[number[0]] == first_group]
             group = self.group[lanes[:, 0]]
@@ -111,7 +110,11 @@ class Lanes:
                 scaling,
             )
             left = (y - matmul(free, fixed)) * (self.status[lanes] == Status.OK)[..., None]
-            yield Whitened(lanes, X, fixed, left, free)
+            combinations = self.groups.coefficients[group]
+            total = self.total_weight[group]
+            yield Whitened(
+                lanes, X, fixed, left, free, combinations, total, self.groups_shape[0] == 1
+            )
 
     def given(self, free: np.ndarray) -> np.ndarray:
         """The basis's coefficients (P, L, c) as the intercept followed by the covariates'."""
@@ -128,6 +131,22 @@ class Whitened(NamedTuple):
     fixed: np.ndarray  # (R, c, n): the basis
     y: np.ndarray  # (R, q, n): what the basis leaves
     free: np.ndarray  # (R, q, c): the basis's coefficients without X
+    combinations: (
+        np.ndarray
+    )  # (R, c, c): each row of the basis, as the intercept and the covariates
+    total_weight: np.ndarray  # (R,): what the weights summed to as they were given
+    shares_rows: bool  # whether every replicate has the same weights and basis
+
+
+def _height(design: Design, replicates: int, resources: Resources) -> int:
+    """A wide X on the host is padded with rows of no weight, so that nearby sizes share compiled code.
+
+    One matrix on a CPU needs none, since NumPy does its work.
+    """
+    rows, columns = design.shape[-2:]
+    if design.source.on_device or (replicates == 1 and resources.placement.shares_memory):
+        return rows
+    return padded(rows, 16 if rows >= 256 else 4) if rows <= columns else rows
 
 
 def lanes_of(problems: Problems, fit_intercept: bool, linear: bool) -> Lanes:

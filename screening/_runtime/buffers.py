@@ -68,11 +68,11 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def grown(values: AnyArray, shape: tuple[int, ...]) -> AnyArray:
-    """With zeros up to `shape`. A copy on the host is in memory that a CPU device can share."""
+def grown(values: AnyArray, shape: tuple[int, ...], dtype: np.dtype | None = None) -> AnyArray:
+    """With zeros up to `shape`. A copy on the host may change its `dtype`, and a CPU can share it."""
     if not isinstance(values, np.ndarray):
         return values if values.shape == shape else compiled(_padded, shape=shape)(values)
-    larger = aligned_empty(shape, device_dtype(values.dtype))
+    larger = aligned_empty(shape, dtype or device_dtype(values.dtype))
     larger[tuple(map(slice, values.shape))] = values
     for axis, size in enumerate(values.shape):
         larger[(slice(None),) * axis + (slice(size, None),)] = 0

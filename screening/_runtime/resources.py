@@ -13,7 +13,6 @@ from time import monotonic
 from typing import Self, TypeVar
 
 import jax
-import numpy as np
 
 from screening._core.errors import InputError
 from screening._runtime.compiling import Program, compiled, concatenated, fetched, padded, stacked
@@ -179,19 +178,23 @@ class Resources:
             )
 
     def run_vectorised(
-        self, kernel: Callable[..., T], *arguments: np.ndarray, **static: Hashable
+        self,
+        kernel: Callable[..., T],
+        *arguments: object,
+        tuning: str | None = None,
+        **static: Hashable,
     ) -> T:
         """A kernel of fixed cost, such as a decomposition, over the first axis of its arguments."""
-        count = len(arguments[0])
+        count = len(jax.tree.leaves(arguments)[0])
         devices = self.placement.devices[:count]
-        program = compiled(kernel, batched=True, tuning=None, **static)
+        program = compiled(kernel, batched=True, tuning=tuning, **static)
         if self.placement.prefers_batches:
             return program.on_batch(arguments, count, devices)
         # LAPACK takes a batch one matrix at a time, so each core gets a share of it.
         share = min(-(-count // cores()), MOST_PER_CORE)
 
         def run(part: slice) -> T:
-            return program.on_batch([array[part] for array in arguments], share, devices)
+            return program.on_batch(jax.tree.map(itemgetter(part), arguments), share, devices)
 
         with one_blas_thread() if count > 1 else nullcontext():
             return concatenated(in_parallel(run, slices(count, share)))

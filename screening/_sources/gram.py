@@ -4,35 +4,20 @@ Every tile is centred before it is multiplied, so a column's offset costs no dig
 the replicates.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from screening._sources.streaming import Float64Pass
-from screening._sources.tiles import ColumnScales, StandardTile, Tile, gains
+from screening._sources.tiles import StandardTile, Tile
 from screening._sources.tiling import Axis
 from screening_kernels.linalg.products import AnyArray, dots
 from screening_kernels.linalg.standardise import Scaling
+from screening_kernels.scan import grams
+from screening_kernels.scan.grams import ColumnGram, ColumnScales, RowGram, gains
 
 if TYPE_CHECKING:
     from screening._sources.source import Source
-
-
-class RowGram(NamedTuple):
-    """Sums over the columns z of Z."""
-
-    matrix: AnyArray  # (n, n): z zᵀ
-    offset: AnyArray  # (n,): z times the column's mean in standard units
-    fingerprint: AnyArray  # (n + 2,): changes if X does
-
-
-class ColumnGram(NamedTuple):
-    """Sums over the rows of Z, and the statistics that made Z of X."""
-
-    matrix: np.ndarray  # (m, m): Zᵀ Z
-    cross: np.ndarray  # (p, m): the given vectors times Z
-    scales: ColumnScales
-    deviation: np.ndarray  # (m,): of X's columns
 
 
 def row_gram(source: "Source", setting: Float64Pass, scaling: Scaling) -> RowGram:
@@ -47,12 +32,10 @@ def row_gram(source: "Source", setting: Float64Pass, scaling: Scaling) -> RowGra
 
 
 def fingerprint(tile: Tile, z: StandardTile, scales: ColumnScales) -> np.ndarray:
-    """A tile's term of a linear summary of X: of Z's rows, then of the means and of the gains."""
-    signature = np.cos(tile.part.start + np.arange(tile.shape[2]))
-    log_gain = np.log(np.where(scales.gain > 0, scales.gain, 1))
-    of_scales = dots(np.stack([scales.mean * scales.gain, log_gain], axis=1), signature)
-    of_rows = np.asarray(z.times(signature[None, None]))[:, 0]
-    return np.concatenate([of_rows, of_scales], axis=1)
+    """A tile's term of the summary by which a change to X is noticed."""
+    return grams.fingerprint(
+        lambda vector: np.asarray(z.times(vector[None, None]))[:, 0], tile.part.start, scales
+    )
 
 
 def column_gram(

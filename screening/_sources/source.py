@@ -13,7 +13,7 @@ from screening._runtime.memory import slices
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Block, Device, Shards, Span
 from screening._runtime.threads import in_parallel
-from screening._sources.gram import ColumnGram, RowGram, column_gram, row_gram
+from screening._sources.gram import column_gram, row_gram
 from screening._sources.scanning import Scan, StagedTiles, scan_tiles
 from screening._sources.streaming import (
     EVERYTHING,
@@ -26,6 +26,7 @@ from screening._sources.tiles import Tile
 from screening._sources.tiling import Axis
 from screening_kernels.linalg.products import AnyArray
 from screening_kernels.linalg.standardise import Scaling
+from screening_kernels.scan.grams import ColumnGram, RowGram
 from screening_kernels.scan.windows import Window
 
 T = TypeVar("T")

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from screening._sources.tiles import ColumnScales, StandardTile, Tile, gains
+from screening._sources.tiles import StandardTile, Tile
 from screening._sources.tiling import Axis
 from screening_kernels.linalg.products import dots, matmul
 from screening_kernels.linalg.standardise import Scaling
+from screening_kernels.scan.grams import ColumnScales, gains
 
 # BLAS multiplies a column that has entries in more than this share of its rows sooner than SciPy.
 DENSE_SHARE = 1 / 16

@@ -6,7 +6,6 @@ Arrays lead with the tile's replicates.
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,17 +17,17 @@ from screening._runtime.compiling import compiled, fetched
 from screening._runtime.placement import Placement
 from screening._sources.tiling import Axis
 from screening_kernels.linalg.products import AnyArray, einsum, matmul
-from screening_kernels.linalg.standardise import Scaling, standardise
+from screening_kernels.linalg.standardise import Scaling
+from screening_kernels.scan.grams import (
+    ColumnScales,
+    means_and_deviations,
+    standardised_columns,
+    standardised_in_place,
+    standardised_rows,
+)
 
 # Takes some replicates and columns, and raises an error that names a NaN or an infinity in them.
 Refusal = Callable[[np.ndarray, np.ndarray], object]
-
-
-class ColumnScales(NamedTuple):
-    """Each (R, columns). A constant column cannot be scaled, and its gain is 0."""
-
-    mean: np.ndarray
-    gain: np.ndarray
 
 
 class StandardTile(ABC):
@@ -52,7 +51,7 @@ class StandardTile(ABC):
 
 
 class _DenseStandardTile(StandardTile):
-    def __init__(self, z: jax.Array) -> None:
+    def __init__(self, z: AnyArray) -> None:
         self.on_device = z
         self.z = Placement.default().for_products(z)
 
@@ -115,18 +114,24 @@ class Tile:
 
     def means_and_deviations(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of each column, under `weights` that sum to 1 over this tile's rows."""
-        return fetched(compiled(_means_and_deviations, batched=True)(self.padded(), weights))
+        return fetched(compiled(means_and_deviations, batched=True)(self.padded(), weights))
 
     def standardised(
         self, weights: np.ndarray, scaling: Scaling
     ) -> tuple[StandardTile, ColumnScales]:
         """For whole columns, which give their scales themselves."""
-        z, scales = compiled(_standardised, batched=True, scaling=scaling)(self.padded(), weights)
+        if self.shape[0] == 1 and Placement.default().shares_memory:
+            copy = grown(np.asarray(self.values), self.shape, np.dtype(float))
+            z, (mean, gain), _ = standardised_in_place(copy[0], weights[0], scaling)
+            return _DenseStandardTile(z[None]), ColumnScales(mean[None], gain[None])
+        z, scales = compiled(standardised_columns, batched=True, scaling=scaling)(
+            self.padded(), weights
+        )
         return _DenseStandardTile(z), fetched(scales)
 
     def standardised_by(self, weights: np.ndarray, scales: ColumnScales) -> StandardTile:
         """For whole rows. The means must be zeros if the columns are not to be centred."""
-        return _DenseStandardTile(compiled(_standardised_by)(self.padded(), weights, scales))
+        return _DenseStandardTile(compiled(standardised_rows)(self.padded(), weights, scales))
 
 
 def all_finite(values: AnyArray) -> bool:
@@ -135,33 +140,9 @@ def all_finite(values: AnyArray) -> bool:
     return bool((_is_finite if isinstance(values, np.ndarray) else compiled(_is_finite))(values))
 
 
-def gains(deviation: np.ndarray, scaling: Scaling) -> np.ndarray:
-    """What multiplies columns of these standard deviations."""
-    if not scaling.scale:
-        return np.ones_like(deviation)
-    return 1 / np.where(deviation == 0, np.inf, deviation)
-
-
 def _times(z: jax.Array, vectors: jax.Array) -> jax.Array:
     return einsum("...pm,...nm->...pn", vectors, z)
 
 
 def _is_finite(values: AnyArray) -> AnyArray:
     return values.__array_namespace__().isfinite(values).all()
-
-
-def _means_and_deviations(x: jax.Array, weights: jax.Array) -> tuple[AnyArray, AnyArray]:
-    _, mean, gain = standardise(x, weights, Scaling(centre=True, scale=True), by_column=False)
-    return mean, jnp.where(gain == 0, 0, 1 / gain)
-
-
-def _standardised(
-    x: jax.Array, weights: jax.Array, scaling: Scaling
-) -> tuple[jax.Array, ColumnScales]:
-    values, *scales = standardise(x, weights, scaling, by_column=False)
-    return values * jnp.sqrt(weights)[:, None], ColumnScales._make(scales)
-
-
-def _standardised_by(x: jax.Array, weights: jax.Array, scales: ColumnScales) -> jax.Array:
-    root = jnp.sqrt(weights)[..., None]
-    return jnp.where(root > 0, (x - scales.mean[:, None]) * scales.gain[:, None] * root, 0)

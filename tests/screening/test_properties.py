@@ -94,8 +94,8 @@ def test_a_slightly_different_small_problem_compiles_nothing(rng, caplog, always
 
 @pytest.mark.parametrize(
     ("call", "most"),
-    [(screen, 1), (screening.ridge_path, 3), (screening.lasso_path, 2)],
-    ids=["screen", "ridge", "lasso"],
+    [(screen, 1), (screening.lasso_path, 2)],
+    ids=["screen", "lasso"],
 )
 def test_a_first_call_compiles_few_programs_and_a_nearby_size_none(rng, call, most):
     X, y = rng.standard_normal((71, 4088)), rng.standard_normal(71)

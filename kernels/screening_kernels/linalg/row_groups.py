@@ -221,7 +221,7 @@ def flattened(groups: RowGroups) -> RowGroups:
     return jax.tree.map(lambda field: field.reshape(-1, *field.shape[2:]), groups)
 
 
-def reweighted(groups: RowGroups, total: float) -> RowGroups:
+def reweighted(groups: RowGroups, total: AnyArray) -> RowGroups:
     """With each group's weights scaled to sum to `total`. The whitened basis does not change."""
     factor = groups.weights.sum(axis=-1) / total
     return groups._replace(

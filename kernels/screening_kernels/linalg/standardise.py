@@ -32,11 +32,12 @@ def binary_unit(x: jax.Array, axis: int | None = None) -> jax.Array:
 
 def rescaled(coef: jax.Array, factor: jax.Array) -> jax.Array:
     """Rows of coefficients times `factor`, with NaN for one that matters and leaves the type's range."""
-    product = coef * factor
+    # A coefficient of 0 stays 0 under an infinite factor, and keeps its derivative under any other.
+    product = coef * jnp.where((coef == 0) & jnp.isinf(factor), 0, factor)
     limits = jnp.finfo(product.dtype)
     matters = jnp.abs(coef) > 100 * limits.eps * jnp.abs(coef).max(axis=-1, keepdims=True)
     lost = jnp.isinf(product) | (matters & (jnp.abs(product) < limits.tiny))
-    return jnp.where(lost, jnp.nan, jnp.where(coef == 0, 0, product))
+    return jnp.where(lost, jnp.nan, product)
 
 
 def standardise(x: jax.Array, weights: jax.Array, scaling: Scaling, by_column: bool) -> Standard:
@@ -57,8 +58,9 @@ def standardise(x: jax.Array, weights: jax.Array, scaling: Scaling, by_column: b
     if scaling.scale:
         # Squares of narrower values cannot leave the range.
         unit = jnp.abs(d).max(axis=rows, keepdims=True) if wide else gain
-        unit = 1 / jnp.maximum(unit, jnp.finfo(x.dtype).tiny * 16)
-        deviation = jnp.sqrt(mean(jnp.square(jnp.where(used, d - middle, 0) * unit))) / unit
-        gain = 1 / jnp.where(deviation == 0, jnp.inf, deviation)
+        unit = 1 / jnp.maximum(jax.lax.stop_gradient(unit), jnp.finfo(x.dtype).tiny * 16)
+        variance = mean(jnp.square(jnp.where(used, d - middle, 0) * unit))
+        # The root of 0 has no derivative, so a constant column never takes it.
+        gain = jnp.where(variance == 0, 0, unit / jnp.sqrt(jnp.where(variance == 0, 1, variance)))
     values = jnp.where(used, d - middle if scaling.centre else x, 0) * gain
     return Standard(values, (shift + middle).ravel(), gain.ravel())

@@ -1,0 +1,1 @@
+"""Ridge paths and least-norm fits: one decomposition serves every penalty."""
