@@ -136,7 +136,8 @@ def uncalled() -> list[str]:
 
 
 def _required_arguments() -> dict[str, list[str]]:
-    functions = {name: getattr(s, name) for name in dir(s)}
+    # The estimators only call these functions, and would need scikit-learn.
+    functions = {name: getattr(s, name) for name in dir(s) if name != "estimators"}
     return {
         name: [p.name for p in inspect.signature(f).parameters.values() if p.default is p.empty]
         for name, f in functions.items()
