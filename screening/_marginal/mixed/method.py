@@ -9,6 +9,7 @@ import numpy as np
 
 from screening._core.errors import Status
 from screening._data.problems import Problems
+from screening._marginal.method import MarginalMethod
 from screening._marginal.methods import PEARSON, Pearson
 from screening._marginal.mixed.columns import MOST_CHROMOSOMES
 from screening._marginal.mixed.fitting import fitted
@@ -32,6 +33,7 @@ class Mixed(Pearson):
     """Pearson's test, or a family's, after whitening by the covariance that REML estimates."""
 
     name = "pearson"
+    _best = MarginalMethod._best
 
     def __init__(self, family: Family, given: np.ndarray | None, shape: tuple[int, ...]) -> None:
         """`given` is a checked kinship, or None for that of X, whose shape this is."""
@@ -76,7 +78,7 @@ class MixedScoring(Scoring):
             statistics.settle(np.ones(statistics.score.shape, bool))
             table[np.unravel_index(which, self.status.shape)] = statistics.score
 
-    def best(self, rule: Rule, stride: int) -> Selected:
+    def best(self, rule: Rule, stride: int, margin: np.ndarray | float = 1.0) -> Selected:
         shape = self.status.shape
         status = self.status.flatten()
         inflation = np.full(status.size, np.nan)
