@@ -21,8 +21,7 @@ from screening._directions.evidence import (
     effects_of,
     gain_of,
     noise_of,
-    p_of_gains,
-    p_of_slope,
+    shows_slope,
 )
 from screening._directions.factors import Bounds, ByFactor, Factors, Point
 from screening._directions.least_squares import least_squares
@@ -37,9 +36,7 @@ MOST_DEFAULT_RUNS = 40
 MOST_RUNS = 4096
 # A path runs from this many times nearer than the last move to this many times farther.
 PATH_SPREAD = 3.0
-# The centre stays until a design or the latest paths show a slope at this level. It is strict
-# because every step tests again.
-SLOPE_LEVEL = 0.001
+# The centre stays until its designs and this many of the latest paths show a slope.
 LATEST_PATHS = 4
 # While the centre stays, up to this many designs add to its direction.
 POOLED_DESIGNS = 5
@@ -301,15 +298,10 @@ class BoxWilson:
         assert path.distances is not None
         noise = noise_of(told)
         latest = [past for past in told[-2 * LATEST_PATHS :] if past.phase == "path"]
-        gains = [gain_of(past, noise, self._sign) for past in latest]
-        gain = gains[-1]
-        chances = [
-            p_of_slope(Coded.of(designs_by_centre(told)[-1]), noise),
-            p_of_gains(gains, noise),
-            p_of_gains([gain], noise),
-        ]
+        gain = gain_of(path, noise, self._sign)
+        slopes = shows_slope(designs_by_centre(told)[-1], latest, noise, self._sign)
         distance = max(float(path.distances[gain.best] or path.distances[1]), 1e-3)
-        if min(chances) < SLOPE_LEVEL and gain.rise > LEAST_RISE:
+        if slopes and gain.rise > LEAST_RISE:
             self._centre = path.runs[gain.best].copy()
             self._move_length = distance if gain.rise > CLEAR else min(distance, self._move_length)
         elif gain.fall > CLEAR:

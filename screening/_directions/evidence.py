@@ -1,6 +1,7 @@
 """What the runs of a `BoxWilson` search show: the noise, the factors' effects and the gain on a path."""
 
 from collections import defaultdict
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -13,6 +14,10 @@ from screening_kernels.linalg.products import dots, matmul
 # The noise is estimated from this many of the latest rounds, since it may differ far away.
 RECENT_ROUNDS = 24
 LACK_OF_FIT_LEVEL = 0.01
+# The levels of `shows_slope`. They are strict because every step tests again.
+SLOPE_LEVEL = 0.001
+WINSORISED_LEVEL = 0.005
+GAIN_LEVEL = 0.0002
 
 
 class Noise(NamedTuple):
@@ -126,12 +131,56 @@ def gain_of(path: Round, noise: Noise, sign: int) -> Gain:
     return Gain(int(np.flatnonzero(made)[best]), t[best], t[gains.argmin()])
 
 
-def p_of_gains(gains: list[Gain], noise: Noise) -> float:
+def shows_slope(designs: list[Round], paths: list[Round], noise: Noise, sign: int) -> bool:
+    """Whether the designs at one centre and the latest paths show that the surface is not flat.
+
+    The tests take the noise for normal, so one wild response could pass them. Their evidence must
+    therefore remain, if weaker, once each round's most extreme response is winsorised.
+    """
+    calm_designs = [_winsorised(design) for design in designs]
+    calm_paths = [_winsorised(path) for path in paths]
+    if (
+        _p_of_ascent(designs, paths, noise, sign) < SLOPE_LEVEL
+        and _p_of_ascent(calm_designs, calm_paths, noise, sign) < WINSORISED_LEVEL
+    ):
+        return True
+    # A path that passes over a top has no rising trend, but it still has a best run.
+    gains = [gain_of(path, noise, sign) for path in calm_paths]
+    return min(_p_of_gains(gains, noise), _p_of_gains(gains[-1:], noise)) < GAIN_LEVEL
+
+
+def _winsorised(past: Round) -> Round:
+    """With the response that is farthest from the median no farther than the next."""
+    y = np.array(past.responses)
+    deviations = y - np.nanmedian(y)
+    limit = np.sort(np.abs(deviations[~np.isnan(y)]))[-2]
+    return replace(past, responses=deviations.clip(-limit, limit).tolist())
+
+
+def _p_of_ascent(designs: list[Round], paths: list[Round], noise: Noise, sign: int) -> float:
+    """Fisher's combination of two independent tests: of the designs' plane, and of the paths' rise."""
+    product = _p_of_slope(Coded.of(designs), noise) * _p_of_trend(paths, noise, sign)
+    return product - special.xlogy(product, product)
+
+
+def _p_of_trend(paths: list[Round], noise: Noise, sign: int) -> float:
+    """The chance that lines through these paths rise so steeply on a flat surface, taken together."""
+    total = 0.0
+    for path in paths:
+        assert path.distances is not None
+        made, y = _made(path)
+        distances = path.distances[made] - path.distances[made].mean()
+        total += sign * dots(distances, y) / np.linalg.norm(distances)
+    size = _t(np.array(total), np.sqrt(len(paths) * noise.variance))
+    return special.stdtr(noise.df, -np.copysign(size, total))
+
+
+def _p_of_gains(gains: list[Gain], noise: Noise) -> float:
     """About the chance that a flat surface shows such gains on these paths."""
     return special.fdtrc(len(gains), noise.df, np.mean([gain.rise**2 for gain in gains]))
 
 
-def p_of_slope(coded: Coded, noise: Noise) -> float:
+def _p_of_slope(coded: Coded, noise: Noise) -> float:
     """The chance that a flat surface shows such effects, by the F test of the plane."""
     residuals = _plane_residuals(coded)
     df = coded.df - residuals.df

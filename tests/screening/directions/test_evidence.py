@@ -17,6 +17,18 @@ def test_pure_noise_leaves_the_centre_and_gives_the_signal_to_stop(rng, factors,
     assert sum(search.stalled for search in searches) >= 14
 
 
+def test_wild_responses_do_not_move_the_centre(rng):
+    searches = [BoxWilson(np.zeros(1 + seed % 7), 1, seed=seed) for seed in range(30)]
+    ends = [search.optimize(lambda x: rng.standard_t(3), 8) for search in searches]
+    assert sum(end.any() for end in ends) <= 2
+
+
+@pytest.mark.parametrize("run", [1, 4, 9])
+def test_one_wild_response_alone_is_no_slope(rng, run):
+    responses = iter(rng.standard_normal(20) + 100 * (np.arange(20) == 10 + run))
+    assert not BoxWilson(np.zeros(3), 1).optimize(lambda x: next(responses), 2).any()
+
+
 def test_a_noisy_slope_is_climbed_and_the_search_stalls_only_at_the_top(rng):
     def height(x):
         return -((x - [12, -9, 0]) ** 2).sum()
