@@ -164,6 +164,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     option("--firth", dest="effects", action="store_const", const="firth", help="for all effects")
     screen.add_argument("--groups", metavar="ITEM", help="a file or a column of clusters' labels")
+    add = screen.add_argument
+    add("--permutations", type=int, metavar="COUNT", help="keep what passes their threshold")
+    add("--level", type=float, help="the chance that any unrelated column does (default: 0.05)")
+    add("--seed", type=int, help="of the permutations (default: 0)")
     option("--method", help="pearson (default), spearman, xty, anova, holp, sirs or dcor")
     option("--family", choices=FAMILIES, help="for that model's score test")
     option(

@@ -72,9 +72,15 @@ def _screen(arguments: argparse.Namespace, data: dict[str, Any]) -> tuple[Table,
     options.setdefault("fdr_over", "all")
     if arguments.noise_cov:
         data["noise_cov"] = map_npy(arguments.noise_cov)
-    hits = screening.screen(**data, **options)
-    if not hits.indices.size and not np.all(hits.status):
-        note("no column passed; loosen -p or --fdr, or use -k alone to see the best")
+    if (plan := _permutation_options(arguments)) is None:
+        hits = screening.screen(**data, **options)
+        table = hits.to_dict()
+    else:
+        options["kinship"] = False
+        hits, table = _above_threshold(data, options, plan)
+    if not len(table["index"]) and not np.all(hits.status):
+        loose = "--level" if plan else "-p or --fdr"
+        note(f"no column passed; loosen {loose}, or use -k alone to see the best")
     _announce_classes(hits)
     if about := hits._about_tests():
         note("; ".join(about))
@@ -86,7 +92,41 @@ def _screen(arguments: argparse.Namespace, data: dict[str, Any]) -> tuple[Table,
     def best(count: int) -> screening.Screen:
         return screening.screen(**data, **(options | unconditional | {"k": count}))
 
-    return hits.to_dict(), partial(manhattan, hits, best, data["X"])
+    return table, partial(manhattan, hits, best, data["X"])
+
+
+def _permutation_options(arguments: argparse.Namespace) -> dict[str, Any] | None:
+    """The arguments of `permutation_threshold` that were given, or None without --permutations."""
+    given = {name: value for name, value in vars(arguments).items() if value is not None}
+    plan = {name: given[name] for name in ("permutations", "level", "seed") if name in given}
+    if "permutations" not in plan:
+        if plan:
+            raise InputError(f"--{next(iter(plan))} needs --permutations; add it, as in 1000")
+        return None
+    for flag in ("-p", "--fdr", "--kinship", "--noise-cov"):
+        if given.get(flag.lstrip("-").replace("-", "_")):
+            raise InputError(f"--permutations cannot honour {flag}; leave one of them out")
+    return plan
+
+
+def _above_threshold(
+    data: dict[str, Any], options: dict[str, Any], plan: dict[str, Any]
+) -> tuple[screening.Screen, Table]:
+    """A screen that has every column above the permutation threshold, and the table of those."""
+    hits = screening.screen(**data, **options)
+    shared = {name: options[name] for name in ("method", "family") if name in options}
+    threshold = screening.permutation_threshold(**data, **shared, **plan, depth=hits.depth_adjusted)
+    threshold = np.expand_dims(threshold, -1)
+    while (
+        "k" not in options
+        and (listed := hits.indices.shape[-1]) < hits.columns
+        and (np.abs(hits.scores[..., -1:]) > threshold).any()
+    ):
+        hits = screening.screen(**data, **options, k=8 * listed)
+    present = hits.indices >= 0
+    table = hits.to_dict() | {"threshold": np.broadcast_to(threshold, present.shape)[present]}
+    passed = np.abs(table["score"]) > table["threshold"]
+    return hits, {heading: column[passed] for heading, column in table.items()}
 
 
 def _announce_classes(result: Batch) -> None:

@@ -13,6 +13,7 @@ from screening._core.types import Covariates, Labels, Matrix, Missing, Numbers, 
 from screening._data.design import as_design
 from screening._data.folds import with_clusters
 from screening._data.problems import Problems
+from screening._marginal.depth import with_depth
 from screening._marginal.method import MarginalMethod
 from screening._marginal.methods import MethodLike, method_of
 from screening._marginal.screen import MOST_RESPONSES, best_columns, problems_for
@@ -37,6 +38,7 @@ def permutation_threshold(
     method: MethodLike = "pearson",
     family: str | Family = "gaussian",
     groups: Labels | None = None,
+    depth: bool = False,
     covariates: Covariates | None = None,
     weights: Numbers | None = None,
     missing: Missing = "raise",
@@ -60,6 +62,7 @@ def permutation_threshold(
         groups: (n,), a label for each cluster of dependent rows, such as the cells of one donor. A y
             that is constant within clusters is permuted among them. Otherwise each cluster's residuals
             change sign together.
+        depth: whether to adjust for each row's log total count, as `screen` does for cells' raw counts.
         covariates: (n,) or (n, c), which the scores allow for.
         weights: (n,), of the rows.
         missing: "raise", "allow" or "rows", as in `scores`.
@@ -74,8 +77,8 @@ def permutation_threshold(
     >>> print(f"{permutation_threshold(X, X[:, 0]):.1f}")
     0.4
     """
-    chosen = method_of(method, family, covariates=covariates, weights=weights)
-    if chosen.takes_classes and not (covariates is None and weights is None):
+    chosen = method_of(method, family, covariates=True if depth else covariates, weights=weights)
+    if chosen.takes_classes and (depth or covariates is not None or weights is not None):
         raise InputError(
             f"the classes of {chosen.name!r} cannot be permuted beside covariates or weights; "
             "leave those out, or use screen with p"
@@ -84,7 +87,8 @@ def permutation_threshold(
     design = as_design(X)
     resources = design._resources(memory, devices, progress)
     problems = problems_for(chosen, design, y, covariates, weights, None, missing, resources)
-    found, status = plan.thresholds(with_clusters(problems, groups), chosen, resources)
+    problems = with_depth(with_clusters(problems, groups), bool(depth), resources)
+    found, status = plan.thresholds(problems, chosen, resources)
     warn_of(status.reshape(problems.batch))
     # Discrete scores may tie with the threshold, and rounding must not lift them above it.
     found += np.abs(found) * np.finfo(problems.precision).eps ** (2 / 3)

@@ -16,7 +16,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.datasets import dump_svmlight_file
 
-from screening import screen, sis
+from screening import permutation_threshold, scores, screen, sis
 from screening._cli.main import FAMILIES, main
 from screening_kernels.penalised import families
 from tests.reference import problem
@@ -47,6 +47,23 @@ def test_it_prints_a_ranked_table(files, capsys):
     table = pd.read_table(io.StringIO(capsys.readouterr().out))
     expected = screen(files["X"], files["y"], 7).to_frame()
     pd.testing.assert_frame_equal(table, expected, check_dtype=False, rtol=1e-7, atol=0)
+
+
+def test_permutations_of_clusters_keep_every_column_above_their_threshold(rng, files, capsys):
+    donors = np.arange(40) % 10
+    y = 1.0 * (donors < 5)
+    X = rng.standard_normal((40, 50)) + 9 * y[:, None] * (np.arange(50) < 20)
+    for name, array in {"X": X, "y": y, "donors": donors}.items():
+        np.save(name, array)
+    command = "screen X.npy y.npy --groups donors.npy --permutations 99 --level 0.1 --seed 2"
+    assert main(command.split()) == 0
+    table = pd.read_table(io.StringIO(capsys.readouterr().out))
+    threshold = permutation_threshold(X, y, groups=donors, permutations=99, level=0.1, seed=2)
+    assert sorted(table["index"]) == list(range(20))
+    assert_allclose(table["threshold"], threshold, rtol=1e-6)
+    assert_allclose(table["score"], scores(X, y)[table["index"]], rtol=1e-6)
+    assert main([*command.split(), "--fdr", "0.1"]) != 0
+    assert "cannot honour --fdr" in capsys.readouterr().err
 
 
 def test_a_terminal_gets_aligned_columns(files, capsys, monkeypatch):

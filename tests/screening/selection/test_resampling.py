@@ -3,6 +3,7 @@ import pytest
 from scipy import special
 from sklearn.linear_model import lars_path
 
+from benchmarks.accuracy import thresholds
 from screening import (
     InputError,
     larger_is_better,
@@ -13,15 +14,45 @@ from screening import (
 from screening._selection import stability
 
 
-@pytest.mark.parametrize("case", ["plain", "covariates", "weights", "spearman", "binomial"])
+@pytest.mark.parametrize("name", thresholds.DESIGNS)
+def test_thresholds_hold_their_level_under_clusters_and_weights(name):
+    share = thresholds.exceeded(name, replicates=500, permutations=39, level=0.1)
+    assert 0.04 <= share <= 0.135
+
+
+def test_a_difference_between_eight_donors_is_found_and_their_own_levels_are_not(rng):
+    donors = np.repeat(list("abcdefgh"), [30, 20, 10, 6, 5, 4, 3, 2])
+    number = np.unique(donors, return_inverse=True)[1]
+    y = number % 2
+    X = rng.standard_normal((8, 16))[number] + rng.standard_normal((80, 16))
+    X[:, 7] += 20 * y
+    for options in ({}, {"method": "anova"}, {"family": "binomial"}):
+        threshold = permutation_threshold(X, y, groups=donors, **options)
+        assert np.flatnonzero(np.abs(scores(X, y, **options)) > threshold).tolist() == [7]
+    assert (np.abs(scores(X, y)) > permutation_threshold(X, y)).sum() > 3
+
+
+def test_too_few_clusters_for_any_discovery_are_refused(rng):
+    X = rng.standard_normal((30, 16))
+    six = np.arange(30) % 6
+    with pytest.raises(InputError, match=r"too few clusters.*level of at least 0\.1$"):
+        permutation_threshold(X, six < 3, groups=six)
+    with pytest.raises(InputError, match=r"too few clusters.*level of at least 0\.063$"):
+        permutation_threshold(X, X[:, 0], groups=np.arange(30) % 5)
+    with pytest.warns(RuntimeWarning, match="1 of 2"):
+        found = permutation_threshold(X, np.column_stack([six < 3, X[:, 0]]), groups=six)
+    assert np.isinf(found).tolist() == [True, False]
+    alone = permutation_threshold(X, X[:, 0], groups=np.arange(30))
+    assert alone == permutation_threshold(X, X[:, 0])
+
+
+@pytest.mark.parametrize("case", ["plain", "covariates", "spearman", "binomial"])
 def test_permutation_thresholds_hold_their_level(rng, case):
-    Z, w = rng.standard_normal((500, 40, 2)), rng.uniform(0.05, 3, 40)
+    Z = rng.standard_normal((500, 40, 2))
     X = rng.standard_normal((500, 40, 16)) + Z[..., :1]
     y, options = rng.exponential(size=(500, 40)), {}
     if case == "covariates":
         y, options = y + 5 * Z.sum(axis=2), {"covariates": Z}
-    if case == "weights":
-        y, options = rng.standard_normal(y.shape) / np.sqrt(w), {"weights": w}
     if case == "spearman":
         options = {"method": "spearman"}
     if case == "binomial":
