@@ -1,6 +1,6 @@
 """The examples that iterated SIS was invented for (Fan and Lv 2008; Fan, Samworth and Wu 2009)."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import jax
@@ -70,10 +70,68 @@ DESIGNS = {
 }
 
 
+def rare_genotypes(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return rng.binomial(2, rng.uniform(0.005, 0.05, shape[-1]), shape).astype(np.float32)
+
+
+def normal(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return rng.standard_normal(shape, np.float32)
+
+
+@dataclass(frozen=True)
+class Skewed:
+    """A design whose noise or weights are not what the family takes them for."""
+
+    columns: Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
+    family: str = "gaussian"
+    weighted: bool = False  # with lognormal sampling weights; otherwise the noise is lognormal
+    beta: tuple[float, ...] = ()  # of the first columns, which are normal
+
+    def chosen(self, replicates: int, seed: int = 0) -> np.ndarray:
+        """The indices of `sis` in each replicate of 200 rows and 1,000 columns."""
+        rng = np.random.default_rng(seed)
+        X = self.columns(rng, (replicates, 200, 1000))
+        true = X[..., : len(self.beta)]
+        true[:] = rng.standard_normal(true.shape)
+        eta = true @ np.array(self.beta)
+        noise = rng.standard_normal(eta.shape)
+        weights = rng.lognormal(size=eta.shape) if self.weighted else None
+        y = eta + (noise if self.weighted else np.exp(noise))
+        if self.family == "poisson":
+            y = rng.poisson(np.exp(2 + eta + noise))
+        return screening.sis(X, y, family=self.family, weights=weights).indices
+
+
+SKEWED = {
+    "rare genotypes, lognormal noise": Skewed(rare_genotypes),
+    "the same, with one true column": Skewed(rare_genotypes, beta=(1.2,)),
+    "sampling weights": Skewed(normal, weighted=True),
+    "counts with lognormal overdispersion": Skewed(normal, "poisson", beta=(1, -0.7)),
+    "the same, on rare genotypes alone": Skewed(rare_genotypes, "poisson"),
+}
+
+
 def tables(settings: Settings) -> Iterator[Table]:
     names = list(DESIGNS)[: 1 if settings.quick else None]
     rows = [row(name, settings.replicates(DESIGNS[name].replicates)) for name in names]
     yield Table("`sis` has every true column, or on pure noise no column", rows)
+    names = list(SKEWED)[: 1 if settings.quick else None]
+    rows = [skewed_row(name, settings.replicates(200)) for name in names]
+    yield Table("`sis` where its family's law is wrong", rows)
+
+
+def skewed_row(name: str, replicates: int) -> Row:
+    true = len(SKEWED[name].beta)
+    indices = SKEWED[name].chosen(replicates)
+
+    def share(happened: np.ndarray, target: Target) -> Figure:
+        return Figure(happened.mean(), happened.std() / replicates**0.5, target)
+
+    figures = {"some false column": share((indices >= true).any(axis=1), Target(most=0.1))}
+    if true:
+        complete = np.isin(indices, range(true)).sum(axis=1) == true
+        figures["every true column"] = share(complete, Target(0.9))
+    return Row(name, figures, replicates)
 
 
 def row(name: str, replicates: int) -> Row:

@@ -6,6 +6,7 @@ Each is for one response, in replicates that use the same rows. Arrays hold only
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -123,13 +124,13 @@ def shuffle_of(problems: Problems, method: MarginalMethod) -> Shuffle:
 
     # A family's working weights are inverse variances. The caller's may be, or may be sampling weights.
     weights = given if problems.weights is None else problems.weights[:, rows]
-    residuals = _residuals(problems, rows, weights)
+    residuals, _ = _fitted(problems, rows, weights)
     precision = weights / given
     precision = precision * given ** _variance_power(residuals * np.sqrt(precision), given)
     if clusters is not None:
         # A fit by the plain weights would follow the largest cluster, and shrink its errors most.
         inflation = _variance_inflation(residuals * np.sqrt(precision), clusters)
-        errors = _residuals(problems, rows, precision / inflation)
+        errors = _cluster_errors(problems, rows, precision / inflation, clusters)
         return FlippedClusters(problems, method, errors, clusters)
     strata = None
     if (given != given[:, :1]).any():
@@ -158,13 +159,32 @@ def _with_shared_rows(problems: Problems) -> Problems:
     )
 
 
-def _residuals(problems: Problems, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(R, k): y less its fit to the intercept and the covariates, under these weights of the `rows`."""
+def _fitted(
+    problems: Problems, rows: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The residuals (R, k) of y under these weights of the `rows`, and the whitened basis (R, c, k)."""
     every = np.zeros((len(weights), problems.y.shape[2]))
     every[:, rows] = weights
     weighted = replace(problems, weights=every)
-    whitened = residualise_one(*weighted.responses_in(weighted.row_groups())).values
-    return whitened[:, 0, rows] / np.sqrt(weights)
+    groups = weighted.row_groups()
+    whitened = residualise_one(*weighted.responses_in(groups)).values
+    return whitened[:, 0, rows] / np.sqrt(weights), groups.basis[:, 0][..., rows]
+
+
+def _cluster_errors(
+    problems: Problems, rows: np.ndarray, weights: np.ndarray, clusters: np.ndarray
+) -> np.ndarray:
+    """(R, k): the residuals, with each cluster's mean as large as it was before the fit took its share."""
+    residuals, basis = _fitted(problems, rows, weights)
+    totals = _sums(weights, clusters)
+    leverage = (_sums(basis * np.sqrt(weights)[:, None], clusters) ** 2).sum(axis=1) / totals
+    means = _sums(weights * residuals, clusters) / totals
+    return residuals + (means / np.sqrt((1 - leverage).clip(1e-6)) - means)[:, clusters]
+
+
+def _sums(values: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """(…, clusters): the sum of values (…, k) in each cluster."""
+    return np.apply_along_axis(partial(np.bincount, clusters), -1, values)
 
 
 def _variance_power(residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -180,7 +200,7 @@ def _variance_inflation(residuals: np.ndarray, clusters: np.ndarray) -> np.ndarr
     """(R, k): 1 + (size − 1) ρ for each row's cluster, with the correlation ρ of an analysis of variance."""
     sizes = np.bincount(clusters)
     residuals = divided(residuals, np.abs(residuals).max(axis=1))
-    means = np.array([np.bincount(clusters, row) for row in residuals]) / sizes
+    means = _sums(residuals, clusters) / sizes
     within = ((residuals - means[:, clusters]) ** 2).sum(axis=1) / (len(clusters) - len(sizes))
     between = means.var(axis=1) * len(sizes) / max(len(sizes) - 1, 1) - within * np.mean(1 / sizes)
     between = between.clip(0)

@@ -146,6 +146,7 @@ class Tasks:
             self.response(ids),
             self.criterion(ids, capacity),
             most=self.most[ids],
+            first_depth=np.minimum(self.most[ids], FIRST_DEPTH),
             narrowest=np.ones_like(widest) if self.plan.iterate else widest,
             widest=widest,
             whole=(widest == columns) & (self.plan.permutations is None),

@@ -6,13 +6,12 @@ import jax
 import numpy as np
 import pytest
 
-from screening_kernels import holp, lasso_path, local_linear, pearson, ridge_path, row_groups
+from screening_kernels import holp, lasso_path, local_linear, pearson, ridge_path, row_groups, sis
 from screening_kernels.linalg.row_groups import RowGroups
 from screening_kernels.marginal.scores import Correlation
 from screening_kernels.penalised.families import Binomial
 from screening_kernels.penalised.firth import firth
 from screening_kernels.penalised.glm import Response
-from screening_kernels.selection.stepwise import stepwise
 from screening_kernels.reduction import mave, sier, spls
 from screening_kernels.reduction.convex import Rotated, Sparsity
 from screening_kernels.reduction.local import Anchors, Sample
@@ -49,7 +48,7 @@ KERNELS = {
         spls.Partial.empty(3, 4, ones(6, 9), ones(2, 6)),
         1,
     ),
-    "stepwise": (stepwise, np.ones((9, 9)), np.full(4, -1), 3, 0.0),
+    "sis": (partial(sis, k=2, family="binomial"), ones(9, 5), ones(9)),
     "firth": (partial(firth, Binomial()), Response(np.ones(9), np.ones(9), np.ones((2, 9)))),
     "pearson": (pearson, ones(9, 5), ones(9)),
     "lasso": (lasso_path, ones(9, 5), ones(9), ones(2)),

@@ -45,6 +45,7 @@ class Task(NamedTuple):
     response: Response
     criterion: Criterion
     most: AnyArray  # columns in a model
+    first_depth: AnyArray
     narrowest: AnyArray  # the least width of a pool
     widest: AnyArray
     whole: AnyArray  # whether the widest pool is all of X
@@ -110,7 +111,7 @@ def begin(fitter: Fitter, task: Task) -> Search:
     zero = xp.zeros((), int)
     best = Model(nobody, zero, Fit(null.free, zeros, zeros, null.deviance, null.separable))
     working = _working_response(fitter, response, matmul(null.free, response.basis))
-    depth = xp.minimum(task.most, FIRST_DEPTH).astype(int)
+    depth = task.first_depth.astype(int)
     return Search(best, null.deviance, nobody, working, working.y, depth, zero, xp.asarray(True))
 
 

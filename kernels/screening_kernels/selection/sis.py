@@ -16,6 +16,7 @@ from screening_kernels.selection import lists
 from screening_kernels.selection.criteria import Criterion
 from screening_kernels.selection.search import (
     ADJUSTING_COLUMNS,
+    FIRST_DEPTH,
     POOL_PER_DEPTH,
     Model,
     Pool,
@@ -110,7 +111,7 @@ def sis(
     task = Task(
         Response(y / unit, weights, groups.basis * n**0.5),
         Criterion._make(jnp.asarray(field, dtype) for field in charges),
-        *map(jnp.asarray, (most, 1, m, True)),
+        *map(jnp.asarray, (most, min(most, FIRST_DEPTH), 1, m, True)),
     )
     width = min(POOL_PER_DEPTH * most, m)
     fitter = Fitter(family, resolution_of(X.dtype), inline)

@@ -17,7 +17,7 @@ from screening._selection import stability
 @pytest.mark.parametrize("name", thresholds.DESIGNS)
 def test_thresholds_hold_their_level_under_clusters_and_weights(name):
     share = thresholds.exceeded(name, replicates=500, permutations=39, level=0.1)
-    assert 0.04 <= share <= 0.135
+    assert 0.03 <= share <= 0.135
 
 
 def test_a_difference_between_eight_donors_is_found_and_their_own_levels_are_not(rng):

@@ -5,10 +5,12 @@ import pandas as pd
 import pytest
 from scipy import optimize, special
 
-from screening import InputError, LinearFit, Status, larger_is_better, sis
+from benchmarks.accuracy.sis import SKEWED
+from screening import InputError, LinearFit, Status, larger_is_better, screen, sis
+from screening._selection import tasks
 
 
-def hidden(rng, *lead, n=200, m=3000):
+def hidden(rng, *lead, n=70, m=1000):
     """Column 3 matters, and is uncorrelated with y."""
     X = (
         rng.standard_normal((*lead, n, m), np.float32)
@@ -18,27 +20,23 @@ def hidden(rng, *lead, n=200, m=3000):
 
 
 def test_iterating_finds_the_hidden_column_in_any_unit_and_nothing_in_noise(rng):
-    X, y = hidden(rng, 6)
+    X, y = hidden(rng, 2)
     fit = sis(X, np.stack([y, 1e-7 * y, 1e7 * y + 1e8, rng.standard_normal(y.shape)], axis=2))
     assert (fit.indices[:, :3, :4] == np.arange(4)).all() and (fit.indices[:, 3] == -1).all()
-    assert (fit.indices[..., 4:] >= 0).sum() <= 3
+    assert (fit.indices[..., 4:] >= 0).sum() <= 1
     np.testing.assert_allclose(1e7 * fit.coef[:, 1], fit.coef[:, 0], atol=1e-3)
-    one = sis(X[2], y[2])
-    np.testing.assert_allclose(one.dense(), fit[2, 0].dense(), atol=1e-3)
-    assert 3 not in sis(X[2], y[2], iterate=False).indices and "empty" in repr(fit[0, 3])
+    one = sis(X[1], y[1])
+    np.testing.assert_allclose(one.dense(), fit[1, 0].dense(), atol=1e-3)
+    assert 3 not in sis(X[1], y[1], iterate=False).indices and "empty" in repr(fit[0, 3])
 
 
 def test_the_result_is_a_model_with_its_rounds(rng):
     X, y = hidden(rng)
     fit = pickle.loads(pickle.dumps(sis(pd.DataFrame(X).add_prefix("g"), y)))
     assert isinstance(fit, LinearFit) and fit.names.tolist() == ["g0", "g1", "g2", "g3"]
-    least = np.linalg.lstsq(np.column_stack([X[:, :4], np.ones(200)]), y)
+    least = np.linalg.lstsq(np.column_stack([X[:, :4], np.ones(70)]), y)
     np.testing.assert_allclose([*fit.coef, fit.intercept], least[0], atol=1e-3)
-    ebic = (
-        200 * np.log(least[1][0] / 200 / y.var())
-        + 4 * np.log(200)
-        + 2 * np.log(special.comb(3000, 4))
-    )
+    ebic = 70 * np.log(least[1][0] / 70 / y.var()) + 4 * np.log(70) + 2 * np.log(special.comb(1000, 4))
     assert fit.criterion == pytest.approx(ebic, abs=0.01)
     model = set()
     for own in fit.rounds:
@@ -67,7 +65,7 @@ def test_other_ways_to_screen_and_choose(rng, options):
 
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
 def test_other_families_beside_a_covariate_and_gaps(rng, family):
-    X, group = rng.standard_normal((400, 2000)), rng.choice(["a", "b"], 400)
+    X, group = rng.standard_normal((400, 1000)), rng.choice(["a", "b"], 400)
     eta = X[:, 5] - X[:, 9] + (group == "b") - 0.5
     X[:, 11] += 5 * (group == "b")
     y = (
@@ -104,7 +102,7 @@ def test_exact_constant_and_narrow_problems(rng):
 
 
 def test_a_budget_a_round_limit_and_a_penalty_each_change_the_fit(rng):
-    X = rng.standard_normal((200, 3000), np.float32)
+    X = rng.standard_normal((200, 1000), np.float32)
     y = X[:, :4] @ [4, 3, 2, 1] + rng.standard_normal(200)
     refitted = sis(X, y)
     assert refitted.indices.tolist() == [0, 1, 2, 3] and refitted.alpha == 0
@@ -118,7 +116,7 @@ def test_a_budget_a_round_limit_and_a_penalty_each_change_the_fit(rng):
 
 
 def test_cross_validation_does_not_flatter_columns_that_were_picked_on_noise(rng):
-    X, Y = rng.standard_normal((100, 1000)), rng.standard_normal((100, 6))
+    X, Y = rng.standard_normal((70, 1000)), rng.standard_normal((70, 3))
     fit = sis(X, Y, tune="cv", folds=4)
     assert np.median((fit.indices >= 0).sum(axis=1)) == 0
     assert (fit.criterion > 0.8 * Y.var(axis=0)).all()
@@ -129,6 +127,68 @@ def test_counts_whose_variance_grows_as_the_square_of_their_mean_get_no_false_co
     mean = np.exp(2 + X[:, 0] - 0.7 * X[:, 1])[:, None]
     fit = sis(X, rng.poisson(mean * rng.gamma(2, 0.5, (200, 4))), family="poisson")
     assert fit.indices.tolist() == [[0, 1]] * 4
+
+
+@pytest.mark.parametrize("name", SKEWED)
+def test_skewed_noise_and_sampling_weights_bring_no_false_columns(name):
+    indices = SKEWED[name].chosen(replicates=4)
+    assert indices.tolist() == [list(range(len(SKEWED[name].beta)))] * 4
+
+
+def test_columns_that_fit_only_outliers_do_not_crowd_out_a_true_one(rng):
+    X = rng.standard_normal((200, 1000))
+    y = X[:, 9] + rng.standard_normal(200)
+    X[:, :3] = np.eye(200, 3)
+    y[:3] += [16, 14, 12]
+    assert screen(X, y, 1).indices[0] < 3
+    for options in ({}, {"k": 1}, {"penalty": "lasso"}):
+        assert sis(X, y, **options).indices.tolist() == [9]
+
+
+def test_a_rare_column_with_a_real_effect_and_a_steep_count_are_kept(rng):
+    X = rng.standard_normal((200, 1000))
+    X[:, 4] = np.arange(200) < 6
+    assert sis(X, 4 * X[:, 4] + rng.standard_normal(200)).indices.tolist() == [4]
+    assert sis(X, rng.poisson(np.exp(3 * X[:, 7])), family="poisson").indices.tolist() == [7]
+
+
+def small_stack(rng, family):
+    """Two replicates of two responses, with weights, a covariate and missing values."""
+    X = rng.standard_normal((2, 60, 40))
+    covariate = rng.standard_normal(60)
+    eta = np.stack([2 * X[..., 3] + covariate, 9 * (X[..., 5] - X[..., 6])], axis=2)
+    Y = eta + rng.logistic(size=eta.shape) / 2
+    Y = 1.0 * (Y > 0) if family == "binomial" else Y
+    Y[0, :3, 0] = np.nan
+    weights = rng.uniform(1, 2, 60)
+    return X, Y, {"family": family, "covariates": covariate, "weights": weights, "missing": "rows"}
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_a_stack_takes_one_launch_and_gets_the_models_of_the_host(rng, request, family):
+    X, Y, options = small_stack(rng, family)
+    expected = sis(X, Y, **options)
+    assert expected.indices.tolist() == [[[3, -1], [5, 6]]] * 2
+    assert expected.separable.any() == (family == "binomial")
+    fits = []
+    seen = request.getfixturevalue("traffic")(lambda X: fits.append(sis(X, Y, **options)), X)
+    assert (seen.launches, seen.waits) == (1, 1), seen
+    for field in ("indices", "coef", "intercept", "covariate_coef", "criterion", "n_rounds"):
+        np.testing.assert_allclose(getattr(fits[0], field), getattr(expected, field), rtol=1e-5)
+    X[1, 7, 8] = np.inf
+    with pytest.raises(InputError, match="row 7, column 8 of replicate 1"):
+        request.getfixturevalue("traffic")(sis, X, Y, **options)
+
+
+def test_the_host_goes_on_with_a_model_that_outgrows_the_program(rng, monkeypatch):
+    X = rng.standard_normal((2, 100, 40))
+    y = np.stack([X[0, :, :18].sum(axis=1), X[1, :, 30]]) + 0.1 * rng.standard_normal((2, 100))
+    monkeypatch.setattr(tasks, "FIRST_DEPTH", 16)
+    monkeypatch.setattr(tasks, "LEAST_COMPILED", 1)
+    fit = sis(X, y)
+    assert fit[0].indices.tolist()[:18] == list(range(18)) and fit[1].indices[0] == 30
+    assert (fit.indices >= 0).sum(axis=1).tolist() == [18, 1]
+    assert fit[0].rounds[-1].model.tolist() == list(range(18))
 
 
 def test_classes_that_can_be_separated_get_firths_coefficients(rng):
