@@ -19,11 +19,11 @@ from screening._runtime.compiling import concatenated
 from screening._runtime.memory import slices
 from screening._selection.search import searched, with_finite_fits
 from screening._selection.tasks import Tasks, part_of
+from screening_kernels.linalg.control import for_each_row
 from screening_kernels.linalg.products import AnyArray, matmul
 from screening_kernels.penalised.glm import Response
 from screening_kernels.penalised.penalties import Penalty
 from screening_kernels.selection import lists
-from screening_kernels.linalg.control import for_each_row
 from screening_kernels.selection.evidence import supported
 from screening_kernels.selection.search import LEAST_IMPROVEMENT, Model
 from screening_kernels.selection.sis import Searched
@@ -72,7 +72,9 @@ def chosen_models(
     if splits is None:
         if penalty is None:
             ids = np.arange(len(tasks))
-            return _unpenalised(tasks, ids, found.best, found.traces.criterion[ids, found.rounds - 1])
+            return _unpenalised(
+                tasks, ids, found.best, found.traces.criterion[ids, found.rounds - 1]
+            )
         return concatenated([_by_criterion(tasks, f, penalty) for f in _finalists(tasks, found)])
     losses = _held_out_losses(tasks, found.best.ranking.shape[1], penalty, splits)
     return concatenated(
@@ -86,7 +88,9 @@ def _finalists(tasks: Tasks, found: Searched) -> Iterator[Finalists]:
     problem_bytes = 64 * tasks.height * (columns.shape[1] + len(tasks.plan.family.path_ratios))
     for part in slices(len(columns), tasks.resources.memory.block_size(problem_bytes)):
         ids = np.arange(part.start, part.stop)
-        yield Finalists(ids, columns[ids], tasks.values(ids, columns[ids]), found.null_deviance[ids])
+        yield Finalists(
+            ids, columns[ids], tasks.values(ids, columns[ids]), found.null_deviance[ids]
+        )
 
 
 def _unpenalised(tasks: Tasks, ids: np.ndarray, models: Model, criterion: np.ndarray) -> Chosen:

@@ -134,7 +134,9 @@ class Permutations:
         by_cluster = is_constant_in_clusters(problems)
         alike = (used == used[0]).all() and (by_cluster == by_cluster[0]).all()
         parts = slices(self.count, at_once)
-        panels = list(product(slices(replicates, cells // at_once if alike else 1), range(responses)))
+        panels = list(
+            product(slices(replicates, cells // at_once if alike else 1), range(responses))
+        )
         least_p = np.zeros((replicates, responses))
         for (r, j), panel_resources in resources.in_turn(panels, "permuting"):
             shuffle = shuffle_of(problems.part(r, slice(j, j + 1)), method)
@@ -144,7 +146,9 @@ class Permutations:
             for part, pass_resources in panel_resources.in_turn(parts, "permuting"):
                 shuffled = _shuffled(shuffle, part, self.seed)
                 try:
-                    hits = best_columns(shuffled, shuffle.method, BEST, pass_resources, inflation=False)
+                    hits = best_columns(
+                        shuffled, shuffle.method, BEST, pass_resources, inflation=False
+                    )
                 except TooFewRowsError:
                     if used[..., 0].size == 1:
                         raise
@@ -182,4 +186,6 @@ def _shuffled(shuffle: Shuffle, part: slice, seed: int) -> Problems:
         shuffled[:, some, rows] = shuffle.drawn(rng, some.stop - some.start)
 
     in_parallel(draw, slices(shuffled.shape[1], _drawn_together(n)))
-    return replace(problems, y=shuffled, batch=shuffled.shape[:2], response_names=None, clusters=None)
+    return replace(
+        problems, y=shuffled, batch=shuffled.shape[:2], response_names=None, clusters=None
+    )

@@ -160,7 +160,7 @@ class Tasks:
     def coefficients(
         self, ids: np.ndarray, free: np.ndarray, coef: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Those of fits (P, L) in y's unit: the intercept with the covariates' coefficients, and the columns'."""
+        """Fits (P, L) in y's unit: the intercept and the covariates' coefficients, and the columns'."""
         lanes = self.lanes
         given = matmul(free, lanes.groups.coefficients[lanes.group[ids]])
         given[..., 0] += lanes.y_mean[ids, None]

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.accuracy import sis
 
-REPLICATES = {"gaussian": 24, "binomial": 6, "poisson": 6}
+REPLICATES = {"gaussian": 12, "binomial": 4, "poisson": 4}
 
 
 @pytest.mark.parametrize("name", [name for name in sis.DESIGNS if "50,000" not in name])

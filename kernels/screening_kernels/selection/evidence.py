@@ -13,12 +13,12 @@ import jax.scipy.special
 import numpy as np
 import scipy.special
 
+from screening_kernels.linalg.control import computed_if, either, while_loop
 from screening_kernels.linalg.products import AnyArray, dots, matmul
 from screening_kernels.marginal.saddlepoint import Empirical
 from screening_kernels.penalised.families import Family
 from screening_kernels.penalised.glm import Response
 from screening_kernels.selection import lists
-from screening_kernels.linalg.control import computed_if, either, while_loop
 from screening_kernels.selection.criteria import Criterion
 from screening_kernels.selection.subsets import Fit, Fitter, Optimum, Span, Subset
 

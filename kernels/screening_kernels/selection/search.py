@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from screening_kernels.linalg.control import computed_if, either, while_loop
 from screening_kernels.linalg.products import AnyArray, matmul
 from screening_kernels.linalg.row_groups import divided
 from screening_kernels.penalised.families import Family
 from screening_kernels.penalised.glm import Response
 from screening_kernels.selection import lists
-from screening_kernels.linalg.control import computed_if, either, while_loop
 from screening_kernels.selection.criteria import Criterion
 from screening_kernels.selection.evidence import supported
 from screening_kernels.selection.stepwise import Limits, Subsets, stepwise
@@ -213,11 +213,15 @@ def _proposal(fitter: Fitter, task: Task, search: Search, pool: Pool) -> Proposa
     unfitted = search.best.fit._replace(deviance=xp.full_like(search.null_deviance, np.inf))
 
     def attempt(before: Proposal) -> Proposal:
-        subsets = fitter.launch(stepwise, pool.gram, start, search.depth, tolerance, before.rejected)
+        subsets = fitter.launch(
+            stepwise, pool.gram, start, search.depth, tolerance, before.rejected
+        )
         size, deviance = _best_size(fitter, task, search, subsets, pool.values)
         promising = _betters_best(fitter.family, task, search, deviance, size) & (size > 0)
         chosen = lists.only(subsets.members[size], promising)
-        members, fit = supported(fitter, task.response, task.criterion, pool.values, chosen, unfitted)
+        members, fit = supported(
+            fitter, task.response, task.criterion, pool.values, chosen, unfitted
+        )
         rejected = before.rejected | lists.among(places, lists.without(chosen, members))
         crowded = promising & (size == search.depth) & (2 * lists.sizes(members) <= size)
         return Proposal(subsets, members, fit, rejected, crowded)

@@ -146,7 +146,9 @@ class Progress(NamedTuple):
     rounds: jax.Array
 
 
-def search_matrix(fitter: Fitter, task: Task, X: jax.Array, width: int, max_rounds: int) -> Searched:
+def search_matrix(
+    fitter: Fitter, task: Task, X: jax.Array, width: int, max_rounds: int
+) -> Searched:
     """Every round of one problem's search, with pools of up to `width` columns, which is static."""
     response = task.response
     capacity = len(task.criterion.plain) - 1

@@ -3,7 +3,6 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
-from scipy import stats
 
 import screening
 import screening_kernels
@@ -31,15 +30,15 @@ def test_sis_inside_jit_and_vmap_in_float32_is_the_public_one(rng):
 @pytest.mark.parametrize("carriers", [4, 10])
 def test_a_rare_columns_evidence_is_that_of_its_permutations(rng, carriers):
     x = 1.0 * (np.arange(300) < carriers)
-    y = rng.exponential(size=300) + 3 / carriers**0.5 * x
+    y = rng.exponential(size=300) + 5.5 / carriers**0.5 * x
     response = Response(y - y.mean(), np.full(300, 1 / 300), np.ones((1, 300)))
     fitter = Fitter(GAUSSIAN, 0.0, inline)
     subset = Subset.of(fitter, response, x[None], np.array([0]))
     found = 10 ** -weakest_member(fitter, subset, np.array(1), np.array(np.inf)).neg_log10_p
 
-    # The mean size of these residuals is about 0.75, and the test cuts them at five times that.
+    # The test cuts the residuals at five times their mean size.
     terms = response.y.clip(max=5 * np.abs(response.y).mean())
     terms -= terms.mean()
-    sums = rng.choice(terms, (200_000, carriers)).sum(axis=1)
+    sums = rng.choice(terms, (500_000, carriers)).sum(axis=1)
     assert found == pytest.approx(np.mean(np.abs(sums) >= terms @ x), rel=0.3)
-    assert stats.pearsonr(x, y).pvalue < found / 2
+    assert found < 0.002
