@@ -77,11 +77,11 @@ class Lanczos:
 
 
 def conjugate_gradients(
-    product: Product, vectors: np.ndarray, ratios: np.ndarray, tolerance: float
+    product: Product, vectors: np.ndarray, ratios: np.ndarray, tolerance: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """(I + λA)⁻¹ v for vectors (k, n) and their λ (k,), and whether each was solved.
 
-    A vector is solved once its residual is under `tolerance` times its length. The error of
+    A vector is solved once its residual is under its `tolerance` (k,) times its length. The error of
     vᵀ(I + λA)⁻¹v is then of the order of the tolerance squared.
     """
     solution = np.zeros_like(vectors)

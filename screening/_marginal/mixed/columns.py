@@ -34,6 +34,7 @@ class Columns:
     Attributes:
         chromosome: (m,), each column's, numbered from 1; or `WHOLE` if none is to be left out.
         gain: (m,), what multiplies each column. It is 0 for a constant one.
+        variance: (m,), of each column once it is so multiplied.
     """
 
     def __init__(
@@ -52,7 +53,8 @@ class Columns:
             own = np.flatnonzero(self.chromosome == chromosome)
             pieces = np.array_split(own, len(slices(len(own), self.width)))
             self.strips += [Strip(int(chromosome), piece) for piece in pieces]
-        self.mean, self.gain = self._scales()
+        self.mean, deviation, self.gain = self._scales()
+        self.variance = np.square(deviation * self.gain)
 
     def stored(self, columns: np.ndarray) -> np.ndarray:
         """(k, n), as they are in X."""
@@ -71,7 +73,8 @@ class Columns:
         with self.resources.placement.reading_whole_rows(), one_blas_thread():
             self.resources.map(work, self.strips, label)
 
-    def _scales(self) -> tuple[np.ndarray, np.ndarray]:
+    def _scales(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The means, the standard deviations and the gains."""
         mean, deviation, least, most = np.zeros((4, self.count), self.dtype)
         share = np.full(self.rows, 1 / self.rows, self.dtype)
 
@@ -88,8 +91,8 @@ class Columns:
 
         self.each(measure, "measuring X")
         if least.min() >= 0 and most.max() <= 2:
-            return mean, (deviation > 0).astype(self.dtype)
-        return mean, 1 / np.where(deviation > 0, deviation, np.inf)
+            return mean, deviation, (deviation > 0).astype(self.dtype)
+        return mean, deviation, 1 / np.where(deviation > 0, deviation, np.inf)
 
 
 def _chromosomes(design: Design) -> np.ndarray:

@@ -2,13 +2,32 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from screening._marginal.mixed.kinship import Kinship
+from screening._runtime.memory import MemoryPlan, slices
 from screening_kernels.linalg.products import matmul
 from screening_kernels.linalg.row_groups import RowGroups
 from screening_kernels.mixed.krylov import Product, conjugate_gradients
+
+# Of a vector that is being solved for, with its direction, its residual and their copies.
+BYTES_PER_SOLVED_VALUE = 64
+
+
+class Systems(NamedTuple):
+    """A list of k systems to solve, which will share their passes over X."""
+
+    vectors: np.ndarray  # (k, n), whitened residuals
+    group: np.ndarray
+    left_out: np.ndarray  # the chromosome that the kinship is without
+    ratio: np.ndarray  # λ
+    tolerance: np.ndarray
+
+    def joined(self, others: "Systems") -> "Systems":
+        """These, and then the others."""
+        return Systems._make(map(np.concatenate, zip(self, others, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -20,6 +39,7 @@ class MixedCovariance:
 
     kinship: Kinship
     groups: RowGroups  # (G,)
+    memory: MemoryPlan
 
     @cached_property
     def roots(self) -> np.ndarray:
@@ -45,13 +65,16 @@ class MixedCovariance:
 
         return times
 
-    def solve(
-        self,
-        vectors: np.ndarray,
-        group: np.ndarray,
-        left_out: np.ndarray,
-        ratios: np.ndarray,
-        tolerance: float,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """P v for such a list, where P is the inverse beside the covariates, and which were solved."""
-        return conjugate_gradients(self.product(group, left_out), vectors, ratios, tolerance)
+    def solve(self, systems: Systems) -> tuple[np.ndarray, np.ndarray]:
+        """P v of each, where P is the inverse beside the covariates, and whether it was solved."""
+        solutions = np.empty_like(systems.vectors)
+        solved = np.empty(len(solutions), bool)
+        # A part then meets few of the kinship's matrices.
+        order = np.argsort(systems.left_out, kind="stable")
+        most = self.memory.block_size(BYTES_PER_SOLVED_VALUE * solutions.shape[1])
+        for part in slices(len(order), most):
+            vectors, group, left_out, ratio, tolerance = (field[order[part]] for field in systems)
+            solutions[order[part]], solved[order[part]] = conjugate_gradients(
+                self.product(group, left_out), vectors, ratio, tolerance
+            )
+        return solutions, solved

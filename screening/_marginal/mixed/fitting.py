@@ -26,8 +26,8 @@ def fitted(problems: Problems, family: Family, sample: Sample) -> Fitted:
     The heritability of two classes is that of their indicator, since PQL's variance is biased low.
     """
     _, kinship, _, lattice = sample
-    null = linear_model(problems, kinship)
-    estimate = estimated_ratio(null.covariance, null.group, null.y, lattice, known=False)
+    null = linear_model(problems, sample)
+    estimate = estimated_ratio(null, lattice)
     if kinship.matrices is not None:
         each = np.arange(len(null.y))
         refitter = Refitter(
@@ -37,4 +37,4 @@ def fitted(problems: Problems, family: Family, sample: Sample) -> Fitted:
     shares = heritability(lattice, estimate, mean_diagonals(kinship, problems.used[0]))
     if family.least_squares:
         return Fitted(null._replace(ratio=lattice.ratio(estimate.place)), *shares)
-    return Fitted(quasi_likelihood(problems, family, kinship, lattice.eigenvalue), *shares)
+    return Fitted(quasi_likelihood(problems, family, sample), *shares)

@@ -74,24 +74,29 @@ class Streamed(Kinship):
     def __init__(self, columns: Columns) -> None:
         self.columns = columns
         self.lock = threading.Lock()
-        diagonals = np.zeros((1 + columns.chromosome.max(), columns.rows))
-
-        def add_squares(strip: Strip) -> None:
-            squares = np.square(columns.read(strip.columns)).sum(axis=0)
-            with self.lock:
-                diagonals[strip.chromosome] += squares
-
-        columns.each(add_squares, "measuring the kinship")
-        whole = diagonals.sum(axis=0)
-        diagonals[WHOLE] = 0
-        self.scales = (whole - diagonals).mean(axis=1)
-        self.diagonal = divided(whole, self.scales[WHOLE, ...])
+        shares = np.bincount(columns.chromosome, columns.variance)
+        self.scales = np.append(shares.sum(), shares.sum() - shares[1:])
         self.whole = None
         size = columns.rows**2 * columns.dtype.itemsize
         if columns.rows < columns.count and columns.resources.memory.fits(size):
             grams = np.zeros((1, columns.rows, columns.rows), columns.dtype)
             _add_grams(grams, columns, np.full(columns.count, WHOLE))
             self.whole = columns.resources.placement.for_products(grams[WHOLE])
+            diagonal = grams[WHOLE].diagonal()
+        else:
+            diagonal = self._summed_squares()
+        self.diagonal = diagonal / (self.scales[WHOLE] or 1)
+
+    def _summed_squares(self) -> np.ndarray:
+        total = np.zeros(self.columns.rows)
+
+        def add(strip: Strip) -> None:
+            squares = np.square(self.columns.read(strip.columns)).sum(axis=0)
+            with self.lock:
+                total[:] += squares
+
+        self.columns.each(add, "measuring the kinship")
+        return total
 
     def times(self, vectors: np.ndarray, left_out: np.ndarray) -> np.ndarray:
         placed = self.columns.resources.placement.for_products

@@ -10,9 +10,7 @@ import numpy as np
 from screening._core.errors import Status
 from screening._data.problems import Problems
 from screening._marginal.methods import PEARSON, Pearson
-from screening._marginal.mixed.columns import MOST_CHROMOSOMES
 from screening._marginal.mixed.fitting import fitted
-from screening._marginal.mixed.null import PROBES
 from screening._marginal.mixed.sample import Sample
 from screening._marginal.mixed.selection import best_hits
 from screening._marginal.mixed.statistics import Statistics
@@ -24,8 +22,8 @@ from screening_kernels.marginal.significance import TTest, ZTest, inflation_fact
 from screening_kernels.penalised.families import Family
 
 BYTES_PER_SCORE = 80
-# Of a vector that is being solved for, with its direction, its residual and their copies.
-BYTES_PER_SOLVED_VALUE = 48
+# A response holds vectors for its probes, or for its chromosomes and its calibrating columns.
+BYTES_PER_ROW = 2048
 
 
 class Mixed(Pearson):
@@ -38,8 +36,7 @@ class Mixed(Pearson):
         self._family = family
         self.given = given
         self.samples: dict[int, Sample] = {}
-        solved = max(MOST_CHROMOSOMES, PROBES) * shape[-2] * BYTES_PER_SOLVED_VALUE
-        self._bytes_per_score = BYTES_PER_SCORE + solved // shape[-1]
+        self._bytes_per_score = BYTES_PER_SCORE + BYTES_PER_ROW * shape[-2] // shape[-1]
 
     def _scoring(self, problems: Problems, resources: Resources, tested: bool) -> Scoring:
         return MixedScoring(self, problems, resources)

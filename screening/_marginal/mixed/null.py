@@ -7,11 +7,11 @@ import numpy as np
 from screening._data.families import evaluated
 from screening._data.problems import Problems
 from screening._marginal.mixed.columns import WHOLE
-from screening._marginal.mixed.covariance import MixedCovariance
-from screening._marginal.mixed.kinship import Kinship
+from screening._marginal.mixed.covariance import MixedCovariance, Systems
+from screening._marginal.mixed.sample import Sample
 from screening._passes.lanes import lanes_of
 from screening_kernels.linalg.products import einsum
-from screening_kernels.linalg.row_groups import flattened, row_groups
+from screening_kernels.linalg.row_groups import flattened, residualise_one, row_groups
 from screening_kernels.mixed.krylov import MOST_STEPS, Lanczos, Quadrature
 from screening_kernels.mixed.reml import Estimate, Lattice, least_deviance
 from screening_kernels.penalised.families import Family
@@ -47,11 +47,17 @@ class Null(NamedTuple):
         groups = self.covariance.groups
         return (groups.size - groups.rank)[self.group]
 
+    def systems(
+        self, vectors: np.ndarray, response: np.ndarray, left_out: np.ndarray, tolerance: float
+    ) -> Systems:
+        """For vectors (k, n), each under the model of a response without a chromosome."""
+        tolerances = np.full(len(response), tolerance)
+        return Systems(vectors, self.group[response], left_out, self.ratio[response], tolerances)
 
-def estimated_ratio(
-    covariance: MixedCovariance, group: np.ndarray, y: np.ndarray, lattice: Lattice, known: bool
-) -> Estimate:
-    """REML by stochastic Lanczos quadrature. If `known`, the residual variance is 1."""
+
+def estimated_ratio(null: Null, lattice: Lattice) -> Estimate:
+    """REML by stochastic Lanczos quadrature. A working response's residual variance is 1."""
+    covariance, group, y, *_ = null
     count, rows = covariance.groups.weights.shape
     df = covariance.groups.size - covariance.groups.rank
     # Every group gets the same signs, so a response's result does not depend on the others.
@@ -71,7 +77,7 @@ def estimated_ratio(
         pooled = weights[len(y) :].reshape(count, -1)
         pooled *= (df / pooled.sum(axis=1))[:, None]
         traces = Quadrature(nodes[len(y) :].reshape(count, -1)[group], pooled[group])
-        estimate = least_deviance(lattice, responses, traces, None if known else df[group])
+        estimate = least_deviance(lattice, responses, traces, null.df if null.eta is None else None)
         ratios = lattice.ratio(estimate.place + 1)
         largest = np.zeros(count)
         np.maximum.at(largest, group, ratios)
@@ -81,53 +87,50 @@ def estimated_ratio(
     return estimate
 
 
-def quasi_likelihood(
-    problems: Problems, family: Family, kinship: Kinship, eigenvalue: float
-) -> Null:
+def linear_model(problems: Problems, sample: Sample) -> Null:
+    """The responses as measurements, before λ is estimated."""
+    groups = problems.row_groups(compact=True)
+    covariance = MixedCovariance(sample.kinship, flattened(groups), sample.columns.resources.memory)
+    y, rows, resolution = problems.responses_in(groups)
+    residual = residualise_one(y, rows, resolution).values[0]
+    count = len(residual)
+    return Null(covariance, problems.group, residual, np.zeros(count), np.ones(count, bool))
+
+
+def quasi_likelihood(problems: Problems, family: Family, sample: Sample) -> Null:
     """Penalised quasi-likelihood (Breslow and Clayton 1993): REML on each step's working response."""
     used = problems.used[0]
     lanes = lanes_of(problems, fit_intercept=True, linear=False)
     y, shares, basis = lanes.response(slice(None))
     covariates = None if problems.covariates is None else problems.covariates[0]
-    lattice = Lattice.up_to(MOST_LINK_VARIANCE, eigenvalue)
+    lattice = Lattice.up_to(MOST_LINK_VARIANCE, sample.lattice.eigenvalue)
     eta = einsum("pc,pcn->pn", lanes.null_models(family).free, basis)
     ratio = np.zeros(len(y))
+    converged = np.zeros(len(y), bool)
 
-    def linearised(which: np.ndarray) -> tuple[MixedCovariance, np.ndarray]:
+    def linearised(which: np.ndarray) -> tuple[Null, np.ndarray]:
+        """The model of some responses' working responses, and those working responses."""
         point = y[which], eta[which], shares[which]
         variance = np.maximum(evaluated(family.curvature, *point), LEAST_VARIANCE)
         groups = row_groups(variance * used[which], covariates, resolution=problems.resolution)
+        covariance = MixedCovariance(sample.kinship, groups, sample.columns.resources.memory)
         working = eta[which] - evaluated(family.gradient, *point) / variance
-        return MixedCovariance(kinship, groups), working
+        own = np.arange(len(which))
+        residual = covariance.projected(working * covariance.roots, own)
+        return Null(covariance, own, residual, ratio[which], converged[which], eta[which]), working
 
-    active = np.arange(len(y))
     for _ in range(MOST_PQL_STEPS):
-        covariance, working = linearised(active)
-        own = np.arange(len(active))
-        roots = covariance.roots
-        residual = covariance.projected(working * roots, own)
-        estimate = estimated_ratio(covariance, own, residual, lattice, known=True)
-        ratio[active] = lattice.ratio(estimate.place)
-        whole = np.full(len(own), WHOLE)
-        noise, _ = covariance.solve(residual, own, whole, ratio[active], SOLVE_TOLERANCE)
+        if not len(active := np.flatnonzero(~converged)):
+            break
+        null, working = linearised(active)
+        ratio[active] = lattice.ratio(estimated_ratio(null, lattice).place)
+        null = null._replace(ratio=ratio[active])
+        whole = np.full(len(active), WHOLE)
+        noise, _ = null.covariance.solve(null.systems(null.y, null.group, whole, SOLVE_TOLERANCE))
+        roots = null.covariance.roots
         step = (working - noise / np.where(roots > 0, roots, 1) - eta[active]) * used[active]
         eta[active] += step.clip(-MOST_LINK_STEP, MOST_LINK_STEP)
         # Rows that the covariates separate drift for ever, but they lose their weight as they do.
         moved = np.linalg.norm(step * roots, axis=1) / np.linalg.norm(roots, axis=1)
-        if not len(active := active[moved > PQL_TOLERANCE]):
-            break
-    every = np.arange(len(y))
-    covariance, working = linearised(every)
-    converged = ~np.isin(every, active)
-    residual = covariance.projected(working * covariance.roots, every)
-    return Null(covariance, every, residual, ratio, converged, eta)
-
-
-def linear_model(problems: Problems, kinship: Kinship) -> Null:
-    """The responses as measurements, before λ is estimated."""
-    groups = problems.row_groups(compact=True)
-    covariance = MixedCovariance(kinship, flattened(groups))
-    y, rows, _ = problems.responses_in(groups)
-    residual = rows.residuals(y[:, :, None])[0, :, 0]
-    count = len(residual)
-    return Null(covariance, problems.group, residual, np.zeros(count), np.ones(count, bool))
+        converged[active] = moved < PQL_TOLERANCE
+    return linearised(np.arange(len(y)))[0]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from screening._marginal.mixed.columns import Columns, Strip
+from screening._marginal.mixed.covariance import Systems
 from screening._marginal.mixed.null import SOLVE_TOLERANCE, Null
 from screening._runtime.memory import slices
 from screening_kernels.linalg.products import dots, matmul
@@ -16,11 +17,11 @@ from screening_kernels.linalg.row_groups import LEAST_KEPT, groups_at, residuali
 
 
 class Solved(NamedTuple):
-    """P y under the kinship of each chromosome. Arrays lead with (1 + chromosomes, q)."""
+    """P y under the kinship without each chromosome."""
 
-    residuals: np.ndarray  # (…, n), whitened
-    squares: np.ndarray  # yᵀPy
-    converged: np.ndarray
+    residuals: np.ndarray  # (1 + chromosomes, q, n), whitened
+    squares: np.ndarray  # (1 + chromosomes, q): yᵀPy
+    converged: np.ndarray  # (q,)
 
 
 class Scanned(NamedTuple):
@@ -32,18 +33,19 @@ class Scanned(NamedTuple):
     unstructured: np.ndarray  # (m,): the share of x that the leading eigenvectors leave
 
 
-def solved_responses(null: Null, columns: Columns) -> Solved:
-    """All the chromosomes and responses share each pass."""
+def solved_responses(null: Null, columns: Columns, others: Systems) -> tuple[Solved, np.ndarray]:
+    """Those, and vᵀPv of some other systems, which share the passes."""
     count, rows = null.y.shape
     chromosomes = np.unique(columns.chromosome)
     left_out = chromosomes.repeat(count)
     response = np.tile(np.arange(count), len(chromosomes))
+    systems = null.systems(null.y[response], response, left_out, SOLVE_TOLERANCE)
+    solutions, solved = null.covariance.solve(systems.joined(others))
     residuals = np.zeros((chromosomes[-1] + 1, count, rows))
-    converged = np.ones(residuals.shape[:2], bool)
-    residuals[left_out, response], converged[left_out, response] = null.covariance.solve(
-        null.y[response], null.group[response], left_out, null.ratio[response], SOLVE_TOLERANCE
-    )
-    return Solved(residuals, dots(residuals, null.y), converged)
+    residuals[left_out, response] = solutions[: len(response)]
+    converged = solved[: len(response)].reshape(-1, count).all(axis=0)
+    found = Solved(residuals, dots(residuals, null.y), converged)
+    return found, dots(solutions[len(response) :], others.vectors)
 
 
 def scan(

@@ -5,6 +5,7 @@ The estimate takes xᵀPx to be one multiple of xᵀx for all the columns, as BO
 
 import numpy as np
 
+from screening._marginal.mixed.covariance import BYTES_PER_SOLVED_VALUE, Systems
 from screening._marginal.mixed.null import Null
 from screening._marginal.mixed.refit import Refitter
 from screening._marginal.mixed.sample import Sample
@@ -43,19 +44,29 @@ class Statistics:
         self.null = null
         self.sample = sample
         self.resolution = resolution
-        self.solved = solved_responses(null, sample.columns)
+        form = "streamed" if sample.kinship.matrices is None else "stored"
+        varying = np.flatnonzero(sample.columns.gain)
+        calibrating = varying[:: len(varying) // CALIBRATING[form] + 1]
+        responses = np.arange(len(null.y))
+        systems = self._systems(
+            responses.repeat(len(calibrating)), np.tile(calibrating, len(null.y))
+        )
+        self.solved, variances = solved_responses(null, sample.columns, systems)
         self.scanned = scan(null, self.solved, sample.leading, sample.columns, resolution)
-        self.converged = null.converged & self.solved.converged.all(axis=0)
+        self.converged = null.converged & self.solved.converged
         self.refits = null.eta is None and sample.kinship.matrices is not None
         self.test: SignificanceTest = TTest(null.df - 1, np.ones(len(null.y)))
         if null.eta is not None:
             self.test = ZTest(null.df - 1, np.sqrt(self.solved.squares.max(axis=0)))
 
-        form = "streamed" if sample.kinship.matrices is None else "stored"
         squares = self.scanned.squares[null.group]
         unstructured = self.scanned.unstructured.clip(0) + LEAST_UNSTRUCTURED
-        typical, least = self._multiples(CALIBRATING[form], unstructured)
-        every = np.arange(len(squares))[:, None], np.arange(squares.shape[1])
+        typical, least = _multiples(
+            variances.reshape(len(responses), -1),
+            squares[:, calibrating],
+            unstructured[calibrating],
+        )
+        every = responses[:, None], np.arange(squares.shape[1])
         self.score, self.slope = self._from_variance(*every, typical * squares)
         self.upper = np.abs(self._from_variance(*every, least * unstructured * squares)[0]) * MARGIN
         self.upper = np.maximum(self.upper, np.abs(self.score)).clip(max=1)
@@ -106,34 +117,23 @@ class Statistics:
         score = (self.scanned.cross[response, column] / norm / length).clip(-1, 1)
         return score, np.where(variance > 0, length / norm * columns.gain[column], np.inf)
 
-    def _multiples(self, count: int, unstructured: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each (q, 1): the mean of xᵀPx / xᵀx, and its least value over the unstructured share."""
-        squares = self.scanned.squares[self.null.group]
-        spread = [np.flatnonzero(row) for row in squares]
-        spread = [listed[:: len(listed) // count + 1] for listed in spread]
-        response = np.arange(len(squares)).repeat([len(listed) for listed in spread])
-        column = np.concatenate(spread)
-        multiples = self._variances(response, column) / squares[response, column]
-        typical, least = np.ones((2, len(squares), 1))
-        for r in np.unique(response):
-            own = response == r
-            typical[r] = multiples[own].mean()
-            least[r] = (multiples[own] / unstructured[column[own]]).min()
-        return typical, least
+    def _systems(self, response: np.ndarray, column: np.ndarray) -> Systems:
+        left_out = self.sample.columns.chromosome[column]
+        x = self.residuals(response, column)
+        return self.null.systems(x, response, left_out, VARIANCE_TOLERANCE)
 
     def _variances(self, response: np.ndarray, column: np.ndarray) -> np.ndarray:
         """xᵀPx of some pairs, by conjugate gradients."""
         columns = self.sample.columns
         variances = np.empty(len(column))
         order = np.argsort(columns.chromosome[column], kind="stable")
-        for part in slices(len(column), columns.resources.memory.panel_size(48 * columns.rows)):
-            r, j = response[order[part]], column[order[part]]
-            x = self.residuals(r, j)
-            solution, solved = self.null.covariance.solve(
-                x, self.null.group[r], columns.chromosome[j], self.null.ratio[r], VARIANCE_TOLERANCE
-            )
-            variances[order[part]] = dots(x, solution)
-            self.converged[r[~solved]] = False
+        most = columns.resources.memory.block_size(BYTES_PER_SOLVED_VALUE * columns.rows)
+        for part in slices(len(column), most):
+            pairs = order[part]
+            systems = self._systems(response[pairs], column[pairs])
+            solutions, solved = self.null.covariance.solve(systems)
+            variances[pairs] = dots(systems.vectors, solutions)
+            self.converged[response[pairs][~solved]] = False
         return variances
 
     def _refitted(
@@ -162,3 +162,17 @@ class Statistics:
             score[pairs] = t / length
             slope[pairs] = se * length * columns.gain[j]
         return score, slope
+
+
+def _multiples(
+    variances: np.ndarray, squares: np.ndarray, unstructured: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """From some columns' xᵀPx and xᵀx (q, w): their mean ratio, and its least for a whole share.
+
+    Both are (q, 1). They are 1, as without relatives, if none of those columns has a score.
+    """
+    scored = (squares > 0) & (variances > 0)
+    ratios = np.divide(variances, squares, out=np.zeros_like(squares), where=scored)
+    count = scored.sum(axis=1, keepdims=True)
+    typical = np.where(count > 0, ratios.sum(axis=1, keepdims=True) / count.clip(1), 1)
+    return typical, (ratios / unstructured).min(axis=1, keepdims=True, where=scored, initial=1)
