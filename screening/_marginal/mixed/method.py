@@ -9,6 +9,7 @@ import numpy as np
 
 from screening._core.errors import Status
 from screening._data.problems import Problems
+from screening._marginal.method import MarginalMethod
 from screening._marginal.methods import PEARSON, Pearson
 from screening._marginal.mixed.fitting import fitted
 from screening._marginal.mixed.sample import Sample
@@ -30,6 +31,7 @@ class Mixed(Pearson):
     """Pearson's test, or a family's, after whitening by the covariance that REML estimates."""
 
     name = "pearson"
+    _best = MarginalMethod._best
 
     def __init__(self, family: Family, given: np.ndarray | None, shape: tuple[int, ...]) -> None:
         """`given` is a checked kinship, or None for that of X, whose shape this is."""
