@@ -20,6 +20,7 @@ from screening_kernels.linalg.row_groups import RowGroups, divided
 from screening_kernels.marginal import shapes
 from screening_kernels.marginal.saddlepoint import CENTRE, Cumulant, Empirical, two_tails
 from screening_kernels.marginal.shapes import Shape
+from screening_kernels.penalised.families import Family
 
 # A family's cumulant function is asked for no argument beyond this, where exponentials stay finite.
 LARGEST_ARGUMENT = 300.0
@@ -31,9 +32,9 @@ def exchangeable(null: NullModel, columns: Columns, residuals: np.ndarray) -> np
     """Each row's noise is a draw from the residuals (b, n)."""
     scores = dots(columns.vectors, residuals[:, None])
     if null.family.least_squares:
-        return _resampled(columns.vectors, residuals, columns.rows.weights > 0, scores)
+        return resampled(columns.vectors, residuals, columns.rows.weights > 0, scores)
     # A family's curvature need not be its variance, so these are the residuals as it gives them.
-    return _resampled(
+    return resampled(
         *next(exchangeable_views(null, columns.rows, columns.vectors, residuals)), scores
     )
 
@@ -49,7 +50,13 @@ def of_family(null: NullModel, columns: Columns, residuals: np.ndarray) -> np.nd
     # With these coefficients the sum has variance 1.
     coefficients = columns.vectors / np.sqrt(variance)[:, None]
     z = dots(coefficients, np.where(used, -evaluated(family.gradient, *point), 0)[:, None])
+    return family_tails(family, eta, variance, coefficients, z)
 
+
+def family_tails(
+    family: Family, eta: np.ndarray, variance: np.ndarray, coefficients: np.ndarray, z: np.ndarray
+) -> np.ndarray:
+    """The tails at z (b, w) of sums of variance 1: coefficients (b, w, n) times residuals (b, n)."""
     step = 0.01
     below, above = (evaluated(family.cumulant, eta, np.array(t))[2] for t in (-step, step))
     squares = coefficients**2
@@ -85,8 +92,8 @@ def overdispersed(null: NullModel, columns: Columns, residuals: np.ndarray) -> n
         standardised, np.sqrt(dots(standardised, standardised) / count).clip(max=1)
     )
     scores = dots(columns.vectors, residuals[:, None])
-    resampled = _resampled(coefficients, standardised, weights > 0, scores)
-    return np.minimum(resampled, _normal(_z(scores, coefficients)))
+    tails = resampled(coefficients, standardised, weights > 0, scores)
+    return np.minimum(tails, _normal(_z(scores, coefficients)))
 
 
 def unequal(null: NullModel, columns: Columns, residuals: np.ndarray) -> np.ndarray:
@@ -104,7 +111,7 @@ def unequal(null: NullModel, columns: Columns, residuals: np.ndarray) -> np.ndar
     clusters = np.count_nonzero(null.cluster_sums(rows.weights), axis=1)
     found = np.minimum(_flipped(terms, scores, z), least_p(clusters)[:, None])
     for view in exchangeable_views(null, rows, vectors, residuals):
-        found = np.minimum(found, _resampled(*view, scores, z))
+        found = np.minimum(found, resampled(*view, scores, z))
     return found
 
 
@@ -160,7 +167,7 @@ def _flipped(terms: np.ndarray, sums: np.ndarray, z: np.ndarray) -> np.ndarray:
     return found
 
 
-def _resampled(
+def resampled(
     coefficients: np.ndarray,
     residuals: np.ndarray,
     used: np.ndarray,

@@ -1,7 +1,6 @@
 """What the argument `kinship` asks of a screen."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -47,8 +46,7 @@ def among_relatives(
         given = checked_kinship(kinship, problems.y.shape[2], labels)
     if obstacle:
         raise InputError(f"kinship cannot be combined with {obstacle}; leave one of them out")
-    found = screened(Mixed(method._family, given, problems.design.shape))
-    return replace(found, test=np.full(problems.batch, "mixed-model", object))._settled()
+    return screened(Mixed(method._family, given, problems.design.shape))
 
 
 def _obstacle(method: MarginalMethod, options: dict[str, object]) -> str | None:

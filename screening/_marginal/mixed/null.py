@@ -6,11 +6,10 @@ import numpy as np
 
 from screening._data.families import evaluated
 from screening._data.problems import Problems
+from screening._marginal.inference.null_model import LEAST_VARIANCE, NullModel
 from screening._marginal.mixed.columns import WHOLE
 from screening._marginal.mixed.covariance import MixedCovariance, Systems
 from screening._marginal.mixed.sample import Sample
-from screening._passes.lanes import lanes_of
-from screening_kernels.linalg.products import einsum
 from screening_kernels.linalg.row_groups import flattened, residualise_one, row_groups
 from screening_kernels.mixed.krylov import MOST_STEPS, Lanczos, Quadrature
 from screening_kernels.mixed.reml import Estimate, Lattice, least_deviance
@@ -28,7 +27,6 @@ MOST_LINK_VARIANCE = 30.0
 MOST_LINK_STEP = 2.0
 MOST_PQL_STEPS = 50
 PQL_TOLERANCE = 2e-3
-LEAST_VARIANCE = 1e-12
 
 
 class Null(NamedTuple):
@@ -100,11 +98,12 @@ def linear_model(problems: Problems, sample: Sample) -> Null:
 def quasi_likelihood(problems: Problems, family: Family, sample: Sample) -> Null:
     """Penalised quasi-likelihood (Breslow and Clayton 1993): REML on each step's working response."""
     used = problems.used[0]
-    lanes = lanes_of(problems, fit_intercept=True, linear=False)
-    y, shares, basis = lanes.response(slice(None))
+    start = NullModel.of(problems, family)
+    y = start.y
+    shares = start.shares
     covariates = None if problems.covariates is None else problems.covariates[0]
     lattice = Lattice.up_to(MOST_LINK_VARIANCE, sample.lattice.eigenvalue)
-    eta = einsum("pc,pcn->pn", lanes.null_models(family).free, basis)
+    eta = np.array(start.eta)
     ratio = np.zeros(len(y))
     converged = np.zeros(len(y), bool)
 

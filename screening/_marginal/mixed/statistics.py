@@ -3,8 +3,11 @@
 The estimate takes xᵀPx to be one multiple of xᵀx for all the columns, as BOLT-LMM and SAIGE do.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
+from screening._marginal.inference.gathering import CACHED_CELLS
 from screening._marginal.mixed.covariance import BYTES_PER_SOLVED_VALUE, Systems
 from screening._marginal.mixed.null import Null
 from screening._marginal.mixed.refit import Refitter
@@ -104,6 +107,16 @@ class Statistics:
                 self.null, g, self.sample.columns, column[group == g], self.resolution
             )
         return left
+
+    def in_blocks(
+        self, response: np.ndarray, column: np.ndarray
+    ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """A few of some pairs at a time: their one response, their places, and their `residuals`."""
+        most = CACHED_CELLS // self.sample.columns.rows
+        for r in np.unique(response).tolist():
+            own = np.flatnonzero(response == r)
+            for part in slices(len(own), most):
+                yield r, own[part], self.residuals(response[own[part]], column[own[part]])
 
     def _from_variance(
         self, response: np.ndarray, column: np.ndarray, variance: np.ndarray

@@ -158,31 +158,63 @@ def test_degenerate_columns_and_responses_leave_the_others_alone(cohort):
     assert_allclose(hits.beta[0][hits.indices[0] == 2], 1e4 * expected[0], rtol=1e-3)
 
 
-def test_two_classes_get_the_score_test_of_penalised_quasi_likelihood(cohort):
-    y = 1.0 * (cohort.Y[:, 0] > np.median(cohort.Y[:, 0]))
-    K = cohort.kinship()
-    Z = np.column_stack([np.ones(ROWS), cohort.age])
-    eta = np.zeros(ROWS)
+def quasi_likelihood(y, K, Z, tau=None):
+    """The genetic variance, P, the working response, and the last coefficient with its error."""
+    eta = np.zeros(len(y))
     for _ in range(10):
         variance = special.expit(eta) * special.expit(-eta)
         working = eta + (y - special.expit(eta)) / variance
 
         def fit(tau, variance=variance, working=working):
             inverse = np.linalg.inv(np.diag(1 / variance) + tau * K)
-            information = Z.T @ inverse @ Z
-            P = inverse - inverse @ Z @ np.linalg.solve(information, Z.T @ inverse)
-            logs = np.linalg.slogdet(information)[1] - np.linalg.slogdet(inverse)[1]
-            return working @ P @ working + logs, P
+            covariance = np.linalg.inv(Z.T @ inverse @ Z)
+            P = inverse - inverse @ Z @ covariance @ Z.T @ inverse
+            logs = -np.linalg.slogdet(covariance)[1] - np.linalg.slogdet(inverse)[1]
+            effect = (covariance @ Z.T @ inverse @ working)[-1], covariance[-1, -1] ** 0.5
+            return working @ P @ working + logs, P, effect
 
-        tau = optimize.minimize_scalar(lambda t: fit(t)[0], bounds=(0, 20), options={"xatol": 0.01})
-        P = fit(tau.x)[1]
+        search = {"bounds": (0, 20), "options": {"xatol": 0.05}}
+        best = tau or optimize.minimize_scalar(lambda t: fit(t)[0], **search).x
+        _, P, effect = fit(best)
         eta = working - P @ working / variance
+    return best, P, working, effect
+
+
+def test_two_classes_get_the_test_and_the_effects_of_penalised_quasi_likelihood(cohort):
+    y = 1.0 * (cohort.Y[:, 0] > np.quantile(cohort.Y[:, 0], 0.7))
+    K = cohort.kinship()
+    Z = np.column_stack([np.ones(ROWS), cohort.age])
+    tau, P, working, _ = quasi_likelihood(y, K, Z)
     X = cohort.X * 1.0
     z = X.T @ P @ working / np.sqrt(((P @ X) * X).sum(axis=0))
-    hits = screen(cohort.X, y, 10, family="binomial", covariates=cohort.age, kinship=K)
+    hits = screen(X, y, 4, family="binomial", covariates=cohort.age, kinship=K, test="classical")
     assert hits.indices[0] == 10
     assert_allclose(stats.norm.isf(hits.p / 2) * np.sign(hits.beta), z[hits.indices], rtol=0.05)
     assert_allclose(hits.heritability, reml(y, K, cohort.age)[3], atol=1e-3)
+    fits = [quasi_likelihood(y, K, np.column_stack([Z, X[:, j]]), tau)[3] for j in hits.indices]
+    assert_allclose(np.column_stack([hits.beta, hits.se]), fits, rtol=0.1)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_rare_variants_with_a_skewed_trait_are_calibrated(cohort, rng, family):
+    rare = siblings(rng, ROWS, np.full(6000, 0.01), 12, 3).counts
+    Y = np.exp(np.nan_to_num(cohort.Y - np.nanmean(cohort.Y, axis=0)))
+    Y = Y if family == "gaussian" else 1.0 * (np.quantile(Y, 0.96, axis=0) < Y)
+    options = {"p": 1e-3, "family": family, "kinship": cohort.kinship()}
+    expected = 1e-3 * 3 * np.count_nonzero(rare.any(axis=0))
+    assert (
+        np.count_nonzero(screen(rare, Y, test="classical", **options).indices >= 0) > 5 * expected
+    )
+    assert np.count_nonzero(screen(rare, Y, **options).indices >= 0) < 1.5 * expected
+
+
+def test_one_rate_over_all_responses(cohort):
+    options = cohort.options | {"kinship": True}
+    every = screen(cohort.bed, cohort.Y, COLUMNS, **options)
+    hits = screen(cohort.bed, cohort.Y, fdr=0.3, fdr_over="all", **options)
+    keep = stats.false_discovery_control(every.p, axis=None).reshape(3, -1) <= 0.3
+    assert_array_equal(hits.indices[hits.indices >= 0], every.indices[keep])
+    assert_array_equal(hits.heritability, every.heritability)
 
 
 def test_the_default_acts_on_a_genotype_file_whose_scan_is_inflated(cohort, rng):
@@ -230,6 +262,7 @@ def test_a_labelled_kinship_is_matched_by_label(cohort, rng):
         ({"kinship": "yes"}, 'pass "auto", True, False'),
         ({"kinship": True, "weights": np.ones(6)}, "cannot be combined with weights"),
         ({"kinship": True, "noise_cov": np.eye(6)}, "cannot be combined with noise_cov"),
+        ({"kinship": True, "groups": np.arange(6)}, "cannot be combined with groups"),
         ({"kinship": True, "method": "spearman"}, "cannot be combined with method 'spearman'"),
         ({"kinship": True, "family": "poisson"}, "cannot be combined with family 'poisson'"),
     ],
