@@ -93,7 +93,7 @@ def overdispersed(null: NullModel, columns: Columns, residuals: np.ndarray) -> n
     )
     scores = dots(columns.vectors, residuals[:, None])
     tails = resampled(coefficients, standardised, weights > 0, scores)
-    return np.minimum(tails, _normal(_z(scores, coefficients)))
+    return np.minimum(tails, normal_tails(_z(scores, coefficients)))
 
 
 def unequal(null: NullModel, columns: Columns, residuals: np.ndarray) -> np.ndarray:
@@ -161,7 +161,7 @@ def _flipped(terms: np.ndarray, sums: np.ndarray, z: np.ndarray) -> np.ndarray:
     squares = terms**2
     kurtosis = 2 * dots(squares, squares) * _inverse(squares.sum(axis=2) ** 2)
     wanted = (z > CENTRE) & (shapes.tail_error(0, kurtosis, shapes.FAR) > shapes.MOST_TAIL_ERROR)
-    found = _normal(z)
+    found = normal_tails(z)
     if wanted.any():
         found[wanted] = SIGNS.two_tails(terms[wanted], sums[wanted])
     return found
@@ -202,7 +202,8 @@ def _z(sums: np.ndarray, terms: np.ndarray) -> np.ndarray:
     return np.abs(sums) * _inverse(np.sqrt(dots(terms, terms)))
 
 
-def _normal(z: np.ndarray) -> np.ndarray:
+def normal_tails(z: np.ndarray) -> np.ndarray:
+    """-log10 of the chance that a standard normal is larger in size."""
     return -(special.log_ndtr(-z) + math.log(2)) / math.log(10)
 
 

@@ -1,20 +1,30 @@
 """The p-values of a mixed model's scores: the textbook's, or a saddlepoint's where those would mislead.
 
-As in SAIGE, a score is put on the scale of a sum of independent rows by its exact variance, and
-takes that sum's tail.
+The carriers of a rare variant are mostly of one family, and share more than their mean: if that
+family is at high risk, or high in a skewed trait, its rows vary more too. So each row keeps a law of
+its own, which its relatives predict.
 """
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from screening._marginal.inference.calibration import MARGIN
-from screening._marginal.inference.tails import family_tails, resampled
-from screening._marginal.mixed.statistics import Statistics
+from screening._marginal.inference.tails import family_tails, normal_tails, resampled
+from screening._marginal.mixed.columns import WHOLE
+from screening._marginal.mixed.statistics import VARIANCE_TOLERANCE, Statistics
 from screening_kernels.linalg.products import dots
 from screening_kernels.linalg.row_groups import divided
 from screening_kernels.marginal.saddlepoint import CENTRE
 from screening_kernels.penalised.families import Family
+
+# How far a row's variance moves towards what its relatives predict. The residuals' long tail already
+# allows for most of that. Among simulated siblings with 3% cases, 0 rejects rare variants five times
+# too often at 10⁻⁴, and 1 hardly ever.
+PREDICTED_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -35,27 +45,80 @@ class Tails:
         textbook = test.neg_log10_p(score)
         if not self.calibrated:
             return textbook
-        z = score * (test.scale if self.family.has_classes else np.sqrt(test.df + 1))
-        far = np.flatnonzero(np.abs(z) > CENTRE)
+        z = np.abs(score) * (test.scale if self.family.has_classes else np.sqrt(test.df + 1))
+        far = np.flatnonzero(z > CENTRE)
+        knows_law = self.family.has_classes and self.family.has_cumulant
+        saddlepoint = self._of_family if knows_law else self._of_residuals
         found = np.full(len(z), np.inf)
-        for r, pairs, x in self.statistics.in_blocks(response[far], column[far]):
-            found[far[pairs]] = self._saddlepoint(r, _unit(x), z[far[pairs]])
+        for r, places, x in self.statistics.in_blocks(response[far], column[far]):
+            pairs = far[places]
+            found[pairs] = saddlepoint(r, column[pairs], _unit(x), z[pairs])
         most = test.neg_log10_p(score * self.margin)
         return np.where(np.isinf(found), textbook, np.minimum(found, most))
 
-    def _saddlepoint(self, response: int, x: np.ndarray, z: np.ndarray) -> np.ndarray:
-        """-log10 p of whitened columns (w, n), or infinity where the textbook's holds."""
+    # Both of these take whitened columns (w, n) of one response, with the sizes of their z. They give
+    # -log10 p, or infinity where the textbook's holds.
+
+    def _of_family(
+        self, response: int, column: np.ndarray, x: np.ndarray, z: np.ndarray
+    ) -> np.ndarray:
+        """The tail given the fitted genetic effects, whose z is then scaled to the exact variance.
+
+        Scaling the score first, as SAIGE does, can take a rare column's beyond its range.
+        """
+        null = self.statistics.null
+        assert null.eta is not None
+        roots = null.covariance.roots[response, None]
+        chromosome = self.statistics.sample.columns.chromosome[column]
+        given = dots(x, self.statistics.solved.residuals[chromosome, response])
+        variance = np.where(roots > 0, roots**2, 1)
+        eta = np.where(roots > 0, null.eta[response], 0)
+        evidence = family_tails(self.family, eta, variance, x[None] / variance**0.5, given[None])[0]
+        deviate = special.ndtri_exp(-evidence * math.log(10) - math.log(2))
+        return normal_tails(np.abs(deviate * z / given))
+
+    def _of_residuals(
+        self, response: int, column: np.ndarray, x: np.ndarray, z: np.ndarray
+    ) -> np.ndarray:
+        """Each row's noise is a draw from the residuals, times that row's spread."""
         null = self.statistics.null
         roots = null.covariance.roots[null.group[response], None]
-        if null.eta is not None and self.family.has_cumulant:
-            variance = np.where(roots > 0, roots**2, 1)
-            eta = np.where(roots > 0, null.eta[response], 0)
-            return family_tails(self.family, eta, variance, x[None] / variance**0.5, z[None])[0]
-        # The residuals hardly differ from one chromosome to the next.
-        residuals = self.statistics.solved.residuals[:, response].sum(axis=0) * roots
-        coefficients = _unit(x / np.where(roots > 0, roots, np.inf))
-        sums = z / np.sqrt(np.count_nonzero(roots))
-        return resampled(coefficients[None], _unit(residuals), roots > 0, sums[None])[0]
+        used = roots > 0
+        coefficients = _unit(x / np.where(used, roots, np.inf))
+        residuals = self._residuals[response, None]
+        sums = z / np.sqrt(used.sum())
+        found = resampled(coefficients[None], residuals, used, sums[None])[0]
+        if (wanted := np.isfinite(found)).any():
+            spreads = self._spreads[response]
+            coefficients = coefficients[wanted] * spreads
+            uneven = resampled(coefficients[None], residuals, used, sums[None, wanted])[0]
+            normal = normal_tails(z[wanted] / np.sqrt(dots(coefficients, coefficients)))
+            found[wanted] = np.min([found[wanted], uneven, normal], axis=0)
+        return found
+
+    @cached_property
+    def _residuals(self) -> np.ndarray:
+        """(q, n), of length 1. Their law hardly differs from one chromosome to the next."""
+        null = self.statistics.null
+        return _unit(self.statistics.solved.residuals.sum(axis=0) * null.covariance.roots[null.group])
+
+    @cached_property
+    def _spreads(self) -> np.ndarray:
+        """(q, n): the roots of the mixed model's predictions of the squared residuals, about 1."""
+        null = self.statistics.null
+        covariance = null.covariance
+        roots = covariance.roots[null.group]
+        squares = self._residuals**2 * np.count_nonzero(roots, axis=1, keepdims=True)
+        each = np.arange(len(squares))
+        white = covariance.projected(squares * roots, null.group)
+        systems = null.systems(white, each, np.full(len(each), WHOLE), VARIANCE_TOLERANCE)
+        noise = covariance.solve(systems)[0] / np.where(roots > 0, roots, np.inf)
+        # Over P's diagonal, that is the error in predicting a row from the others. REML makes this
+        # ratio the diagonal's mean.
+        solved = self.statistics.solved
+        diagonal = dots(solved.residuals, solved.residuals).sum(axis=0) / solved.squares.sum(axis=0)
+        predicted = (squares - noise / diagonal[:, None]).clip(0)
+        return np.sqrt(1 + PREDICTED_SHARE * (predicted - 1))
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
