@@ -24,7 +24,7 @@ from screening_kernels.penalised.families import Family
 # How far a row's variance moves towards what its relatives predict. The residuals' long tail already
 # allows for most of that. Among simulated siblings with 3% cases, 0 rejects rare variants five times
 # too often at 10⁻⁴, and 1 hardly ever.
-PREDICTED_SHARE = 0.15
+PREDICTED_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,9 @@ class Tails:
     def _residuals(self) -> np.ndarray:
         """(q, n), of length 1. Their law hardly differs from one chromosome to the next."""
         null = self.statistics.null
-        return _unit(self.statistics.solved.residuals.sum(axis=0) * null.covariance.roots[null.group])
+        return _unit(
+            self.statistics.solved.residuals.sum(axis=0) * null.covariance.roots[null.group]
+        )
 
     @cached_property
     def _spreads(self) -> np.ndarray:
