@@ -5,6 +5,7 @@ from screening_kernels.marginal.scores import pearson
 from screening_kernels.penalised.lasso import lasso_path
 from screening_kernels.penalised.ridge import holp, ridge_path
 from screening_kernels.reduction.local import local_linear
+from screening_kernels.reduction.mave_fit import mave
 from screening_kernels.scan.largest import top_k
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "holp",
     "lasso_path",
     "local_linear",
+    "mave",
     "pearson",
     "ridge_path",
     "row_groups",

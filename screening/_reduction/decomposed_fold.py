@@ -7,16 +7,17 @@ from functools import cached_property
 import numpy as np
 
 from screening._data.splits import Split
-from screening._reduction.arrays import largest_positive, rescaled
 from screening._reduction.joint import Joint
 from screening._reduction.smoother import Projection
-from screening._runtime.buffers import grown
 from screening._runtime.compiling import padded
+from screening._runtime.memory import slices
+from screening._runtime.placement import CACHED_CELLS
 from screening_kernels.linalg.products import matmul
 from screening_kernels.linalg.row_groups import centred
 from screening_kernels.linalg.spectrum import spectrum_of_gram, storage_error
 from screening_kernels.reduction.convex import Rotated, Sparsity
 from screening_kernels.reduction.local import Sample
+from screening_kernels.reduction.transforms import largest_positive, rescaled
 
 # The columns that the responses follow most set the scale of a penalty.
 LEADING_COLUMNS = 10
@@ -33,16 +34,29 @@ class Fold:
         level, y_gain: the responses' means, and the factor that brings their total variance to 1.
     """
 
-    def __init__(self, joint: Joint, split: Split, columns: np.ndarray, standardize: bool) -> None:
+    def __init__(
+        self,
+        joint: Joint,
+        split: Split,
+        columns: np.ndarray,
+        standardize: bool,
+        local: bool = False,
+    ) -> None:
+        """A fold for `local` fits needs `left`, which is made at once, while the columns are at hand."""
         self.joint = joint
         self.present = present = split.training
         self.held_out = np.flatnonzero(split.held_out)
         self.columns = columns
         self.standardize = standardize
         self.root = np.sqrt(present.sum())
-        varying, self.mean = centred(joint.gather(columns), present)
-        z, self.gain = rescaled(varying, present)
-        z = grown(z / self.root, (padded(max(len(z), 16), 8), z.shape[1]))
+        values = joint.gather(columns)
+        z = np.zeros((padded(max(len(columns), 16), 8), len(present)))
+        self.mean = np.empty(len(columns))
+        self.gain = np.empty(len(columns))
+        for part in _cached_blocks(values):
+            varying, self.mean[part] = centred(values[part], present)
+            scaled, self.gain[part] = rescaled(varying, present)
+            np.divide(scaled, self.root, out=z[part])
         varying, self.level = centred(joint.y, present)
         self.y, (self.y_gain,) = rescaled(varying, present, jointly=True)
 
@@ -66,17 +80,23 @@ class Fold:
         cost = np.where((self.gain > 0) & (not standardize), self.gain * self.deviation, 1)
         right = matmul(vectors, z.T) if self.wide else vectors * lengths
         self.X = Rotated(right, values, np.concatenate([cost, np.ones(len(z) - len(cost))]))
+        if local and not self.wide:
+            self.left = matmul(self._to_left, z)
 
     @cached_property
     def left(self) -> np.ndarray:
         """(r, n): the left singular vectors."""
         if self.wide:
             return self._to_left
-        return matmul(self._to_left[:, : len(self.columns)], self.standardised()) / self.root
+        return matmul(self._to_left[:, : len(self.columns)] / self.root, self.standardised())
 
-    def standardised(self) -> np.ndarray:
+    def standardised(self, dtype: type = np.float64) -> np.ndarray:
         """(s, n): the columns at unit variance."""
-        return centred(self.joint.gather(self.columns), self.present)[0] * self.gain[:, None]
+        values = self.joint.gather(self.columns)
+        z: np.ndarray = np.empty(values.shape, dtype)
+        for part in _cached_blocks(values):
+            z[part] = centred(values[part], self.present)[0] * self.gain[part, None]
+        return z
 
     def weighted(self, weights: np.ndarray) -> "Fold":
         """The fold with each response times its weight, and the same decomposition of X."""
@@ -147,3 +167,8 @@ class Fold:
         return Projection(self.columns, self.mean, weights).pruned(), Sample(
             index, self.joint.y, self.present
         )
+
+
+def _cached_blocks(values: np.ndarray) -> list[slice]:
+    """Runs of the columns (s, n) that stay in a core's cache, with the copies that are made of them."""
+    return slices(len(values), CACHED_CELLS // (4 * values.shape[1]))

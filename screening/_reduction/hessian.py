@@ -7,10 +7,12 @@ Its products with the other columns of the index say much more.
 from itertools import combinations_with_replacement
 
 import numpy as np
+from scipy import sparse
 
-from screening._reduction.arrays import highest, rescaled
+from screening._reduction.arrays import highest
 from screening_kernels.linalg.products import dots, matmul
-from screening_kernels.linalg.row_groups import centred
+from screening_kernels.linalg.row_groups import centred, divided
+from screening_kernels.reduction.transforms import rescaled
 
 SEEDS = 64
 SUPPORT = 4
@@ -32,15 +34,24 @@ def hessian_index(z: np.ndarray, y: np.ndarray, present: np.ndarray) -> np.ndarr
 
     It is the best end of truncated power iterations on z diag(y) zᵀ, each from one column.
     """
-    y = centred(np.clip(rescaled(y, present)[0], -CLIP, CLIP), present)[0]
+    y = centred(np.clip(rescaled(y, present)[0], -CLIP, CLIP), present)[0].astype(z.dtype)
+    rows = float(present.sum())
 
     def curvatures(index: np.ndarray) -> np.ndarray:
-        return matmul(rescaled(centred(index**2, present)[0], present)[0], y.T)
+        """(k, q): the products of y with the standardised squares of indices of any variance."""
+        squares = index**2
+        fourth = dots(squares, squares)
+        spread = fourth - dots(index, index) ** 2 / rows
+        # The square of an index of two values may be constant, but for rounding.
+        deviation = np.sqrt(np.where(spread > 1e-4 * fourth, spread, np.inf) / rows)
+        return matmul(squares, y.T) / deviation[:, None]
 
     index = z[highest((curvatures(z) ** 2).sum(axis=1), SEEDS)]
     for _ in range(ITERATIONS):
         weights = matmul(matmul(curvatures(index), y) * index, z.T)
-        least = np.sort(np.abs(weights), axis=1)[:, -min(SUPPORT, len(z)), None]
-        index = rescaled(matmul(weights * (np.abs(weights) >= least), z), present)[0]
+        sizes = np.abs(weights)
+        least = np.sort(sizes, axis=1)[:, -min(SUPPORT, len(z)), None]
+        weights = divided(weights * (sizes >= least), sizes.max(axis=1))
+        index = sparse.csr_array(weights) @ z
     found = curvatures(index)
-    return index[dots(found, found).argmax()]
+    return rescaled(index[dots(found, found).argmax(), None], present)[0][0]

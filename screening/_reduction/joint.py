@@ -14,7 +14,7 @@ from screening._data.design import as_design
 from screening._data.problems import Problems, problems_of
 from screening._data.splits import Split, splits_of
 from screening._passes.grams import Tiles
-from screening._reduction.arrays import grown_rows, highest, rescaled
+from screening._reduction.arrays import grown_rows, highest
 from screening._runtime.compiling import compiled
 from screening._runtime.memory import check_fits
 from screening._runtime.resources import Resources
@@ -25,6 +25,7 @@ from screening._sources.tiling import Axis
 from screening_kernels.linalg.row_groups import RowGroups, groups_at, row_groups
 from screening_kernels.linalg.standardise import Scaling, standardise
 from screening_kernels.reduction import relevance
+from screening_kernels.reduction.transforms import rescaled
 
 T = TypeVar("T")
 LEAST_ROWS = 5
@@ -57,6 +58,7 @@ class Joint:
     resources: Resources
     group: RowGroups  # of weight 1 on the rows where every response is present, and 0 elsewhere
     y: np.ndarray  # (q, n), with zeros in the rows that are not present
+    held: np.ndarray | None = None  # (m, n): all the columns, if they are kept at hand
 
     @property
     def present(self) -> np.ndarray:
@@ -89,12 +91,30 @@ class Joint:
                 "or ask for fewer directions",
             )
         if not self.centred_y.any():
-            self.best(0, relevance.linear, self.y, self.present)  # X is checked all the same
+            self.check_finite()  # X is checked all the same
             raise UnfitError(Status.CONSTANT_RESPONSE)
 
+    def check_finite(self) -> None:
+        """A pass, which names any NaN or infinity in X."""
+        self.scores(relevance.linear, self.y, self.present)
+
     def gather(self, columns: np.ndarray) -> np.ndarray:
-        """(k, n), in float64."""
-        return gathered([self], columns[None])[0]
+        """(k, n), in float64, with zeros for each -1."""
+        if self.held is None:
+            return gathered([self], columns[None])[0]
+        if np.array_equal(columns, np.arange(len(self.held))):
+            return self.held
+        values = self.held[columns]
+        values[columns < 0] = 0
+        return values
+
+    def holding_narrow_x(self) -> "Joint":
+        """With the columns at hand if every fold will use them all, so that they are gathered once."""
+        if self.problems.columns > POOL:
+            return self
+        held = self.gather(np.arange(self.problems.columns))
+        held.flags.writeable = False
+        return replace(self, held=held)
 
     def scores(
         self,

@@ -6,24 +6,24 @@ from functools import cached_property
 import numpy as np
 
 from screening._data.splits import Split
-from screening._reduction.arrays import highest, in_float32, level_and_spread
+from screening._reduction.arrays import highest, in_float32, padded_columns
 from screening._reduction.decomposed_fold import Fold
-from screening._reduction.descent import Descent
 from screening._reduction.hessian import hessian_index, residuals
-from screening._reduction.joint import POOL, Joint, gathered
+from screening._reduction.joint import POOL, Joint
 from screening._reduction.sier import TUNING_TOL
-from screening._reduction.smoother import spread_anchors
-from screening._reduction.whitening import whitened
 from screening._runtime.buffers import grown
-from screening._runtime.compiling import stacked
 from screening._runtime.threads import in_parallel
 from screening_kernels.linalg.products import matmul, resolution_of
 from screening_kernels.linalg.row_groups import centred
 from screening_kernels.reduction import relevance
+from screening_kernels.reduction.bins import coarse_bins, fine_bins
 from screening_kernels.reduction.convex import Sparsity
-from screening_kernels.reduction.local import Anchors, Sample
+from screening_kernels.reduction.local import Anchors, Sample, spread_anchors
+from screening_kernels.reduction.mave_fit import Settings, descended
 from screening_kernels.reduction.sier import component
 from screening_kernels.reduction.sparse_directions import Directions, localise
+from screening_kernels.reduction.transforms import level_and_spread
+from screening_kernels.reduction.whitening import Whitened, whitened
 
 # OPG proposes starts up to this dimension, or up to the one that was asked for.
 MOST_OPG_DIM = 4
@@ -47,13 +47,17 @@ class ScreenedFold:
         scores = joint.scores(relevance.curved, level_and_spread(joint.y, present), present)
         few = int(np.clip(joint.rows / (3 * np.log(joint.rows)), LEAST_SCREENED, MOST_SCREENED))
         return cls(
-            Fold(joint, split, highest(scores, POOL), standardize),
+            Fold(joint, split, highest(scores, POOL), standardize, local=True),
             highest(scores, max(few, dim or 0)),
         )
 
     @cached_property
     def sample(self) -> Sample:
         return Sample(self.fold.left, self.fold.y, self.fold.present)
+
+    @cached_property
+    def rough_sample(self) -> Sample:
+        return in_float32(self.sample)
 
     def anchors(self, most: int) -> Anchors:
         return spread_anchors(self.sample._replace(x=self.fold.y), most)
@@ -66,7 +70,7 @@ class ScreenedFold:
         """The scores (r,) of an index whose square follows what the `earlier` scores (d, r) leave."""
         left, y, present = self.sample
         rest = residuals(y, matmul(earlier, left) * self.fold.root, present)
-        return matmul(left, hessian_index(self.fold.standardised(), rest, present))
+        return matmul(left, hessian_index(self.fold.standardised(np.float32), rest, present))
 
 
 class Search:
@@ -82,15 +86,30 @@ class Search:
         self.screened_folds = screened_folds
         self.joint = screened_folds[0].fold.joint
         self.earlier = [np.zeros((0, len(g.fold.X.values))) for g in screened_folds]
+        self.symmetric: list[np.ndarray] | None = None  # a start that no penalty changes
+        self.by_opg = self._by_opg(min(dim or MOST_OPG_DIM, len(screened_folds[0].screened)))
+
+    def _by_opg(self, most: int) -> np.ndarray:
+        """Each fold's scores (most + 1, most, r), from OPG in each dimension up to `most`."""
         resolution = resolution_of(self.joint.problems.design.dtype)
-        values = gathered(
-            [self.joint] * len(screened_folds), np.array([g.screened for g in screened_folds])
+
+        def prepared(screened_fold: ScreenedFold) -> tuple[Whitened, np.ndarray]:
+            left, y, present = screened_fold.sample
+            values = self.joint.gather(padded_columns([screened_fold.screened])[0])
+            white = whitened(values, y, present, resolution)
+            return white, matmul(white.mixing, matmul(centred(values, present)[0], left.T))
+
+        whites, scores = zip(*in_parallel(prepared, self.screened_folds), strict=True)
+        given = [(white, 1) for white in whites]
+        rough = bool(coarse_bins(len(self.joint.present)))
+        ends = self.joint.each(
+            descended,
+            in_float32(given) if rough else given,
+            most=most,
+            settings=Settings("opg", lock_step=self.joint.resources.placement.prefers_batches),
+            rough=rough,
         )
-        left, y, present = stacked([g.sample for g in screened_folds])
-        data = whitened(values, y, present, resolution)
-        ends = Descent(self.joint, "opg").ends(data, 1, min(dim or MOST_OPG_DIM, values.shape[1]))
-        z = matmul(data.mixing, centred(values, present)[0])
-        self.by_opg = matmul(ends, matmul(z, left.mT)[:, None])
+        return matmul(np.array(ends), np.array(scores)[:, None])
 
     @property
     def dim(self) -> int:
@@ -102,7 +121,7 @@ class Search:
         given = [
             (
                 g.fold.X,
-                g.sample,
+                g.rough_sample,
                 g.anchors(ANCHORS),
                 Sparsity(*(np.tile(a, (len(starts), 1)) for a in penalty)),
                 np.concatenate(starts),
@@ -114,11 +133,13 @@ class Search:
                 self.screened_folds, penalties, self._starts(penalties), strict=True
             )
         ]
-        return self.joint.each(localise, in_float32(given))
+        bins = fine_bins(len(self.joint.present), self.dim, bandwidth)
+        return self.joint.each(localise, in_float32(given), bins=bins)
 
     def go_on_from(self, scores: list[np.ndarray]) -> None:
         """Take each fold's best scores (d, r) as the earlier directions."""
         self.earlier = scores
+        self.symmetric = None
 
     def _starts(self, penalties: list[Sparsity]) -> list[np.ndarray]:
         """Each fold's scores (S, L, d, r)."""
@@ -135,18 +156,23 @@ class Search:
             )
         linear = self.joint.each(component, in_float32(given))
 
+        self.symmetric = symmetric = self.symmetric or in_parallel(
+            lambda pair: pair[0].symmetric_start(pair[1]),
+            zip(self.screened_folds, self.earlier, strict=True),
+        )
+
         def of_fold(f: int) -> np.ndarray:
             earlier = self.earlier[f]
             starts = np.empty((2 + (d < self.by_opg.shape[1]), lanes, d, earlier.shape[1]))
             starts[:2, :, :-1] = earlier
             starts[0, :, -1] = linear[f].scores
-            starts[1, :, -1] = self.screened_folds[f].symmetric_start(earlier)
+            starts[1, :, -1] = symmetric[f]
             if len(starts) > 2:
                 starts[2] = self.by_opg[f, d, :d]
             starts[1:] = np.linalg.qr(starts[1:].mT)[0].mT
             return starts
 
-        return in_parallel(of_fold, range(len(self.screened_folds)))
+        return [of_fold(f) for f in range(len(self.screened_folds))]
 
 
 def most_directions(fold: Fold) -> int:

@@ -27,7 +27,8 @@ from screening._runtime.buffers import grown
 from screening._runtime.compiling import padded
 from screening._runtime.shards import Device
 from screening._runtime.threads import in_parallel
-from screening_kernels.linalg.products import dots, matmul
+from screening_kernels.linalg.products import AnyArray, dots, matmul
+from screening_kernels.reduction.bins import fine_bins
 from screening_kernels.reduction.local import Anchors, Sample, usual_bandwidth
 from screening_kernels.reduction.smoothing import lane_errors
 from screening_kernels.reduction.sparse_directions import Directions, localise
@@ -148,7 +149,9 @@ def mave_sier(
             flat = sier.tuned_fit(joint, dim, tau, lam, standardize, standardize_y, lambda: splits)
             return replace(flat, chosen=np.full(responses, np.inf)).noting(bandwidth=math.inf)
         weighting = Weighting.of(joint, standardize_y, tuned=None in (dim, tau, lam, width))
-        found = tuned_fit(joint.with_responses(weighting.standardize), splits, weighting)
+        found = tuned_fit(
+            joint.with_responses(weighting.standardize).holding_narrow_x(), splits, weighting
+        )
         return found.noting(standardize_y=weighting.standardize)
 
     def tuned_fit(joint: Joint, splits: list[Split], weighting: Weighting) -> Smoother:
@@ -232,7 +235,11 @@ class _Tuner:
             screened_fold.anchors(FINAL_ANCHORS),
             grid.on(self.whole, self.whole),
         )
-        (found,) = self.joint.each(localise, [(*given, start, width, FINAL_TOL, FINAL_ROUNDS)])
+        (found,) = self.joint.each(
+            localise,
+            [(*given, start, width, FINAL_TOL, FINAL_ROUNDS)],
+            bins=fine_bins(len(self.joint.present), choice.dim, width),
+        )
         status = Status.OK if found.moved[0] <= FINAL_TOL else Status.NOT_CONVERGED
         fit = Smoother(*self.whole.fitted(found.alpha[0]), status, tuning=grid.settings(self.whole))
         return self._with_smoother(fit, choice, width)
@@ -246,43 +253,51 @@ class _Tuner:
         A start that succeeds in one fold may fail in another, so the folds cannot choose it together.
         """
         bandwidths = np.array([self._bandwidth(found[0].alpha.shape[1])])
-        given = []
-        for screened_fold, directions in zip(self.screened_folds, found, strict=True):
-            index = (
-                matmul(np.asarray(directions.scores), screened_fold.fold.left)
-                * screened_fold.fold.root
-            )
-            given.append(
-                (screened_fold.sample._replace(x=index), screened_fold.anchors(ANCHORS), bandwidths)
-            )
+
+        def operands(pair: tuple[ScreenedFold, Directions]) -> tuple[Sample, Anchors, np.ndarray]:
+            screened_fold, directions = pair
+            sample = screened_fold.rough_sample
+            index = matmul(directions.scores * np.float32(screened_fold.fold.root), sample.x)
+            return sample._replace(x=index), screened_fold.anchors(ANCHORS), bandwidths
+
+        given = in_parallel(operands, zip(self.screened_folds, found, strict=True))
         alphas = []
-        for directions, errors in zip(
-            found, self.joint.each(lane_errors, in_float32(given)), strict=True
-        ):
+        for directions, errors in zip(found, self._lane_errors(given), strict=True):
             start = _total(np.asarray(errors)).reshape(-1, lanes).argmin(axis=0)
             alphas.append(np.asarray(directions.alpha)[start * lanes + np.arange(lanes)])
         return alphas
 
-    def _errors(
-        self, folds: list[Fold], alphas: list[np.ndarray], widenings: np.ndarray
-    ) -> np.ndarray:
-        """The held-out errors (L, H, q, rows), from each fold's directions (L, d, p)."""
+    def _held_out(
+        self, folds: list[Fold], alphas: list[np.ndarray]
+    ) -> list[tuple[Sample, Anchors]]:
+        """Each fold's indices on its directions (L, d, p), and the held-out rows that judge them."""
         size = min(padded(max(16, *(len(fold.held_out) for fold in folds)), 2), MOST_JUDGED_ROWS)
-        bandwidths = widenings * usual_bandwidth(self.joint.rows, alphas[0].shape[1])
         joint = folds[0].joint
         y = joint.centred_y * joint.y_gain
-        given = []
-        for fold, alpha in zip(folds, alphas, strict=False):
+
+        def of_fold(pair: tuple[Fold, np.ndarray]) -> tuple[Sample, Anchors]:
+            fold, alpha = pair
             held = fold.held_out[:: -(-len(fold.held_out) // size)]
             anchors = Anchors(grown(held, (size,)), grown(np.ones(len(held)), (size,)))
-            sample = Sample(fold.indices(fold.weights(alpha)), y, fold.present)
-            given.append((sample, anchors, bandwidths))
-        found = self.joint.each(lane_errors, in_float32(given))
-        judged = [anchors.weight > 0 for _, anchors, _ in given]
+            return in_float32((Sample(fold.indices(fold.weights(alpha)), y, fold.present), anchors))
+
+        return in_parallel(of_fold, zip(folds, alphas, strict=False))
+
+    def _errors(self, held_out: list[tuple[Sample, Anchors]], widenings: np.ndarray) -> np.ndarray:
+        """The held-out errors (L, H, q, rows)."""
+        bandwidths = widenings * usual_bandwidth(self.joint.rows, held_out[0][0].x.shape[1])
+        found = self._lane_errors([(*pair, bandwidths) for pair in held_out])
+        judged = [anchors.weight > 0 for _, anchors in held_out]
         return np.concatenate([e[..., rows] for e, rows in zip(found, judged, strict=True)], axis=3)
 
+    def _lane_errors(self, given: list[tuple[Sample, Anchors, np.ndarray]]) -> list[AnyArray]:
+        sample, _, bandwidths = given[0]
+        bins = fine_bins(len(sample.present), sample.x.shape[1], bandwidths.min())
+        return self.joint.each(lane_errors, in_float32(given), bins=bins)
+
     def _trial(self, folds: list[Fold], grid: Grid, alphas: list[np.ndarray]) -> Trial[Choice]:
-        errors = over_widenings(partial(self._errors, folds, alphas), WIDENINGS, WIDENINGS_AT_ONCE)
+        held_out = self._held_out(folds, alphas)
+        errors = over_widenings(partial(self._errors, held_out), WIDENINGS, WIDENINGS_AT_ONCE)
         losses = _total(errors)
         lane = int(losses.argmin())
         return Trial(losses, Choice(grid.only(lane), [a[lane] for a in alphas], errors[lane]))

@@ -10,7 +10,6 @@ from screening._core.errors import InputError, Status, warn_of
 from screening._core.types import Matrix
 from screening._data.new_rows import Inputs
 from screening._data.results import Batch
-from screening._reduction.arrays import largest_positive
 from screening._reduction.joint import Joint, UnfitError
 from screening._reduction.smoother import Projection, Smoother
 from screening._runtime.buffers import grown
@@ -18,6 +17,7 @@ from screening._runtime.memory import check_fits
 from screening._runtime.threads import in_parallel
 from screening_kernels.linalg.products import matmul
 from screening_kernels.reduction.local import Sample
+from screening_kernels.reduction.transforms import nested_basis
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -152,7 +152,7 @@ class Subspace(Reduction):
         for shape in {weights.shape for weights in bases if weights.size}:
             alike = [r for r, weights in enumerate(bases) if weights.shape == shape]
             for r, orthonormal in zip(
-                alike, _orthonormal(np.array([bases[r] for r in alike])), strict=True
+                alike, nested_basis(np.array([bases[r] for r in alike])), strict=True
             ):
                 bases[r] = orthonormal
         basis = _dense(common, bases, dim or dims.max())
@@ -325,11 +325,3 @@ def _dense(common: dict[str, Any], tables: list[np.ndarray], width: int) -> np.n
     for replicate, fit, table in zip(dense, common["_fits"], tables, strict=True):
         replicate[fit.projection.columns, : len(table)] = table.T
     return dense.reshape(shape)
-
-
-def _orthonormal(weights: np.ndarray) -> np.ndarray:
-    """Orthonormal rows with the same nested spans, and with the largest entry of each positive."""
-    # With the largest first, columns in very different units keep their digits.
-    order = np.argsort(-np.abs(weights).max(axis=1, keepdims=True), axis=2)
-    rows = np.linalg.qr(np.take_along_axis(weights, order, 2).mT)[0].mT
-    return largest_positive(np.take_along_axis(rows, np.argsort(order, axis=2), 2))

@@ -12,7 +12,7 @@ from screening._core.arguments import real, whole
 from screening._core.errors import Status
 from screening._core.types import Folds, Labels, Matrix, Missing, Responses
 from screening._data.splits import Split
-from screening._reduction.arrays import highest, level_and_spread
+from screening._reduction.arrays import highest
 from screening._reduction.decomposed_fold import Fold
 from screening._reduction.joint import (
     POOL,
@@ -34,6 +34,7 @@ from screening_kernels.linalg.row_groups import centred
 from screening_kernels.reduction import relevance
 from screening_kernels.reduction.convex import Sparsity
 from screening_kernels.reduction.sier import Component, component
+from screening_kernels.reduction.transforms import level_and_spread
 
 # Pairs of n τ, for standardised columns, and λ. The usual ones are Luo and Qi's, with one more at the
 # sparse end. The ladder runs from least squares to a single column in each component.

@@ -7,20 +7,22 @@ from functools import cached_property
 import numpy as np
 
 from screening._core.errors import Status
-from screening._reduction.arrays import rescaled
 from screening._runtime.buffers import grown
 from screening._runtime.compiling import compiled, padded
 from screening._runtime.memory import slices
+from screening._runtime.placement import CACHED_CELLS
 from screening._runtime.threads import in_parallel
 from screening_kernels.linalg.products import AnyArray, dots, matmul
 from screening_kernels.linalg.row_groups import centred
-from screening_kernels.reduction.local import Anchors, Sample, usual_bandwidth
+from screening_kernels.reduction.bins import fine_bins
+from screening_kernels.reduction.local import Sample, spread_anchors, usual_bandwidth
+from screening_kernels.reduction.mave_fit import MOST_JUDGED_ROWS
 from screening_kernels.reduction.smoothing import left_out_errors, smooth
+from screening_kernels.reduction.transforms import rescaled
 
 # As multiples of the usual bandwidth. At the last, every neighbourhood is the few nearest rows.
 WIDENINGS = np.array([np.inf, 4.5, 3, 2, 1.4, 1, 0.7, 0.45, 0.3, *np.geomspace(0.2, 0.005, 9)])
 WIDENINGS_AT_ONCE = 9
-MOST_JUDGED_ROWS = 1024
 MOST_POINTS = 1024
 
 
@@ -33,7 +35,9 @@ class Projection:
     weights: np.ndarray  # (d, s)
 
     def of(self, values: np.ndarray) -> np.ndarray:
-        return matmul(self.weights, values - self.mean[:, None])
+        """(d, n), from the columns (s, n). They are centred a block at a time, which stays in cache."""
+        blocks = slices(max(values.shape[1], 1), CACHED_CELLS // max(len(values), 1))
+        return np.hstack([matmul(self.weights, values[:, b] - self.mean[:, None]) for b in blocks])
 
     def pruned(self) -> "Projection":
         used = self.weights.any(axis=0)
@@ -82,10 +86,13 @@ class Smoother:
         d = len(sample.x)
         anchors = spread_anchors(sample, MOST_JUDGED_ROWS)
         usual = usual_bandwidth(sample.present.sum(), d)
-        program = compiled(left_out_errors, tuning="large")
-        errors = over_widenings(
-            lambda some: program(sample, anchors, d, some * usual), WIDENINGS, WIDENINGS_AT_ONCE
-        )
+
+        def errors_at(widenings: np.ndarray) -> AnyArray:
+            bins = fine_bins(len(sample.present), d, usual * widenings.min())
+            program = compiled(left_out_errors, tuning="large", bins=bins)
+            return program(sample, anchors, d, usual * widenings)
+
+        errors = over_widenings(errors_at, WIDENINGS, WIDENINGS_AT_ONCE)
         return usual * WIDENINGS[dots(errors, errors).argmin(axis=0)]
 
     def predict(self, index: np.ndarray) -> np.ndarray:
@@ -102,7 +109,7 @@ class Smoother:
 
         def some(part: slice) -> np.ndarray:
             found = compiled(smooth, tuning="large")(
-                sample, grown(index[:, part], (d, size)), np.full(size, -1), d, grid
+                sample, grown(index[:, part], (d, size)), None, d, grid
             )
             return np.asarray(found)[which, np.arange(q), : part.stop - part.start]
 
@@ -122,18 +129,3 @@ def over_widenings(
         if (best_lane.argmin(axis=0) < len(best_lane) - 1).all():
             break
     return errors
-
-
-def spread_anchors(sample: Sample, most: int) -> Anchors:
-    """Rows evenly spaced in their distance from the centre, which does not depend on their order.
-
-    The sample may lead with a batch.
-    """
-    present = sample.present > 0
-    slot = np.arange(min(most, sample.present.shape[-1]))
-    rows = present.sum(axis=-1, keepdims=True)
-    count = np.minimum(rows, most)
-    distance = (sample.x**2).sum(axis=-2) * (rows > most) if rows.max() > most else 0
-    order = np.argsort(np.where(present, distance, np.inf), axis=-1, kind="stable")
-    places = ((slot % count + 0.5) * rows / count).astype(int)
-    return Anchors(np.take_along_axis(order, places, -1), (slot < count) * 1.0)

@@ -10,23 +10,32 @@ import numpy as np
 from screening._core.arguments import real, whole
 from screening._core.errors import Status
 from screening._core.types import Matrix, Missing, Responses
-from screening._reduction.arrays import highest, rescaled
+from screening._reduction.arrays import highest, padded_columns
 from screening._reduction.decomposed_fold import Fold
-from screening._reduction.descent import Columns, Descent
+from screening._reduction.descent import smoother_of
 from screening._reduction.joint import Joint, UnfitError, check_rank, fit_each, joints_of
 from screening._reduction.localising import ScreenedFold, Search, most_directions
-from screening._reduction.mave import OPTIMISM, usual_keep
 from screening._reduction.results import Subspace
-from screening._reduction.smoother import MOST_JUDGED_ROWS, Smoother, spread_anchors
+from screening._reduction.smoother import Smoother
 from screening._reduction.tuning import Ladder, Trial, best_count
-from screening._runtime.compiling import padded
 from screening._runtime.shards import Device
-from screening_kernels.linalg.products import matmul
+from screening._runtime.threads import in_parallel
+from screening_kernels.linalg.products import matmul, resolution_of
 from screening_kernels.linalg.row_groups import centred
 from screening_kernels.marginal.significance import log_subsets
+from screening_kernels.reduction.bins import LEAST_BINNED_ROWS
 from screening_kernels.reduction.convex import Sparsity
-from screening_kernels.reduction.local import usual_bandwidth
+from screening_kernels.reduction.local import spread_anchors, usual_bandwidth
 from screening_kernels.reduction.mave import log_error
+from screening_kernels.reduction.mave_fit import (
+    MOST_JUDGED_ROWS,
+    OPTIMISM,
+    Settings,
+    refined,
+    usual_keep,
+)
+from screening_kernels.reduction.transforms import rescaled
+from screening_kernels.reduction.whitening import whitened, widened
 
 THRESHOLDS = Ladder(
     np.array([0, 0.15, 0.3, 0.5, 0.7, 1.0, 1.7, 2.4, 3.2, 4.5, 8, 14, 25, 45, 80, 150]),
@@ -85,7 +94,7 @@ def sparse_mave(
 
     def fit(joint: Joint) -> Smoother:
         joint.check(2 * (dim or 1) + 3)
-        joint = joint.with_responses(standardize_y)
+        joint = joint.with_responses(standardize_y).holding_narrow_x()
         screened_fold = ScreenedFold.of(joint, joint.all_rows, True, dim)
         check_rank(dim, screened_fold.fold.rank)
         search = Search([screened_fold], dim)
@@ -139,20 +148,18 @@ def _refitted(
     """MAVE on each set of columns, from its indices (d, n). A set that recurs is fitted once."""
     first = {columns.tobytes(): i for i, columns in reversed(list(enumerate(proposed)))}
     d = len(indices[0])
-    numbers = np.full((len(first), padded(max(8, *map(len, proposed)), 1)), -1)
-    for row, i in zip(numbers, first.values(), strict=True):
-        row[: len(proposed[i])] = proposed[i]
-    data = Columns.of([joint] * len(first), numbers)
-    along = matmul(data.white.sample.x, np.array([indices[i].T for i in first.values()]))
-    fits = data.smoothers(Descent(joint, solver="normal"), np.linalg.qr(along)[0].mT)
+    fits, ranks = zip(
+        *_settled(
+            joint, [proposed[i] for i in first.values()], [indices[i] for i in first.values()]
+        ),
+        strict=True,
+    )
     # Every candidate is judged on the same rows.
     y = joint.y * joint.y_gain
     anchors = spread_anchors(fits[0].training._replace(x=y), MOST_JUDGED_ROWS)
     errors = joint.each(log_error, [(fit.training._replace(y=y), anchors, d) for fit in fits])
     candidates = {}
-    for (key, i), fit, rank, error in zip(
-        first.items(), fits, data.white.rank, errors, strict=True
-    ):
+    for (key, i), fit, rank, error in zip(first.items(), fits, ranks, errors, strict=True):
         size = len(proposed[i])
         n = fit.training.present.sum()
         m = joint.problems.columns
@@ -161,6 +168,34 @@ def _refitted(
         criterion = float(error) + penalty / n if rank >= d else np.inf
         candidates[key] = Candidate(criterion, fit)
     return [candidates[columns.tobytes()] for columns in proposed]
+
+
+def _settled(
+    joint: Joint, sets: list[np.ndarray], indices: list[np.ndarray]
+) -> list[tuple[Smoother, int]]:
+    """MAVE's fit on each set of columns, and the rank of the set."""
+    resolution = resolution_of(joint.problems.design.dtype)
+    settings = Settings(solver="normal", lock_step=joint.resources.placement.prefers_batches)
+    program = partial(joint.each, refined, settings=settings)
+
+    def side_by_side(some: Sequence[int]) -> list[tuple[Smoother, int]]:
+        numbers = padded_columns([sets[i] for i in some], per_doubling=1)
+        given = []
+        for columns, i in zip(numbers, some, strict=True):
+            values = joint.gather(columns)
+            white = whitened(values[: len(sets[i])], joint.y, joint.present, resolution)
+            white = widened(white, len(columns))
+            start = np.linalg.qr(matmul(white.sample.x, indices[i].T))[0].T
+            given.append((white, values, joint.present, start))
+        found = zip(numbers, program(given), given, strict=True)
+        return [
+            (smoother_of(joint, columns, fit), white.rank) for columns, fit, (white, *_) in found
+        ]
+
+    # On many rows, padding a set to the largest costs more than compiling for its own width.
+    if joint.rows < LEAST_BINNED_ROWS:
+        return side_by_side(range(len(sets)))
+    return in_parallel(lambda i: side_by_side([i])[0], range(len(sets)))
 
 
 def _pruned(joint: Joint, best: Candidate) -> Candidate:

@@ -5,9 +5,9 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from screening._reduction.arrays import rescaled
 from screening._reduction.decomposed_fold import Fold
 from screening._reduction.joint import SLIGHT, Joint
+from screening_kernels.reduction.transforms import rescaled
 
 # A response's weight is its held-out squared error to the power of minus this. One half would
 # equalise the noise, but the first fit overstates the noise of the responses that are easiest.

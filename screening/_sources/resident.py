@@ -7,6 +7,7 @@ from typing import Self
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.tree_util import Partial
 
 from screening._core.errors import InputError
 from screening._runtime.buffers import copy_to, device_dtype
@@ -111,10 +112,23 @@ class ResidentSource(Source):
         return values
 
     def _stack(self, replicates: np.ndarray) -> AnyArray:
+        held = self._among_replicates(replicates)
+        return super()._stack(replicates) if held is None else compiled(_replicates)(*held)
+
+    def _among_replicates(self, replicates: np.ndarray) -> tuple[jax.Array, np.ndarray] | None:
+        """The piece that holds all of these whole, if one does, and their places in it."""
         for device, (r, j) in self._shards.items():
             if r.owns(replicates).all() and j.length == self.shape[2]:
-                return compiled(_replicates)(self.pieces[device], replicates - r.start)
-        return super()._stack(replicates)
+                return self.pieces[device], replicates - r.start
+        return None
+
+    @property
+    def _holds_whole_replicates(self) -> bool:
+        return all(held.columns.length == self.shape[2] for held in self._shards.values())
+
+    def _deferred_stack(self, replicates: np.ndarray) -> Callable[[], AnyArray]:
+        held = self._among_replicates(replicates)
+        return super()._deferred_stack(replicates) if held is None else Partial(_replicates, *held)
 
     @staticmethod
     def _check_whole(whole: bool) -> None:
@@ -143,7 +157,9 @@ def _stored(box: GridWindow) -> jax.Array:
 
 
 def _replicates(piece: jax.Array, replicates: jax.Array) -> jax.Array:
-    return piece.reshape(-1, *piece.shape[-2:])[replicates]
+    stack = piece.reshape(-1, *piece.shape[-2:])
+    # Picking the only replicate would copy it.
+    return stack if len(stack) == len(replicates) == 1 else stack[replicates]
 
 
 def _gather(piece: jax.Array, replicates: jax.Array, columns: jax.Array) -> jax.Array:

@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar, overload
 
+import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from scipy import sparse
 
 from screening._core.errors import InputError
+from screening._runtime.buffers import device_dtype
 from screening._runtime.memory import slices
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Block, Device, Shards, Span
@@ -190,6 +193,16 @@ class Source(ABC):
         runs = np.split(replicates, np.flatnonzero(np.diff(replicates) != 1) + 1)
         parts = [self._read_box(slice(run[0], run[-1] + 1)) for run in runs]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    @property
+    def _holds_whole_replicates(self) -> bool:
+        """Whether each replicate lies whole in the memory of one device."""
+        return False
+
+    def _deferred_stack(self, replicates: np.ndarray) -> Callable[[], AnyArray]:
+        """`_stack` as an argument for a kernel, so that reading X where it lies takes no launch."""
+        values = np.asarray(self._stack(replicates))
+        return Partial(jnp.asarray, values.astype(device_dtype(values.dtype), copy=False))
 
     def _holding(self, columns: np.ndarray) -> Gatherer:
         """`gather`, for many calls among these columns. Of a store, it reads their chunks once."""

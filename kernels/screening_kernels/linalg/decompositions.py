@@ -71,6 +71,11 @@ def thin_svd(matrix: jax.Array) -> tuple[jax.Array, ...]:
     return tuple(jnp.linalg.svd(matrix, full_matrices=False))
 
 
+@_singly
+def thin_qr(matrix: jax.Array) -> tuple[jax.Array, ...]:
+    return tuple(jnp.linalg.qr(matrix))
+
+
 def solve_in_lanes(systems: jax.Array) -> jax.Array:
     """Positive definite systems (k, k + q, lanes), each a matrix beside its right sides, as (k, q, lanes)."""
     size = len(systems)

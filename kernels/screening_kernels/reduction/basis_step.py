@@ -1,6 +1,6 @@
 """MAVE's direction step: with the local slopes held, its loss is quadratic in the basis."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -8,11 +8,14 @@ from jax import lax
 
 from screening_kernels.linalg.decompositions import solve_positive
 from screening_kernels.linalg.products import einsum, matmul
+from screening_kernels.reduction.bins import Points
 from screening_kernels.reduction.local import Fits
+from screening_kernels.reduction.loops import iterate
 
 if TYPE_CHECKING:
     import optax
 
+SOLVERS = ("normal", "lbfgs")
 LBFGS_MEMORY = 6
 LBFGS_STEPS = 60
 
@@ -24,20 +27,28 @@ class IndexLoss(NamedTuple):
     curvature: jax.Array  # (d, d, n): for each row, with the planes' intercepts held
 
 
-def index_loss(
-    fits: Fits, weights: jax.Array, totals: jax.Array, index: jax.Array, y: jax.Array
-) -> IndexLoss:
-    """The loss of these planes. Each anchor's weights are rescaled to sum to its entry of `totals`."""
-    d, q, count = fits.slope.shape
-    outer = outer_slopes(fits)
-    level = (fits.slope * fits.at(jnp.zeros_like(fits.x))).sum(axis=1)
-    terms = jnp.concatenate([a.reshape(-1, count) for a in (fits.slope, outer, level)])
-    sums = matmul(terms * totals / jnp.maximum(fits.mass, 1), weights)
-    slope = sums[: d * q].reshape(d, q, -1)
-    curvature = sums[d * q : -d].reshape(d, d, -1)
-    return IndexLoss(
-        (slope * y).sum(axis=1) - (curvature * index).sum(axis=1) - sums[-d:], curvature
-    )
+class PlaneSums(NamedTuple):
+    """For each of G points, weighted sums over the anchors of what their planes make of it."""
+
+    slope: jax.Array  # (d, q, G)
+    curvature: jax.Array  # (d, d, G)
+    level: jax.Array  # (d, G)
+
+    @classmethod
+    def of(cls, fits: Fits, weights: jax.Array, totals: jax.Array) -> Self:
+        """Each anchor's weights (A, G) are rescaled to sum to its entry of `totals`."""
+        d, q, count = fits.slope.shape
+        level = (fits.slope * fits.at(jnp.zeros_like(fits.x))).sum(axis=1)
+        terms = [a.reshape(-1, count) for a in (fits.slope, outer_slopes(fits), level)]
+        sums = matmul(jnp.concatenate(terms) * totals / jnp.maximum(fits.mass, 1), weights)
+        return cls(sums[: d * q].reshape(d, q, -1), sums[d * q : -d].reshape(d, d, -1), sums[-d:])
+
+    def loss(self, points: Points, index: jax.Array, y: jax.Array) -> IndexLoss:
+        """The loss of those planes on the rows."""
+        slope, curvature, level = map(points.by_row, self)
+        return IndexLoss(
+            (slope * y).sum(axis=1) - (curvature * index).sum(axis=1) - level, curvature
+        )
 
 
 def outer_slopes(fits: Fits) -> jax.Array:
@@ -79,7 +90,7 @@ class _LbfgsState(NamedTuple):
     memory: "optax.OptState"
 
 
-def by_lbfgs(loss: Quadratic) -> jax.Array:
+def by_lbfgs(loss: Quadratic, lock_step: bool) -> jax.Array:
     """The same move, by L-BFGS with exact line searches, which never forms the Hessian.
 
     The columns are whitened, so scaling each direction is the only preconditioning needed.
@@ -110,7 +121,9 @@ def by_lbfgs(loss: Quadratic) -> jax.Array:
     zero = jnp.zeros_like(first)
     start = _LbfgsState(0, zero, first, lbfgs.init(zero))
     with jax.default_matmul_precision("highest"):
-        return scale * lax.while_loop(unfinished, step, start).move
+        return scale * iterate(unfinished, step, start, lock_step).move
 
 
-SOLVERS = {"normal": by_normal_equations, "lbfgs": by_lbfgs}
+def best_move(loss: Quadratic, solver: str, lock_step: bool) -> jax.Array:
+    """By one of `SOLVERS`."""
+    return by_lbfgs(loss, lock_step) if solver == "lbfgs" else by_normal_equations(loss)

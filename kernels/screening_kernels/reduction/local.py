@@ -28,8 +28,6 @@ MOMENT_CELLS = 2**19
 LEAST_TILE = 128
 # A GPU sorts everything to select more than this.
 MOST_NEIGHBOURS = 16
-# The ridge penalty on the local slopes, which weighs as much as this many rows of unit variance.
-RIDGE = 0.2
 
 
 class Sample(NamedTuple):
@@ -41,6 +39,23 @@ class Sample(NamedTuple):
 class Anchors(NamedTuple):
     rows: AnyArray  # (A,)
     weight: AnyArray  # (A,): 1, or 0 for padding
+
+
+def spread_anchors(sample: Sample, most: int) -> Anchors:
+    """Rows evenly spaced in their distance from the centre, which does not depend on their order.
+
+    The sample may hold NumPy or JAX arrays.
+    """
+    xp = sample.x.__array_namespace__()
+    present = sample.present
+    if len(present) <= most:
+        return Anchors(xp.arange(len(present)), present)
+    slot = xp.arange(most)
+    rows = xp.count_nonzero(present)
+    count = xp.clip(rows, 1, most)
+    order = xp.argsort(xp.where(present > 0, (sample.x**2).sum(axis=0), np.inf), stable=True)
+    places = ((slot % count + 0.5) * rows / count).astype(int)
+    return Anchors(order[places], (slot < count).astype(present.dtype))
 
 
 class Fits(NamedTuple):
@@ -66,19 +81,24 @@ def squared_distances(index: jax.Array, anchors: jax.Array) -> jax.Array:
 
 
 def neighbourhoods(
-    index: jax.Array, anchors: jax.Array, allowed: jax.Array, k: int | jax.Array
+    index: jax.Array, anchors: jax.Array, counts: jax.Array, k: int | jax.Array, binned: bool
 ) -> Callable[[float | jax.Array], jax.Array]:
-    """A function from a bandwidth to Gaussian weights (A, n).
+    """A function from a bandwidth to Gaussian weights (A, n), of the points that have `counts` of rows.
 
-    An anchor's bandwidth is widened if it covers too few rows to fit a plane in k dimensions.
+    An anchor's bandwidth is widened if it covers too few rows to fit a plane in k dimensions. Unless
+    the points are `binned`, none has more than one row.
     """
-    distances = jnp.where(allowed, squared_distances(index, anchors), jnp.inf)
+    distances = jnp.where(counts > 0, squared_distances(index, anchors), jnp.inf)
     most = min(len(index) + 2, MOST_NEIGHBOURS, distances.shape[1])
+    needed = jnp.minimum(k + 2, most)
     # Without the barrier, slicing the result turns this selection into a whole sort.
-    nearest = lax.optimization_barrier(lax.top_k(-distances.astype(jnp.float32), most)[0])
-    least_width = jnp.nan_to_num(-nearest[:, jnp.minimum(k + 2, most) - 1, None], posinf=0).astype(
-        index.dtype
-    )
+    nearest, points = lax.optimization_barrier(lax.top_k(-distances.astype(jnp.float32), most))
+    if binned:
+        rows = jnp.take_along_axis(jnp.broadcast_to(counts, distances.shape), points, 1)
+        last = jnp.where(rows.cumsum(axis=1) >= needed, nearest, -jnp.inf).max(axis=1)
+    else:
+        last = nearest[:, needed - 1]
+    least_width = jnp.nan_to_num(-last[:, None], posinf=0).astype(index.dtype)
     return lambda bandwidth: jnp.exp(
         distances * (-1 / jnp.clip(2 * bandwidth**2, least_width, 1e30))
     )
@@ -96,36 +116,49 @@ def fit_planes(
 
     `ridge` penalises the distance of the slopes from `prior` (k, q).
     """
-    k, n = x.shape
-    q = len(y)
+    return planes_of(weighted_products(x, y, weights), len(x), len(y), ridge, prior)
+
+
+def products(values: jax.Array, k: int) -> jax.Array:
+    """(P, n): what a plane needs of each row, whose `values` are k of x and then those of y.
+
+    Each is a product of two of x, y and 1: first x by x, then x by y, and then each by 1.
+    """
+    size, n = values.shape
     upper = np.triu_indices(k)
-    rest = np.indices((k, q)).reshape(2, -1)
+    rest = np.indices((k, size - k)).reshape(2, -1)
+    left = np.concatenate([upper[0], rest[0], np.arange(size + 1)])
+    right = np.concatenate([upper[1], k + rest[1], np.full(size + 1, size)])
+    values = jnp.concatenate([values, jnp.ones((1, n), values.dtype)])
+    return values[left] * values[right]
+
+
+def weighted_products(x: jax.Array, y: jax.Array, weights: jax.Array) -> jax.Array:
+    """(P, A): the sums of the rows' `products` under each row of `weights`."""
+
+    def sums(values: jax.Array, weights: jax.Array) -> jax.Array:
+        return einsum("pn,an->pa", products(values, len(x)), weights)
+
+    count = (len(x) + 1) * (len(x) + 2 * len(y) + 2) // 2
+    most = max(MOMENT_CELLS // count, LEAST_TILE)
+    return _summed_over_rows(sums, jnp.concatenate([x, y]), weights, most)
+
+
+def planes_of(sums: jax.Array, k: int, q: int, ridge: ArrayLike, prior: ArrayLike) -> Fits:
+    """`fit_planes`, from the weighted sums (P, A) of the `products`."""
+    upper = np.triu_indices(k)
     place = np.zeros((k, k + q), int)
     place[upper] = place[upper[::-1]] = np.arange(len(upper[0]))
     place[:, k:] = len(upper[0]) + np.arange(k * q).reshape(k, q)
-    # Each moment is a product of two of x, y and a row of ones.
-    left = np.concatenate([upper[0], rest[0], np.arange(k + q + 1)])
-    right = np.concatenate([upper[1], k + rest[1], np.full(k + q + 1, k + q)])
-
-    def moments(values: jax.Array, weights: jax.Array) -> jax.Array:
-        return einsum("pn,an->pa", values[left] * values[right], weights)
-
-    values = jnp.concatenate([x, y, jnp.ones((1, n), x.dtype)])
-    sums = _summed_over_rows(moments, values, weights, max(MOMENT_CELLS // len(left), LEAST_TILE))
     mass = sums[-1]
     means = sums[-k - q - 1 : -1] / jnp.where(mass > 0, mass, 1)
     # Centring after the product leaves rounding of this size, which must not pass for variance.
-    floor = 30 * jnp.finfo(x.dtype).eps * sums[place.diagonal()] + jnp.finfo(x.dtype).tiny ** 0.5
+    limits = jnp.finfo(sums.dtype)
+    floor = 30 * limits.eps * sums[place.diagonal()] + limits.tiny**0.5
     system = sums[place] - mass * means[:k, None] * means
-    shrinkage = jnp.eye(k, k + q, dtype=x.dtype).at[:, k:].set(prior)
+    shrinkage = jnp.eye(k, k + q, dtype=sums.dtype).at[:, k:].set(prior)
     system += shrinkage[..., None] * (ridge + floor)[:, None]
     return Fits(mass, means[:k], means[k:], solve_in_lanes(system))
-
-
-def steady_planes(sample: Sample, weights: jax.Array) -> Fits:
-    """Local planes for whitened data, shrunk towards the plane of all the rows where rows are few."""
-    x, y, present = sample
-    return fit_planes(x, y, weights, RIDGE, einsum("kn,qn->kq", x, y) / present.sum())
 
 
 def _summed_over_rows(

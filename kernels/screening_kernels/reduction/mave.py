@@ -2,31 +2,20 @@
 
 A basis is orthonormal rows (width, p), in order of importance. Its first k rows are in use, and k is
 traced, so that one compiled pass serves every dimension. Redundant columns are zeros.
+`lock_step` is as in `loops.iterate`, and `bins` as in `points_of`.
 """
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from screening_kernels.linalg.decompositions import eigh
 from screening_kernels.linalg.products import AnyArray, einsum, matmul
-from screening_kernels.reduction.basis_step import (
-    SOLVERS,
-    IndexLoss,
-    Quadratic,
-    index_loss,
-    outer_slopes,
-)
-from screening_kernels.reduction.local import (
-    Anchors,
-    Sample,
-    neighbourhoods,
-    over_anchors,
-    steady_planes,
-    usual_bandwidth,
-)
+from screening_kernels.reduction.basis_step import PlaneSums, Quadratic, best_move, outer_slopes
+from screening_kernels.reduction.bins import fine_bins, points_of
+from screening_kernels.reduction.local import Anchors, Sample, over_anchors, usual_bandwidth
+from screening_kernels.reduction.loops import iterate
 from screening_kernels.reduction.smoothing import left_out_errors
 
 TOLERANCE = 1e-4
@@ -49,17 +38,21 @@ def _indices(sample: Sample, basis: jax.Array, k: AnyArray) -> tuple[jax.Array, 
     return index, usual_bandwidth(sample.present.sum(), k).astype(index.dtype)
 
 
-def opg_pass(sample: Sample, anchors: Anchors, basis: jax.Array, k: AnyArray) -> jax.Array:
+def opg_pass(
+    sample: Sample, anchors: Anchors, basis: jax.Array, k: AnyArray, bins: int
+) -> jax.Array:
     """The principal directions of the local slopes on all the columns."""
     z, _, present = sample
     index, h = _indices(sample, basis, k)
+    points = points_of(index, present, k, bins)
+    planes = points.steady_planes(sample)
 
     def outer(tile: Anchors) -> tuple[jax.Array, None]:
-        fits = steady_planes(sample, neighbourhoods(index, index[:, tile.rows], present > 0, k)(h))
+        fits = planes(points.neighbourhoods(points.at(tile.rows), k)(h))
         slope = fits.slope * tile.weight
         return einsum("kqa,lqa->kl", slope, slope), None
 
-    total = over_anchors(outer, anchors, z.shape[1])[0]
+    total = over_anchors(outer, anchors, len(points.counts))[0]
     return _ordered(total, z.any(axis=1))[: len(basis)]
 
 
@@ -70,23 +63,29 @@ def _ordered(importance: jax.Array, used: jax.Array) -> jax.Array:
 
 
 def mave_pass(
-    sample: Sample, anchors: Anchors, basis: jax.Array, k: AnyArray, solver: str
+    sample: Sample,
+    anchors: Anchors,
+    basis: jax.Array,
+    k: AnyArray,
+    solver: str,
+    lock_step: bool,
+    bins: int,
 ) -> jax.Array:
     """Fit planes on the indices, and then the basis that suits those planes best."""
     z, y, present = sample
     index, h = _indices(sample, basis, k)
+    points = points_of(index, present, k, bins)
+    planes = points.steady_planes(sample._replace(x=index))
+    totals = points.totals(z)
 
-    def terms(tile: Anchors) -> tuple[IndexLoss, tuple[jax.Array, jax.Array]]:
-        weights = neighbourhoods(index, index[:, tile.rows], present > 0, k)(h)
-        fits = steady_planes(sample._replace(x=index), weights)
-        means = einsum("pn,an->pa", z, weights) / jnp.maximum(fits.mass, 1)
-        return index_loss(fits, weights, tile.weight, index, y), (
-            means,
-            -outer_slopes(fits) * tile.weight,
-        )
+    def terms(tile: Anchors) -> tuple[PlaneSums, tuple[jax.Array, jax.Array]]:
+        weights = points.neighbourhoods(points.at(tile.rows), k)(h)
+        fits = planes(weights)
+        means = einsum("pn,an->pa", totals, weights) / jnp.maximum(fits.mass, 1)
+        return PlaneSums.of(fits, weights, tile.weight), (means, -outer_slopes(fits) * tile.weight)
 
-    by_row, by_anchor = over_anchors(terms, anchors, z.shape[1])
-    means, at_means = by_anchor
+    sums, (means, at_means) = over_anchors(terms, anchors, len(points.counts))
+    by_row = sums.loss(points, index, y)
     importance = by_row.curvature.sum(axis=2)
     loss = Quadratic(
         einsum("dn,pn->dp", by_row.negative_gradient, z),
@@ -94,7 +93,7 @@ def mave_pass(
         jnp.concatenate([by_row.curvature, at_means], axis=2),
         1e-5 * jnp.trace(importance) + jnp.finfo(z.dtype).tiny ** 0.5,
     )
-    move = jnp.nan_to_num(SOLVERS[solver](loss))
+    move = jnp.nan_to_num(best_move(loss, solver, lock_step))
     # Rows that are not in use make way, so that the span of those in use is free to turn.
     used = jnp.arange(len(basis)) < k
     moved = (basis + move - matmul(matmul(move, basis.T) * used, basis)) * used[:, None]
@@ -103,43 +102,50 @@ def mave_pass(
 
 
 def one_pass(
-    sample: Sample, anchors: Anchors, basis: jax.Array, k: AnyArray, solver: str | None
+    sample: Sample,
+    anchors: Anchors,
+    basis: jax.Array,
+    k: AnyArray,
+    solver: str | None,
+    lock_step: bool = False,
+    bins: int = 0,
 ) -> jax.Array:
     """One pass of MAVE, or of OPG if there is no solver."""
-    return (
-        opg_pass(sample, anchors, basis, k)
-        if solver is None
-        else mave_pass(sample, anchors, basis, k, solver)
-    )
+    if solver is None:
+        return opg_pass(sample, anchors, basis, k, bins)
+    return mave_pass(sample, anchors, basis, k, solver, lock_step, bins)
 
 
 class _Descent(NamedTuple):
+    passes: int | jax.Array
     basis: jax.Array
-    ends: jax.Array  # the bases that the dimensions so far ended with
+    ends: jax.Array  # for each dimension, the latest basis of that dimension or a higher one
 
 
 def descend(
     sample: Sample,
     anchors: Anchors,
     basis: jax.Array,
-    passes: jax.Array,
+    dims: jax.Array,
     kept: int,
     solver: str | None,
+    lock_step: bool,
+    bins: int,
 ) -> jax.Array:
-    """Make `passes[k]` passes in each dimension k, from the highest down.
+    """Make a pass in each of the falling dimensions `dims`, which may be followed by zeros.
 
     Returns (kept + 1, kept, p): the leading rows of the basis that each dimension up to `kept` ends with.
     """
 
-    def stage(i: jax.Array, state: _Descent) -> _Descent:
-        k = len(passes) - 1 - i
-        basis = lax.fori_loop(
-            0, passes[k], lambda _, b: one_pass(sample, anchors, b, k, solver), state.basis
-        )
-        return _Descent(basis, state.ends.at[k].set(basis[:kept], mode="drop"))
+    def step(state: _Descent) -> _Descent:
+        k = dims[state.passes]
+        basis = one_pass(sample, anchors, state.basis, k, solver, lock_step, bins)
+        reached = jnp.arange(kept + 1)[:, None, None] <= k
+        return _Descent(state.passes + 1, basis, jnp.where(reached, basis[:kept], state.ends))
 
-    ends = jnp.zeros((kept + 1, kept, basis.shape[1]), basis.dtype)
-    return lax.fori_loop(0, len(passes), stage, _Descent(basis, ends)).ends
+    count = jnp.count_nonzero(dims)
+    start = _Descent(0, basis, jnp.tile(basis[:kept], (kept + 1, 1, 1)))
+    return iterate(lambda state: state.passes < count, step, start, lock_step, len(dims)).ends
 
 
 class _Refinement(NamedTuple):
@@ -151,13 +157,26 @@ class _Refinement(NamedTuple):
 
 
 def refine(
-    sample: Sample, anchors: Anchors, basis: jax.Array, solver: str | None
+    sample: Sample,
+    anchors: Anchors,
+    basis: jax.Array,
+    solver: str | None,
+    k: AnyArray | None = None,
+    lock_step: bool = False,
 ) -> tuple[jax.Array, jax.Array]:
-    """Make passes until the projector settles. Returns the basis, and whether it did."""
+    """Make passes until the projector settles. Returns the basis, and whether it did.
+
+    Rows beyond the first k become zeros.
+    """
+    k = len(basis) if k is None else k
+    used = (jnp.arange(len(basis)) < k)[:, None]
+    # The result is a fixed point, so the bins are finer than comparisons need. OPG's moments are
+    # too many to hold for each bin.
+    bins = 0 if solver is None else _bins(len(sample.present), len(basis), 0.5)
 
     def step(state: _Refinement) -> _Refinement:
         passes, old, last, length, _ = state
-        new = one_pass(sample, anchors, old, len(old), solver)
+        new = one_pass(sample, anchors, old, k, solver, lock_step, bins) * used
         move = matmul(new.T, new) - matmul(old.T, old)
         # The weights change with the basis, so passes may swing to and fro, or else creep.
         agreement = (move * last).sum() / jnp.maximum((last**2).sum(), jnp.finfo(move.dtype).tiny)
@@ -167,20 +186,26 @@ def refine(
         size = jnp.linalg.norm(move)
         return _Refinement(passes + 1, jnp.where(size > TOLERANCE, moved, new), move, length, size)
 
+    def unfinished(state: _Refinement) -> jax.Array:
+        return (state.passes < MOST_PASSES) & (state.move_size > TOLERANCE)
+
     zero = jnp.zeros((basis.shape[1],) * 2, basis.dtype)
-    start = _Refinement(
-        0, basis, zero, jnp.ones((), basis.dtype), jnp.full((), jnp.inf, basis.dtype)
-    )
-    end = lax.while_loop(
-        lambda state: (state.passes < MOST_PASSES) & (state.move_size > TOLERANCE), step, start
-    )
+    one = jnp.ones((), basis.dtype)
+    end = iterate(unfinished, step, _Refinement(0, basis * used, zero, one, one), lock_step)
     return end.basis, end.move_size <= TOLERANCE
+
+
+def _bins(rows: int, dim: int, widening: float) -> int:
+    return fine_bins(rows, dim, widening * usual_bandwidth(rows, dim))
 
 
 def log_error(sample: Sample, anchors: Anchors, k: AnyArray) -> jax.Array:
     """Twice the log of the mean leave-one-out error on k indices."""
-    bandwidths = usual_bandwidth(sample.present.sum(), k) * jnp.array(TRIED_BANDWIDTHS)
-    errors = left_out_errors(sample, anchors, k, bandwidths)
+    usual = usual_bandwidth(sample.present.sum(), k).astype(sample.x.dtype)
+    bandwidths = usual * jnp.array(TRIED_BANDWIDTHS, sample.x.dtype)
+    errors = left_out_errors(
+        sample, anchors, k, bandwidths, _bins(*sample.x.T.shape, min(TRIED_BANDWIDTHS))
+    )
     count = anchors.weight.sum()
     error = jnp.linalg.norm(errors, axis=1).sum(axis=1).min() / count
     return 2 * jnp.log(error + EXACT_FIT)
@@ -192,7 +217,12 @@ class _DimensionSearch(NamedTuple):
 
 
 def dimension_criteria(
-    sample: Sample, anchors: Anchors, ends: jax.Array, most: AnyArray, optimism: AnyArray
+    sample: Sample,
+    anchors: Anchors,
+    ends: jax.Array,
+    most: AnyArray,
+    optimism: AnyArray,
+    lock_step: bool,
 ) -> jax.Array:
     """`log_error` in each dimension from 0, with a penalty of `optimism` / n for each parameter.
 
@@ -211,7 +241,7 @@ def dimension_criteria(
         return _DimensionSearch(k + 1, criteria.at[k].set(error + penalty))
 
     def unfinished(state: _DimensionSearch) -> jax.Array:
-        return state.k <= jnp.minimum(most, state.criteria.argmin() + 2)
+        return state.k <= jnp.minimum(jnp.minimum(most, len(ends) - 1), state.criteria.argmin() + 2)
 
     start = _DimensionSearch(jnp.asarray(0), jnp.full(len(ends), jnp.inf))
-    return lax.while_loop(unfinished, attempt, start).criteria
+    return iterate(unfinished, attempt, start, lock_step, len(ends)).criteria

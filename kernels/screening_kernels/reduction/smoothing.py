@@ -5,13 +5,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from screening_kernels.linalg.products import AnyArray, einsum
-from screening_kernels.reduction.local import (
-    Anchors,
-    Sample,
-    fit_planes,
-    neighbourhoods,
-    over_anchors,
-)
+from screening_kernels.reduction.bins import points_of
+from screening_kernels.reduction.local import Anchors, Sample, fit_planes, over_anchors
 
 # A prediction may pass the responses' range by this share of it.
 OVERSHOOT = 0.25
@@ -22,11 +17,16 @@ RIDGE = 0.08
 
 
 def smooth(
-    sample: Sample, points: jax.Array, left_out: jax.Array, k: AnyArray, bandwidths: jax.Array
+    sample: Sample,
+    points: jax.Array,
+    left_out: jax.Array | None,
+    k: AnyArray,
+    bandwidths: jax.Array,
+    bins: int = 0,
 ) -> jax.Array:
     """Predictions (H, q, A) at the points (d, A), for each of H bandwidths.
 
-    `left_out` (A,) is a row that each point's fit must not use, or -1 for none.
+    `left_out` (A,) is a row that each point's fit must not use. `bins` is as in `points_of`.
 
     Past the data a fit goes on for a bandwidth and `BEYOND`, and is then level. An infinite bandwidth
     gives the plane.
@@ -43,41 +43,42 @@ def smooth(
         )
         return low, -high
 
-    def predict(tile: tuple[jax.Array, jax.Array]) -> tuple[None, jax.Array]:
+    def predict(tile: tuple[jax.Array, jax.Array | None]) -> tuple[None, jax.Array]:
         points, left_out = tile
-        allowed = (present > 0) & (jnp.arange(len(present)) != left_out[:, None])
-        weights = neighbourhoods(index, jnp.clip(points, first, last), allowed, k)
+        weights = rows.neighbourhoods(jnp.clip(points, first, last), k, left_out)
 
         def at(h: jax.Array) -> jax.Array:
             near = jnp.clip(points, first - h - BEYOND, last + h + BEYOND)
-            return linear(near) + fit_planes(
-                index, residuals, weights(h), RIDGE * jnp.minimum(h, 1) ** 2
-            ).at(near)
+            fits = planes(weights(h), RIDGE * jnp.minimum(h, 1) ** 2, left_out=left_out)
+            return linear(near) + fits.at(near)
 
         return None, lax.map(at, bandwidths)
 
-    residuals = y - linear(index)
+    rows = points_of(index, present, k, bins)
+    planes = rows.planes(index, y - linear(index))
     first, last = extent(index)
     low, high = extent(y)
     margin = OVERSHOOT * (high - low)
     return jnp.clip(
-        over_anchors(predict, (points, left_out), len(present))[1], low - margin, high + margin
+        over_anchors(predict, (points, left_out), len(rows.counts))[1], low - margin, high + margin
     )
 
 
 def left_out_errors(
-    sample: Sample, anchors: Anchors, k: AnyArray, bandwidths: jax.Array
+    sample: Sample, anchors: Anchors, k: AnyArray, bandwidths: jax.Array, bins: int = 0
 ) -> jax.Array:
     """The leave-one-out errors (H, q, A) at the anchors, which may or may not be among the rows present."""
     rows = anchors.rows
     return (
-        sample.y[:, rows] - smooth(sample, sample.x[:, rows], rows, k, bandwidths)
+        sample.y[:, rows] - smooth(sample, sample.x[:, rows], rows, k, bandwidths, bins)
     ) * anchors.weight
 
 
-def lane_errors(sample: Sample, anchors: Anchors, bandwidths: jax.Array) -> jax.Array:
+def lane_errors(
+    sample: Sample, anchors: Anchors, bandwidths: jax.Array, bins: int = 0
+) -> jax.Array:
     """(L, H, q, A): `left_out_errors` for each of L sets of indices, `sample.x` (L, d, n)."""
     d = sample.x.shape[1]
     return lax.map(
-        lambda x: left_out_errors(sample._replace(x=x), anchors, d, bandwidths), sample.x
+        lambda x: left_out_errors(sample._replace(x=x), anchors, d, bandwidths, bins), sample.x
     )

@@ -14,15 +14,10 @@ from jax import lax
 
 from screening_kernels.linalg.decompositions import solve_in_lanes
 from screening_kernels.linalg.products import AnyArray, einsum, matmul
-from screening_kernels.reduction.basis_step import IndexLoss, index_loss
+from screening_kernels.reduction.basis_step import IndexLoss, PlaneSums
+from screening_kernels.reduction.bins import points_of
 from screening_kernels.reduction.convex import AdmmState, Convex, Rotated, Sparsity, orthonormal_to
-from screening_kernels.reduction.local import (
-    Anchors,
-    Sample,
-    neighbourhoods,
-    over_anchors,
-    steady_planes,
-)
+from screening_kernels.reduction.local import Anchors, Sample, over_anchors
 
 # A round takes this share of the new working response, since the true curvature varies between rows.
 # The share falls in later rounds, which averages out a swing between two supports.
@@ -62,24 +57,27 @@ def localise(
     bandwidth: AnyArray,
     tol: AnyArray,
     most: AnyArray,
+    bins: int = 0,
 ) -> Directions:
     """Alternate the two steps from the orthonormal scores `start` (L, d, r), for up to `most` rounds.
 
     `sample.x` (r, n) is X's left singular vectors. `penalty.l1` is in standard errors of a column's
-    product with the working response.
+    product with the working response. `bins` is as in `points_of`.
     """
     left, y, present = sample
     lanes, d, _ = start.shape
     root = jnp.sqrt(present.sum())
 
     def loss_at(index: jax.Array) -> IndexLoss:
-        def terms(tile: Anchors) -> tuple[IndexLoss, None]:
-            weights = neighbourhoods(index, index[:, tile.rows], present > 0, d)(bandwidth)
-            return index_loss(
-                steady_planes(sample._replace(x=index), weights), weights, tile.weight, index, y
-            ), None
+        points = points_of(index, present, d, bins)
+        planes = points.steady_planes(sample._replace(x=index))
 
-        negative_gradient, curvature = over_anchors(terms, anchors, len(present))[0]
+        def terms(tile: Anchors) -> tuple[PlaneSums, None]:
+            weights = points.neighbourhoods(points.at(tile.rows), d)(bandwidth)
+            return PlaneSums.of(planes(weights), weights, tile.weight), None
+
+        sums = over_anchors(terms, anchors, len(points.counts))[0]
+        negative_gradient, curvature = sums.loss(points, index, y)
         return IndexLoss(negative_gradient, curvature.sum(axis=2))
 
     def working(scores: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -6,7 +6,7 @@ import pytest
 from benchmarks import plain
 from screening.models import subspace_distance
 from screening_kernels import local_linear
-from screening_kernels.reduction import local, mave
+from screening_kernels.reduction import bins, local, mave
 from screening_kernels.reduction.local import Anchors, Sample
 
 
@@ -45,7 +45,7 @@ def test_local_linear_is_finite_far_away_and_linear_in_memory():
 
 
 def test_passes_agree_with_their_formulas(rng, monkeypatch):
-    monkeypatch.setattr(local, "RIDGE", 0.0)
+    monkeypatch.setattr(bins, "RIDGE", 0.0)
     Z = rng.standard_normal((150, 6))
     rows = np.flatnonzero(np.abs(Z[:, :2]).max(axis=1) < 1)
     Y = np.column_stack([Z[:, 0] ** 2, np.sin(Z[:, 1]) * Z[:, 0]]) + 0.1 * rng.standard_normal(
