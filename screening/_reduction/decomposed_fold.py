@@ -3,6 +3,7 @@
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -98,7 +99,7 @@ class Fold:
             z[part] = centred(values[part], self.present)[0] * self.gain[part, None]
         return z
 
-    def weighted(self, weights: np.ndarray) -> "Fold":
+    def weighted(self, weights: np.ndarray) -> Self:
         """The fold with each response times its weight, and the same decomposition of X."""
         fold = copy(self)
         fold.joint = replace(self.joint, y=self.joint.y * weights[:, None])

@@ -14,13 +14,13 @@ from screening._data.design import as_design
 from screening._data.problems import Problems, problems_of
 from screening._data.splits import Split, splits_of
 from screening._passes.grams import Tiles
-from screening._reduction.arrays import grown_rows, highest
-from screening._runtime.compiling import compiled
-from screening._runtime.memory import check_fits
+from screening._reduction.arrays import LEAST_PADDED_COLUMNS, grown_rows, highest
+from screening._runtime.buffers import grown
+from screening._runtime.compiling import compiled, padded
+from screening._runtime.memory import check_fits, slices
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Device
 from screening._runtime.threads import one_blas_thread
-from screening._sources.tiles import Tile
 from screening._sources.tiling import Axis
 from screening_kernels.linalg.row_groups import RowGroups, groups_at, row_groups
 from screening_kernels.linalg.standardise import Scaling, standardise
@@ -124,19 +124,30 @@ class Joint:
         scale: bool = True,
     ) -> np.ndarray:
         """One pass, for a score of `relevance` of every column, centred on the rows `present`."""
-        design = self.problems.design
         table = np.zeros(self.problems.columns)
+        program = compiled(_scored, score=score, scale=scale)
 
-        def measure(tile: Tile) -> list[np.ndarray]:
-            found = compiled(_scored, score=score, scale=scale)(tile.padded(), vectors, present)
-            table[tile.part] = np.asarray(found)[: tile.part.stop - tile.part.start]
-            return [table[tile.part]]
+        def measure(x: np.ndarray, part: slice) -> list[np.ndarray]:
+            table[part] = np.asarray(program(x, vectors, present))[: part.stop - part.start]
+            return [table[part]]
 
-        quiet = replace(self.resources, progress=False)
-        Tiles(design, self.replicate, present[None], quiet).each_tile(
-            Axis.COLUMNS, measure, "", table
-        )
+        if self.held is None:
+            self.tiles(present).each_tile(
+                Axis.COLUMNS, lambda tile: measure(tile.padded(), tile.part), "", table
+            )
+            return table
+        # A few long columns at a time stay in cache, where a tile of a pass would not.
+        most = max(self.resources.placement.tile_cells // len(present), LEAST_PADDED_COLUMNS)
+        width = padded(min(len(table), most), 8)
+        for part in slices(len(table), width):
+            measure(grown(self.held[part].T[None], (1, len(present), width)), part)
         return table
+
+    def tiles(self, present: np.ndarray | None = None) -> Tiles:
+        """For a pass that shows no progress. Tiles have X's rows, or are padded to those of `present`."""
+        weights = np.ones(self.problems.rows) if present is None else present
+        quiet = replace(self.resources, progress=False)
+        return Tiles(self.problems.design, self.replicate, weights[None], quiet)
 
     def best(
         self,

@@ -25,7 +25,14 @@ from screening._reduction.joint import (
 )
 from screening._reduction.results import Components
 from screening._reduction.smoother import Smoother
-from screening._reduction.tuning import Ladder, LinearChoice, Trial, best_count, linear_trial
+from screening._reduction.tuning import (
+    Ladder,
+    LinearChoice,
+    Trial,
+    best_count,
+    held_out_errors,
+    linear_trial,
+)
 from screening._reduction.weighting import Weighting
 from screening._runtime.shards import Device
 from screening._runtime.threads import in_parallel
@@ -174,7 +181,9 @@ def tuned_fit(
 
     def attempt(training: list[Fold], pairs: np.ndarray) -> Trial[LinearChoice]:
         grid = Grid.of(whole, tau, lam, pairs)
-        return linear_trial(training, pairs, directions(training, whole, grid), choose)
+        return linear_trial(
+            pairs, held_out_errors(training, directions(training, whole, grid)), choose
+        )
 
     pairs = ladder.settings
     if tuned:

@@ -1,18 +1,26 @@
 """`spls`: sparse partial least squares (Chun and Keleş 2010)."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from screening._core.arguments import real, whole
 from screening._core.types import Folds, Labels, Matrix, Missing, Responses
+from screening._data.splits import Split
 from screening._reduction.decomposed_fold import Fold
-from screening._reduction.joint import Joint, check_rank, fit_each, joints_of, reusable
+from screening._reduction.joint import POOL, Joint, check_rank, fit_each, joints_of, reusable
 from screening._reduction.results import Components
 from screening._reduction.smoother import Smoother
-from screening._reduction.tuning import Ladder, LinearChoice, Trial, best_count, linear_trial
+from screening._reduction.streamed_folds import StreamedFolds
+from screening._reduction.tuning import (
+    Ladder,
+    LinearChoice,
+    best_count,
+    held_out_errors,
+    linear_trial,
+)
 from screening._reduction.weighting import Weighting
 from screening._runtime.buffers import grown
 from screening._runtime.memory import check_fits
@@ -43,7 +51,7 @@ def spls(
 ) -> Components:
     """Partial least squares on columns that are chosen as each component is added.
 
-    Columns are standardised. X is held whole, once for each fold.
+    Columns are standardised. A wide X is read in passes, each of which serves all the folds.
 
     Args:
         X: (n, m), or (R, n, m) for replicates.
@@ -73,42 +81,77 @@ def spls(
     folds = reusable(folds)
     count = None if n_components is None else whole(n_components, "n_components")
     ladder = ETAS if eta is None else Ladder.fixed(real(eta, "eta", 0, 1, "[)"))
-    columns = np.arange(joints[0].problems.columns)
     tuned = count is None or eta is None
-    held = len(joints[0].present) + len(ladder.settings[ladder.usual]) * (count or FIRST_COMPONENTS)
-    check_fits(8 * len(columns) * held * (15 if tuned else 5), "X and its folds", "screen X first")
 
     def fit(joint: Joint) -> Smoother:
         joint.check((count or 1) + 2)
         weighting = Weighting.of(joint, standardize_y, tuned)
         joint = joint.with_responses(weighting.standardize)
-        everything = Fold(joint, joint.all_rows, columns, True)
-        check_rank(count, everything.rank)
-        etas = ladder.settings
-        chosen = count
-        if tuned:
-            splits = joint.splits(min(10, joint.rows) if folds is None else folds, groups, seed)
-            training = in_parallel(lambda split: Fold(joint, split, columns, True), splits)
-            choice, weights = weighting.tuned(
-                training, partial(_tune, ladder, count, everything.rank)
-            )
-            everything = everything.weighted(weights)
-            etas = choice.settings
-            chosen = choice.components
-        *_, (alpha,) = itertools.islice(_directions([everything], etas), chosen)
-        found = Smoother(*everything.fitted(alpha[0]))
-        return found.noting(eta=etas[0], standardize_y=weighting.standardize)
+        given = min(10, joint.rows) if folds is None else folds
+        splits = joint.splits(given, groups, seed) if tuned else []
+        is_wide = joint.problems.columns > max(POOL, joint.problems.rows)
+        route = _in_passes if is_wide else _on_decompositions
+        found = route(joint, splits, weighting, ladder, count)
+        return found.noting(standardize_y=weighting.standardize)
 
     return Components._of(joints, fit_each(fit, joints), "spls", count)
 
 
-def _tune(ladder: Ladder, count: int | None, rank: int, folds: list[Fold]) -> LinearChoice:
-    choose = partial(best_count, count=count, most=rank, patience=3)
+def _in_passes(
+    joint: Joint, splits: list[Split], weighting: Weighting, ladder: Ladder, count: int | None
+) -> Smoother:
+    folds = StreamedFolds.of(joint, [*splits, joint.all_rows])
+    everything = folds[-1:]
+    etas = ladder.settings
+    if splits:
+        choice, weights = weighting.tuned(
+            [folds[:-1]], lambda some: _tune(ladder, count, joint.rows - 1, some[0].errors)
+        )
+        everything = everything.weighted(weights)
+        etas = choice.settings
+        count = choice.components
+    assert count
+    return Smoother(*everything.fitted(etas[0], count)).noting(eta=etas[0])
 
-    def attempt(etas: np.ndarray) -> Trial[LinearChoice]:
-        return linear_trial(folds, etas, _directions(folds, etas), choose)
 
-    return ladder.search(attempt).best
+def _on_decompositions(
+    joint: Joint, splits: list[Split], weighting: Weighting, ladder: Ladder, count: int | None
+) -> Smoother:
+    """Each fold shrinks to a square of X's shorter side, whatever the number of components."""
+    columns = np.arange(joint.problems.columns)
+    held = len(joint.present) + len(ladder.settings[ladder.usual]) * (count or FIRST_COMPONENTS)
+    check_fits(8 * len(columns) * held * (5 + len(splits)), "X and its folds", "screen X first")
+    joint = joint.holding_narrow_x()
+    everything = Fold(joint, joint.all_rows, columns, True)
+    check_rank(count, everything.rank)
+    etas = ladder.settings
+
+    def tune(folds: list[Fold]) -> LinearChoice:
+        return _tune(
+            ladder,
+            count,
+            everything.rank,
+            lambda etas: held_out_errors(folds, _directions(folds, etas)),
+        )
+
+    if splits:
+        training = in_parallel(lambda split: Fold(joint, split, columns, True), splits)
+        choice, weights = weighting.tuned(training, tune)
+        everything = everything.weighted(weights)
+        etas = choice.settings
+        count = choice.components
+    *_, (alpha,) = itertools.islice(_directions([everything], etas), count)
+    return Smoother(*everything.fitted(alpha[0])).noting(eta=etas[0])
+
+
+def _tune(
+    ladder: Ladder,
+    count: int | None,
+    most: int,
+    errors: Callable[[np.ndarray], Iterator[np.ndarray]],
+) -> LinearChoice:
+    choose = partial(best_count, count=count, most=most, patience=3)
+    return ladder.search(lambda etas: linear_trial(etas, errors(etas), choose)).best
 
 
 def _directions(folds: list[Fold], etas: np.ndarray) -> Iterator[list[np.ndarray]]:

@@ -1,6 +1,6 @@
 """Chooses a penalty and a number of directions, without fitting far more than is needed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
@@ -100,18 +100,21 @@ class LinearChoice(NamedTuple):
     squares: np.ndarray  # (q,): held out
 
 
+def held_out_errors(
+    folds: list[Fold], directions: Iterable[list[np.ndarray]]
+) -> Iterator[np.ndarray]:
+    """The sums of squares (L, q) of least squares on each fold's directions (L, k, p), for k from 1."""
+    for alphas in directions:
+        yield np.sum([f.linear_errors(a) for f, a in zip(folds, alphas, strict=True)], axis=0)
+
+
 def linear_trial(
-    folds: list[Fold],
     settings: np.ndarray,
-    directions: Iterable[list[np.ndarray]],
+    errors: Iterable[np.ndarray],
     choose: Callable[[Iterable[np.ndarray]], tuple[int, np.ndarray]],
 ) -> Trial[LinearChoice]:
-    """Judge each fold's directions (L, k, p), for k from 1, by least squares on them."""
-    tables = (
-        np.sum([f.linear_errors(alpha) for f, alpha in zip(folds, alphas, strict=True)], axis=0)
-        for alphas in directions
-    )
-    count, squares = choose(tables)
+    """The best of the held-out sums of squares (L, q) with k components, for k from 1."""
+    count, squares = choose(errors)
     losses = squares.sum(axis=1)
     lane = losses.argmin()
     return Trial(losses, LinearChoice(settings[..., [lane] * len(losses)], count, squares[lane]))

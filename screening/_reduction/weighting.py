@@ -1,11 +1,10 @@
 """Decides how much each response counts in a joint fit, so that its unit does not."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from screening._reduction.decomposed_fold import Fold
 from screening._reduction.joint import SLIGHT, Joint
 from screening_kernels.reduction.transforms import rescaled
 
@@ -30,7 +29,15 @@ class Tuned(Protocol):
         """(q,): each response's held-out sum of squares."""
 
 
+class Weighable(Protocol):
+    """Some rows of the data, such as a fold."""
+
+    def weighted(self, weights: np.ndarray) -> Self:
+        """With each response times its weight."""
+
+
 T = TypeVar("T", bound=Tuned)
+F = TypeVar("F", bound=Weighable)
 
 
 class Weighting(NamedTuple):
@@ -50,7 +57,7 @@ class Weighting(NamedTuple):
         hidden = bool(deviations[gains > 0].min() < SLIGHT * deviations.max())
         return cls(hidden, hidden and tuned, deviations)
 
-    def tuned(self, folds: list[Fold], tune: Callable[[list[Fold]], T]) -> tuple[T, np.ndarray]:
+    def tuned(self, folds: list[F], tune: Callable[[list[F]], T]) -> tuple[T, np.ndarray]:
         """The outcome of `tune` under the weights (q,) that predict best, and those weights.
 
         Standardised responses blend in each component, which makes all the components dense. So the

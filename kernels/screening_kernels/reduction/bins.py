@@ -110,11 +110,12 @@ class Points:
 class Bins(Points):
     """`numbers` (n,) has each row's bin, or G for a row that is absent."""
 
-    def __init__(self, index: jax.Array, numbers: jax.Array, count: int) -> None:
+    def __init__(self, x: jax.Array, basis: jax.Array, numbers: jax.Array, count: int) -> None:
+        """The indices are `basis` times x."""
         self.numbers = numbers
         self.count = count
-        counts = self.totals(jnp.ones_like(index[:1]))[0]
-        super().__init__(self.totals(index) / jnp.maximum(counts, 1), counts)
+        counts = self.totals(jnp.ones_like(x[:1]))[0]
+        super().__init__(matmul(basis, self.totals(x)) / jnp.maximum(counts, 1), counts)
 
     def at(self, rows: jax.Array) -> jax.Array:
         return self.index[:, self.numbers[rows]]
@@ -132,20 +133,19 @@ class Bins(Points):
         return neighbourhoods(self.index, anchors, counts, k, binned=True)
 
     def _weighted_products(self, x: jax.Array, y: jax.Array) -> Callable[..., jax.Array]:
-        values = jnp.vstack([x, y])
-        table = self._total_products(values, len(x))
+        table = self._total_products(x, y)
 
         def sums(weights: jax.Array, left_out: jax.Array | None) -> jax.Array:
             found = einsum("pg,ag->pa", table, weights)
             if left_out is None:
                 return found
             own = weights.at[jnp.arange(len(weights)), self.numbers[left_out]].get(fill_value=0)
-            return found - own * products(values[:, left_out], len(x))
+            return found - own * products(jnp.vstack([x[:, left_out], y[:, left_out]]), len(x))
 
         return sums
 
-    def _total_products(self, values: jax.Array, k: int) -> jax.Array:
-        return self.totals(products(values, k))
+    def _total_products(self, x: jax.Array, y: jax.Array) -> jax.Array:
+        return self.totals(products(jnp.vstack([x, y]), len(x)))
 
 
 class Runs(Bins):
@@ -154,37 +154,36 @@ class Runs(Bins):
     A run's many products are one small Gram matrix, which is far quicker than adding them row by row.
     """
 
-    def __init__(self, index: jax.Array, present: jax.Array, k: AnyArray, count: int) -> None:
+    def __init__(self, sample: Sample, basis: jax.Array, k: AnyArray, count: int) -> None:
+        x, _, present = sample
         n = len(present)
-        cells = jnp.where(present > 0, _cells(index, k, count), count)
+        cells = jnp.where(present > 0, _cells(x, basis, k, count), count)
         # Sorting one array is several times as quick as `argsort`.
         order = jnp.sort(cells.astype(int) * n + jnp.arange(n)) % n
         order = jnp.where(present[order] > 0, order, n)
         self.members = jnp.pad(order, (0, -n % count), constant_values=n).reshape(count, -1)
         numbers = jnp.full(n, count).at[self.members].set(jnp.arange(count)[:, None], mode="drop")
-        super().__init__(index, numbers, count)
+        super().__init__(x, basis, numbers, count)
 
     def totals(self, values: jax.Array) -> jax.Array:
         return self._by_run(values).sum(axis=1).T
 
-    def _total_products(self, values: jax.Array, k: int) -> jax.Array:
-        runs = self._by_run(values)
-        gram = einsum("gia,gib->gab", runs[..., :k], runs)
-        squares = gram[:, *np.triu_indices(k)]
-        cross = gram[..., k:].reshape(self.count, -1)
-        return jnp.hstack([squares, cross, runs.sum(axis=1), self.counts[:, None]]).T
+    def _total_products(self, x: jax.Array, y: jax.Array) -> jax.Array:
+        runs = self._by_run(x)
+        squares = einsum("gia,gib->gab", runs, runs)[:, *np.triu_indices(len(x))]
+        cross = einsum("gia,gib->gab", runs, self._by_run(y)).reshape(self.count, -1)
+        return jnp.vstack([squares.T, cross.T, self.totals(x), self.totals(y), self.counts])
 
     def _by_run(self, values: jax.Array) -> jax.Array:
         return jnp.take(values.T, self.members, axis=0, fill_value=0)
 
 
-def points_of(index: jax.Array, present: jax.Array, k: AnyArray, bins: int) -> Points:
-    """The rows, or this many `bins`, for indices (d, n) of unit variance whose first k are in use."""
+def points_of(index: jax.Array, present: jax.Array, bins: int) -> Points:
+    """The rows, for indices (d, n) of unit variance; or as many `bins` as `fine_bins` gave."""
     if not bins:
         return Points(index, present)
-    if len(index) > 1:
-        return Runs(index, present, k, bins)
-    return Bins(index, jnp.where(present > 0, _levels(index[0], bins), bins), bins)
+    numbers = jnp.where(present > 0, _levels(index[0], bins), bins)
+    return Bins(index, jnp.eye(1, dtype=index.dtype), numbers, bins)
 
 
 def _levels(index: jax.Array, count: AnyArray) -> jax.Array:
@@ -193,14 +192,13 @@ def _levels(index: jax.Array, count: AnyArray) -> jax.Array:
     return jnp.clip((shares * count).astype(np.int32), 0, count - 1)
 
 
-def _cells(index: jax.Array, k: AnyArray, most: int) -> jax.Array:
-    """(n,): each row's cell in a grid of at `most` cells. The first index changes slowest."""
-    axes = min(len(index), most.bit_length() - 1)
-    if len(index) > axes:
-        # With more indices than can be halved, the cuts are oblique, so that each index has a share.
-        oblique = fft.dct(np.eye(len(index)), 4, norm="ortho")[:axes]
-        cuts = jnp.where(k > axes, oblique, np.eye(axes, len(index)))
-        index = matmul(cuts.astype(index.dtype), index)
+def _cells(x: jax.Array, basis: jax.Array, k: AnyArray, most: int) -> jax.Array:
+    """(n,): each row's cell in a grid on k indices, of at `most` cells. The first changes slowest."""
+    axes = min(len(basis), most.bit_length() - 1)
+    # With more indices than can be halved, the cuts are oblique, so that each index has a share.
+    oblique = fft.dct(np.eye(len(basis)), 4, norm="ortho")[:axes]
+    cuts = jnp.where(k > axes, oblique, np.eye(axes, len(basis))).astype(x.dtype)
+    index = matmul(matmul(cuts, basis), x)
     used = jnp.minimum(k, axes)
     levels = jnp.array([int(most ** (1 / max(d, 1)) + 1e-9) for d in range(axes + 1)])[used]
     later = used - 1 - jnp.arange(axes)

@@ -2,7 +2,8 @@
 
 A basis is orthonormal rows (width, p), in order of importance. Its first k rows are in use, and k is
 traced, so that one compiled pass serves every dimension. Redundant columns are zeros.
-`lock_step` is as in `loops.iterate`, and `bins` as in `points_of`.
+`lock_step` is as in `loops.iterate`. `bins` is 0 for the rows themselves, or else what `fine_bins`
+gave for MAVE or `coarse_bins` for OPG.
 """
 
 from typing import NamedTuple
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 from screening_kernels.linalg.decompositions import eigh
 from screening_kernels.linalg.products import AnyArray, einsum, matmul
 from screening_kernels.reduction.basis_step import PlaneSums, Quadratic, best_move, outer_slopes
-from screening_kernels.reduction.bins import fine_bins, points_of
+from screening_kernels.reduction.bins import Points, Runs, fine_bins, points_of
 from screening_kernels.reduction.local import Anchors, Sample, over_anchors, usual_bandwidth
 from screening_kernels.reduction.loops import iterate
 from screening_kernels.reduction.smoothing import left_out_errors
@@ -33,8 +34,12 @@ def _orthonormal(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
     return jax.scipy.linalg.solve_triangular(factor, rows, lower=True), factor
 
 
+def _in_use(basis: jax.Array, k: AnyArray) -> jax.Array:
+    return basis * (jnp.arange(len(basis)) < k)[:, None]
+
+
 def _indices(sample: Sample, basis: jax.Array, k: AnyArray) -> tuple[jax.Array, jax.Array]:
-    index = matmul(basis * (jnp.arange(len(basis)) < k)[:, None], sample.x)
+    index = matmul(_in_use(basis, k), sample.x)
     return index, usual_bandwidth(sample.present.sum(), k).astype(index.dtype)
 
 
@@ -44,7 +49,7 @@ def opg_pass(
     """The principal directions of the local slopes on all the columns."""
     z, _, present = sample
     index, h = _indices(sample, basis, k)
-    points = points_of(index, present, k, bins)
+    points = Runs(sample, _in_use(basis, k), k, bins) if bins else Points(index, present)
     planes = points.steady_planes(sample)
 
     def outer(tile: Anchors) -> tuple[jax.Array, None]:
@@ -74,7 +79,7 @@ def mave_pass(
     """Fit planes on the indices, and then the basis that suits those planes best."""
     z, y, present = sample
     index, h = _indices(sample, basis, k)
-    points = points_of(index, present, k, bins)
+    points = points_of(index, present, bins)
     planes = points.steady_planes(sample._replace(x=index))
     totals = points.totals(z)
 
@@ -169,14 +174,13 @@ def refine(
     Rows beyond the first k become zeros.
     """
     k = len(basis) if k is None else k
-    used = (jnp.arange(len(basis)) < k)[:, None]
     # The result is a fixed point, so the bins are finer than comparisons need. OPG's moments are
     # too many to hold for each bin.
     bins = 0 if solver is None else _bins(len(sample.present), len(basis), 0.5)
 
     def step(state: _Refinement) -> _Refinement:
         passes, old, last, length, _ = state
-        new = one_pass(sample, anchors, old, k, solver, lock_step, bins) * used
+        new = _in_use(one_pass(sample, anchors, old, k, solver, lock_step, bins), k)
         move = matmul(new.T, new) - matmul(old.T, old)
         # The weights change with the basis, so passes may swing to and fro, or else creep.
         agreement = (move * last).sum() / jnp.maximum((last**2).sum(), jnp.finfo(move.dtype).tiny)
@@ -191,7 +195,7 @@ def refine(
 
     zero = jnp.zeros((basis.shape[1],) * 2, basis.dtype)
     one = jnp.ones((), basis.dtype)
-    end = iterate(unfinished, step, _Refinement(0, basis * used, zero, one, one), lock_step)
+    end = iterate(unfinished, step, _Refinement(0, _in_use(basis, k), zero, one, one), lock_step)
     return end.basis, end.move_size <= TOLERANCE
 
 

@@ -54,7 +54,7 @@ def smooth(
 
         return None, lax.map(at, bandwidths)
 
-    rows = points_of(index, present, k, bins)
+    rows = points_of(index, present, bins)
     planes = rows.planes(index, y - linear(index))
     first, last = extent(index)
     low, high = extent(y)

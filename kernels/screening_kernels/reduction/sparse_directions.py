@@ -69,7 +69,7 @@ def localise(
     root = jnp.sqrt(present.sum())
 
     def loss_at(index: jax.Array) -> IndexLoss:
-        points = points_of(index, present, d, bins)
+        points = points_of(index, present, bins)
         planes = points.steady_planes(sample._replace(x=index))
 
         def terms(tile: Anchors) -> tuple[PlaneSums, None]:

@@ -38,11 +38,22 @@ def extend(X: jax.Array, Y: jax.Array, eta: jax.Array, fit: Partial, k: AnyArray
     """From the fit with k − 1 components, that with k: choose more columns, and refit on all chosen."""
     cross = matmul(Y, X)
     left = matmul(Y - einsum("lkq,lkr->lqr", fit.loadings, fit.scores), X)
-    left *= jnp.abs(left) > EXHAUSTED * jnp.abs(cross).max()
-    active = fit.active | (_sparse_direction(left, eta[:, None]) != 0)
+    active = fit.active | entering(left, jnp.abs(cross).max(), eta)
     return _simpls(
         X, Y, cross * active[:, None], jax.tree.map(jnp.zeros_like, fit)._replace(active=active), k
     )
+
+
+def entering(left: jax.Array, largest: AnyArray, eta: jax.Array) -> jax.Array:
+    """(L, p): the columns that each threshold chooses, from what is `left` (L, q, p) of Yᵀ X.
+
+    That began with this `largest` entry. One table (1, q, p) may serve all the thresholds.
+    """
+    left *= jnp.abs(left) > EXHAUSTED * largest
+    if left.shape[1] == 1:
+        sizes = jnp.abs(left[:, 0])
+        return sizes > eta[:, None] * sizes.max(axis=1, keepdims=True)
+    return _sparse_direction(jnp.broadcast_to(left, (len(eta), *left.shape[1:])), eta[:, None]) != 0
 
 
 class _PowerIteration(NamedTuple):
@@ -58,8 +69,6 @@ def _sparse_direction(cross: jax.Array, eta: jax.Array) -> jax.Array:
         limit = eta * jnp.abs(v).max(axis=1, keepdims=True)
         return unit(v - jnp.clip(v, -limit, limit))
 
-    if cross.shape[1] == 1:
-        return shrunk(cross[:, 0])
     gram = einsum("lqp,lsp->lqs", cross, cross)
 
     def step(state: _PowerIteration) -> _PowerIteration:
