@@ -28,6 +28,8 @@ IN_THE_COMMAND = {
         for family in FAMILIES
         for quote in "\"'"
     },
+    "kinship=True": "--kinship",
+    "kinship=False": "--no-kinship",
     "dataset=": "--dataset",
     "layer=": "--layer",
     "features_as_rows": "--features-as-rows",
@@ -133,7 +135,11 @@ def _command(
         help="write a .csv, .tsv or .parquet file, not print",
     )
     add("--plot", type=Path, metavar="FILE", help="draw a .png, .svg or .pdf file")
-    add("--progress", action="store_true", help="show it even if standard error is not a terminal")
+    add(
+        "--progress",
+        action=argparse.BooleanOptionalAction,
+        help="show a bar; by default, long work does on a terminal",
+    )
     add("--memory", type=size, metavar="SIZE", help="working memory, such as 500M")
     return parser, lambda *flags, **how: options.append(parser.add_argument(*flags, **how).dest)
 
@@ -151,6 +157,11 @@ def _parser() -> argparse.ArgumentParser:
     option("--fdr", type=float, help="keep the discoveries at this false discovery rate")
     option("--method", help="pearson (default), spearman, xty, anova, holp, sirs or dcor")
     option("--family", choices=FAMILIES, help="for that model's score test")
+    option(
+        "--kinship",
+        action=argparse.BooleanOptionalAction,
+        help="whether to allow for relatives by a mixed model (default: if a .bed's scan is inflated)",
+    )
     screen.add_argument(
         "--noise-cov", type=Path, metavar="FILE", help=".npy file of shape (n, n) or (n,)"
     )
@@ -254,7 +265,7 @@ def _status(argv: Sequence[str] | None) -> int:
 
 def program() -> NoReturn:
     """`main` as a process of its own, which keeps its compiled code for the next run."""
-    cache.keep_compiled_programs()
+    cache.start_command()
     hold_closed_descriptors()
     if sys.stdout is not None:
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
