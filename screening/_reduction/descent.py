@@ -19,7 +19,6 @@ from screening_kernels.reduction import mave_fit, relevance
 from screening_kernels.reduction.local import LEAST_TILE, WEIGHT_CELLS, Sample
 from screening_kernels.reduction.mave_fit import (
     MOST_MAVE_DIM,
-    MOST_VISITED_DIM,
     Directions,
     Fit,
     Settings,
@@ -128,7 +127,9 @@ class Descent:
         """For an X that is screened by a pass, and whose kept columns are then gathered."""
         numbers = padded_columns([self._screened(joint) for joint in joints])
         # A CPU refines a narrow basis sooner, and for one matrix it would only wait longer to compile.
-        if not self.settings.lock_step and not (self.dim and joints[0].problems.design.batched):
+        if not self.settings.passes.lock_step and not (
+            self.dim and joints[0].problems.design.batched
+        ):
             return self._in_stages(joints, numbers)
         fits = joints[0].batch(
             mave_fit.fit,
@@ -163,7 +164,7 @@ class Descent:
 
     def _in_stages(self, joints: list[Joint], numbers: np.ndarray) -> list[Outcome]:
         """The steps of `mave_fit.fit` with a launch each, so that none is wider than it needs."""
-        batch = partial(joints[0].batch, settings=self.settings)
+        batch = partial(joints[0].batch, passes=self.settings.passes)
         values = gathered(joints, numbers)
         y, present = _responses(joints)
         white = stacked(
@@ -175,10 +176,9 @@ class Descent:
         least = np.full(len(joints), self.dim or 1)
         most = self.first_most
         while True:
-            # With room for these, the same program serves every small dimension.
-            room = min(max(most, MOST_VISITED_DIM), numbers.shape[1])
+            room = mave_fit.descent_room(most, numbers.shape[1])
             ends = batch(mave_fit.descended, (white, least), most=room)[:, : most + 1, :most]
-            criteria = None if self.dim else _criteria(batch, white, ends)
+            criteria = None if self.dim else _criteria(joints[0], white, ends, self.settings)
             dims = least * (least <= white.rank) if criteria is None else criteria.argmin(axis=1)
             if most == self.limit or dims.max() < most:
                 break
@@ -228,14 +228,20 @@ def _responses(joints: list[Joint]) -> tuple[np.ndarray, np.ndarray]:
     return np.array([joint.y for joint in joints]), np.array([joint.present for joint in joints])
 
 
-def _criteria(batch: Callable[..., np.ndarray], white: Whitened, ends: np.ndarray) -> np.ndarray:
+def _criteria(joint: Joint, white: Whitened, ends: np.ndarray, settings: Settings) -> np.ndarray:
     """Each problem's criteria (B, most + 1). Wider kernels cost more, so a narrow one is tried first."""
     most = ends.shape[2]
     todo = np.arange(len(ends))
     criteria = np.full((len(ends), most + 1), np.inf)
     for width in sorted({min(MOST_MAVE_DIM, most), most}):
         given = picked((white, ends[:, : width + 1, :width]), todo)
-        criteria[todo, : width + 1] = batch(mave_fit.judged, given)
+        criteria[todo, : width + 1] = joint.batch(
+            mave_fit.judged,
+            given,
+            space=settings.space,
+            count=settings.passes.anchors,
+            lock_step=settings.passes.lock_step,
+        )
         if not len(todo := todo[criteria[todo].argmin(axis=1) == width]):
             break
     return criteria

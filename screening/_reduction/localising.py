@@ -19,7 +19,7 @@ from screening_kernels.reduction import relevance
 from screening_kernels.reduction.bins import coarse_bins, fine_bins
 from screening_kernels.reduction.convex import Sparsity
 from screening_kernels.reduction.local import Anchors, Sample, spread_anchors
-from screening_kernels.reduction.mave_fit import Settings, descended
+from screening_kernels.reduction.mave_fit import Passes, descended, descent_room
 from screening_kernels.reduction.sier import component
 from screening_kernels.reduction.sparse_directions import Directions, localise
 from screening_kernels.reduction.transforms import level_and_spread
@@ -105,11 +105,11 @@ class Search:
         ends = self.joint.each(
             descended,
             in_float32(given) if rough else given,
-            most=most,
-            settings=Settings("opg", lock_step=self.joint.resources.placement.prefers_batches),
+            most=descent_room(most, len(whites[0].mean)),
+            passes=Passes("opg", lock_step=self.joint.resources.placement.prefers_batches),
             rough=rough,
         )
-        return matmul(np.array(ends), np.array(scores)[:, None])
+        return matmul(np.array(ends)[:, : most + 1, :most], np.array(scores)[:, None])
 
     @property
     def dim(self) -> int:

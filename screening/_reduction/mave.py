@@ -12,7 +12,7 @@ from screening._runtime.shards import Device
 from screening._runtime.threads import one_blas_thread
 from screening_kernels.linalg.products import resolution_of
 from screening_kernels.reduction.basis_step import SOLVERS
-from screening_kernels.reduction.mave_fit import OPTIMISM, Settings, usual_keep
+from screening_kernels.reduction.mave_fit import OPTIMISM, Passes, Settings, usual_keep
 
 # Without `max_dim`, this many dimensions are tried first, and twice as many while the last is best.
 FIRST_DIMS = 10
@@ -79,15 +79,9 @@ def mave(
     )
     limit = min(dim or (kept if max_dim is None else whole(max_dim, "max_dim")), kept)
     first_most = limit if dim or max_dim else min(FIRST_DIMS, kept)
-    settings = Settings(
-        method,
-        space,
-        anchors,
-        solver,
-        bool(standardize_y),
-        resolution_of(first.problems.design.dtype),
-        lock_step=first.resources.placement.prefers_batches,
-    )
+    passes = Passes(method, anchors, solver, first.resources.placement.prefers_batches)
+    resolution = resolution_of(first.problems.design.dtype)
+    settings = Settings(passes, space, bool(standardize_y), resolution)
 
     def check(joint: Joint) -> None:
         joint.check(2 * (dim or 1) + 3)

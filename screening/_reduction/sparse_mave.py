@@ -30,7 +30,7 @@ from screening_kernels.reduction.mave import log_error
 from screening_kernels.reduction.mave_fit import (
     MOST_JUDGED_ROWS,
     OPTIMISM,
-    Settings,
+    Passes,
     refined,
     usual_keep,
 )
@@ -175,8 +175,8 @@ def _settled(
 ) -> list[tuple[Smoother, int]]:
     """MAVE's fit on each set of columns, and the rank of the set."""
     resolution = resolution_of(joint.problems.design.dtype)
-    settings = Settings(solver="normal", lock_step=joint.resources.placement.prefers_batches)
-    program = partial(joint.each, refined, settings=settings)
+    passes = Passes(solver="normal", lock_step=joint.resources.placement.prefers_batches)
+    program = partial(joint.each, refined, passes=passes)
 
     def side_by_side(some: Sequence[int]) -> list[tuple[Smoother, int]]:
         numbers = padded_columns([sets[i] for i in some], per_doubling=1)

@@ -37,23 +37,29 @@ LEAST_KEPT = 10
 MOST_KEPT = 200
 
 
-class Settings(NamedTuple):
-    """What is static in a fit. The first five are arguments of `screening.mave`."""
+class Passes(NamedTuple):
+    """What is static in MAVE's passes. The first three are arguments of `screening.mave`."""
 
     method: str = "mave"
-    space: str = "mean"
     anchors: int | None = None
     solver: str | None = None
-    standardize_y: bool = True
-    resolution: float = 0.0  # of the type that X was stored in
     lock_step: bool = False  # as in `loops.iterate`
-    screened_cells: int = 2**24  # the values in a tile of the screen
 
     def solver_for(self, unknowns: int) -> str | None:
         """None for OPG, which has no direction step."""
         if self.method == "opg":
             return None
         return self.solver or ("lbfgs" if unknowns >= LEAST_LBFGS_UNKNOWNS else "normal")
+
+
+class Settings(NamedTuple):
+    """What is static in a whole fit."""
+
+    passes: Passes
+    space: str
+    standardize_y: bool
+    resolution: float  # of the type that X was stored in
+    screened_cells: int = 2**24  # the values in a tile of the screen
 
 
 class Directions(NamedTuple):
@@ -121,13 +127,8 @@ def mave(
     if not 1 <= dim <= kept:
         raise ValueError(f"dim is {dim}; pass a number from 1 to the {kept} columns that are kept")
     responses = jnp.asarray(y, jnp.result_type(X, y, jnp.float32)).reshape(n, -1).T
-    settings = Settings(
-        method,
-        space,
-        anchors,
-        resolution=resolution_of(X.dtype),
-        lock_step=jax.default_backend() != "cpu",
-    )
+    passes = Passes(method, anchors, lock_step=jax.default_backend() != "cpu")
+    settings = Settings(passes, space, True, resolution_of(X.dtype))
     found = fit(X, responses, jnp.ones(n, responses.dtype), kept, dim, False, settings)
     basis = jnp.zeros((m, dim), responses.dtype)
     basis = basis.at[found.columns].set(nested_basis(found.directions.weights).T)
@@ -159,11 +160,14 @@ def fit(
     columns, finite = _screened(X, y, present, keep, settings.screened_cells)
     values = X.T if keep == X.shape[1] else X[:, columns].T
     values = jnp.where(finite, values.astype(y.dtype), 0)
+    passes = settings.passes
     white = prepared(values, y, present, settings)
-    ends = descended(white, 1 if choose else dim, dim, settings)
-    criteria = judged(white, ends, settings) if choose else None
+    ends = descended(white, 1 if choose else dim, dim, passes)
+    criteria = (
+        judged(white, ends, settings.space, passes.anchors, passes.lock_step) if choose else None
+    )
     k = dim if criteria is None else criteria.argmin()
-    directions = refined(white, values, present, ends[k], settings, k * (k <= white.rank))
+    directions = refined(white, values, present, ends[k], passes, k * (k <= white.rank))
     return Fit(columns, directions, white.rank, criteria, finite)
 
 
@@ -197,18 +201,18 @@ def prepared(values: AnyArray, y: AnyArray, present: AnyArray, settings: Setting
 
 
 def descended(
-    white: Whitened, least: AnyArray, most: int, settings: Settings, rough: bool = False
+    white: Whitened, least: AnyArray, most: int, passes: Passes, rough: bool = False
 ) -> jax.Array:
     """(most + 1, most, s): a basis in each dimension from `least` to `most`, or a `rough` one."""
     columns, rows = white.sample.x.shape
-    anchors = spread_anchors(white.sample, settings.anchors or max(DESCENT_ANCHORS, int(rows**0.5)))
+    anchors = spread_anchors(white.sample, passes.anchors or max(DESCENT_ANCHORS, int(rows**0.5)))
     width = min(MOST_MAVE_DIM, columns)
-    solver = settings.solver_for(width * columns)
+    solver = passes.solver_for(width * columns)
     schedules = [_schedule(rank, most) for rank in range(columns + 1)]
     # The first pass is always OPG's, since there are no directions yet for MAVE to improve.
     by_opg = [1 + sum(k > width or solver is None for k in dims[1:]) for dims in schedules]
 
-    def passes(start: jax.Array, dims: list[list[int]], solver: str | None, kept: int) -> jax.Array:
+    def stage(start: jax.Array, dims: list[list[int]], solver: str | None, kept: int) -> jax.Array:
         table = np.zeros((len(dims), max(1, *map(len, dims))), np.int32)
         for row, some in zip(table, dims, strict=True):
             row[: len(some)] = some
@@ -217,16 +221,21 @@ def descended(
         bins = coarse_bins(rows) * rough
         own = jnp.asarray(table)[white.rank]
         own *= own >= least
-        return descend(white.sample, anchors, start, own, kept, solver, settings.lock_step, bins)
+        return descend(white.sample, anchors, start, own, kept, solver, passes.lock_step, bins)
 
     first = [dims[:count] for dims, count in zip(schedules, by_opg, strict=True)]
     kept = min(max(most, width + 1), columns)
-    ends = passes(jnp.eye(columns, dtype=white.sample.x.dtype), first, None, kept)
+    ends = stage(jnp.eye(columns, dtype=white.sample.x.dtype), first, None, kept)
     if solver is not None:
         rest = [dims[count:] for dims, count in zip(schedules, by_opg, strict=True)]
-        low = passes(ends[jnp.minimum(white.rank, width), :width], rest, solver, width)
+        low = stage(ends[jnp.minimum(white.rank, width), :width], rest, solver, width)
         ends = ends.at[: width + 1, :width].set(low)
     return ends[: most + 1, :most]
+
+
+def descent_room(most: int, columns: int) -> int:
+    """A `most` for `descended` that is enough, and lets every small dimension share one program."""
+    return min(max(most, MOST_VISITED_DIM), columns)
 
 
 def _schedule(rank: int, most: int) -> list[int]:
@@ -236,17 +245,19 @@ def _schedule(rank: int, most: int) -> list[int]:
     return [k for k in dims for _ in range(PASSES if k < rank and k <= MOST_VISITED_DIM else 1)]
 
 
-def judged(white: Whitened, ends: jax.Array, settings: Settings) -> jax.Array:
-    """The criterion of each dimension from 0, given the basis that each ended with."""
+def judged(
+    white: Whitened, ends: jax.Array, space: str, count: int | None, lock_step: bool
+) -> jax.Array:
+    """The criterion of each dimension from 0, on `count` anchors, given the basis of each."""
     y = white.sample.y
-    optimism: AnyArray = OPTIMISM[settings.space]
-    if settings.space == "mean":
+    optimism: AnyArray = OPTIMISM[space]
+    if space == "mean":
         # A parameter fits less of many unrelated responses by chance. This is one over the square
         # root of their effective number.
         gram = matmul(y, y.T) if y.shape[0] <= y.shape[1] else matmul(y.T, y)
         optimism *= jnp.linalg.norm(gram) / jnp.maximum(jnp.trace(gram), 1)
-    anchors = spread_anchors(white.sample, settings.anchors or MOST_JUDGED_ROWS)
-    return dimension_criteria(white.sample, anchors, ends, white.rank, optimism, settings.lock_step)
+    anchors = spread_anchors(white.sample, count or MOST_JUDGED_ROWS)
+    return dimension_criteria(white.sample, anchors, ends, white.rank, optimism, lock_step)
 
 
 def refined(
@@ -254,13 +265,13 @@ def refined(
     values: jax.Array,
     present: jax.Array,
     start: jax.Array,
-    settings: Settings,
+    passes: Passes,
     k: AnyArray | None = None,
 ) -> Directions:
     """What a basis (d, s) of the whitened `values` settles into, or its first k rows."""
-    anchors = spread_anchors(white.sample, settings.anchors or REFINING_ANCHORS)
-    solver = settings.solver_for(start.size)
-    basis, converged = refine(white.sample, anchors, start, solver, k, settings.lock_step)
+    anchors = spread_anchors(white.sample, passes.anchors or REFINING_ANCHORS)
+    solver = passes.solver_for(start.size)
+    basis, converged = refine(white.sample, anchors, start, solver, k, passes.lock_step)
     weights = matmul(basis, white.mixing)
     index = matmul(weights, values - white.mean[:, None]) * present
     return Directions(weights, white.mean, index, white.distinct, converged)
