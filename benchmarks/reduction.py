@@ -13,10 +13,17 @@ from benchmarks.harness import OURS, Case, Contender
 from benchmarks.loops import on_all_cores
 from benchmarks.machine import Machine
 from benchmarks.screens import Call, start_jax
+from benchmarks.sweep_inputs import Input
 
 Data = tuple[np.ndarray, ...]
 NUMPY = "NumPy"
 FOLDS = 5
+# The sweep's slowest calls: each one's input, its other arguments, and the most seconds on two cores.
+CORNERS = {
+    "spls": ("wide", (), 10),
+    "mave_sier": ("tall", (1,), 18),
+    "sparse_mave": ("tall", (1,), 8),
+}
 # Luo and Qi's grid, of n τ / max|X|² and λ.
 PAIRS = list(
     zip(
@@ -46,6 +53,28 @@ def cases(machine: Machine, quick: bool) -> Iterator[Case]:
         _check_coef,
         targets={NUMPY: 2},
     )
+    for name, (shape, arguments, seconds) in CORNERS.items():
+        yield Case(
+            f"reduction: {name}, {shape}",
+            partial(Input.named, shape, quick),
+            [Contender(OURS, partial(_our_corner, name, arguments))],
+            _check_corner,
+            most_seconds=None if quick else seconds,
+            rounds=2,
+        )
+
+
+def _our_corner(name: str, arguments: tuple[int, ...], data: Input) -> Call:
+    start_jax()
+    function = getattr(screening, name)
+    answer = "coef" if name == "spls" else "basis"
+    return lambda: getattr(function(data.values, data.y, *arguments), answer)
+
+
+def _check_corner(data: Input, weights: np.ndarray) -> str | None:
+    """y depends on the difference of the first two columns."""
+    cosine = abs(weights.flat[0] - weights.flat[1]) / 2**0.5 / np.linalg.norm(weights)
+    return None if cosine > 0.99 else f"the cosine with the true direction is {cosine:.3f}"
 
 
 def _two_indices(replicates: int, n: int, m: int) -> Data:

@@ -25,8 +25,14 @@ def draw(rng, *lead, m=10):
 def test_it_is_no_worse_than_r_on_the_stored_models(shared, model, name, options):
     r = shared(f"reference/mave_xia_{model}")
     d = r["B"].shape[1]
-    assert distance(mave(r["X"], r["y"], d, **options), r["B"]).mean() <= r[f"{name}_err"].mean()
-    assert (mave(r["X"], r["y"], **options).dim == d).sum() >= (r[f"{name}_dim"] == d).sum()
+    chosen = mave(r["X"], r["y"], **options)
+    # Where d was chosen, the fit is the one that asking for d gives.
+    bases = [
+        chosen.basis[i, :, :d] if dim == d else mave(r["X"][i], r["y"][i], d, **options).basis
+        for i, dim in enumerate(chosen.dim)
+    ]
+    assert distance(np.array(bases), r["B"]).mean() <= r[f"{name}_err"].mean()
+    assert (chosen.dim == d).sum() >= (r[f"{name}_dim"] == d).sum()
 
 
 @pytest.mark.parametrize(
@@ -38,6 +44,7 @@ def test_it_finds_the_dimension_and_the_subspace(rng, options):
     assert fit.dim == 2 == fit.criteria.argmin() and fit.converged and distance(fit, B) < 0.2
     np.testing.assert_allclose(fit.basis.T @ fit.basis, np.eye(2), atol=1e-12)
     np.testing.assert_allclose(fit.transform(X), X @ fit.basis, atol=1e-12)
+    np.testing.assert_allclose(mave(X, y, 2, **options).basis, fit.basis, atol=1e-12)
 
 
 def test_units_offsets_and_the_order_of_rows_change_nothing(rng):
