@@ -47,6 +47,8 @@ LOCAL_PENALTIES = Ladder(
 WIDENINGS = np.array([np.inf, 3, 1.6, 0.9, 0.5, 0.3, 0.16, 0.08, 0.03, 0.01])
 WIDENINGS_AT_ONCE = 5
 MOST_JUDGED_ROWS = 256
+# Enough for every grid and its starts, so that they share compiled programs.
+LANE_ROOM = 12
 FINAL_ANCHORS = 1024
 FINAL_TOL = 2e-3
 FINAL_ROUNDS = 200
@@ -292,8 +294,11 @@ class _Tuner:
 
     def _lane_errors(self, given: list[tuple[Sample, Anchors, np.ndarray]]) -> list[AnyArray]:
         sample, _, bandwidths = given[0]
-        bins = fine_bins(len(sample.present), sample.x.shape[1], bandwidths.min())
-        return self.joint.each(lane_errors, in_float32(given), bins=bins)
+        lanes, d, rows = sample.x.shape
+        shape = max(lanes, LANE_ROOM), d, rows
+        roomy = [(s._replace(x=grown(s.x, shape)), *rest, lanes) for s, *rest in given]
+        bins = fine_bins(rows, d, bandwidths.min())
+        return [e[:lanes] for e in self.joint.each(lane_errors, in_float32(roomy), bins=bins)]
 
     def _trial(self, folds: list[Fold], grid: Grid, alphas: list[np.ndarray]) -> Trial[Choice]:
         held_out = self._held_out(folds, alphas)

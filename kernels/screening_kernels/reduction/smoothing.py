@@ -75,10 +75,17 @@ def left_out_errors(
 
 
 def lane_errors(
-    sample: Sample, anchors: Anchors, bandwidths: jax.Array, bins: int = 0
+    sample: Sample, anchors: Anchors, bandwidths: jax.Array, lanes: AnyArray, bins: int = 0
 ) -> jax.Array:
-    """(L, H, q, A): `left_out_errors` for each of L sets of indices, `sample.x` (L, d, n)."""
-    d = sample.x.shape[1]
-    return lax.map(
-        lambda x: left_out_errors(sample._replace(x=x), anchors, d, bandwidths, bins), sample.x
-    )
+    """(L, H, q, A): `left_out_errors` for each of L sets of indices, `sample.x` (L, d, n).
+
+    Only the first `lanes` are fitted, so that one program serves any number up to L.
+    """
+    room, d, _ = sample.x.shape
+
+    def fill(lane: jax.Array, table: jax.Array) -> jax.Array:
+        one = sample._replace(x=sample.x[lane])
+        return table.at[lane].set(left_out_errors(one, anchors, d, bandwidths, bins))
+
+    shape = room, len(bandwidths), len(sample.y), len(anchors.rows)
+    return lax.fori_loop(0, lanes, fill, jnp.zeros(shape, sample.y.dtype))

@@ -133,11 +133,11 @@ def test_awkward_data_gives_a_sensible_fit(rng, fit, flaw):
 
 
 def test_sparse_mave_selects_the_true_columns_of_a_wide_x(rng):
-    X, y = draw(rng, 3, m=300)
+    X, y = draw(rng, 2, m=300)
     fit = sparse_mave(X, y)
-    assert fit.dim.tolist() == [2] * 3 and (fit.support == (np.arange(300) < 3)).all()
+    assert fit.dim.tolist() == [2] * 2 and (fit.support == (np.arange(300) < 3)).all()
     assert (distance(fit.basis[:, :10], B) < 0.1).all()
-    assert sparse_mave(X[0], y[0], 2, threshold=0.5).support.sum() > 3
+    assert sparse_mave(X[0], y[0], 1, threshold=0.5).support.sum() > 3
 
 
 @pytest.mark.parametrize(

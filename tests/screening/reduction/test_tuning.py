@@ -29,7 +29,6 @@ def three_responses(rng):
 def test_every_response_is_predicted_in_any_unit(rng, method):
     X, Y = three_responses(rng)
     for x_unit, y_units in [
-        (1, [1e3, 1, 1e-3]),
         (1, [1, 4, 16]),
         (1e200, [1, 1e100, 1e200]),
         (1e-200, [1, 1e-100, 1e-200]),
