@@ -89,7 +89,8 @@ def mave_pass(
         means = einsum("pn,an->pa", totals, weights) / jnp.maximum(fits.mass, 1)
         return PlaneSums.of(fits, weights, tile.weight), (means, -outer_slopes(fits) * tile.weight)
 
-    sums, (means, at_means) = over_anchors(terms, anchors, len(points.counts))
+    sums, by_anchor = over_anchors(terms, anchors, len(points.counts))
+    means, at_means = by_anchor
     by_row = sums.loss(points, index, y)
     importance = by_row.curvature.sum(axis=2)
     loss = Quadratic(
@@ -208,7 +209,11 @@ def log_error(sample: Sample, anchors: Anchors, k: AnyArray) -> jax.Array:
     usual = usual_bandwidth(sample.present.sum(), k).astype(sample.x.dtype)
     bandwidths = usual * jnp.array(TRIED_BANDWIDTHS, sample.x.dtype)
     errors = left_out_errors(
-        sample, anchors, k, bandwidths, _bins(*sample.x.T.shape, min(TRIED_BANDWIDTHS))
+        sample,
+        anchors,
+        k,
+        bandwidths,
+        _bins(len(sample.present), len(sample.x), min(TRIED_BANDWIDTHS)),
     )
     count = anchors.weight.sum()
     error = jnp.linalg.norm(errors, axis=1).sum(axis=1).min() / count

@@ -189,7 +189,7 @@ def _screened(
         scores = relevance.curved(z, vectors, present)
         return lax.dynamic_update_slice_in_dim(table, scores, start, 0), jnp.isfinite(tile).all()
 
-    table, finite = lax.scan(measure, jnp.zeros(m, y.dtype), starts)
+    table, finite = lax.scan(measure, jnp.zeros(m, y.dtype), jnp.asarray(starts))
     return jnp.sort(top_k(table, keep)[1]), finite.all()
 
 

@@ -108,7 +108,7 @@ def _sphered(values: AnyArray, present: AnyArray, resolution: float) -> _Sphered
     xp = values.__array_namespace__()
     varying, mean = centred(values, present)
     standard, gain = rescaled(varying, present)
-    triangle = np.linalg.qr(standard.T, "r") if xp is np else thin_qr(standard.T)[1]
+    triangle: AnyArray = np.linalg.qr(standard.T, "r") if xp is np else thin_qr(standard.T)[1]
     # An offset magnifies the rounding of a stored value beside its column's deviation.
     rounding = 4 * resolution * (1 + xp.abs(mean) * gain).max()
     found = singular_of_factor(
