@@ -12,7 +12,7 @@ from screening._core.arguments import real, whole
 from screening._core.errors import Status
 from screening._core.types import Folds, Labels, Matrix, Missing, Responses
 from screening._data.splits import Split
-from screening._reduction.arrays import highest, level_and_spread
+from screening._reduction.arrays import highest
 from screening._reduction.decomposed_fold import Fold
 from screening._reduction.joint import (
     POOL,
@@ -25,7 +25,14 @@ from screening._reduction.joint import (
 )
 from screening._reduction.results import Components
 from screening._reduction.smoother import Smoother
-from screening._reduction.tuning import Ladder, LinearChoice, Trial, best_count, linear_trial
+from screening._reduction.tuning import (
+    Ladder,
+    LinearChoice,
+    Trial,
+    best_count,
+    held_out_errors,
+    linear_trial,
+)
 from screening._reduction.weighting import Weighting
 from screening._runtime.shards import Device
 from screening._runtime.threads import in_parallel
@@ -34,6 +41,7 @@ from screening_kernels.linalg.row_groups import centred
 from screening_kernels.reduction import relevance
 from screening_kernels.reduction.convex import Sparsity
 from screening_kernels.reduction.sier import Component, component
+from screening_kernels.reduction.transforms import level_and_spread
 
 # Pairs of n τ, for standardised columns, and λ. The usual ones are Luo and Qi's, with one more at the
 # sparse end. The ladder runs from least squares to a single column in each component.
@@ -173,7 +181,9 @@ def tuned_fit(
 
     def attempt(training: list[Fold], pairs: np.ndarray) -> Trial[LinearChoice]:
         grid = Grid.of(whole, tau, lam, pairs)
-        return linear_trial(training, pairs, directions(training, whole, grid), choose)
+        return linear_trial(
+            pairs, held_out_errors(training, directions(training, whole, grid)), choose
+        )
 
     pairs = ladder.settings
     if tuned:
