@@ -13,16 +13,18 @@ from screening._core.types import Covariates, Labels, Matrix, Missing, Numbers, 
 from screening._data.design import as_design
 from screening._data.folds import assign
 from screening._data.new_rows import Inputs
-from screening._data.problems import Problems
+from screening._data.problems import Problems, problems_of
 from screening._data.results import Batch, frozen
 from screening._linear.lasso import solve
-from screening._linear.request import request_of, settings_of
+from screening._linear.request import Request, request_of, settings_of
 from screening._marginal.methods import MethodLike, method_of
 from screening._marginal.screen import best_columns, problems_for
-from screening._runtime.memory import check_fits
+from screening._runtime.memory import check_fits, slices
 from screening._runtime.shards import Device
+from screening._selection.condensing import can_condense, condensed, splits_at_once
 from screening_kernels.marginal.selection import Rule
 from screening_kernels.penalised.families import Family
+from screening_kernels.selection import lists
 
 # A path stops once k columns have entered, so only a dominant column takes it far down this grid.
 RATIOS = np.geomspace(0.95, 1e-6, 144)
@@ -179,16 +181,12 @@ def stability_selection(
         "pass fewer responses",
     )
 
-    halves = _halves(problems, resamples, groups, seed)
+    sides = _sides(problems, resamples, groups, seed)
     if method == "lasso":
-        grid = np.broadcast_to(RATIOS, (count * resamples, len(RATIOS)))
         settings = request.settings._replace(enough_columns=k)
-        path = solve(request._replace(problems=halves, grid=grid, classes=None, settings=settings))
-        assert path.entry_order is not None
-        picked = path.entry_order[..., :k]
-        status = path.status
+        picked, status = _first_on_halves(request._replace(settings=settings), sides, k)
     else:
-        hits = best_columns(halves, chosen, Rule(k, None, None), resources, inflation=False)
+        hits = best_columns(_halves(problems, sides), chosen, Rule(k), resources, inflation=False)
         picked = np.where(chosen.strength(hits.scores) > chosen.no_score, hits.indices, -1)
         status = hits.status
     picked = picked.reshape(count, resamples * picked.shape[-1])
@@ -210,13 +208,43 @@ def stability_selection(
     )._settled()
 
 
-def _halves(problems: Problems, resamples: int, groups: Labels | None, seed: int) -> Problems:
-    """Each response as `resamples` of them, each missing on the other half."""
+def _sides(problems: Problems, resamples: int, groups: Labels | None, seed: int) -> np.ndarray:
+    """(R, q, resamples / 2, n): in each split, whether each row is in the second half."""
     binary = len(np.unique(problems.y[~np.isnan(problems.y)])) <= 2
     seeds = np.random.SeedSequence(seed).generate_state(resamples // 2).tolist()
-    sides = np.stack([assign(problems, 2, groups, each, binary) for each in seeds], axis=2)
-    y = np.where(
-        sides[:, :, :, None] == np.arange(2)[:, None], problems.y[:, :, None, None], np.nan
-    )
+    return np.stack([assign(problems, 2, groups, each, binary) == 1 for each in seeds], axis=2)
+
+
+def _halves(problems: Problems, sides: np.ndarray) -> Problems:
+    """Each response once for each half, and missing on the other."""
+    y = np.where(np.stack([~sides, sides], axis=3), problems.y[:, :, None, None], np.nan)
     y = y.reshape(len(y), -1, y.shape[-1])
     return replace(problems, y=y, batch=y.shape[:2], response_names=None)
+
+
+def _first_on_halves(request: Request, sides: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first k columns to enter each half's path, and its status. Both lead with the problems."""
+    problems = request.problems
+    resources = request.resources
+    if not (request.settings.family.least_squares and can_condense(problems, sides, resources)):
+        return _first_to_enter(request, _halves(problems, sides), k)
+    alone = request._replace(resources=resources.alone())
+    parts = []
+    for part in slices(sides.shape[2], splits_at_once(problems, resources)):
+        small = condensed(problems, sides[0, 0, part], resources)
+        if small is None:
+            return _first_to_enter(request, _halves(problems, sides), k)
+        design = as_design(small.X)
+        stack = problems_of(design, small.y, small.covariates, None, None, "raise", alone.resources)
+        # The rounding of the data as it was stored still decides what the covariates explain.
+        stack = replace(stack, resolution=problems.resolution, y_resolution=problems.y_resolution)
+        parts.append(_first_to_enter(alone, stack, k))
+    picked, status = (np.concatenate(field).swapaxes(0, 1) for field in zip(*parts, strict=True))
+    return picked, status
+
+
+def _first_to_enter(request: Request, problems: Problems, k: int) -> tuple[np.ndarray, np.ndarray]:
+    grid = np.broadcast_to(RATIOS, (math.prod(problems.batch), len(RATIOS)))
+    path = solve(request._replace(problems=problems, grid=grid, classes=None))
+    assert path.entry_order is not None
+    return lists.widened(path.entry_order, k), np.asarray(path.status)

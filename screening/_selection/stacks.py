@@ -64,7 +64,8 @@ def search_whole(tasks: Tasks) -> Searched:
         operands = []
         for some in launch.problems:
             batch = np.resize(some if len(some) else filler, launch.size)
-            X, places = source._in_stack(tasks.replicate(batch))
+            replicates = tasks.replicate(batch)
+            X, places = source._lying(replicates) or (source._stack(replicates), np.arange(len(batch)))
             if isinstance(X, np.ndarray):
                 X = grown(X, (len(X), tasks.height, columns))
             operands.append((tasks.fitter, part_of(task, batch), X, places))

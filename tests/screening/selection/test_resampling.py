@@ -95,6 +95,23 @@ def test_stability_counts_the_first_columns_to_enter_each_half(rng, monkeypatch,
     assert set(found.indices) == {0, 1, 2} and found.bound == pytest.approx(36 / 0.2 / m)
 
 
+def test_tall_halves_are_condensed_to_rows_that_choose_the_same_columns(rng, monkeypatch):
+    X = rng.standard_normal((2100, 12)) * np.geomspace(1e-3, 1e3, 12) + 1e4
+    X[:, 5] = 7
+    X[:, 6] = np.arange(2100) == 3
+    age = rng.standard_normal(2100)
+    Y = (X[:, :2] - 1e4) * [80, 20] + age[:, None] + rng.standard_normal((2100, 2))
+    Y[:9] = np.nan
+    options = {"covariates": age, "weights": rng.uniform(1, 3, 2100), "missing": "rows"}
+    options |= {"resamples": 18, "k": 3}
+    with monkeypatch.context() as patch:
+        patch.setattr(stability, "_halves", None)
+        found = stability_selection(X, Y, **options).frequencies
+    monkeypatch.setattr(stability, "can_condense", lambda *_: False)
+    np.testing.assert_array_equal(found, stability_selection(X, Y, **options).frequencies)
+    assert found[0, 0] > 0.75 and found[1, 1] > 0.75 and not found[:, 5:7].any()
+
+
 def test_stability_of_a_screen_keeps_its_bound_on_noise(rng):
     X, Y = rng.standard_normal((80, 200)), rng.standard_normal((80, 30))
     Y[:, 0] += 2 * X[:, 7]
