@@ -10,6 +10,7 @@ import numpy as np
 
 import screening as s
 from screening import models
+from screening_kernels import pearson
 
 Shape = tuple[int, ...]
 
@@ -70,13 +71,13 @@ def _theta(X: jax.Array) -> np.ndarray:
     return 1.0 * (np.arange(X.shape[-1]) < 3)
 
 
-def _study(X: jax.Array, y: np.ndarray) -> object:
+def _study(select: Callable[..., Any], X: jax.Array, y: np.ndarray) -> object:
     """X only gives the size."""
     replicates, n, m = X.shape
     model = models.gillard_zhigljavsky(n, m)
 
     def measure(X: jax.Array, y: jax.Array) -> dict[str, np.ndarray]:
-        return {"covered": models.coverage(s.screen(X, y, 10), [0, 1])}
+        return {"covered": models.coverage(select(X, y), [0, 1], k=10)}
 
     return s.simulate(model, measure, replicates=replicates)
 
@@ -116,7 +117,8 @@ LISTED = [
         WIDE,
         lambda X, y: s.ridge_sign_probability(X, _theta(X), [1.0, 100.0]),
     ),
-    Call("simulate", "of screens", STACK, _study),
+    Call("simulate", "of screens", STACK, partial(_study, partial(s.screen, k=10))),
+    Call("simulate", "of kernels", STACK, partial(_study, jax.jit(jax.vmap(pearson)))),
 ]
 
 

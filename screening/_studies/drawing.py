@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from screening._core.errors import InputError
 from screening._runtime.buffers import aligned_empty, on_default_device
-from screening._runtime.compiling import jitted
+from screening._runtime.compiling import compiled, jitted
 from screening._runtime.placement import Placement
 from screening._runtime.threads import in_parallel
 from screening_kernels.linalg.products import AnyArray
@@ -70,10 +70,8 @@ class Drawer:
 
         firsts = range(span.start - span.start % self.block, span.stop, self.block)
         if not self.joins_in_numpy:
-            wanted = slice(span.start - firsts[0], span.stop - firsts[0])
-            *arrays, finite = (
-                jnp.concatenate(p)[wanted] for p in zip(*map(block, firsts), strict=True)
-            )
+            join = compiled(_joined, count=span.stop - span.start)
+            *arrays, finite = join(list(map(block, firsts)), np.int32(span.start - firsts[0]))
             return arrays, np.asarray(finite)
 
         count = span.stop - span.start
@@ -90,6 +88,11 @@ class Drawer:
         fill(firsts[0])  # The first runs alone, or every thread would compile the model.
         in_parallel(fill, firsts[1:])
         return on_default_device(buffers), usable
+
+
+def _joined(blocks: list[list[jax.Array]], start: jax.Array, count: int) -> list[jax.Array]:
+    wholes = map(jnp.concatenate, zip(*blocks, strict=True))
+    return [jax.lax.dynamic_slice_in_dim(whole, start, count) for whole in wholes]
 
 
 def _key(seed: AnyArray) -> jax.Array:

@@ -11,7 +11,9 @@ import numpy as np
 from screening._core.errors import InputError, NotFiniteError, Status, collected_troubles
 from screening._core.tables import NUMERIC_KINDS
 from screening._core.types import Numbers
+from screening._runtime.compiling import compiled, fetched
 from screening._runtime.memory import check_fits, slices
+from screening._runtime.placement import shares_memory
 from screening._studies.results import Study
 
 Measure = Callable[..., Mapping[str, Numbers]]
@@ -93,8 +95,12 @@ class Tally:
                 "another; return the same names each time"
             )
         arrays = {}
-        for name, given in measured.items():
-            values = _as_array(given)
+        # Those that are on the device come back together.
+        held = fetched(
+            [given if isinstance(given, jax.Array) else None for given in measured.values()]
+        )
+        for (name, given), fetch in zip(measured.items(), held, strict=True):
+            values = _as_array(given) if fetch is None else fetch
             if values.dtype.kind not in NUMERIC_KINDS:
                 raise InputError(
                     f"the measure {name!r} is not an array of real numbers; "
@@ -134,6 +140,12 @@ def _as_array(given: object) -> np.ndarray:
 
 
 def _some(arrays: list[jax.Array], which: np.ndarray | slice) -> list[jax.Array]:
-    """Some replicates of each array. NumPy picks them, because JAX would compile for each count."""
+    """Some replicates of each array. On a CPU NumPy picks them, as JAX would compile for each count."""
+    if not shares_memory(arrays[0].devices()):
+        return compiled(_picked)(arrays, np.arange(len(arrays[0]))[which])
     with jax.transfer_guard("allow"):
         return [jax.device_put(np.asarray(array)[which]) for array in arrays]
+
+
+def _picked(arrays: list[jax.Array], places: jax.Array) -> list[jax.Array]:
+    return [array[places] for array in arrays]

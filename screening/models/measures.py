@@ -1,7 +1,9 @@
 """How near an estimate is to the truth. Ties count against the method, and NaN gives NaN."""
 
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+import jax
 import numpy as np
 
 from screening._core.arguments import whole
@@ -11,7 +13,9 @@ from screening._core.types import Numbers
 from screening._data.results import Batch
 from screening._linear.results import LinearFit, Path
 from screening._marginal.hits import Screen
-from screening_kernels.linalg.products import dots, matmul
+from screening._runtime.compiling import compiled, fetched
+from screening._runtime.placement import shares_memory
+from screening_kernels.linalg.products import AnyArray, dots, matmul
 from screening_kernels.linalg.spectrum import singular_of_factor
 
 if TYPE_CHECKING:
@@ -34,8 +38,7 @@ def minimum_model_size(scores: Scores, truth: Numbers) -> np.ndarray:
     >>> minimum_model_size([[9, -7, 1, 0], [9, 1, 1, 5], [0, 0, 0, 0]], [0, 1])
     array([2., 4., 4.])
     """
-    size, true = _sizes(scores, truth)
-    return _unless_nan((size >= _weakest(size, true)).sum(axis=-1), size)
+    return _judged(_minimum_model_size, scores, truth)
 
 
 def coverage(scores: Scores, truth: Numbers, k: int | None = None) -> np.ndarray:
@@ -52,10 +55,7 @@ def coverage(scores: Scores, truth: Numbers, k: int | None = None) -> np.ndarray
     >>> coverage([[9, -7, 1, 0], [9, 1, 2, 5]], [0, 1], k=2)
     array([1., 0.])
     """
-    size, true = _sizes(scores, truth)
-    weakest = _weakest(size, true)
-    within = True if k is None else (size >= weakest).sum(axis=-1) <= whole(k, "k")
-    return _unless_nan((weakest[..., 0] > 0) & within, size)
+    return _judged(_coverage, scores, truth, k=None if k is None else whole(k, "k"))
 
 
 def false_discoveries(scores: Scores, truth: Numbers, k: int | None = None) -> np.ndarray:
@@ -72,13 +72,7 @@ def false_discoveries(scores: Scores, truth: Numbers, k: int | None = None) -> n
     >>> false_discoveries([[9, -7, 1, 0], [9, 1, 2, 5]], [0, 1])
     array([1., 2.])
     """
-    size, true = _sizes(scores, truth)
-    if k is None:
-        return _unless_nan(((size > 0) & ~true).sum(axis=-1), size)
-    k = min(whole(k, "k"), size.shape[-1])
-    least = np.partition(size, -k, axis=-1)[..., -k, None]
-    sure = ((size > least) & true).sum(axis=-1)
-    return _unless_nan(np.minimum(k - sure, ((size >= least) & ~true).sum(axis=-1)), size)
+    return _judged(_false_discoveries, scores, truth, k=None if k is None else whole(k, "k"))
 
 
 def angle(estimate: Scores, theta: Scores) -> np.ndarray:
@@ -94,12 +88,9 @@ def angle(estimate: Scores, theta: Scores) -> np.ndarray:
     >>> print(f"{np.degrees(angle([1, 1], [1, 0])):.0f}")
     45
     """
-    u, v = _lined_up(_table(estimate, "estimate"), _table(theta, "theta"), "estimate and theta", 1)
-    u = _unit(u)
-    v = _unit(v)
-    along = dots(u, v)
-    across = np.linalg.norm(u - along[..., None] * v, axis=-1)
-    return np.where(along == 0, np.pi / 2, np.arctan2(across, along))[()]
+    tables = _table(estimate, "estimate"), _table(theta, "theta")
+    _check_shapes(*tables, "estimate and theta", 1)
+    return _beside_tables(_angle, *tables)
 
 
 def subspace_distance(estimate: "Numbers | Subspace", basis: "Numbers | Subspace") -> np.ndarray:
@@ -117,19 +108,32 @@ def subspace_distance(estimate: "Numbers | Subspace", basis: "Numbers | Subspace
     >>> print(f"{subspace_distance([1, 0, 0], [0, 2, 0]):.3f}")
     1.414
     """
-    given = (_table(getattr(b, "basis", b), "a basis").astype(float) for b in (estimate, basis))
-    a, b = (array[:, None] if array.ndim == 1 else array for array in given)
-    a, b = _lined_up(a, b, "the two bases", 2)
-    p = _orthonormal(a)
-    q = _orthonormal(b)
-    overlap = matmul(p.mT, q)
-    apart = (p - matmul(q, overlap.mT), q - matmul(p, overlap))
-    distance = np.sqrt(sum((part**2).sum(axis=(-2, -1)) for part in apart))
-    finite = np.isfinite(a).all(axis=(-2, -1)) & np.isfinite(b).all(axis=(-2, -1))
-    return np.where(finite, distance, np.nan)[()]
+    a, b = (_table(getattr(given, "basis", given), "a basis") for given in (estimate, basis))
+    a, b = (array[:, None] if array.ndim == 1 else array for array in (a, b))
+    _check_shapes(a, b, "the two bases", 2)
+    return _beside_tables(_subspace_distance, a, b)
 
 
-def _table(given: object, name: str) -> np.ndarray:
+def _is_on_device(given: object, kinds: str = "f") -> bool:
+    """Whether this is a table of these kinds of number that NumPy would have to fetch."""
+    return (
+        isinstance(given, jax.Array)
+        and given.ndim > 0
+        and given.dtype.kind in kinds
+        and not shares_memory(given.devices())
+    )
+
+
+def _beside_tables(
+    measure: Callable[..., AnyArray], *tables: AnyArray, **static: Any
+) -> np.ndarray:
+    """Computed where the tables are, so that only the measure leaves a device."""
+    if any(isinstance(table, jax.Array) for table in tables):
+        return fetched(compiled(measure, **static)(*tables))[()]
+    return measure(*tables, **static)[()]
+
+
+def _table(given: object, name: str) -> AnyArray:
     if isinstance(given, Screen | LinearFit | Path):
         return given.dense()
     if isinstance(given, Batch):
@@ -137,55 +141,119 @@ def _table(given: object, name: str) -> np.ndarray:
             f"{name} is a {type(given).__name__}; pass the part of it to be judged, "
             "such as .best, .support or .frequencies"
         )
+    if _is_on_device(given):
+        return given
     values = numbers(given, name).values
     if not values.ndim:
         raise InputError(f"{name} is one number; pass an entry for each column")
     return values if values.dtype.kind == "f" else values.astype(float)
 
 
-def _sizes(scores: Scores, truth: Numbers) -> tuple[np.ndarray, np.ndarray]:
-    size = np.abs(_table(scores, "scores"))
+def _judged(
+    measure: Callable[..., AnyArray], scores: Scores, truth: Numbers, **static: Any
+) -> np.ndarray:
+    table = _table(scores, "scores")
+    true = truth if _is_on_device(truth, "fb") else _true_columns(truth, table.shape[-1])
+    _check_shapes(table, true, "scores and truth", 1)
+    return _beside_tables(_of_sizes, table, true, of_sizes=measure, **static)
+
+
+def _true_columns(truth: Numbers, columns: int) -> np.ndarray:
     given = np.atleast_1d(numbers(truth, "truth").values)
-    columns = size.shape[-1]
-    true = given != 0
-    if given.dtype.kind in "iu" or not given.size:
-        true = np.zeros((*given.shape[:-1], columns), bool)
-        if ((given >= 0) & (given < columns)).all():
-            np.put_along_axis(true, given.astype(int), True, axis=-1)
-        if (true.sum(axis=-1) != given.shape[-1]).any():
-            raise InputError(
-                f"truth holds integers, so it must list distinct columns from 0 to {columns - 1}; "
-                "pass coefficients as floats, or a mask as booleans"
-            )
-    return _lined_up(size, true, "scores and truth", 1)
+    if given.size and given.dtype.kind not in "iu":
+        return given != 0
+    true = np.zeros((*given.shape[:-1], columns), bool)
+    if ((given >= 0) & (given < columns)).all():
+        np.put_along_axis(true, given.astype(int), True, axis=-1)
+    if (true.sum(axis=-1) != given.shape[-1]).any():
+        raise InputError(
+            f"truth holds integers, so it must list distinct columns from 0 to {columns - 1}; "
+            "pass coefficients as floats, or a mask as booleans"
+        )
+    return true
 
 
-def _lined_up(a: np.ndarray, b: np.ndarray, names: str, axes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Batch axes line up from the left, so that (R, m) serves (R, q, m). `axes` follow them."""
-    rank = max(a.ndim, b.ndim)
-    lined = [x.reshape(*x.shape[:-axes], *[1] * (rank - x.ndim), *x.shape[-axes:]) for x in (a, b)]
-    pairs = zip(lined[0].shape[:-axes], lined[1].shape[:-axes], strict=True)
+def _check_shapes(a: AnyArray, b: AnyArray, names: str, axes: int) -> None:
+    pairs = zip(a.shape[:-axes], b.shape[:-axes], strict=False)
     if a.shape[-axes] != b.shape[-axes] or any(i != j and 1 not in (i, j) for i, j in pairs):
         raise InputError(
             f"{names} have shapes {a.shape} and {b.shape}; give both the same columns and batch"
         )
-    return lined[0], lined[1]
 
 
-def _weakest(size: np.ndarray, true: np.ndarray) -> np.ndarray:
-    return np.where(true, size, np.inf).min(axis=-1, keepdims=True)
+# The rest takes NumPy's arrays or JAX's.
 
 
-def _unless_nan(values: np.ndarray, size: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(size).any(axis=-1), np.nan, values)[()]
+def _lined_up(a: AnyArray, b: AnyArray, axes: int) -> list[AnyArray]:
+    """Batch axes line up from the left, so that (R, m) serves (R, q, m). `axes` follow them."""
+    rank = max(a.ndim, b.ndim)
+    return [x.reshape(*x.shape[:-axes], *[1] * (rank - x.ndim), *x.shape[-axes:]) for x in (a, b)]
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    largest = np.abs(vectors).max(axis=-1, keepdims=True).astype(float)
-    scaled = vectors / np.where(largest == 0, 1, np.where(np.isinf(largest), np.nan, largest))
-    return scaled / np.maximum(np.sqrt(dots(scaled, scaled)), 1)[..., None]
+def _of_sizes(
+    table: AnyArray, truth: AnyArray, of_sizes: Callable[..., AnyArray], **options: Any
+) -> AnyArray:
+    xp = table.__array_namespace__()
+    size, true = _lined_up(abs(table), truth != 0, 1)
+    return xp.where(xp.isnan(size).any(axis=-1), np.nan, of_sizes(size, true, **options))
 
 
-def _orthonormal(basis: np.ndarray) -> np.ndarray:
+def _minimum_model_size(size: AnyArray, true: AnyArray) -> AnyArray:
+    return (size >= _weakest(size, true)).sum(axis=-1)
+
+
+def _coverage(size: AnyArray, true: AnyArray, k: int | None) -> AnyArray:
+    found = _weakest(size, true)[..., 0] > 0
+    return found if k is None else found & (_minimum_model_size(size, true) <= k)
+
+
+def _false_discoveries(size: AnyArray, true: AnyArray, k: int | None) -> AnyArray:
+    if k is None:
+        return ((size > 0) & ~true).sum(axis=-1)
+    xp = size.__array_namespace__()
+    k = min(k, size.shape[-1])
+    least = xp.partition(size, -k, axis=-1)[..., -k, None]
+    sure = ((size > least) & true).sum(axis=-1)
+    return xp.minimum(k - sure, ((size >= least) & ~true).sum(axis=-1))
+
+
+def _weakest(size: AnyArray, true: AnyArray) -> AnyArray:
+    return size.__array_namespace__().where(true, size, np.inf).min(axis=-1, keepdims=True)
+
+
+def _angle(estimate: AnyArray, theta: AnyArray) -> AnyArray:
+    xp = estimate.__array_namespace__()
+    u, v = map(_unit, _lined_up(estimate, theta, 1))
+    along = dots(u, v)
+    across = xp.linalg.norm(u - along[..., None] * v, axis=-1)
+    return xp.where(along == 0, np.pi / 2, xp.arctan2(across, along))
+
+
+def _subspace_distance(estimate: AnyArray, basis: AnyArray) -> AnyArray:
+    xp = estimate.__array_namespace__()
+    a, b = _lined_up(estimate, basis, 2)
+    p = _orthonormal(a)
+    q = _orthonormal(b)
+    overlap = matmul(p.mT, q)
+    apart = (p - matmul(q, overlap.mT), q - matmul(p, overlap))
+    distance = xp.sqrt(sum((part**2).sum(axis=(-2, -1)) for part in apart))
+    finite = xp.isfinite(a).all(axis=(-2, -1)) & xp.isfinite(b).all(axis=(-2, -1))
+    return xp.where(finite, distance, np.nan)
+
+
+def _unit(vectors: AnyArray) -> AnyArray:
+    xp = vectors.__array_namespace__()
+    largest = abs(vectors).max(axis=-1, keepdims=True).astype(float)
+    scaled = vectors / xp.where(largest == 0, 1, xp.where(xp.isinf(largest), np.nan, largest))
+    return scaled / xp.maximum(xp.sqrt(dots(scaled, scaled)), 1)[..., None]
+
+
+def _orthonormal(basis: AnyArray) -> AnyArray:
     """With zeros for the columns that add nothing to the others, to float32's resolution."""
-    return singular_of_factor(np.nan_to_num(_unit(basis.mT).mT), absolute=1e-6).left.mT
+    xp = basis.__array_namespace__()
+
+    def left(matrix: AnyArray) -> AnyArray:
+        return singular_of_factor(matrix, absolute=1e-6).left
+
+    each = left if xp is np else xp.vectorize(left, signature="(m,d)->(k,m)")
+    return each(xp.nan_to_num(_unit(basis.mT).mT)).mT

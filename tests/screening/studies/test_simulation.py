@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 
 import screening
+from benchmarks.traffic import watching
 from screening import InputError, Status, models, redraw, simulate
+from screening._runtime import placement
+from screening_kernels import pearson
 
 
 def regression(key):
@@ -155,3 +158,31 @@ def test_table_1_agrees_with_a_simulation_by_glmnet(rho, expected):
     study = simulate(models.gillard_zhigljavsky(rho=rho), acute, replicates=3000)
     error = study.se["acute"] * (1 + 3000 / 5000) ** 0.5
     assert (np.abs(study.mean["acute"] - expected) < 3.5 * error).all()
+
+
+def test_on_a_device_only_the_measures_leave_it(request):
+    def model(key):
+        X = jax.random.normal(key, (12, 40))
+        theta = jnp.where(jnp.arange(40) < 2, 1.0, 0.0)
+        return X, X @ theta / (X[0, 0] < 1), theta  # some replicates fail
+
+    def measure(X, y, theta):
+        scores = jax.jit(jax.vmap(pearson))(X, y)
+        return {
+            "best": scores.max(axis=1),
+            "covered": models.coverage(scores, [0, 1], k=5),
+            "size": models.minimum_model_size(scores, theta),
+            "false": models.false_discoveries(scores, [0, 1], k=5),
+            "angle": models.angle(scores, theta),
+            "distance": models.subspace_distance(scores[..., None], np.eye(40, 2)),
+        }
+
+    with pytest.warns(RuntimeWarning):
+        expected = simulate(model, measure, replicates=50)
+    request.getfixturevalue("gpu_route")
+    request.getfixturevalue("monkeypatch").setattr(placement, "ACCELERATOR_CELLS", 2**13)
+    with watching() as seen, pytest.warns(RuntimeWarning):
+        found = simulate(model, measure, replicates=50)
+    assert seen.to_host <= 50 * (1 + 6 * 8) + 200, seen
+    for name, values in expected.values.items():
+        np.testing.assert_allclose(found.values[name], values, rtol=1e-5)
