@@ -22,9 +22,12 @@ def cases(machine: Machine, quick: bool) -> Iterator[Case]:
         if quick
         else min(10 * m, int(0.7 * min(machine.device_memory, machine.memory)) // 4000)
     )
-    targets = {READ.name: 0.8, pytorch.NAME: 2}
+    for columns in (max(m // 10, 1000), m):
+        shape = 1, 1000, columns
+        yield case(JOBS["screen"], shape, peers=[torch["screen"], READ], targets={pytorch.NAME: 1})
+    targets = {READ.name: 0.85, pytorch.NAME: 2}
     yield case(JOBS["screen"], (1, 1000, widest), peers=[torch["screen"], READ], targets=targets)
-    yield case(JOBS["lasso"], (1, 1000, m), peers=[], most_seconds=2)
+    yield case(JOBS["lasso"], (1, 1000, m), peers=[], most_seconds=0.15)
     count = 2**16 // shrink
     yield case(
         JOBS["lasso"], (count, 20, 1000), peers=[torch["lasso"]], most_seconds=count / 300_000

@@ -1,11 +1,9 @@
 """The hardware and the versions behind a run's figures."""
 
 import platform
-import re
 from dataclasses import dataclass
 from datetime import date
 from importlib import metadata
-from pathlib import Path
 
 import psutil
 
@@ -39,10 +37,9 @@ def describe() -> Machine:
 def _describe() -> Machine:
     import threadpoolctl
 
+    from screening._runtime.hardware import processor
     from screening._runtime.threads import cores, default_device
 
-    cpuinfo = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")
     blas: dict[str, str] = next(
         (pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"), {}
     )
@@ -50,7 +47,7 @@ def _describe() -> Machine:
     device = default_device()
     return Machine(
         date=date.today().isoformat(),
-        processor=model[1] if model else platform.processor(),
+        processor=processor(),
         cores=cores(),
         memory=psutil.virtual_memory().total,
         device=device.device_kind,

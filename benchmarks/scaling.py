@@ -13,66 +13,64 @@ from benchmarks.harness import OURS, Case, Contender, Result, new_process
 from benchmarks.loops import on_all_cores
 from benchmarks.machine import Machine
 from benchmarks.screens import Call, best_first, start_jax
+from screening._cli import plots
 from screening._cli.benchmark.jobs import (
     GAP,
-    JOBS,
     KEPT,
     MAVE_COLUMNS,
     RIDGE_RATIOS,
     Job,
     lasso_ratios,
 )
-from screening._cli.benchmark.limits import measure_limits
-from screening._cli.benchmark.scaling import LONGEST_SECONDS, Scaling, Shape, drawn
+from screening._cli.benchmark.limits import new_record
+from screening._cli.benchmark.plot import throughput
+from screening._cli.benchmark.record import Record, Row, Shape
+from screening._cli.benchmark.scaling import LONGEST_SECONDS, Scaling, Step, drawn
+from screening._runtime.hardware import named_devices
 
 Data = tuple[np.ndarray, np.ndarray]
-TITLES = {
-    "xty": "Xᵀy",
-    "screen": "screen",
-    "ridge": "ridge",
-    "lasso": "lasso",
-    "mave": "screen, then MAVE",
-}
+# With `--quick`, which only tries the harness.
+TINY_BYTES = 2**23
 
 
 def cases(machine: Machine, quick: bool) -> Iterator[Case]:
     with new_process() as process:
-        scaling = Scaling(process.submit(measure_limits, quick).result(), [], quick)
-    # For each job, axis and contender: the sizes so far, and their warm times.
-    curves: dict[tuple[str, str, str], dict[int, float]] = {}
+        record = process.submit(_new_record, quick).result()
+    scaling = Scaling(record, [], quick=False)
+    curves: dict[str, list[Row]] = {}  # by contender
 
-    def then(job: Job, axis: str, shape: Shape, result: Result, folder: Path) -> None:
+    def then(step: Step, result: Result, folder: Path) -> None:
         ours = result.ours
         assert ours.first and ours.warm
-        scaling.record(job, axis, shape, ours.first, ours.warm, ours.fault)
+        row = scaling.add(step, ours.first, ours.warm, ours.fault)
         for timing in (timing for timing in result.timings if timing.warm):
-            own = curves.setdefault((job.name, axis, timing.name), {})
-            own[shape[2 if axis == "columns" else 0]] = timing.warm or 0
-        scaling.save(folder / "scaling.json")
-        (folder / "scaling.txt").write_text(
-            "\n".join(map(str, [scaling.heading, *scaling.rows, ""]))
-        )
+            theirs = row._replace(warm=timing.warm or 0, ceiling=0, fault=timing.fault)
+            curves.setdefault(timing.name, []).append(row if timing is ours else theirs)
+        record.save(folder / "scaling.json")
+        (folder / "scaling.txt").write_text(f"{record}\n", encoding="utf-8")
+        drawing = partial(throughput, curves, f"Warm throughput on {record.name}")
         with new_process() as process:
-            process.submit(_plot, curves, scaling.limits.device, folder / "scaling.png").result()
+            process.submit(plots.save, drawing, folder / "scaling.png").result()
 
-    for job, axis, shape in scaling.steps():
-        peers = [PEERS[job.name]] * (
-            12 * math.prod(shape) < machine.memory / 2 or job.name == "xty"
-        )
-        peers += (
-            [pytorch.BASELINES[job.name]]
-            if machine.has_gpu and job.name in pytorch.BASELINES
-            else []
-        )
-        peers = [
-            p
-            for p in peers
-            if max(curves.get((job.name, axis, p.name), {0: 0}).values()) < LONGEST_SECONDS
-        ]
-        yield case(
-            f"scaling by {axis}", job, shape, machine, peers, then=partial(then, job, axis, shape)
-        )
-    print("", scaling.heading, *scaling.rows, sep="\n")
+    def is_quick_enough(peer: Contender, step: Step) -> bool:
+        series = step.axis, step.job.name, step.dtype
+        times = (row.warm for row in curves.get(peer.name, ()) if row.series == series)
+        return max(times, default=0) < LONGEST_SECONDS
+
+    for step in scaling.steps():
+        job, axis, _, shape = step
+        peers = []
+        if 12 * math.prod(shape) < machine.memory / 2 or job.name == "xty":
+            peers.append(PEERS[job.name])
+        if machine.has_gpu and job.name in pytorch.BASELINES:
+            peers.append(pytorch.BASELINES[job.name])
+        peers = [peer for peer in peers if is_quick_enough(peer, step)]
+        yield case(f"scaling by {axis}", job, shape, machine, peers, then=partial(then, step))
+    print(f"\n{record}")
+
+
+def _new_record(quick: bool) -> Record:
+    return new_record(named_devices(None), quick, TINY_BYTES if quick else None)
 
 
 def case(
@@ -164,28 +162,3 @@ PEERS = {
     "lasso": Contender("celer", partial(_looped, _lasso)),
     "mave": Contender("NumPy", partial(_looped, _mave)),
 }
-
-
-def _plot(curves: dict[tuple[str, str, str], dict[int, float]], device: str, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure((13, 5.2), layout="constrained")
-    grid = figure.subplots(2, len(JOBS), sharex="row", sharey="row")
-    for (job, axis, name), times in curves.items():
-        ax = grid[int(axis == "replicates"), list(JOBS).index(job)]
-        colour = "tab:blue" if name == OURS else "tab:orange" if name == pytorch.NAME else "0.55"
-        ax.loglog(
-            list(times),
-            [size / t for size, t in times.items()],
-            "o-",
-            color=colour,
-            ms=4,
-            label=name,
-        )
-        ax.set(xlabel=axis, title=TITLES[job] * (axis == "columns"))
-        ax.grid(True, color="0.92")
-        ax.legend(fontsize="small", frameon=False)
-    for ax, axis in zip(grid[:, 0], ("columns", "replicates"), strict=True):
-        ax.set_ylabel(f"{axis} a second")
-    figure.suptitle(f"Warm throughput: {device}")
-    figure.savefig(path, dpi=90)

@@ -214,11 +214,23 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--rows", type=int, default=250, help="default: %(default)s")
     demo.add_argument("--columns", type=int, default=1_000_000, help="default: %(default)s")
     demo.add_argument("--seed", type=int, default=0, help="default: %(default)s")
-    about = "time each job as the columns and the replicates grow, on this machine"
+    about = "time each job as the columns and the replicates grow, or compare two such runs"
     add = commands.add_parser("benchmark", help=about, description=about).add_argument
     add("jobs", nargs="*", help="of xty, screen, ridge, lasso and mave; all by default")
-    add("--quick", action="store_true", help="only the two smallest sizes")
+    add("--quick", action="store_true", help="fewer sizes, which still grow to fill the device")
+    add("--devices", metavar="NAME", help="cpu, gpu, gpu:1, gpu:0,1 or gpu:all; default: JAX's own")
+    add(
+        "--dtypes",
+        nargs="+",
+        choices=("float32", "float64", "float16", "int8"),
+        metavar="DTYPE",
+        help="of X: some of %(choices)s; default: float32",
+    )
+    add("--rows", type=int, help="of the columns sweep; default: 200 on a CPU, or else 1,000")
+    add("--largest", type=float, metavar="GB", help="the most that X may take")
     add("-o", "--output", type=Path, metavar="FILE", help="also write a .json file")
+    add("--plot", type=Path, metavar="FILE", help=f"draw the throughput, as {' or '.join(PLOTS)}")
+    add("--compare", type=Path, nargs=2, metavar="FILE", help="set two .json files side by side")
     return parser
 
 
@@ -231,12 +243,7 @@ def _run(arguments: argparse.Namespace) -> None:
 
         return demo(arguments.rows, arguments.columns, arguments.seed)
     if arguments.command == "benchmark":
-        if arguments.output:
-            check_destination(arguments.output, {".json": "json"}, [])
-        from screening._cli.benchmark.scaling import benchmark
-
-        with redirect_stdout(Forgiving(sys.stdout) if arguments.output else sys.stdout):
-            return benchmark(arguments.jobs, arguments.quick, arguments.output)
+        return _benchmark(arguments)
     items = [arguments.y, given.get("weights"), *(given.get("covariates") or ())]
     inputs = [arguments.X, *(part for item in items if item for part in (item, *item.split(",")))]
     for path, kinds in ((arguments.output, TABLES), (arguments.plot, PLOTS)):
@@ -245,6 +252,23 @@ def _run(arguments: argparse.Namespace) -> None:
     from screening._cli.running import run
 
     return run(arguments)
+
+
+def _benchmark(arguments: argparse.Namespace) -> None:
+    running = ("jobs", "quick", "devices", "dtypes", "rows", "largest", "output")
+    options = {name: getattr(arguments, name) for name in running}
+    if arguments.compare and any(options.values()):
+        raise InputError("--compare runs nothing, so it takes no jobs, and no option but --plot")
+    for path, kinds in ((arguments.output, {".json": "json"}), (arguments.plot, PLOTS)):
+        if path:
+            check_destination(path, kinds, arguments.compare or [])
+    from screening._cli.benchmark.command import benchmark, compare
+
+    if arguments.compare:
+        return compare(arguments.compare, arguments.plot)
+    options["dtypes"] = arguments.dtypes or ["float32"]
+    with redirect_stdout(Forgiving(sys.stdout) if arguments.output else sys.stdout):
+        return benchmark(**options, plot=arguments.plot)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -105,6 +105,10 @@ class Placement:
             return cls(local, Hosts(count, index))
         return cls(local)
 
+    def as_default(self) -> AbstractContextManager[object]:
+        """A context in which JAX uses the first of these devices, unless told otherwise."""
+        return jax.default_device(self.devices[0])
+
     def agreed_memory(self, memory: float) -> MemoryPlan:
         """The least of the hosts' budgets, so that they all cut their work alike."""
         budgets, counts = zip(*self.hosts.each(lambda: (memory, len(self.devices))), strict=True)

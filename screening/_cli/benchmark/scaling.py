@@ -1,163 +1,134 @@
-"""The sizes at which each job is timed, and the table of its throughput."""
+"""The sizes at which each job is timed, and the data for them."""
 
-import json
 import math
-from collections.abc import Iterator
-from functools import partial
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from screening._cli.benchmark.jobs import JOBS, Job
-from screening._cli.benchmark.limits import Limits, measure_limits, seconds, warm_seconds
+from screening._cli.benchmark.record import SWEEPS, Record, Row, Shape
 from screening._core.errors import InputError
-from screening._core.output import replacing
 from screening._runtime.memory import slices
 from screening._runtime.threads import in_parallel
 
-Shape = tuple[int, int, int]
-# A job goes on to ten times the size while a call takes less than this.
+# A job grows while a call takes less than this.
 LONGEST_SECONDS = 1.5
-HEADING = (
-    f"{'job':8}{'replicates':>11}{'rows':>7}{'columns':>12}{'first s':>9}{'warm ms':>10}"
-    f"{'columns/s':>11}{'GB/s':>8}{'replicates/s':>14}{'of ceiling':>12}"
-)
-_latest: dict[Shape, tuple[np.ndarray, np.ndarray]] = {}
+# A quick run does not try a size that would take this much longer than the smallest.
+LONGEST_QUICK_SECONDS = 0.5
+# Integers are normal values times this, rounded.
+INTEGER_SCALE = 4
+_latest: dict[tuple[Shape, str], tuple[np.ndarray, np.ndarray]] = {}
 
 
-def random_design(shape: tuple[int, ...], seed: int = 0) -> np.ndarray:
-    """Standard normal float32 values, drawn on all cores."""
-    X = np.empty(shape, np.float32)
+def random_design(shape: tuple[int, ...], seed: int = 0, dtype: str = "float32") -> np.ndarray:
+    """Standard normal values, drawn on all cores. Every type has the same ones, as near as it can."""
+    X = np.empty(shape, dtype)
     flat = X.reshape(-1)
 
     def draw(part: slice) -> None:
-        np.random.default_rng([seed, part.start]).standard_normal(out=flat[part], dtype=np.float32)
+        rng = np.random.default_rng([seed, part.start])
+        values = rng.standard_normal(part.stop - part.start, np.float32)
+        flat[part] = np.rint(INTEGER_SCALE * values) if X.dtype.kind == "i" else values
 
     in_parallel(draw, slices(len(flat), 2**22))
     return X
 
 
-def drawn(shape: Shape) -> tuple[np.ndarray, np.ndarray]:
+def drawn(shape: Shape, dtype: str = "float32") -> tuple[np.ndarray, np.ndarray]:
     """y depends on the first two columns, and bends in the second. Several jobs share one draw."""
-    if shape not in _latest:
+    if (shape, dtype) not in _latest:
         _latest.clear()  # first, since two may not fit
-        X = random_design(shape)
+        X = random_design(shape, dtype=dtype)
+        scale = INTEGER_SCALE if X.dtype.kind == "i" else 1
+        first, second = (X[..., j].astype(float) / scale for j in range(2))
         noise = random_design(shape[:2], 1)
-        _latest[shape] = (
-            X,
-            2.0 * X[..., 0] + 1.5 * X[..., 1] + 0.7 * X[..., 1].astype(float) ** 2 + 0.2 * noise,
-        )
-    return _latest[shape]
+        _latest[shape, dtype] = X, 2 * first + 1.5 * second + 0.7 * second**2 + 0.2 * noise
+    return _latest[shape, dtype]
 
 
-class Row(NamedTuple):
-    job: str
-    axis: str  # that grows: "columns" or "replicates"
+class Step(NamedTuple):
+    job: Job
+    axis: str
+    dtype: str
     shape: Shape
-    first: float
-    warm: float
-    ceiling: float  # the seconds that the device needs to read X once, or to multiply it
-    fault: str | None
-
-    def rates(self) -> dict[str, float]:
-        replicates, rows, columns = self.shape
-        return {
-            "columns_per_second": replicates * columns / self.warm,
-            "gigabytes_per_second": 4e-9 * replicates * rows * columns / self.warm,
-            "replicates_per_second": replicates / self.warm,
-            "share_of_ceiling": self.ceiling / self.warm,
-        }
-
-    def __str__(self) -> str:
-        replicates, rows, columns = self.shape
-        rates = self.rates()
-        return (
-            f"{self.job:8}{replicates:>11,}{rows:>7,}{columns:>12,}{self.first:>9.2f}"
-            f"{1e3 * self.warm:>10.1f}{rates['columns_per_second']:>11.2e}"
-            f"{rates['gigabytes_per_second']:>8.2f}{rates['replicates_per_second']:>14,.1f}"
-            f"{rates['share_of_ceiling']:>12.1%}"
-        ) + (f"  WRONG: {self.fault}" if self.fault else "")
 
 
 class Scaling:
-    """Each job from 10³ to 10⁷ columns, and from 1 to 10⁵ replicates, as far as memory and time allow."""
+    """Each job from 1,000 columns and from one replicate, until it fills the device or takes long.
 
-    def __init__(self, limits: Limits, names: list[str], quick: bool) -> None:
+    Sizes grow tenfold, or if `quick` up to a hundredfold. They are always 1, 2 or 5 times a power of
+    ten, so that runs on different devices have many in common.
+    """
+
+    def __init__(
+        self,
+        record: Record,
+        names: Sequence[str],
+        quick: bool,
+        rows: int | None = None,
+    ) -> None:
         if unknown := set(names) - set(JOBS):
             raise InputError(f"no job is called {unknown.pop()!r}; choose from {', '.join(JOBS)}")
-        self.limits = limits
-        self.jobs = [JOBS[name] for name in names or JOBS]
+        self.record = record
+        self.jobs = [JOBS[name] for name in dict.fromkeys(names or JOBS)]
         self.quick = quick
-        self.rows: list[Row] = []
+        self.rows = rows or (200 if record.limits.in_numpy else 1000)
 
-    def steps(self) -> Iterator[tuple[Job, str, Shape]]:
-        """Smallest first, so that a run that is cut short still covers every job."""
-        n = 200 if self.limits.in_numpy else 1000
-        for power in range(2 if self.quick else 6):
-            for axis in ("columns", "replicates")[power == 5 :]:
-                for job in self.jobs:
-                    shape = (
-                        (1, n, 1000 * 10**power)
-                        if axis == "columns"
-                        else (10**power, *job.replicate)
-                    )
-                    times = [
-                        row.warm for row in self.rows if (row.job, row.axis) == (job.name, axis)
-                    ]
-                    if (
-                        4 * math.prod(shape) <= self.limits.room
-                        and max(times, default=0) < LONGEST_SECONDS
-                    ):
-                        yield job, axis, shape
+    def steps(self, axes: Iterable[str] = SWEEPS, dtype: str = "float32") -> Iterator[Step]:
+        """Smallest first, so that a run that is cut short still covers every job.
 
-    def record(
-        self, job: Job, axis: str, shape: Shape, first: float, warm: float, fault: str | None
-    ) -> Row:
+        A series goes on from the time that was recorded for its last step.
+        """
+        growing = [(job, axis, dtype) for axis in axes for job in self.jobs]
+        asked: set[Step] = set()
+        # A step that was passed over ends its series.
+        while steps := {step for series in growing if (step := self._next(*series))} - asked:
+            asked |= steps
+            # Those that share their X come together.
+            yield from sorted(steps, key=self._place)
+
+    def _place(self, step: Step) -> tuple:
+        return step.axis, step.shape, self.jobs.index(step.job)
+
+    def add(self, step: Step, first: float, warm: float, fault: str | None) -> Row:
+        limits = self.record.limits
+        job, axis, dtype, shape = step
         cells = math.prod(shape)
-        ceiling = max(
-            4 * cells / self.limits.bandwidth, job.gram * cells * min(shape[1:]) / self.limits.flops
-        )
-        self.rows.append(Row(job.name, axis, shape, first, warm, ceiling, fault))
-        return self.rows[-1]
+        reading = np.dtype(dtype).itemsize * cells / limits.bandwidth
+        ceiling = max(reading, job.gram * cells * min(shape[1:]) / limits.flops)
+        self.record.rows.append(Row(job.name, axis, dtype, shape, first, warm, ceiling, fault))
+        return self.record.rows[-1]
 
-    def save(self, path: Path) -> None:
-        record = {
-            "version": 1,
-            "limits": self.limits._asdict(),
-            "rows": [row._asdict() | row.rates() for row in self.rows],
-        }
-        with replacing(path) as draft:
-            draft.write_text(json.dumps(record, indent=1))
+    def _next(self, job: Job, axis: str, dtype: str) -> Step | None:
+        def shape(size: int) -> Shape:
+            return (1, self.rows, size) if axis == "columns" else (size, *job.replicate)
 
-    @property
-    def heading(self) -> str:
-        limits = self.limits
-        return (
-            f"{limits.device}: reads {limits.bandwidth / 1e9:,.0f} GB/s, multiplies at "
-            f"{limits.flops / 1e9:,.0f} GFLOP/s in float64\n\n{HEADING}"
-        )
+        most = self.record.limits.room / np.dtype(dtype).itemsize / math.prod(shape(1))
+        if not (done := self.record.series().get((axis, job.name, dtype))):
+            least = 1000 if axis == "columns" else 1
+            return Step(job, axis, dtype, shape(least)) if least <= most else None
+        last = done[-1]
+        growth = _quick_growth(done) if self.quick else 10
+        size = _round_down(min(growth * last.size, most))
+        grows = last.warm < LONGEST_SECONDS and size >= 2 * last.size
+        return Step(job, axis, dtype, shape(size)) if grows else None
 
 
-def benchmark(names: list[str], quick: bool, output: Path | None) -> None:
-    """Print the table as it grows."""
-    scaling = Scaling(measure_limits(quick), names, quick)
-    print(scaling.heading, flush=True)
-    for job, axis, shape in scaling.steps():
-        print(
-            scaling.record(job, axis, shape, *_timed(job, shape, scaling.limits.in_numpy)),
-            flush=True,
-        )
-        if output:
-            scaling.save(output)
-    if any(row.fault for row in scaling.rows):
-        raise ArithmeticError("an answer was wrong on this device; please report the table above")
+def _quick_growth(done: list[Row]) -> float:
+    """By the time that size has added so far, since on an accelerator a small call is all fixed cost."""
+    first, last = done[0], done[-1]
+    if len(done) == 1:
+        return 100 if 100 * first.warm < LONGEST_QUICK_SECONDS else 10
+    growth = LONGEST_QUICK_SECONDS / max(last.warm - first.warm, LONGEST_QUICK_SECONDS / 100)
+    return growth if growth >= 4 else 1  # A shorter step would say little that is new.
 
 
-def _timed(job: Job, shape: Shape, in_numpy: bool) -> tuple[float, float, str | None]:
-    X, y = drawn(shape)
-    call = partial(job.run, X if in_numpy else jax.device_put(X).block_until_ready(), y)
-    answers = []
-    first = seconds(lambda: answers.append(call()))
-    return first, warm_seconds(call), job.fault(X, y, answers[0])
+def _round_down(size: float) -> int:
+    """To 1, 2 or 5 times a power of ten.
+
+    >>> _round_down(1000), _round_down(4999), _round_down(7)
+    (1000, 2000, 5)
+    """
+    digits = str(max(int(size), 1))
+    return max(lead for lead in (1, 2, 5) if lead <= int(digits[0])) * 10 ** (len(digits) - 1)
