@@ -58,7 +58,7 @@ def cases(machine: Machine, quick: bool) -> Iterator[Case]:
         return max(times, default=0) < LONGEST_SECONDS
 
     for step in scaling.steps():
-        job, axis, _, shape = step
+        job, axis, _, shape, _ = step
         peers = []
         if 12 * math.prod(shape) < machine.memory / 2 or job.name == "xty":
             peers.append(PEERS[job.name])

@@ -94,13 +94,13 @@ class Tally:
                 f"measure returned {list(self.values)} for one chunk and {list(measured)} for "
                 "another; return the same names each time"
             )
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         # Those that are on the device come back together.
         held = fetched(
             [given if isinstance(given, jax.Array) else None for given in measured.values()]
         )
         for (name, given), fetch in zip(measured.items(), held, strict=True):
-            values = _as_array(given) if fetch is None else fetch
+            values = _as_array(given if fetch is None else fetch)
             if values.dtype.kind not in NUMERIC_KINDS:
                 raise InputError(
                     f"the measure {name!r} is not an array of real numbers; "

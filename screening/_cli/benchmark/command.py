@@ -62,7 +62,7 @@ def compare(paths: Sequence[Path], plot: Path | None) -> None:
     a, b = map(Record.load, paths)
     print(*compared(a, b), sep="\n")
     if plot:
-        _plot({f"A: {a.name}, ": a, f"B: {b.name}, ": b}, "Warm throughput", plot)
+        _plot({"A, ": a, "B, ": b}, f"Warm throughput on\nA: {a.name}\nB: {b.name}", plot)
 
 
 def _plot(records: dict[str, Record], title: str, path: Path) -> None:

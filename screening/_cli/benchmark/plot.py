@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from screening._cli.benchmark.comparison import UNITS
 from screening._cli.benchmark.record import SWEEPS, Row
@@ -22,8 +22,9 @@ def throughput(curves: Mapping[str, Sequence[Row]], title: str, figure: Figure) 
     jobs = list(dict.fromkeys(row.job for rows in curves.values() for row in rows))
     figure.set_size_inches(max(1 + 2.5 * len(jobs), 7), 7)
     figure.suptitle(title)
+    parts: Any = figure.subfigures(len(SWEEPS))
     handles = {}
-    for (axis, sweep), part in zip(SWEEPS.items(), figure.subfigures(len(SWEEPS)), strict=True):
+    for (axis, sweep), part in zip(SWEEPS.items(), parts, strict=True):
         part.suptitle(sweep, fontsize="medium", fontweight="bold")
         panels = part.subplots(1, len(jobs), sharex=True, sharey=True, squeeze=False)[0]
         panels[0].set_ylabel(f"{UNITS[axis]} a second")
@@ -49,7 +50,7 @@ def throughput(curves: Mapping[str, Sequence[Row]], title: str, figure: Figure) 
         handles.values(),
         handles,
         loc="outside lower center",
-        ncols=min(len(jobs) + 1, 4),
+        ncols=max(len(jobs) + 1, 3),
         frameon=False,
     )
 

@@ -12,6 +12,7 @@ from screening._core.errors import InputError
 from screening._runtime.memory import slices
 from screening._runtime.threads import in_parallel
 
+LEAST = {"columns": 1000, "replicates": 1}
 # A job grows while a call takes less than this.
 LONGEST_SECONDS = 1.5
 # A quick run does not try a size that would take this much longer than the smallest.
@@ -52,6 +53,7 @@ class Step(NamedTuple):
     axis: str
     dtype: str
     shape: Shape
+    size: int  # of the axis that grows
 
 
 class Scaling:
@@ -78,41 +80,43 @@ class Scaling:
     def steps(self, axes: Iterable[str] = SWEEPS, dtype: str = "float32") -> Iterator[Step]:
         """Smallest first, so that a run that is cut short still covers every job.
 
-        A series goes on from the time that was recorded for its last step.
+        Each series goes on from the times that have been added for it.
         """
-        growing = [(job, axis, dtype) for axis in axes for job in self.jobs]
-        asked: set[Step] = set()
-        # A step that was passed over ends its series.
-        while steps := {step for series in growing if (step := self._next(*series))} - asked:
-            asked |= steps
+        steps = [self._step(job, axis, dtype, LEAST[axis]) for axis in axes for job in self.jobs]
+        steps = [step for step in steps if step.size <= self._most(step)]
+        while steps:
             # Those that share their X come together.
             yield from sorted(steps, key=self._place)
+            steps = [larger for step in steps if (larger := self._after(step))]
 
     def _place(self, step: Step) -> tuple:
         return step.axis, step.shape, self.jobs.index(step.job)
 
     def add(self, step: Step, first: float, warm: float, fault: str | None) -> Row:
         limits = self.record.limits
-        job, axis, dtype, shape = step
+        job, axis, dtype, shape, _ = step
         cells = math.prod(shape)
         reading = np.dtype(dtype).itemsize * cells / limits.bandwidth
         ceiling = max(reading, job.gram * cells * min(shape[1:]) / limits.flops)
         self.record.rows.append(Row(job.name, axis, dtype, shape, first, warm, ceiling, fault))
         return self.record.rows[-1]
 
-    def _next(self, job: Job, axis: str, dtype: str) -> Step | None:
-        def shape(size: int) -> Shape:
-            return (1, self.rows, size) if axis == "columns" else (size, *job.replicate)
+    def _step(self, job: Job, axis: str, dtype: str, size: int) -> Step:
+        shape = (1, self.rows, size) if axis == "columns" else (size, *job.replicate)
+        return Step(job, axis, dtype, shape, size)
 
-        most = self.record.limits.room / np.dtype(dtype).itemsize / math.prod(shape(1))
-        if not (done := self.record.series().get((axis, job.name, dtype))):
-            least = 1000 if axis == "columns" else 1
-            return Step(job, axis, dtype, shape(least)) if least <= most else None
-        last = done[-1]
-        growth = _quick_growth(done) if self.quick else 10
-        size = _round_down(min(growth * last.size, most))
-        grows = last.warm < LONGEST_SECONDS and size >= 2 * last.size
-        return Step(job, axis, dtype, shape(size)) if grows else None
+    def _most(self, step: Step) -> float:
+        """The size at which X would fill the device."""
+        taken = np.dtype(step.dtype).itemsize * math.prod(step.shape)
+        return step.size * self.record.limits.room / taken
+
+    def _after(self, step: Step) -> Step | None:
+        done = self.record.series().get((step.axis, step.job.name, step.dtype))
+        if done and done[-1].warm >= LONGEST_SECONDS:
+            return None
+        growth = _quick_growth(done) if self.quick and done else 10
+        size = _round_down(min(growth * step.size, self._most(step)))
+        return self._step(step.job, step.axis, step.dtype, size) if size >= 2 * step.size else None
 
 
 def _quick_growth(done: list[Row]) -> float:
