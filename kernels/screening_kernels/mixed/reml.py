@@ -21,6 +21,8 @@ SPACING = 0.5
 WIDE = 7
 NARROW = 5
 NEWTON_STEPS = 3
+# A deviance that curves less than this does not depend on λ, as when the kinship is the identity.
+FLAT = 1e-8
 
 
 class Lattice(NamedTuple):
@@ -116,4 +118,5 @@ def heritability(
     slope = lattice.slope(estimate.place) * mean_diagonal / (1 + genetic) ** 2
     variance = np.full(len(genetic), np.inf)
     np.divide(2 * slope**2, estimate.curvature, out=variance, where=estimate.curvature > 0)
-    return genetic / (1 + genetic), np.sqrt(variance)
+    is_flat = np.abs(estimate.curvature) < FLAT
+    return np.where(is_flat, np.nan, genetic / (1 + genetic)), np.sqrt(variance)

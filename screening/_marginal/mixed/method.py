@@ -81,7 +81,7 @@ class Mixed(Pearson):
             status,
             inflation,
             ZTest(df, scale) if family.has_classes else TTest(df, scale),
-            y_norm=np.ones(status.shape),
+            y_norm=np.ones(status.shape) if family.has_classes else plain.norm,
             test_names=np.full(status.size, "mixed-model", object),
             effects=effects,
             heritability=heritability,

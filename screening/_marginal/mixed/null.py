@@ -34,7 +34,7 @@ class Null(NamedTuple):
 
     covariance: MixedCovariance
     group: np.ndarray  # (q,): each response's
-    y: np.ndarray  # (q, n): the whitened residual
+    y: np.ndarray  # (q, n): the whitened residual, which for a measurement has length 1
     ratio: np.ndarray  # (q,): λ
     converged: np.ndarray  # (q,)
     eta: np.ndarray | None = None  # (q, n): a family's predictor, with the genetic effects
@@ -90,7 +90,7 @@ def linear_model(problems: Problems, sample: Sample) -> Null:
     groups = problems.row_groups(compact=True)
     covariance = MixedCovariance(sample.kinship, flattened(groups), sample.columns.resources.memory)
     y, rows, resolution = problems.responses_in(groups)
-    residual = residualise_one(y, rows, resolution).values[0]
+    residual = residualise_one(y, rows, resolution).direction[0]
     count = len(residual)
     return Null(covariance, problems.group, residual, np.zeros(count), np.ones(count, bool))
 

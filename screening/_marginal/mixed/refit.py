@@ -61,8 +61,7 @@ class Refitter:
         self.matrix = matrix if in_all.all() else matrix[np.ix_(order, order)]
         self.missing = ~used[:, incomplete]
         self.columns = columns[:, order]
-        self.scale = np.abs(null.y).max(axis=1)
-        self.y = null.y[:, order] / self.scale[:, None]
+        self.y = null.y[:, order]
         self.bases = groups.basis[..., order]
 
     def fit(self, lattice: Lattice, start: np.ndarray, width: int) -> Refit:
@@ -87,7 +86,7 @@ class Refitter:
             if (moved == window).all():
                 break
             window = moved
-        se = np.exp(log_se.at(place)) * self.scale[self.response]
+        se = np.exp(log_se.at(place))
         return Refit(Estimate(place, deviance.at(place, 2)), t.at(place), se)
 
     def _at(self, ratio: float, pairs: np.ndarray) -> np.ndarray:

@@ -128,11 +128,18 @@ def test_without_chromosomes_every_column_is_in_the_kinship_and_no_unit_matters(
     counts = screen(cohort.X, y, 3, kinship=True)
     assert_allclose(counts.beta, screen(cohort.X, y, 3, kinship=cohort.kinship()).beta, rtol=1e-4)
     units = np.geomspace(1e-20, 1e20, COLUMNS)
-    scaled = screen(cohort.X * units + units, 1e-30 * y, 3, kinship=True)
+    scaled = screen(cohort.X * units + units, 1e200 * y, 3, kinship=True)
     standard = stats.zscore(cohort.X * 1.0)
     expected = screen(cohort.X, y, 3, kinship=standard @ standard.T)
     assert_array_equal(scaled.indices, expected.indices)
-    assert_allclose(scaled.beta * units[scaled.indices] * 1e30, expected.beta, rtol=1e-4)
+    assert_allclose(scaled.beta * units[scaled.indices] / 1e200, expected.beta, rtol=1e-4)
+
+
+def test_the_identity_gives_the_plain_screen_and_no_heritability(cohort):
+    y = cohort.Y[:, 0]
+    hits = screen(cohort.X, y, 3, kinship=np.eye(ROWS))
+    assert_allclose(statistics(hits), statistics(screen(cohort.X, y, 3)), rtol=1e-6)
+    assert np.isnan(hits.heritability)
 
 
 def test_replicates_have_their_own_kinships(cohort):
