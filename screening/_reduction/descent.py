@@ -104,7 +104,7 @@ class Descent:
             operands = [
                 (design.source._deferred_stack(replicates[b]), y[b], present[b]) for b in batches
             ]
-            found = []
+            found: list[tuple[int, Outcome]] = []
             for some, fits in zip(launch.problems, launch.run(program, operands), strict=True):
                 for lane in np.flatnonzero(~fits.finite[: len(some)]):
                     joints[some[lane]].check_finite()
@@ -192,7 +192,7 @@ class Descent:
             else:
                 none = Directions(white.mixing, white.mean, values, white.distinct, dims == 0)
                 found = picked(none, alike)
-            for lane, b in enumerate(alike):
+            for lane, b in enumerate(alike.tolist()):
                 directions = picked(found, lane)
                 outcomes[b] = self._outcome(
                     joints[b], numbers[b], directions, white.rank[b], picked(criteria, b)

@@ -89,7 +89,8 @@ def mave(
     errors = [attempted(check, joint) for joint in joints]
     ready = [joint for joint, error in zip(joints, errors, strict=True) if error is None]
     with one_blas_thread():
-        fits = iter(ready and Descent(settings, kept, dim, first_most, limit).outcomes(ready))
+        descent = Descent(settings, kept, dim, first_most, limit)
+        fits = iter(descent.outcomes(ready) if ready else [])
     outcomes = [error or next(fits) for error in errors]
     tried = None if dim else first_most + 1
     return Subspace._of(joints, outcomes, f"{method}, {space}", dim, tried)

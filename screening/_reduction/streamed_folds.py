@@ -180,7 +180,7 @@ class StreamedFolds:
         # Picking columns would give a compiled kernel a new shape for every tile.
         picks = self.joint.resources.placement.shares_memory
         sparse = (np.count_nonzero(used, axis=1) < SPARSE_SHARE * used.shape[1]) & picks
-        few = used[sparse].any(axis=0)
+        few = np.asarray(used[sparse].any(axis=0))
         masks = active[:, sparse], active[:, ~sparse]
 
         def terms(by_kind: list[np.ndarray], tile: Tile) -> list[np.ndarray]:
@@ -220,12 +220,14 @@ def _on_tile(
     if joint.resources.placement.shares_memory:
         return kernel(np.asarray(tile.values)[0], *parts, vectors, **static)
     parts = [to_length(part, tile.shape[2]) for part in parts]
-    return fetched(
-        compiled(_on_only_replicate, of_tile=kernel, **static)(tile.padded(), *parts, vectors)
-    )
+    program = compiled(_on_only_replicate, of_tile=kernel, static=tuple(static.items()))
+    return fetched(program(tile.padded(), *parts, vectors))
 
 
 def _on_only_replicate(
-    x: AnyArray, *rest: AnyArray, of_tile: Callable[..., AnyArray], **static: bool
+    x: AnyArray,
+    *rest: AnyArray,
+    of_tile: Callable[..., AnyArray],
+    static: tuple[tuple[str, bool], ...],
 ) -> AnyArray:
-    return of_tile(x[0], *rest, **static)
+    return of_tile(x[0], *rest, **dict(static))

@@ -19,6 +19,8 @@ MOST_SPREAD = 100
 # The given units are the published choice, so they win ties. The sum of q responses' log errors must
 # fall by this many times √q for equal weights to be preferred.
 TIE = 0.1
+# Weights change no prediction if the components span the columns in use, so rounding must not choose.
+ROUNDING = 1e-6
 
 
 class Tuned(Protocol):
@@ -70,7 +72,7 @@ class Weighting(NamedTuple):
         if self.reweigh and floor:
             for sizes, margin in (
                 (self.deviations, TIE * np.sqrt(varying.sum())),
-                (np.maximum(first.squares, floor) ** -POWER, 0),
+                (np.maximum(first.squares, floor) ** -POWER, -ROUNDING),
             ):
                 weights = _as_weights(sizes, varying)
                 if not LEAST_SPREAD < weights.max() / weights.min() < MOST_SPREAD:
