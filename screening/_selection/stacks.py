@@ -1,11 +1,13 @@
-"""Searches a small X, or a stack of them, with all the rounds of a problem in one program."""
+"""Searches a stack of small matrices, with all the rounds of a problem in one program."""
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.tree_util import Partial
 
 from screening._data.problems import too_few_rows
 from screening._runtime.buffers import grown
@@ -49,7 +51,6 @@ def search_whole(tasks: Tasks) -> Searched:
     ids = np.arange(len(tasks))
     task = tasks.at(ids, tasks.first_capacity)
     width = tasks.pool_width(tasks.first_capacity)
-    columns = padded(max(problems.columns, width, LEAST_COLUMNS), 2)
     max_rounds = min(tasks.plan.max_rounds, MOST_ROUNDS)
     program = compiled(
         _search_each,
@@ -64,11 +65,7 @@ def search_whole(tasks: Tasks) -> Searched:
         operands = []
         for some in launch.problems:
             batch = np.resize(some if len(some) else filler, launch.size)
-            replicates = tasks.replicate(batch)
-            X, places = source._lying(replicates) or (source._stack(replicates), np.arange(len(batch)))
-            if isinstance(X, np.ndarray):
-                X = grown(X, (len(X), tasks.height, columns))
-            operands.append((tasks.fitter, part_of(task, batch), X, places))
+            operands.append((tasks.fitter, part_of(task, batch), _stack(tasks, batch, width)))
         found = zip(launch.run(program, operands), launch.problems, strict=True)
         return [part_of(results, slice(len(some))) for results, some in found]
 
@@ -89,6 +86,16 @@ def search_whole(tasks: Tasks) -> Searched:
     return found._replace(overflow=found.overflow | cut_short)
 
 
+def _stack(tasks: Tasks, ids: np.ndarray, width: int) -> Callable[[], jax.Array]:
+    """These problems' matrices, for a program to read. A copy is padded to one of a few shapes."""
+    source = tasks.problems.design.source
+    if source.on_device:
+        return source._deferred_stack(tasks.replicate(ids))
+    columns = padded(max(tasks.problems.columns, width, LEAST_COLUMNS), 2)
+    X = source._stack(tasks.replicate(ids))
+    return Partial(jnp.asarray, grown(X, (len(ids), tasks.height, columns)))
+
+
 def _problem_bytes(tasks: Tasks) -> int:
     width = tasks.pool_width(tasks.first_capacity)
     return 24 * tasks.height * tasks.problems.columns + 48 * width * (tasks.height + width)
@@ -97,20 +104,18 @@ def _problem_bytes(tasks: Tasks) -> int:
 def _search_each(
     fitter: Fitter,
     tasks: Task,
-    stack: jax.Array,
-    places: jax.Array,
+    stack: Callable[[], jax.Array],
     width: int,
     max_rounds: int,
     together: bool,
 ) -> tuple[Searched, jax.Array]:
-    """The search of each task on its place in a stack, and whether that matrix is finite."""
-    rows, columns = stack.shape[-2:]
+    """The search of each task on its matrix in a stack, and whether that matrix is finite."""
 
-    def search(task: Task, place: jax.Array) -> tuple[Searched, jax.Array]:
-        X = stack.reshape(-1, rows, columns)[place]
+    def search(task: Task, X: jax.Array) -> tuple[Searched, jax.Array]:
+        rows, columns = X.shape
         X = jnp.pad(X, ((0, len(task.response.y) - rows), (0, max(width - columns, 0))))
         return search_matrix(fitter, task, X, width, max_rounds), jnp.isfinite(X).all()
 
     if together:
-        return jax.vmap(search)(tasks, places)
-    return lax.map(lambda one: search(*one), (tasks, places))
+        return jax.vmap(search)(tasks, stack())
+    return lax.map(lambda one: search(*one), (tasks, stack()))
