@@ -24,6 +24,8 @@ MOST_TILES = 2
 MOST_ROUNDS = 20
 # Narrower matrices than this share compiled code.
 LEAST_COLUMNS = 256
+# A core searches a matrix of so few values in about the time of a launch, so it takes many in one.
+TINY_CELLS = 2**15
 
 
 def fits_whole(tasks: Tasks) -> bool:
@@ -75,7 +77,7 @@ def search_whole(tasks: Tasks) -> Searched:
         tasks.replicate(ids),
         (problems.replicates, len(ids)),
         affordable=resources.memory.block_size(_problem_bytes(tasks)),
-        lock_step=0,
+        lock_step=len(ids) if tasks.height * problems.columns <= TINY_CELLS else 0,
     )
     parts = [part for parts in resources.deal(run, launches, "searching") for part in parts]
     order = np.argsort(np.concatenate([some for launch in launches for some in launch.problems]))

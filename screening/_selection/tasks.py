@@ -30,10 +30,11 @@ from screening_kernels.selection.subsets import Fitter, inline
 T = TypeVar("T")
 
 # Smaller problems than this share compiled code.
-LEAST_ROWS = 32
-LEAST_CAPACITY = 16
-# From this many problems on, compiled steps repay the seconds that compiling them takes.
-LEAST_COMPILED = 16
+LEAST_ROWS = 24
+LEAST_CAPACITY = 8
+# From this many replicates on, or problems in all, compiled steps repay the seconds of compiling them.
+LEAST_COMPILED_REPLICATES = 16
+LEAST_COMPILED_PROBLEMS = 128
 
 
 class Plan(NamedTuple):
@@ -108,7 +109,11 @@ class Tasks:
     @property
     def compiles_steps(self) -> bool:
         """Whether whole steps are compiled. For a few problems on a CPU, NumPy has finished sooner."""
-        return self.resources.placement.prefers_batches or len(self) >= LEAST_COMPILED
+        return (
+            self.resources.placement.prefers_batches
+            or len(self.problems.y) >= LEAST_COMPILED_REPLICATES
+            or len(self) >= LEAST_COMPILED_PROBLEMS
+        )
 
     @property
     def fitter(self) -> Fitter:

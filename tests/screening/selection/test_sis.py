@@ -188,7 +188,7 @@ def test_the_host_goes_on_with_a_model_that_outgrows_the_program(rng, monkeypatc
     X = rng.standard_normal((2, 100, 40))
     y = np.stack([X[0, :, :18].sum(axis=1), X[1, :, 30]]) + 0.1 * rng.standard_normal((2, 100))
     monkeypatch.setattr(tasks, "FIRST_DEPTH", 16)
-    monkeypatch.setattr(tasks, "LEAST_COMPILED", 1)
+    monkeypatch.setattr(tasks, "LEAST_COMPILED_REPLICATES", 1)
     fit = sis(X, y)
     assert fit[0].indices.tolist()[:18] == list(range(18)) and fit[1].indices[0] == 30
     assert (fit.indices >= 0).sum(axis=1).tolist() == [18, 1]
