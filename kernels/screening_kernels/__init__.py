@@ -1,6 +1,7 @@
 """Pure JAX kernels: arrays in, arrays out, for use inside your own `jit`, `vmap` and `shard_map`."""
 
 from screening_kernels.linalg.row_groups import RowGroups, row_groups
+from screening_kernels.marginal.direction import direction
 from screening_kernels.marginal.scores import pearson
 from screening_kernels.penalised.lasso import lasso_path
 from screening_kernels.penalised.ridge.factored import ridge_factors
@@ -11,6 +12,7 @@ from screening_kernels.scan.largest import top_k
 
 __all__ = [
     "RowGroups",
+    "direction",
     "holp",
     "lasso_path",
     "local_linear",

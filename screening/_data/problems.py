@@ -24,6 +24,7 @@ from screening._data.covariance import covariance
 from screening._data.design import Design, not_finite
 from screening._runtime.memory import slices
 from screening._runtime.resources import Resources
+from screening._sources.filled_later import FilledLater
 from screening_kernels.linalg.products import resolution_of
 from screening_kernels.linalg.row_groups import RowGroups, groups_at, row_groups
 
@@ -231,13 +232,27 @@ def allows_missing(missing: str) -> bool:
 
 
 def filled(
-    design: Design, missing: Missing, resources: Resources, weights: np.ndarray | None = None
+    design: Design,
+    missing: Missing,
+    resources: Resources,
+    weights: np.ndarray | None = None,
+    later: bool = False,
 ) -> Design:
-    """X as a call reads it, with any missing value taking its column's weighted mean."""
+    """X as a call reads it, with any missing value taking its column's weighted mean.
+
+    If `later`, that is left to the program that takes a resident X whole.
+    """
     design = design._split(resources)
     if not allows_missing(missing) or missing == "rows":
         return design
     counts = np.ones((1, design.shape[-2])) if weights is None else weights
+    if (
+        later
+        and design.source.on_device
+        and design.dtype.kind == "f"
+        and resources.placement.prefers_batches
+    ):
+        return replace(design, source=FilledLater(design.source, counts, resources))
     return replace(design, source=design.source._filled(counts, resources))
 
 
@@ -250,10 +265,12 @@ def problems_of(
     missing: Missing,
     resources: Resources,
     classes: bool = False,
+    fill_later: bool = False,
 ) -> Problems:
     """Check the arguments that all the methods share, and match their rows.
 
     With `classes`, y may have any number of them, and becomes each row's class as a number.
+    `fill_later` is as in `filled`.
     """
     missing_allowed = allows_missing(missing)
     rows = Rows(design, X=design.row_labels, y=y, covariates=covariates, weights=weights)
@@ -282,7 +299,7 @@ def problems_of(
         known = np.where(incomplete, 0, known)
 
     row_weights = None if weights is None else _weights(weights, rows)
-    design = filled(design, missing, resources, row_weights)
+    design = filled(design, missing, resources, row_weights, fill_later)
     correlation = None
     if noise_cov is not None:
         variances, correlation, _ = covariance(noise_cov, "noise_cov", n, "row", rows.labels)

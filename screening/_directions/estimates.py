@@ -3,17 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import jax
 import numpy as np
 
 from screening._core.errors import Status, warn_of
 from screening._core.types import Matrix, Missing, Numbers, Responses
 from screening._data.covariance import covariance
 from screening._data.design import as_design
-from screening._data.problems import problems_of
+from screening._data.problems import Problems, problems_of
 from screening._marginal.methods import XTY
 from screening._marginal.screen import score_table
 from screening._runtime.memory import slices
+from screening._runtime.resources import Resources
 from screening._runtime.shards import Device
+from screening._sources.whole import WholeMatrices
+from screening_kernels.marginal import direction as kernel
+from screening_kernels.scan.windows import Window
+
+# With more responses, a scan's matrix product is faster than sums in float64.
+MOST_SUMMED = 4
 
 
 def direction(
@@ -51,9 +59,8 @@ def direction(
     resources = design._resources(memory, devices, progress)
     columns = design.shape[-1]
     inner = covariance(metric, "metric", columns, "column", design.names)
-    problems = problems_of(design, y, None, None, noise_cov, missing, resources)
-    table, status = score_table(problems, XTY, resources)
-    warn_of(_without_zero_responses(status))
+    problems = problems_of(design, y, None, None, noise_cov, missing, resources, fill_later=True)
+    table = _inner_products(problems, resources)
     if metric is not None:
         rows = table.reshape(-1, columns)
         for part in slices(len(rows), resources.memory.block_size(32 * columns)):
@@ -88,15 +95,38 @@ def random_balance(
     """
     design = as_design(X)
     resources = design._resources(memory, devices, progress)
-    problems = problems_of(design, y, None, None, None, missing, resources)
+    problems = problems_of(design, y, None, None, None, missing, resources, fill_later=True)
     rows = np.count_nonzero(~np.isnan(problems.y), axis=2, keepdims=True)
-    table, status = score_table(
-        replace(problems, y=problems.y / np.maximum(rows, 1)), XTY, resources
-    )
-    warn_of(_without_zero_responses(status))
+    return _inner_products(replace(problems, y=problems.y / np.maximum(rows, 1)), resources)
+
+
+def _inner_products(problems: Problems, resources: Resources) -> np.ndarray:
+    """Xᵀ W⁻¹ y, of shape (…, m)."""
+    table = _in_one_launch(problems, resources)
+    if table is None:
+        table, status = score_table(problems, XTY, resources)
+        # A response of zeros has no ranking, but its direction is rightly zero.
+        warn_of(np.where(status == Status.CONSTANT_RESPONSE, Status.OK, status))
     return table
 
 
-def _without_zero_responses(status: np.ndarray) -> np.ndarray:
-    """A response of zeros has no ranking, but its direction is rightly zero."""
-    return np.where(status == Status.CONSTANT_RESPONSE, Status.OK, status)
+def _in_one_launch(problems: Problems, resources: Resources) -> np.ndarray | None:
+    """None if a scan should do it: for an X on the host, for many responses, or to report a fault."""
+    source = problems.design.source
+    _, responses, rows = problems.y.shape
+    if not source.on_device or responses > MOST_SUMMED:
+        return None
+    whole = WholeMatrices.of(source, problems.replicates, rows, resources)
+    if whole is None or not resources.memory.fits(8 * responses * problems.columns * whole.at_once):
+        return None
+    target = XTY._target_of(problems, problems.row_groups())
+    if target.too_few_rows.any():
+        return None
+    vectors = target.vectors[:, None, :, 0].mT
+    table = whole.launch(_of_window, (vectors,), responses * problems.columns).joined()
+    return np.array(table).reshape(*problems.batch, -1) if np.isfinite(table).all() else None
+
+
+def _of_window(X: Window, y: jax.Array, tile_cells: int) -> jax.Array:
+    """X needs no tiles, since it is read straight into the sums."""
+    return kernel.direction(X.read()[0], y)

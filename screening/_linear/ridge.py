@@ -77,7 +77,9 @@ def ridge_path(
     with kernel_settings():  # once, since setting them for each step would slow a small fit
         design = as_design(X)
         resources = design._resources(memory, devices, progress)
-        problems = problems_of(design, y, covariates, weights, None, missing, resources)
+        problems = problems_of(
+            design, y, covariates, weights, None, missing, resources, fill_later=True
+        )
         checked_responses(problems, GAUSSIAN)
         check_squares(response_sizes(problems), "y")
         paths = _Paths(problems, alphas, Scaling(bool(fit_intercept), bool(standardize)), resources)

@@ -151,6 +151,7 @@ class MarginalMethod(ABC):
     _calibrates: ClassVar[bool] = False  # whether its test can allow for clusters and for depth
     _spare_rows: ClassVar[int] = 2  # needed beyond the intercept and the covariates
     _needs_same_rows: ClassVar[bool] = True  # in all the problems of a panel
+    _takes_x_whole: ClassVar[bool] = False  # in one program, which can fill in missing values
     _bytes_per_score: int = 48  # for each column and problem, with the copies in ranking
 
     def _for_family(self, family: Family) -> "MarginalMethod":

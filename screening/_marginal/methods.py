@@ -272,6 +272,7 @@ class Holp(MarginalMethod):
     honours = ("covariates", "weights")
     _spare_rows = 1
     _needs_same_rows = False
+    _takes_x_whole = True
     _scaling = Scaling(centre=True, scale=True)
 
     def score(self, X: AnyArray, y: AnyArray, rows: RowGroups) -> AnyArray:

@@ -257,7 +257,15 @@ def problems_for(
 ) -> Problems:
     """A call's data, with y checked and coded as the method needs it."""
     problems = problems_of(
-        design, y, covariates, weights, noise_cov, missing, resources, method.takes_classes
+        design,
+        y,
+        covariates,
+        weights,
+        noise_cov,
+        missing,
+        resources,
+        method.takes_classes,
+        method._takes_x_whole,
     )
     if method._family.least_squares:  # Two classes may be correlated with a column too.
         return problems

@@ -61,7 +61,7 @@ def fill_missing(source: Source, weights: np.ndarray, resources: Resources) -> S
         if missing.any():
             incomplete = True
             r = tile.replicates
-            means[r, tile.part] = _means(tile.values, missing, weights[r])
+            means[r, tile.part] = column_means(tile.values, missing, weights[r])
 
     cut = Cut(
         Axis.COLUMNS,
@@ -83,7 +83,8 @@ def rounding_of_mean(mean: AnyArray, spread: AnyArray) -> AnyArray:
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def _means(tile: AnyArray, missing: AnyArray, weights: np.ndarray) -> AnyArray:
+def column_means(tile: AnyArray, missing: AnyArray, weights: AnyArray) -> AnyArray:
+    """(R, w), in float64, of the values of a tile (R, n, w) that are not `missing`."""
     xp = tile.__array_namespace__()
     counted = ~missing & (weights > 0)[..., None]
     # About a value of its own, the mean of a constant column is exactly that constant.
@@ -100,7 +101,8 @@ def _means(tile: AnyArray, missing: AnyArray, weights: np.ndarray) -> AnyArray:
         equal = (shifted >= (offset - rounding)[:, None]) & (
             shifted <= (offset + rounding)[:, None]
         )
-        if (equal := equal & counted).any():
+        equal &= counted
+        if xp is not np or equal.any():
             value = xp.take_along_axis(tile, equal.argmax(axis=1)[:, None], axis=1)[:, 0]
             mean = xp.where(equal.any(axis=1), value, mean)
     # An infinity is reported where it stands, not where it would have been copied to.

@@ -86,6 +86,8 @@ class Source(ABC):
     _local_columns: range | None = None  # this process's, if only other processes have the rest
     # Set by `prepare`: three rows that hold each column's shift and its plain moments about it.
     _statistics: "Source | None" = None
+    # The weights of the means that a program must fill in itself, if it reads `_unfilled` in place.
+    _fill_weights: np.ndarray | None = None
     # Only a source whose values cannot change keeps copies from one scan to the next.
     _staged: StagedTiles | None = None
 

@@ -17,6 +17,7 @@ from screening._runtime.buffers import grown
 from screening._runtime.compiling import MOST_LANES, compiled, concatenated, fetched, padded
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Block, Span
+from screening._sources.filled_later import FilledWindow
 from screening._sources.source import Source
 from screening._sources.streaming import BYTES_PER_VALUE, EVERYTHING
 from screening._sources.tiling import Axis, Cut, Tiling, equal_size, shared_size, tiled
@@ -54,7 +55,7 @@ class WholeMatrices:
         cls, source: Source, replicates: range, height: int, resources: Resources
     ) -> Self | None:
         """None if X should be streamed: on a CPU, if it is large and on the host, or if it is divided."""
-        _, rows, columns = source.shape
+        count, rows, columns = source.shape
         placement = resources.placement
         line_bytes = BYTES_PER_VALUE * height
         if not placement.prefers_batches:  # BLAS forms a Gram matrix with half of XLA's work
@@ -62,7 +63,9 @@ class WholeMatrices:
         if source.on_device:
             every = len(replicates) * columns
             cut = Cut(Axis.COLUMNS, line_bytes, every, lambda length, _: length, least_lines=every)
-        elif source.is_dense_array and columns <= resources.memory.tile_size(line_bytes):
+        elif (source.is_dense_array or count > 1) and columns <= resources.memory.tile_size(
+            line_bytes
+        ):
             most = padded(len(replicates), 1) * columns
             cut = Cut(Axis.COLUMNS, line_bytes, most, lambda length, _: length, shared_size)
         else:
@@ -71,7 +74,7 @@ class WholeMatrices:
         if tiling.lines.length < columns or placement.divides_columns:
             return None
         if source.on_device and not (
-            height == rows and source._is_readable_in_place(tiling.shards)
+            height == rows and _in_place(source)._is_readable_in_place(tiling.shards)
         ):
             return None
         return cls(source, replicates, resources, tiling, height)
@@ -110,12 +113,15 @@ class WholeMatrices:
             _on_each,
             of_one=kernel,
             together=max(together, 1),
-            options=(("tile_cells", cells), *static.items()),
+            tile_cells=cells,
+            options=tuple(static.items()),
         )
 
         def run(block: Block) -> None:
             span = block.replicates.moved(-self.replicates.start)
-            found = program(self._window(block), jax.tree.map(partial(_part, span), operands))
+            weights = jax.tree.map(partial(_part, block.replicates), self.source._fill_weights)
+            own = jax.tree.map(partial(_part, span), operands)
+            found = program(self._window(block), weights, own)
             # A copy of X is freed only when its launch ends.
             consume(span, found if self.source.on_device else jax.block_until_ready(found))
 
@@ -141,10 +147,14 @@ class WholeMatrices:
                 for device, held in shards
                 if r.first in range(held.replicates.first, held.replicates.end)
             )
-            return self.source._windows(device)(r, Span.of(0, self.height), j)
+            return _in_place(self.source)._windows(device)(r, Span.of(0, self.height), j)
         values = self.source._read_box(slice(r.start, r.end), EVERYTHING, EVERYTHING)
         shape = r.size, self.height, self._width
         return GridWindow(grown(values, shape), np.zeros(3, np.int64), shape, by_column=False)
+
+
+def _in_place(source: Source) -> Source:
+    return source if source._fill_weights is None else source._unfilled()
 
 
 def _part(replicates: Span, array: np.ndarray) -> np.ndarray:
@@ -156,9 +166,11 @@ def _part(replicates: Span, array: np.ndarray) -> np.ndarray:
 
 def _on_each(
     X: Window,
+    fill_weights: jax.Array | None,
     operands: tuple,
     of_one: Callable[..., T],
     together: int,
+    tile_cells: int,
     options: tuple[tuple[str, Hashable], ...],
 ) -> T:
     shape = X.shape[0], max(array.shape[1] for array in jax.tree.leaves(operands))
@@ -171,7 +183,9 @@ def _on_each(
             return array[r if len(array) > 1 else 0, variant if array.shape[1] > 1 else 0]
 
         matrix = X.cut(0, r, 1) if shape[0] > 1 else X
-        return of_one(matrix, *jax.tree.map(own, operands), **dict(options))
+        if fill_weights is not None:
+            matrix = FilledWindow.of(matrix, own(fill_weights[:, None]), tile_cells)
+        return of_one(matrix, *jax.tree.map(own, operands), tile_cells=tile_cells, **dict(options))
 
     if count == 1:
         return jax.tree.map(lambda array: array[None, None], one(0))

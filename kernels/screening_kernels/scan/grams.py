@@ -143,6 +143,47 @@ class Lines(NamedTuple):
         return lax.dynamic_slice_in_dim(array, self.start, len(self.fresh), axis=-1)
 
 
+def fold(
+    X: Window, axis: int, parts: Callable[[Lines], tuple], tile_cells: int, beside: int = 0
+) -> tuple:
+    """Each tile of one matrix gives some arrays to join along their last axis, and some to add up.
+
+    A tile has about `tile_cells` values, counting `beside` more for each of its lines.
+    """
+    _, rows, columns = X.shape
+    length = X.shape[axis]
+    count = min(-(-(rows * columns + beside * length) // tile_cells), length)
+    size = -(-length // count)
+    count = -(-length // size)
+
+    def tile(number: AnyArray) -> Lines:
+        start = jnp.minimum(number * size, length - size)
+        fresh = start + jnp.arange(size) >= number * size
+        return Lines(X.cut(axis, start, size).read()[0], start, fresh)
+
+    if count == 1:
+        return parts(tile(0))
+    # It is traced once, for its shapes and for the loop.
+    parts_at = jax.jit(lambda number: (tile(number), parts(tile(number))), inline=True)
+    joined, sums = parts_at.eval_shape(jnp.int32(0))[1]
+
+    def step(so_far: tuple, number: jax.Array) -> tuple[tuple, None]:
+        lines, (pieces, terms) = parts_at(number)
+
+        def write(whole: jax.Array, piece: jax.Array) -> jax.Array:
+            piece = jnp.where(lines.fresh, piece, lines.of(whole))
+            return lax.dynamic_update_slice_in_dim(whole, piece, lines.start, axis=-1)
+
+        wholes = jax.tree.map(write, so_far[0], pieces)
+        return (wholes, jax.tree.map(jnp.add, so_far[1], terms)), None
+
+    zeros = (
+        jax.tree.map(lambda a: jnp.zeros((*a.shape[:-1], length), a.dtype), joined),
+        jax.tree.map(jnp.zeros_like, sums),
+    )
+    return lax.scan(step, zeros, jnp.arange(count, dtype=jnp.int32))[0]
+
+
 class Matrix(ABC):
     """One matrix X, under row weights (n,) that sum to 1 and that set the precision."""
 
@@ -250,36 +291,4 @@ class TiledMatrix(Matrix):
         return standardised_columns(x, self.weights, self.scaling)
 
     def _fold(self, axis: int, parts: Callable[[Lines], tuple], beside: int = 0) -> tuple:
-        """Each tile gives some arrays to join along their last axis, and some to add up."""
-        _, rows, columns = self.window.shape
-        length = self.window.shape[axis]
-        count = min(-(-(rows * columns + beside * length) // self.tile_cells), length)
-        size = -(-length // count)
-        count = -(-length // size)
-
-        def tile(number: AnyArray) -> Lines:
-            start = jnp.minimum(number * size, length - size)
-            fresh = start + jnp.arange(size) >= number * size
-            return Lines(self.window.cut(axis, start, size).read()[0], start, fresh)
-
-        if count == 1:
-            return parts(tile(0))
-        # It is traced once, for its shapes and for the loop.
-        parts_at = jax.jit(lambda number: (tile(number), parts(tile(number))), inline=True)
-        joined, sums = parts_at.eval_shape(jnp.int32(0))[1]
-
-        def step(so_far: tuple, number: jax.Array) -> tuple[tuple, None]:
-            lines, (pieces, terms) = parts_at(number)
-
-            def write(whole: jax.Array, piece: jax.Array) -> jax.Array:
-                piece = jnp.where(lines.fresh, piece, lines.of(whole))
-                return lax.dynamic_update_slice_in_dim(whole, piece, lines.start, axis=-1)
-
-            wholes = jax.tree.map(write, so_far[0], pieces)
-            return (wholes, jax.tree.map(jnp.add, so_far[1], terms)), None
-
-        zeros = (
-            jax.tree.map(lambda a: jnp.zeros((*a.shape[:-1], length), a.dtype), joined),
-            jax.tree.map(jnp.zeros_like, sums),
-        )
-        return lax.scan(step, zeros, jnp.arange(count, dtype=jnp.int32))[0]
+        return fold(self.window, axis, parts, self.tile_cells, beside)

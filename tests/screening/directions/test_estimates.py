@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import screening
+from benchmarks.traffic import resident
 from screening import direction, random_balance
 from tests.reference import ar1, problem
 
@@ -42,3 +44,23 @@ def test_a_large_offset_cancels_against_a_centred_response(rng):
     X, y = problem(rng, np.float32)
     X, y = X + np.float32(1e5), y - y.mean()
     assert_allclose(direction(X, y), y @ X, atol=1e-4)
+
+
+@pytest.mark.parametrize("batch", [(), (3,)], ids=["matrix", "stack"])
+def test_a_resident_x_takes_one_launch(rng, traffic, batch):
+    X = (rng.standard_normal((*batch, 9, 50)) + 1000).astype(np.float32)
+    Y = rng.standard_normal((*batch, 9, 2))
+    X[..., 2, 7] = Y[..., 4, 1] = np.nan
+    W = 0.5 * np.eye(9) + 0.5
+    metric = rng.uniform(1, 2, 50)
+    options = {"noise_cov": W, "metric": metric, "missing": "allow"}
+    seen = traffic(screening.direction, X, Y, **options)
+    assert (seen.launches, seen.waits, seen.to_host) == (1, 1, X[..., :2, :].nbytes), seen
+    found = screening.direction(resident(X), Y, **options)
+    filled = np.where(np.isnan(X), np.nanmean(X.astype(float), axis=-2, keepdims=True), X)
+    for q, used in enumerate([np.arange(9) >= 0, np.arange(9) != 4]):
+        solved = Y[..., None, used, q] @ np.linalg.inv(W[used][:, used])
+        expected = (solved @ filled[..., used, :])[..., 0, :] / metric
+        np.testing.assert_allclose(found[..., q, :], expected, rtol=1e-6, atol=1e-3)
+    with pytest.raises(screening.InputError, match="row 2, column 7"):
+        screening.direction(resident(X), Y, missing="rows")

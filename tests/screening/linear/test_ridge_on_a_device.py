@@ -32,13 +32,14 @@ def adjusted(rng, batch=()):
     Y = rng.standard_normal((*batch, ROWS, 3))
     Y[..., :2, 1] = np.nan
     options = {"weights": rng.uniform(1, 2, ROWS), "covariates": rng.standard_normal((ROWS, 2))}
-    return Y, options | {"missing": "rows"}
+    return Y, options | {"missing": "allow"}
 
 
 @SHAPES
 def test_a_resident_matrix_takes_one_launch_and_sends_back_only_results(rng, request, m):
     X = (rng.standard_normal((ROWS, m)) + 1000).astype(np.float32)
     X[:, 3] = 7
+    X[[1, 9, 9], [2, 3, -1]] = np.nan
     Y, options = adjusted(rng)
     new = {"covariates": options["covariates"]}
     expected = results(ridge_path(X, Y, **options), X, **new)
@@ -63,8 +64,9 @@ def test_a_stack_takes_one_launch(rng, request, monkeypatch, m, place):
     monkeypatch.setattr(placement, "ACCELERATOR_CELLS", 2**13)  # four problems at a time
     X = rng.standard_normal((5, ROWS, m))
     Y = adjusted(rng, (5,))[0]
+    X[3, 5, 6] = np.nan
     alphas = rng.uniform(0, 9, (5, 3, 4))
-    options = {"weights": rng.uniform(1, 2, (5, ROWS)), "missing": "rows", "standardize": False}
+    options = {"weights": rng.uniform(1, 2, (5, ROWS)), "missing": "allow", "standardize": False}
     expected = [
         results(ridge_path(X[r], Y[r], alphas[r], **options | {"weights": w}), X[r])
         for r, w in enumerate(options["weights"])
@@ -77,9 +79,12 @@ def test_a_stack_takes_one_launch(rng, request, monkeypatch, m, place):
     assert_same(results(path, X), map(np.array, zip(*expected, strict=True)))
 
 
-@SHAPES
-def test_holp_takes_one_launch(rng, request, m):
-    X = rng.integers(0, 3, (ROWS, m), np.int8)
+@pytest.mark.parametrize(
+    ("m", "absent"), [(70, np.int8(0)), (8, np.float16("nan"))], ids=["wide", "tall"]
+)
+def test_holp_takes_one_launch(rng, request, m, absent):
+    X = rng.integers(0, 3, (ROWS, m)).astype(absent.dtype)
+    X[7, 2] = absent
     X[:, 3] = 1
     Y, options = adjusted(rng)
     expected = scores(X, Y, method="holp", **options)
@@ -94,11 +99,14 @@ def test_holp_takes_one_launch(rng, request, m):
 
 def test_a_far_row_brings_the_host_in(rng, request):
     X = rng.standard_normal((10, 16))
+    X[4, 2] = np.nan
     X[4] *= 1e9
     y = rng.standard_normal(10)
-    expected = ridge_path(X, y, [1, 1e-18]).loo_mse
+    expected = ridge_path(X, y, [1, 1e-18], missing="allow").loo_mse
     request.getfixturevalue("gpu_route")
-    assert_allclose(ridge_path(resident(X), y, [1, 1e-18]).loo_mse, expected, rtol=1e-6)
+    assert_allclose(
+        ridge_path(resident(X), y, [1, 1e-18], missing="allow").loo_mse, expected, rtol=1e-6
+    )
 
 
 def test_the_exported_kernel_takes_raw_responses_weights_and_covariates(rng):
