@@ -16,8 +16,8 @@ from screening._data.design import Design, as_design
 from screening._data.problems import Problems
 from screening._runtime.threads import kernel_settings
 from screening._sources.frame_columns import FrameSource
-from screening._sources.interactions import pairs_of
 from screening_kernels.linalg.products import matmul
+from screening_kernels.scan.pairs import pairs_of
 
 PLOIDY = 2
 

@@ -88,12 +88,22 @@ def _padded(values: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     return jax.numpy.pad(values, [(0, b - a) for a, b in zip(values.shape, shape, strict=True)])
 
 
+def _edged(tile: jax.Array, shape: Shape) -> jax.Array:
+    """Padded with zeros, but for the rows, which repeat the first."""
+    larger = _padded(tile, shape)
+    return jax.numpy.where(np.arange(shape[1])[:, None] < tile.shape[1], larger, larger[:, :1])
+
+
 def flat_strides(shape: tuple[int, ...]) -> Shape:
     return shape[1] * shape[2], shape[2], 1
 
 
 def staged_window(tile: AnyArray, shape: Shape, by_column: bool, device: Device) -> Window:
     """A window on a copy of `tile`, padded to `shape` with zeros that a scan gives no weight."""
+    if not (is_host(device) or isinstance(tile, np.ndarray)):
+        there = jax.device_put(tile, device)
+        there = there if tile.shape == shape else compiled(_edged, shape=shape)(there)
+        return GridWindow(there, np.zeros(3, np.int64), shape, by_column=False)
     dtype = device_dtype(tile.dtype)
     copy = stored(tile, by_column)
     if is_host(device) or tile.shape != shape or tile.dtype != dtype:

@@ -146,6 +146,11 @@ def compiled(
     return Program(kernel, tuple(static.items()), batched, tuning)
 
 
+def where_held(kernel: Callable[..., T], values: AnyArray) -> Callable[..., T]:
+    """A kernel that takes either kind of array: as it is for NumPy's `values`, or else compiled."""
+    return kernel if isinstance(values, np.ndarray) else compiled(kernel)
+
+
 def fetched(results: T) -> T:
     """As NumPy arrays, in one round trip. Those of a CPU are views."""
     leaves, tree = jax.tree.flatten(results)

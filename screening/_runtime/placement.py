@@ -188,7 +188,10 @@ class Placement:
 
     def for_products(self, array: AnyArray, dtype: type | None = None) -> AnyArray:
         """The array where it is multiplied fastest. BLAS does half of XLA's work on a Gram matrix."""
-        return (np if self.shares_memory else jax.numpy).asarray(array, dtype)
+        if self.shares_memory:
+            return np.asarray(array, dtype)
+        there = jax.numpy.asarray(array)  # It crosses in its own type, which may be narrower.
+        return there.astype(dtype or there.dtype)
 
     # Work on the columns of X, which the hosts may have divided.
 

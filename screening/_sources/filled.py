@@ -1,10 +1,13 @@
 """A dense X with missing values, read as if each held its column's mean."""
 
+from functools import partial
+
 import numpy as np
 
+from screening._runtime.compiling import where_held
 from screening._runtime.resources import Resources
-from screening._sources.scanning import StagedTiles
-from screening._sources.source import Source
+from screening._runtime.shards import Device
+from screening._sources.source import Reader, Source, View
 from screening._sources.streaming import BYTES_PER_VALUE, TileRequest
 from screening._sources.tiles import Tile
 from screening._sources.tiling import CELLS_IN_CACHE, Axis, Cut
@@ -14,34 +17,33 @@ from screening_kernels.linalg.products import AnyArray, einsum, precision_of
 CELLS_ON_DEVICE = 2**28
 
 
-class FilledSource(Source):
+class FilledSource(View):
     def __init__(self, incomplete: Source, means: np.ndarray) -> None:
-        self.incomplete = incomplete
+        super().__init__(incomplete, means.dtype)
         self.means = means
-        self.shape = incomplete.shape
-        self.dtype = means.dtype
-        self.by_column = incomplete.by_column
-        self.chunks = incomplete.chunks
-        self.on_device = incomplete.on_device
-        self._shards = incomplete._shards
-        self._staged = StagedTiles()
 
     def read(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
-        tile = self.incomplete._read_box(replicates, rows, columns)
-        return _with_means(tile, self.means[replicates, None, columns])
+        return self._read_with(self.base._read_box, replicates, rows, columns)
 
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> AnyArray:
-        values = self.incomplete.gather(replicates, columns)
+        values = self.base.gather(replicates, columns)
         return _with_means(values, self.means[replicates, columns, None])
 
-    def _stack(self, replicates: np.ndarray) -> AnyArray:
-        return _with_means(self.incomplete._stack(replicates), self.means[replicates, None])
+    def _expanding(self, device: Device) -> Reader:
+        return partial(self._read_with, self.base._expanding(device))
 
-    def _sample(self) -> list[AnyArray]:
-        return self.incomplete._sample()
+    def _read_with(self, read: Reader, replicates: slice, rows: slice, columns: slice) -> AnyArray:
+        return _with_means(read(replicates, rows, columns), self.means[replicates, None, columns])
+
+    def _stack(self, replicates: np.ndarray) -> AnyArray:
+        return _with_means(self.base._stack(replicates), self.means[replicates, None])
 
 
 def _with_means(values: AnyArray, means: AnyArray) -> AnyArray:
+    return where_held(_replaced, values)(values, means)
+
+
+def _replaced(values: AnyArray, means: AnyArray) -> AnyArray:
     xp = values.__array_namespace__()
     return xp.where(xp.isnan(values), means, values)
 

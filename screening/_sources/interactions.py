@@ -4,28 +4,25 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from screening._runtime.compiling import compiled
+from screening._runtime.placement import shares_memory
 from screening._runtime.resources import Resources
-from screening._runtime.shards import Block
+from screening._runtime.shards import Block, Device, Shards, Span
 from screening._runtime.threads import one_blas_thread
 from screening._sources.filled import fill_missing
 from screening._sources.ndarray import HostSource
 from screening._sources.scanning import Scan, scan_moments
-from screening._sources.source import Source, evenly_sampled
+from screening._sources.source import Reader, Source, evenly_sampled
 from screening._sources.tiling import MOST_ROWS
 from screening_kernels.linalg.products import AnyArray, matmul
+from screening_kernels.scan.pairs import ProductWindow, pairs_of
+from screening_kernels.scan.windows import stored_values
 
 T = TypeVar("T")
-
-
-def pairs_of(factors: int, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The two factors i ≤ j of each column. The order is (0, 0), (0, 1), … (1, 1), (1, 2), …"""
-    number = np.arange(factors)
-    starts = number * factors - number * (number - 1) // 2
-    first = np.searchsorted(starts, columns, "right") - 1
-    return first, columns - starts[first] + first
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,10 +75,31 @@ class ProductSource(Source):
     def _sample(self) -> list[AnyArray]:
         return [evenly_sampled(self.factors)]
 
+    def _is_readable_in_place(self, shards: Shards) -> bool:
+        return not shares_memory(shards)
+
+    def _windows(self, device: Device) -> Callable[[Span, Span, Span], ProductWindow]:
+        """Only the factors cross, once for a pass."""
+        factors = jax.device_put(self.factors.T, device)
+
+        def window(r: Span, i: Span, j: Span) -> ProductWindow:
+            origin = np.array([0, i.start, j.start])
+            return ProductWindow(factors, origin, (1, i.size, j.size), by_column=False)
+
+        return window
+
+    def _expanding(self, device: Device) -> Reader:
+        window = self._windows(device)
+        return lambda *box: compiled(stored_values)(
+            window(*(Span.of(s.start, s.stop) for s in box))
+        )
+
     def scan(
         self, scan: Scan[T], consume: Callable[[Block, T], None], resources: Resources
     ) -> None:
         """With x = a + u, a product less its shift aᵢ aⱼ is uᵢ xⱼ + aᵢ uⱼ, whose sums are matrix products."""
+        if not resources.placement.shares_memory:
+            return super().scan(scan, consume, resources)
         count, rows = self.factors.shape
         responses, basis, weights = (part[0] for part in scan.vectors)
         dtype = responses.dtype if rows <= MOST_ROWS else np.float64
@@ -129,4 +147,4 @@ class ProductSource(Source):
             16,
         )
         with one_blas_thread():
-            scan_moments(self, scan, consume, resources, moments, most)
+            return scan_moments(self, scan, consume, resources, moments, most)

@@ -3,29 +3,29 @@
 import threading
 from collections.abc import Callable
 from copy import copy
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
+import jax
 import numpy as np
 
 from screening._core.errors import InputError, optional, reading
-from screening._runtime.memory import slices
+from screening._runtime.compiling import compiled
 from screening._runtime.resources import Resources
-from screening._runtime.shards import Block
-from screening._runtime.threads import one_blas_thread
+from screening._runtime.shards import Block, Device
+from screening._runtime.threads import cores
 from screening._sources.chunked import Box, ChunkedSource
+from screening._sources.packed_calls import PackedMoments, as_words
 from screening._sources.scanning import Scan, scan_moments
-from screening._sources.source import Source
-from screening._sources.tiling import MOST_ROWS
-from screening_kernels.linalg.products import dots, matmul
+from screening._sources.source import Reader, Source
+from screening_kernels.linalg.products import AnyArray, matmul
+from screening_kernels.scan.genotypes import mean_calls, unpacked
 
 T = TypeVar("T")
 
-# Each byte's four calls, lowest bits first, as one item.
-_CALLS = np.array([2, np.nan, 1, 0], np.float32)[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3]
-UNPACKED = _CALLS.view(np.complex128).ravel()
-CACHED_CALLS = 2**20
-MOST_VARIANTS = 2**13
+# Enough to pay for the tables that they share, and few enough that their sums stay in cache.
+MOST_VARIANTS = 2**12
 
 
 class BedSource(ChunkedSource):
@@ -37,6 +37,7 @@ class BedSource(ChunkedSource):
         self.shape = 1, samples, variants
         self.dtype = np.dtype(np.float32)
         self.chunks = samples, 1
+        self._expansion_bytes = samples // 4
         self.last = threading.local()
         expected = 3 + variants * -(-samples // 4)
         if (size := path.stat().st_size) != expected:
@@ -78,40 +79,44 @@ class BedSource(ChunkedSource):
             _fill(values)
         return values
 
+    def _packed(self) -> np.ndarray:
+        """The file's bytes, as (variants, bytes)."""
+        _, samples, variants = self.shape
+        with reading(self.name, "its genotypes"):
+            return np.asarray(np.memmap(self.name, np.uint8, "r", 3, (variants, -(-samples // 4))))
+
+    def _expanding(self, device: Device) -> Reader:
+        """Whole variants cross, packed. They are held while tiles are cut from their rows."""
+        packed = self._packed()
+        samples = self.shape[1]
+        lock = threading.Lock()
+
+        @lru_cache(cores())
+        def sent(first: int, end: int) -> tuple[jax.Array, AnyArray]:
+            words = jax.device_put(as_words(packed[first:end], samples), device)
+            if not self.fills:
+                return words, np.full(1, np.nan, np.float32)
+            return words, compiled(mean_calls, samples=samples)(words)
+
+        def read(replicates: slice, rows: slice, columns: slice) -> jax.Array:
+            with lock:
+                variants = sent(columns.start, columns.stop)
+            return compiled(unpacked, count=rows.stop - rows.start)(*variants, np.int64(rows.start))
+
+        return read
+
     def scan(
         self, scan: Scan[T], consume: Callable[[Block, T], None], resources: Resources
     ) -> None:
-        """A table unpacks the calls several times faster than the reader, and multiplies them in cache."""
-        _, samples, variants = self.shape
-        responses, basis, weights = (part[0] for part in scan.vectors)
-        packed = np.asarray(np.memmap(self.name, np.uint8, "r", 3, (variants, -(-samples // 4))))
-        linear = np.concatenate([responses, basis])
-        even = len(weights) == 1 and not np.ptp(weights)
-        step = max(CACHED_CALLS // samples, 16)
-
-        def moments(part: slice) -> list[np.ndarray]:
-            calls = packed[part]
-            room = np.empty((step, packed.shape[1]), UNPACKED.dtype)
-            shift, cross, square = (
-                np.zeros((k, len(calls))) for k in (1, len(linear), len(weights))
-            )
-            for j in slices(len(calls), step):
-                x = UNPACKED.take(calls[j], out=room[: j.stop - j.start], mode="wrap").view(
-                    np.float32
-                )
-                nearest = _fill(x[:, :samples]).round()
-                shift[0, j] = nearest
-                x -= nearest[:, None]
-                for i in slices(samples, MOST_ROWS):
-                    d = x[:, i]
-                    cross[:, j] += matmul(d, linear[:, i].T).T
-                    square[:, j] += (
-                        dots(d, d) * weights[0, 0] if even else matmul(weights[:, i], (d * d).T)
-                    )
-            return [shift, *np.split(cross, [len(responses)]), square]
-
-        with one_blas_thread():
-            scan_moments(self, scan, consume, resources, moments, MOST_VARIANTS)
+        """A CPU multiplies the calls without unpacking them."""
+        if not resources.placement.shares_memory:
+            return super().scan(scan, consume, resources)
+        packed = self._packed()
+        moments = PackedMoments(scan.vectors)
+        most = min(MOST_VARIANTS, max(resources.memory.tile_size(moments.variant_bytes), 16))
+        return scan_moments(
+            self, scan, consume, resources, lambda j: moments(packed[j], most), most
+        )
 
 
 def _fill(calls: np.ndarray) -> np.ndarray:

@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, TypeVar
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from screening._runtime.buffers import device_dtype
+from screening._runtime.compiling import compiled
+from screening._runtime.shards import Device
 from screening._sources.chunked import Store
-from screening._sources.scanning import StagedTiles
-from screening._sources.source import Source
+from screening._sources.source import Reader, Source, View
 from screening_kernels.linalg.products import precision_of
 
 if TYPE_CHECKING:
@@ -34,23 +37,35 @@ def without_codes(values: ArrayLike, codes: np.ndarray) -> np.ndarray:
     return recoded
 
 
-class RecodedSource(Source):
+class RecodedSource(View):
     """A dense X whose codes become NaN a tile at a time."""
 
     def __init__(self, stored: Source, codes: np.ndarray) -> None:
-        self.stored = stored
+        super().__init__(stored, precision_of(stored.dtype))
         self.codes = codes
-        self.shape = stored.shape
-        self.dtype = precision_of(stored.dtype)
-        self.by_column = stored.by_column
-        self.chunks = stored.chunks
-        self._staged = StagedTiles()
 
     def read(self, replicates: slice, rows: slice, columns: slice) -> np.ndarray:
-        return without_codes(self.stored._read_box(replicates, rows, columns), self.codes)
+        return without_codes(self.base._read_box(replicates, rows, columns), self.codes)
 
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        return without_codes(self.stored.gather(replicates, columns), self.codes)
+        return without_codes(self.base.gather(replicates, columns), self.codes)
+
+    def _expanding(self, device: Device) -> Reader:
+        """Narrow integers cross as they are stored."""
+        if self.base.dtype.itemsize >= self.dtype.itemsize or self.base.dtype.kind == "f":
+            return self._read_box
+
+        def read(*box: slice) -> jax.Array:
+            values = self.base._read_box(*box)
+            sent = jax.device_put(np.asarray(values, device_dtype(values.dtype)), device)
+            return compiled(_without_integer_codes)(sent, self.codes)
+
+        return read
+
+
+def _without_integer_codes(values: jax.Array, codes: jax.Array) -> jax.Array:
+    coded = (values[..., None] == codes).any(axis=-1)
+    return jax.numpy.where(coded, np.nan, values.astype(precision_of(values.dtype)))
 
 
 class TurnedArray:

@@ -16,7 +16,7 @@ from screening._runtime.shards import Block, Device, Shards, Span
 from screening._runtime.threads import kernel_settings
 from screening._sources.source import Source
 from screening_kernels.linalg.products import AnyArray
-from screening_kernels.scan.windows import GridWindow, Window
+from screening_kernels.scan.windows import GridWindow, Window, stored_values
 
 
 class ResidentSource(Source):
@@ -63,7 +63,8 @@ class ResidentSource(Source):
     def copied(cls, source: Source, shards: Shards) -> Self:
         def piece(device: Device, held: Block) -> jax.Array:
             r, j = (slice(span.start, span.start + span.size) for span in held)
-            return copy_to(source._read_box(r, slice(None), j), device_dtype(source.dtype), device)
+            values = source._reader_for(device)(r, slice(0, source.shape[1]), j)
+            return copy_to(values, device_dtype(source.dtype), device)
 
         pieces = jax.block_until_ready([piece(*shard) for shard in shards.items()])
         return cls(source.shape, shards, pieces)
@@ -78,7 +79,7 @@ class ResidentSource(Source):
             if r.length and j.length:
                 origin = np.array([r.local.start, i.start, j.local.start])
                 box = GridWindow(self.pieces[device], origin, (r.length, len(i), j.length), False)
-                parts[r.first, j.first] = compiled(_stored)(box)
+                parts[r.first, j.first] = compiled(stored_values)(box)
         if len(parts) == 1:
             return parts.popitem()[1]
         values = np.empty((len(wanted[0]), len(i), len(wanted[1])), self.dtype)
@@ -136,10 +137,6 @@ class ResidentSource(Source):
             return GridWindow(piece, origin, (r.size, i.size, j.size), by_column=False)
 
         return window
-
-
-def _stored(box: GridWindow) -> jax.Array:
-    return box.read_stored(box.shape)
 
 
 def _replicates(piece: jax.Array, replicates: jax.Array) -> jax.Array:

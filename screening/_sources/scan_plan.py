@@ -58,9 +58,10 @@ def plan_scan(source: "Source", scan: "Scan", resources: Resources) -> ScanPlan:
     itemsize = scan.vectors.responses.itemsize
     vectors = sum(part.shape[1] for part in scan.vectors)
     copies = staged + _working_copies(walk, vectors)
+    expansion_bytes = 0 if on_cores else source._expansion_bytes
     cut = Cut(
         Axis.COLUMNS,
-        line_bytes=itemsize * (copies * height + 4 * vectors + 4),
+        line_bytes=itemsize * (copies * height + 4 * vectors + 4) + expansion_bytes,
         best_lines=_best_columns(walk, height, vectors, staged, itemsize // (1 + scan.bfloat16)),
         least_lines=LEAST_COLUMNS,
         steps_back=not small,

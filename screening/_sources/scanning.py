@@ -177,6 +177,7 @@ class _Launcher(Generic[T]):
         """A function from blocks and some of their rows to windows on them."""
         plan = self.plan
         in_place = {} if plan.staged else {d: source._windows(d) for d in self.devices}
+        readers = {device: source._reader_for(device) for device in self.devices if plan.staged}
         # A small X that is tiled alike a second time will be again, so its copies are then kept.
         staged = source._staged
         again = staged is not None and plan.keepable and staged.plan == plan
@@ -190,7 +191,7 @@ class _Launcher(Generic[T]):
                 return in_place[device](*spans)
             if (device, *spans) in kept:
                 return kept[device, *spans]
-            tile = source._read_box(*(slice(s.start, max(s.end, s.start + 1)) for s in spans))
+            tile = readers[device](*map(_filled_part, spans, source.shape))
             shape = block.replicates.size, rows.size, block.columns.size
             copy = staged_window(tile, shape, source.by_column, device)
             if again:
@@ -217,6 +218,11 @@ class _Launcher(Generic[T]):
             operands = list(map(jax.device_put, operands, self.devices))
             self.sent[rows] = operands
         return operands
+
+
+def _filled_part(span: Span, length: int) -> slice:
+    """What a tile reads of an axis. One that owns nothing still needs a value."""
+    return slice(min(span.start, length - 1), min(max(span.end, span.start + 1), length))
 
 
 def _of_replicates(array: np.ndarray, span: Span) -> np.ndarray:

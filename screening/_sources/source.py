@@ -10,6 +10,7 @@ from scipy import sparse
 
 from screening._core.errors import InputError
 from screening._runtime.memory import slices
+from screening._runtime.placement import is_host
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Block, Device, Shards, Span
 from screening._runtime.threads import in_parallel
@@ -37,6 +38,8 @@ MOST_COMPARED = 2**22
 SAMPLED_PLACES = 128
 GATHERED_CELLS = 2**22
 MOST_HELD_COLUMN_BYTES = 2**27
+# The attributes that say how and where a source's values lie.
+LAYOUT = ("shape", "by_column", "chunks", "on_device", "_shards", "_local_columns")
 
 
 class Source(ABC):
@@ -84,6 +87,7 @@ class Source(ABC):
     _statistics: "Source | None" = None
     # Only a source whose values cannot change keeps copies from one scan to the next.
     _staged: StagedTiles | None = None
+    _expansion_bytes = 0  # what `_expanding` holds for each column of a tile, beside the tile
 
     @abstractmethod
     def read(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
@@ -181,6 +185,18 @@ class Source(ABC):
             )
         return values
 
+    def _reader_for(self, device: Device) -> Reader:
+        """What reads the tiles of one pass that are bound for this device."""
+        return self._read_box if is_host(device) else self._expanding(device)
+
+    def _expanding(self, device: Device) -> Reader:
+        """The same, for a device with memory of its own.
+
+        A source whose own form is smaller than its values sends that form, and its reader gives
+        arrays that were made on the device.
+        """
+        return self._read_box
+
     def _map_tiles(self, request: TileRequest, work: Callable[[Tile], object]) -> None:
         """Call `work` on tiles of whole rows or whole columns, from several threads."""
         map_dense_tiles(self, request, work)
@@ -247,6 +263,19 @@ class Source(ABC):
     def _sample(self) -> list[AnyArray]:
         """Values by which processes tell whether they hold the same X. A corner is cheap to read."""
         return [self._read_box(slice(1), slice(SAMPLED_PLACES), slice(SAMPLED_PLACES))]
+
+
+class View(Source):
+    """Another source seen through some change. It has that one's shape, and lies where that one does."""
+
+    def __init__(self, base: Source, dtype: np.dtype | None = None) -> None:
+        self.base = base
+        self.dtype = dtype or base.dtype
+        self._staged = StagedTiles()
+        vars(self).update({name: getattr(base, name) for name in LAYOUT})
+
+    def _sample(self) -> list[AnyArray]:
+        return self.base._sample()
 
 
 def gather_by_reading(

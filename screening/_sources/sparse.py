@@ -8,17 +8,21 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Self, TypeVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
 from screening._core.errors import reading
+from screening._runtime.buffers import grown
+from screening._runtime.compiling import compiled, padded
 from screening._runtime.memory import machine_memory
 from screening._runtime.resources import Resources
-from screening._runtime.shards import Block
+from screening._runtime.shards import Block, Device
 from screening._runtime.threads import cores, in_parallel
 from screening._sources.filled import rounding_of_mean
 from screening._sources.scanning import Scan, scan_moments
-from screening._sources.source import MOST_COMPARED, Gatherer, Source, evenly_sampled
+from screening._sources.source import MOST_COMPARED, Gatherer, Reader, Source, evenly_sampled
 from screening._sources.sparse_tiles import (
     DENSE_SHARE,
     SparseTile,
@@ -37,6 +41,8 @@ T = TypeVar("T")
 ENTRIES = 2**18
 # With entries in more than this share of its places, X is multiplied sooner in dense tiles.
 MOST_DENSITY = DENSE_SHARE
+# An accelerator writes and reads about this many zeros in the time that SciPy takes over an entry.
+LEAST_DENSITY_ON_DEVICE = 1 / 1024
 # A matrix of fewer places is multiplied densely in less time than SciPy takes to set up its products.
 LEAST_CELLS = 2**17
 # For an entry of a float64 tile: its copies, or its share of a column that is multiplied densely.
@@ -84,6 +90,9 @@ class SparseSource(Source):
     def scan(
         self, scan: Scan[T], consume: Callable[[Block, T], None], resources: Resources
     ) -> None:
+        if self._suits_device(resources):
+            self.zero_columns = self._counts(Axis.COLUMNS) == 0
+            return super().scan(scan, consume, resources)
         columns = self.shape[2]
         responses, basis, weights = (part[0] for part in scan.vectors)
         linear = np.concatenate([responses, basis]).T.astype(float, order="C")
@@ -106,7 +115,7 @@ class SparseSource(Source):
         if has_columns or not resources.memory.fits(3 * table_bytes * cores()):
             most = min(max(columns // (4 * cores()), 1024), 2**18)
             scan_moments(self, scan, consume, resources, of_columns, most)
-            return
+            return None
         totals: dict[int, np.ndarray] = {}
 
         def add(part: slice) -> None:
@@ -119,12 +128,12 @@ class SparseSource(Source):
         if not total.any(axis=0).all():
             self.zero_columns = self._counts(Axis.COLUMNS) == 0
         quiet = replace(resources, progress=False)
-        scan_moments(self, scan, consume, quiet, lambda part: fields(total[:, part]))
+        return scan_moments(self, scan, consume, quiet, lambda part: fields(total[:, part]))
 
     def _map_tiles(self, request: TileRequest, work: Callable[[Tile], object]) -> None:
         _, rows, columns = self.shape
         pays = rows * columns >= LEAST_CELLS and self.starts[-1] <= MOST_DENSITY * rows * columns
-        if request.outputs is None or not pays:
+        if request.outputs is None or not pays or self._suits_device(request.resources):
             return super()._map_tiles(request, work)
         axis = request.cut.axis
         # Tiles have one length, so the fullest run of lines sets it.
@@ -147,6 +156,37 @@ class SparseSource(Source):
             work(tile)
 
         return request.tiling(self).map(read, request.label, request.resources)
+
+    def _suits_device(self, resources: Resources) -> bool:
+        """Whether tiles are better expanded on an accelerator than multiplied by SciPy."""
+        _, rows, columns = self.shape
+        return (
+            not resources.placement.shares_memory
+            and self.starts[-1] >= LEAST_DENSITY_ON_DEVICE * rows * columns
+            and self._stored_along(self._longer_axis) is not None
+        )
+
+    @property
+    def _longer_axis(self) -> Axis:
+        return Axis.ROWS if self.shape[1] > self.shape[2] else Axis.COLUMNS
+
+    def _expanding(self, device: Device) -> Reader:
+        """A tile's entries cross, with their places."""
+
+        def read(replicates: slice, rows: slice, columns: slice) -> jax.Array:
+            box = {Axis.ROWS: rows, Axis.COLUMNS: columns}
+            cut = [axis for axis in Axis if box[axis].stop - box[axis].start < self.shape[axis]]
+            # A line is read again for each tile that it crosses, so the shorter lines are taken.
+            axis = cut[0] if len(cut) == 1 else self._longer_axis
+            lines = self._along(axis, box[axis])
+            lines = lines[:, box[axis.other]] if axis.other in cut else lines
+            size = padded(max(lines.nnz, 1), 2)
+            places = lines.indices.astype(np.min_scalar_type(lines.shape[1]))
+            parts = grown(lines.data, (size,)), grown(places, (size,)), lines.indptr
+            expand = compiled(_dense, length=lines.shape[1], axis=axis)
+            return expand(*jax.device_put(parts, device))
+
+        return read
 
     def _entries(self, columns: np.ndarray) -> sparse.csr_array:
         distinct, which = np.unique(columns, return_inverse=True)
@@ -251,6 +291,16 @@ class SparseSource(Source):
         """Lines of the axis along which X is not stored, as rows. That takes a pass."""
         parts = in_parallel(lambda part: self._lines(part)[:, numbers], self._blocks())
         return sparse.vstack(parts, "csr").tocsc().T
+
+
+def _dense(
+    values: jax.Array, places: jax.Array, starts: jax.Array, length: int, axis: Axis
+) -> jax.Array:
+    """Compressed lines as a (1, rows, columns) tile. Entries beyond the last line are padding."""
+    line = jnp.searchsorted(starts, jnp.arange(len(values)), "right", method="scan_unrolled") - 1
+    lines = jnp.zeros((len(starts) - 1, length), values.dtype)
+    lines = lines.at[line, places.astype(int)].set(values, mode="drop")
+    return (lines if axis == Axis.ROWS else lines.T)[None]
 
 
 @np.errstate(invalid="ignore", over="ignore")

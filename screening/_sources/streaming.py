@@ -17,7 +17,13 @@ from screening._runtime.compiling import fetched, padded
 from screening._runtime.memory import block_starts, slices
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Block, Span
-from screening._runtime.threads import in_parallel, one_blas_thread, serially, workers
+from screening._runtime.threads import (
+    default_device,
+    in_parallel,
+    one_blas_thread,
+    serially,
+    workers,
+)
 from screening._sources.tiles import Refusal, Tile
 from screening._sources.tiling import CELLS_IN_CACHE, Axis, Cut, Tiling, equal_size, tiled
 from screening_kernels.linalg.products import AnyArray
@@ -76,11 +82,15 @@ def map_dense_tiles(source: "Source", request: TileRequest, work: Callable[[Tile
         whole_chunks = cut._replace(size=lambda _, most: max(most // chunk, 1) * chunk)
         request = request._replace(cut=whole_chunks)
 
-    def read(block: Block) -> None:
-        values = source._read_box(*_box(block.replicates.owned, cut.axis, block.columns.owned))
-        work(request.tile(Tile, source, block, values))
+    tiling = request.tiling(source)
+    readers = {device: source._reader_for(device) for device in tiling.shards}
 
-    return request.tiling(source).map(read, request.label, request.resources)
+    def read(block: Block) -> None:
+        box = [block.replicates.owned, slice(0, source.shape[1]), slice(0, source.shape[2])]
+        box[cut.axis] = block.columns.owned
+        work(request.tile(Tile, source, block, readers[default_device()](*box)))
+
+    return tiling.map(read, request.label, request.resources)
 
 
 def _map_through_strips(

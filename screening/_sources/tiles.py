@@ -14,7 +14,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from screening._runtime.buffers import grown, to_length
-from screening._runtime.compiling import compiled, fetched
+from screening._runtime.compiling import compiled, fetched, where_held
 from screening._runtime.placement import Placement
 from screening._sources.tiling import Axis
 from screening_kernels.linalg.products import AnyArray, einsum, matmul
@@ -132,7 +132,7 @@ class Tile:
 def all_finite(values: AnyArray) -> bool:
     if values.dtype.kind in "biu":
         return True
-    return bool((_is_finite if isinstance(values, np.ndarray) else compiled(_is_finite))(values))
+    return bool(where_held(_is_finite, values)(values))
 
 
 def gains(deviation: np.ndarray, scaling: Scaling) -> np.ndarray:

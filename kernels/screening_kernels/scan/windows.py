@@ -94,3 +94,8 @@ class FlatWindow(Window):
         for axis in outer:
             starts = starts[..., None] + jnp.arange(shape[axis]) * self.strides[axis]
         return jax.vmap(read_run)(starts.ravel()).reshape(shape)
+
+
+def stored_values(window: GridWindow) -> jax.Array:
+    """The box of a window that is not `by_column`, in the type that it is stored in."""
+    return window.read_stored(window.shape)
