@@ -1,11 +1,14 @@
 """A call of every kind of pass, each returning arrays that must not depend on the devices."""
 
+from functools import cache
+
 import numpy as np
 from numpy.testing import assert_allclose
 
 import screening as s
 
 ROWS, COLUMNS = 48, 24_000
+RATIOS = np.geomspace(1, 0.2, 12)
 
 
 def wide():
@@ -31,7 +34,7 @@ def _two(y):
 
 
 def _lasso(X, y, **options):
-    path = s.lasso_path(X, y, ratios=np.geomspace(1, 0.2, 12), tol=1e-10, **options)
+    path = s.lasso_path(X, y, ratios=RATIOS, tol=1e-10, **options)
     return path.alphas, path.predict(X)
 
 
@@ -63,6 +66,16 @@ WIDE = ANY_SHAPE | {
         s.lasso_cv(X, y, ratios=[0.8, 0.4], folds=3, tol=1e-10, **r).loss
     ],
 }
+
+
+# These compile large programs for each device, and two devices take the same steps as more would.
+COSTLY = ("sirs", "holp", "least_squares", "ridge", "mave", "sis", "lasso_cv")
+
+
+@cache
+def expected(data, name):
+    """The result on one device, which several files of tests share."""
+    return WIDE[name](*data())
 
 
 def assert_same(found, expected):

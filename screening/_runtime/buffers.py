@@ -37,13 +37,15 @@ def can_share(array: np.ndarray) -> bool:
 def share(array: np.ndarray, device: Device) -> tuple[jax.Array, int]:
     """A contiguous array's own memory as a flat CPU array, and the offset of its first value.
 
-    The view starts at the boundary before the array, which is in the cache line of its first value.
-    No kernel reads the few values that precede it.
+    The view takes the whole cache lines of the array's first and last values, and no kernel reads
+    the rest of those. So its length, for which programs are compiled, hardly depends on the address.
     """
     flat = array.reshape(-1).view(device_dtype(array.dtype))
     lead = flat.ctypes.data % ALIGNMENT // flat.itemsize
     boundary = as_strided(flat, (lead + 1,), (-flat.itemsize,))[lead:]
-    view = as_strided(boundary, (lead + flat.size,), (flat.itemsize,), writeable=False)
+    length = lead + flat.size
+    length += -length % (ALIGNMENT // flat.itemsize)
+    view = as_strided(boundary, (length,), (flat.itemsize,), writeable=False)
     return jax.device_put(view, device, may_alias=True), lead
 
 

@@ -58,13 +58,13 @@ class KeptFunction(Generic[T]):
 
     def __call__(self, *arguments: object) -> T:
         leaves, tree = jax.tree.flatten(arguments)
-        variant = (jax.default_device.value, *map(_kind, leaves))  # type: ignore[attr-defined]
+        variant = jax.default_device.value, _kinds(leaves)  # type: ignore[attr-defined]
         if variant not in self.loaded:
             if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
                 return self.plain(*arguments)
             with self.lock:  # The other threads wait, and do not compile it too.
                 if variant not in self.loaded:
-                    self.loaded[variant] = self._obtained(tree, leaves, variant[1:])
+                    self.loaded[variant] = self._obtained(tree, leaves, variant[1])
         return self.loaded[variant](*leaves)
 
     def _obtained(self, tree: PyTreeDef, leaves: list[AnyArray], kinds: tuple) -> Compiled:
@@ -109,13 +109,22 @@ class KeptFunction(Generic[T]):
         )
 
 
-def _kind(leaf: AnyArray) -> Hashable:
-    """What a program depends on in an argument, beside its shape and its dtype."""
-    if isinstance(leaf, np.ndarray | np.generic):
-        return None
-    if isinstance(leaf, jax.core.Tracer) or not isinstance(leaf, jax.Array):
-        return type(leaf).__name__
-    return (leaf.weak_type, leaf.sharding) if leaf.committed else (leaf.weak_type or None)
+def _kinds(leaves: Sequence[AnyArray]) -> tuple:
+    """What a program depends on in its arguments, beside their shapes and dtypes."""
+    kinds: list[Hashable] = []
+    placed = {}
+    for number, leaf in enumerate(leaves):
+        if isinstance(leaf, np.ndarray | np.generic):
+            continue
+        if isinstance(leaf, jax.core.Tracer) or not isinstance(leaf, jax.Array):
+            kinds.append((number, type(leaf).__name__))
+            continue
+        if leaf.weak_type:
+            kinds.append((number, "weak"))
+        if leaf.committed:
+            # On one device, it does not matter which of the arguments are there already.
+            placed[leaf.sharding, leaf.sharding.num_devices > 1 and number] = None
+    return *kinds, *placed
 
 
 def _devices(leaves: Sequence[AnyArray]) -> list[Device]:

@@ -27,7 +27,9 @@ def best_hits(statistics: Statistics, tails: Tails, rule: Rule) -> Hits:
     response, column = np.nonzero(final)
     listed = Hits(column, statistics.score[final], 1 / statistics.slope[final], evidence[final])
     candidates = by_problem(listed, response, len(final))
-    hits, count, _ = select(candidates, rule, statistics.score.shape[1], tie_scale=SCORE_ROUNDING / TIE)
+    hits, count, _ = select(
+        candidates, rule, statistics.score.shape[1], tie_scale=SCORE_ROUNDING / TIE
+    )
     return resized(hits, int(count.max()))
 
 

@@ -70,8 +70,12 @@ def main(index, address, folder):
     jax.distributed.initialize(address, 2, index, coordinator_bind_address=address)
     (X, y), devices = tour.wide(), jax.devices()
     store, own = Watched(X), np.split(X, 2, axis=1)[index]
+    # What the hosts exchange is the same with one device each, and that compiles half as much.
+    one_each = devices[::2]
     found = {
-        name: call(store, y, devices=devices) for name, call in tour.WIDE.items() if name != "ridge"
+        name: call(store, y, devices=devices if name in ("screen", "lasso") else one_each)
+        for name, call in tour.WIDE.items()
+        if name != "ridge"
     }
     with jax.enable_x64(True):
         columns = NamedSharding(Mesh(devices, ("d",)), PartitionSpec(None, "d"))
@@ -79,25 +83,25 @@ def main(index, address, folder):
     found |= {("sharded", name): tour.WIDE[name](whole, y) for name in ("screen", "lasso", "ridge")}
     found["prepared"] = tour.WIDE["screen"](screening.prepare(store, devices=devices), y)
     found |= {
-        ("stack", name): tour.ANY_SHAPE[name](*tour.stack(), devices=devices) for name in STACKED
+        ("stack", name): tour.ANY_SHAPE[name](*tour.stack(), devices=one_each) for name in STACKED
     }
     store = Watched(X)  # afresh, since a prediction reads all that it needs
     for fit in (screening.screen, screening.sis, screening.ridge_path):
-        fit(store, y, devices=devices)
-    screening.lasso_path(store, y, ratios=[0.5], tol=1e-10, devices=devices)
+        fit(store, y, devices=one_each)
+    screening.lasso_path(store, y, ratios=tour.RATIOS, tol=1e-10, devices=devices)
     found["seen"], found["study"] = store.seen.copy(), study(devices=devices)
     found["another y"] = outcome(screening.screen, X, y + index, devices=devices)
     found["another k"] = outcome(screening.screen, X, y, 3 + index, devices=devices)
     found["another X"] = outcome(screening.screen, own, y, devices=devices)
     found["another store"] = outcome(screening.prepare, Watched(own), devices=devices)
-    found["interactions"] = interactions(devices=devices)
+    found["interactions"] = interactions(devices=one_each)
     hosts = Hosts(2, index)
     found["local error"] = outcome(hosts.each, lambda: fails_in_the_second(index))
     found["not data"] = outcome(hosts.each, lambda: index and threading.Lock())
     found["apart"] = hosts.each(lambda: seen_from_another_thread(hosts))
     X[3, 23_456] = np.nan
     found["gap"] = outcome(screening.screen, X, y, devices=devices)
-    found["filled"] = screening.scores(X, y, missing="allow", devices=devices)
+    found["filled"] = screening.scores(X, y, missing="allow", devices=one_each)
     Path(folder, str(index)).write_bytes(pickle.dumps(found))
     if index:
         Watched.__getitem__ = lambda *_: os._exit(1)

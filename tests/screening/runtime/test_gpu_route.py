@@ -40,7 +40,7 @@ def lowered(monkeypatch):
 )
 def test_the_route_is_right_and_lowers_for_cuda_at_full_precision(data, name, request, monkeypatch):
     (X, y), call = data(), tour.WIDE[name]
-    expected = call(X, y)
+    expected = tour.expected(data, name)
     monkeypatch.setattr(placement, "HOST_PLATFORMS", set())
     texts = request.getfixturevalue("lowered")
     tour.assert_same(call(resident(X), y), expected)

@@ -36,9 +36,9 @@ def run(folder):
 def test_two_processes(tmp_path):
     *both, lost = run(tmp_path)
     (X, y), half = tour.wide(), tour.COLUMNS // 2
-    expected = {name: call(X, y) for name, call in tour.WIDE.items()}
+    expected = {name: tour.expected(tour.wide, name) for name in tour.WIDE}
     expected |= {("sharded", name): expected[name] for name in ("screen", "lasso", "ridge")}
-    expected |= {("stack", name): tour.ANY_SHAPE[name](*tour.stack()) for name in host.STACKED}
+    expected |= {("stack", name): tour.expected(tour.stack, name) for name in host.STACKED}
     expected["prepared"] = expected["screen"]
     del expected["ridge"]
     X[3, 23_456] = np.nan

@@ -13,25 +13,25 @@ from tests import tour
 DEVICES = jax.devices("cpu")
 
 
-def sharded(X, *axes):
+def sharded(X, *axes, devices=DEVICES):
     with jax.enable_x64(True):
-        return jax.device_put(X, NamedSharding(Mesh(DEVICES, ("d",)), PartitionSpec(*axes)))
+        return jax.device_put(X, NamedSharding(Mesh(devices, ("d",)), PartitionSpec(*axes)))
 
 
-@pytest.mark.parametrize("name", tour.WIDE)
-def test_columns_on_four_devices_give_the_result_of_one(name, in_place):
-    (X, y), call = tour.wide(), tour.WIDE[name]
-    expected = call(X, y)
-    tour.assert_same(call(X, y, devices=DEVICES), expected)
-    tour.assert_same(call(sharded(X, None, "d"), y), expected)
-
-
-@pytest.mark.parametrize("name", tour.ANY_SHAPE)
-def test_replicates_on_four_devices_give_the_result_of_one(name):
-    (X, y), call = tour.stack(), tour.ANY_SHAPE[name]
-    expected = call(X, y)
-    tour.assert_same(call(X, y, devices=DEVICES), expected)
-    tour.assert_same(call(sharded(X, "d"), y), expected)
+@pytest.mark.parametrize(
+    ("data", "name"),
+    [(tour.wide, name) for name in tour.WIDE] + [(tour.stack, name) for name in tour.ANY_SHAPE],
+)
+def test_columns_or_replicates_on_several_devices_give_the_result_of_one(data, name, request):
+    (X, y), call = data(), tour.WIDE[name]
+    expected = tour.expected(data, name)
+    devices = DEVICES[:2] if name in tour.COSTLY else DEVICES
+    axes = (None, "d") if X.ndim == 2 else ("d",)
+    # Reading in place is the same for every caller of a scan, and compiles for each size of tile.
+    if X.ndim == 2 and name not in tour.COSTLY:
+        request.getfixturevalue("in_place")
+    tour.assert_same(call(X, y, devices=devices), expected)
+    tour.assert_same(call(sharded(X, *axes, devices=devices), y), expected)
 
 
 @pytest.mark.parametrize("shape", [(9, 3), (9, 5), (4200, 41), (7, 9, 30), (2, 9, 31)], ids=str)

@@ -74,7 +74,9 @@ def test_float64_passes_and_prepare_send_them_too(rng, tmp_path, gpu_route, coun
 
 
 @pytest.mark.parametrize("form", ["bed", "csr"])
-def test_tiles_of_some_rows_send_each_value_once(rng, tmp_path, gpu_route, monkeypatch, counts, form):
+def test_tiles_of_some_rows_send_each_value_once(
+    rng, tmp_path, gpu_route, monkeypatch, counts, form
+):
     monkeypatch.setattr(tiling, "SMALL", 0)
     monkeypatch.setattr(tiling, "MOST_ROWS", 200)
     X = counts.astype(np.float32)

@@ -81,14 +81,22 @@ KINDS = [
 ]
 
 
+@pytest.fixture(scope="module")
+def dense_results():
+    """Every kind is given the same data, so these are computed once."""
+    return []
+
+
 @pytest.mark.parametrize("kind", KINDS)
-def test_every_source_gives_the_dense_result(rng, tmp_path, monkeypatch, in_place, kind):
+def test_every_source_gives_the_dense_result(
+    rng, tmp_path, monkeypatch, in_place, dense_results, kind
+):
     for module, name in ((driver, "WHOLE_COLUMNS"), (driver, "WHOLE_CELLS")):
         monkeypatch.setattr(module, name, 0)
     monkeypatch.setattr(sparse_source, "ENTRIES", 500)
     (X, y), Z = genotypes(rng), rng.standard_normal(64)
     source = saved(X, tmp_path, kind)
-    for call in (
+    calls = (
         lambda X: screening.scores(X, y, covariates=Z, memory=2**17),
         lambda X: screening.screen(X, np.column_stack([y, Z]), 640).indices,
         lambda X: screening.scores(screening.prepare(X), y, method="spearman"),
@@ -96,8 +104,10 @@ def test_every_source_gives_the_dense_result(rng, tmp_path, monkeypatch, in_plac
         lambda X: screening.lasso_path(X, y, ratios=[0.3, 0.1], tol=1e-8).predict(X),
         lambda X: screening.ridge_path(X, y, [10.0]).dense(),
         lambda X: screening.sis(X, y).dense(),
-    ):
-        np.testing.assert_allclose(call(source), call(X), atol=3e-5)
+    )
+    dense_results[:] = dense_results or [call(X) for call in calls]
+    for call, expected in zip(calls, dense_results, strict=True):
+        np.testing.assert_allclose(call(source), expected, atol=3e-5)
 
 
 @pytest.mark.parametrize("kind", ["csr", "csc", "zarr 20 300", "bed"])
