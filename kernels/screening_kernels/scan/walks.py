@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from screening_kernels.scan.windows import Window
@@ -19,6 +20,9 @@ Walk = Literal["stream", "segments", "sweep", "fused"]
 Sums = tuple[jax.Array, list[jax.Array]]
 
 STREAM_ROWS = 10
+# One loop of a stream updates at most this many sums, a cache line of each at a time.
+STREAM_SUMS = 4
+LINE_BYTES = 64
 FOLD_SEGMENTS = 32
 # A core needs several sequential streams to keep memory busy, as long as their sums fit in registers.
 SWEEP_SUMS = 24
@@ -72,12 +76,14 @@ def stream(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
     """One replicate with wide rows: add a few rows at a time to running sums, strip by strip."""
     _, rows, columns = window.shape
     dtype = terms.vectors.dtype
-    fewest = -(-columns // strip_columns(dtype.itemsize))
-    strips = next(count for count in range(fewest, columns + 1) if columns % count == 0)
-    width = columns // strips
+    run = min(LINE_BYTES // dtype.itemsize, columns)
+    strips = max(-(-columns // strip_columns(dtype.itemsize)), 2 if columns % run else 1)
+    width = run * -(-columns // (run * strips))
+    count = len(terms.forms)
+    loops = np.array_split(np.arange(count), -(-count // STREAM_SUMS))
     steps = -(-rows // STREAM_ROWS)
     vectors = jnp.pad(terms.vectors[0].T, ((0, steps * STREAM_ROWS - rows), (0, 0)))
-    vectors = vectors.reshape(steps, STREAM_ROWS, 1, len(terms.forms), 1)
+    vectors = vectors.reshape(steps, STREAM_ROWS, 1, count, 1)
 
     def strip_sums(start: jax.Array) -> Sums:
         strip = window.cut(2, start, width)
@@ -94,13 +100,22 @@ def stream(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
                 row = step * STREAM_ROWS + i
                 row = row if i <= (rows - 1) % STREAM_ROWS else lax.min(row, rows - 1)
                 pieces.append(terms.of(strip.cut(1, row, 1).read() - centre, group[i]))
-            return _total([sums, _paired(_total(pieces))])
+            added = _total(pieces)
+            return _total([sums, [_interleaved([added[j] for j in loop], run) for loop in loops]])
 
-        zeros = _paired([jnp.zeros_like(centre, dtype)] * len(terms.forms))
-        return centre, _unpaired(lax.fori_loop(0, steps, add_rows, zeros))
+        zeros = [jnp.zeros((width // run, len(loop), run), dtype) for loop in loops]
+        totals = lax.fori_loop(0, steps, add_rows, zeros)
+        return centre, [total[:, j] for total in totals for j in range(total.shape[1])]
 
-    by_strip = lax.map(strip_sums, jnp.arange(strips) * width)
-    return jax.tree.map(lambda sums: sums.reshape(1, 1, columns), by_strip)
+    def joined(by_strip: jax.Array) -> jax.Array:
+        flat = by_strip.reshape(1, 1, -1)
+        if flat.size == columns:
+            return flat
+        return jnp.concatenate([flat[..., : columns - width], flat[..., -width:]], axis=2)
+
+    # The last strip steps back, so that all have whole runs.
+    starts = np.minimum(np.arange(strips) * width, columns - width)
+    return jax.tree.map(joined, lax.map(strip_sums, starts))
 
 
 def segments(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
@@ -173,11 +188,14 @@ def _total(pieces: Sequence[list[jax.Array]]) -> list[jax.Array]:
     return [reduce(add, addends) for addends in zip(*pieces, strict=True)]
 
 
-def _paired(sums: list[jax.Array]) -> list[jax.Array]:
-    # As complex numbers, two running sums are updated in place for one read of the rows.
-    pairs = [lax.complex(a, b) for a, b in zip(sums[::2], sums[1::2], strict=False)]
-    return pairs + sums[2 * len(pairs) :]
+def _interleaved(sums: list[jax.Array], run: int) -> jax.Array:
+    """As one array (runs, sums, run), which one loop updates in place for one read of the rows.
 
-
-def _unpaired(sums: list[jax.Array]) -> list[jax.Array]:
-    return [part for s in sums for part in ((s.real, s.imag) if jnp.iscomplexobj(s) else (s,))]
+    The compiler unrolls the two inner axes, and the selections vanish. A concatenation would not fuse.
+    """
+    runs = [part.reshape(-1, 1, run) for part in sums]
+    which = lax.broadcasted_iota(np.int32, (len(runs[0]), len(runs), run), 1)
+    chosen = runs[0]
+    for j, part in enumerate(runs[1:], 1):
+        chosen = jnp.where(which == j, part, chosen)
+    return chosen
