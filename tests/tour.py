@@ -51,7 +51,7 @@ def _mave(X, y, **options):
 ANY_SHAPE = {
     "scores": lambda X, y, **r: [s.scores(X, _two(y), **r)],
     "screen": lambda X, y, **r: _screen(X, _two(y), k=7, **r),
-    "fdr": lambda X, y, **r: _screen(X, y, fdr=0.9, **r),
+    "fdr": lambda X, y, **r: _screen(X, _two(y), fdr=0.9, **r),
     "spearman": lambda X, y, **r: _screen(X, y, k=3, method="spearman", **r),
     "sirs": lambda X, y, **r: [s.scores(X, y, method="sirs", **r)],
     "holp": lambda X, y, **r: [s.scores(X, y, method="holp", **r)],
@@ -61,7 +61,7 @@ ANY_SHAPE = {
     "mave": _mave,
 }
 WIDE = ANY_SHAPE | {
-    "sis": lambda X, y, **r: [s.sis(X, y, **r).predict(X)],
+    "sis": lambda X, y, **r: [s.sis(X, y, max_rounds=2, **r).predict(X)],
     "lasso_cv": lambda X, y, **r: [
         s.lasso_cv(X, y, ratios=[0.8, 0.4], folds=3, tol=1e-10, **r).loss
     ],

@@ -9,7 +9,7 @@ import numpy as np
 from screening._core.errors import Status
 from screening._data.problems import Problems
 from screening._marginal.inflation import Inflation
-from screening._marginal.moments import Contraction, in_bfloat16
+from screening._marginal.moments import Contraction, in_bfloat16, in_float32
 from screening._marginal.rescoring import Rescorer
 from screening._marginal.scoring import (
     Scoring,
@@ -92,7 +92,8 @@ class Search:
         self.placement = scoring.resources.placement
         self.contraction = scoring.contraction
         if _suits_bfloat16(scoring, rule):
-            self.contraction = in_bfloat16(scoring.contraction, scoring.problems.group)
+            narrowed = in_bfloat16 if self.placement.fast_bfloat16 else in_float32
+            self.contraction = narrowed(scoring.contraction, scoring.problems.group)
         self.inflation = None
         if self.test and stride:
             dtype = self.contraction.vectors.responses.dtype

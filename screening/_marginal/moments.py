@@ -53,13 +53,23 @@ def for_inner_products(problems: Problems, target: Target) -> Contraction:
     return Contraction(plain_vectors(scaled.astype(dtype)), scorer, plain=True)
 
 
+def in_float32(contraction: Contraction, group: np.ndarray) -> Contraction:
+    """Correlations from sums in float32, whatever X's precision is."""
+    if contraction.vectors.responses.dtype == np.float32:
+        return contraction
+    vectors = RowVectors._make(part.astype(np.float32) for part in contraction.vectors)
+    rounding = _rounding(vectors.responses.shape[2], np.dtype(np.float32))
+    scorer = Correlation(group[None], rounding, 0 * rounding, rounding, complement=False)
+    return contraction._replace(vectors=vectors, scorer=scorer, plain=False)
+
+
 def in_bfloat16(contraction: Contraction, group: np.ndarray) -> Contraction:
     """Correlations from a product in bfloat16, with the error that this rounding is measured to add.
 
     The responses move by some distance, in the norm under which they are unit vectors. Summing n
     products in float32 adds at most n ε, even on hardware that truncates its sums.
     """
-    vectors = RowVectors._make(part.astype(np.float32) for part in contraction.vectors)
+    vectors = in_float32(contraction, group).vectors
     responses, _, weights = vectors
     rows = responses.shape[2]
     rounding = _rounding(rows, responses.dtype)

@@ -5,7 +5,6 @@ import io
 import logging
 import os
 import pickle
-import platform
 import sys
 from collections.abc import Sequence
 from functools import cache
@@ -19,11 +18,11 @@ import numpy as np
 import scipy
 
 import screening_kernels
+from screening._runtime import processor
 from screening._runtime.shards import Device
 from screening._runtime.threads import cores
 
 PACKAGES = (Path(__file__).parents[1], Path(screening_kernels.__file__).parent)
-PROCESSORS = Path("/proc/cpuinfo")
 # Those whose code cannot change unless a fingerprint does.
 KNOWN_MODULES = {
     *("screening", "screening_kernels", "jax", "jaxlib", "ml_dtypes", "numpy", "optax"),
@@ -52,7 +51,9 @@ def of_compiler(devices: Sequence[Device]) -> str:
     ]
     flags = [os.environ.get(name) for name in COMPILER_VARIABLES]
     runtime = devices[0].client.platform_version
-    return digest(_libraries(), _processor(), cores(), runtime, hardware, flags, sorted(settings))
+    return digest(
+        _libraries(), processor.description(), cores(), runtime, hardware, flags, sorted(settings)
+    )
 
 
 def of_objects(objects: object) -> str | None:
@@ -113,14 +114,3 @@ def _libraries() -> list[str]:
     # optax is slow to load, so it is not asked.
     loaded = [library.__version__ for library in (jax, jaxlib, np, scipy)]
     return [sys.version, *loaded, metadata.version("optax")]
-
-
-@cache
-def _processor() -> list[str]:
-    """Its model and instruction sets, or where the system does not list them, the machine's name."""
-    try:
-        first, _, _ = PROCESSORS.read_text().lower().partition("\n\n")
-    except OSError:
-        return list(platform.uname())
-    varying = ("mhz", "bogomips", "clock", "apicid", "core id")
-    return [line for line in first.splitlines() if not any(word in line for word in varying)]

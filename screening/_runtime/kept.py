@@ -112,7 +112,7 @@ class KeptFunction(Generic[T]):
 def _kinds(leaves: Sequence[AnyArray]) -> tuple:
     """What a program depends on in its arguments, beside their shapes and dtypes."""
     kinds: list[Hashable] = []
-    placed = {}
+    placed: dict[Hashable, None] = {}
     for number, leaf in enumerate(leaves):
         if isinstance(leaf, np.ndarray | np.generic):
             continue

@@ -16,6 +16,7 @@ from screening._core.errors import InputError
 from screening._runtime.compiling import Program, fetched, padded
 from screening._runtime.hosts import Hosts, checksum
 from screening._runtime.memory import MemoryPlan, machine_memory, slices
+from screening._runtime.processor import multiplies_bfloat16
 from screening._runtime.shards import (
     Device,
     Located,
@@ -158,6 +159,11 @@ class Placement:
     def fast_scalar_loops(self) -> bool:
         """Whether a compiled loop of tiny steps, such as a sweep over coordinates, runs well."""
         return self.shares_memory
+
+    @property
+    def fast_bfloat16(self) -> bool:
+        """Whether a matrix product is quicker in bfloat16 than in float32."""
+        return not self.shares_memory or multiplies_bfloat16()
 
     @property
     def vector_lanes(self) -> int | None:

@@ -67,14 +67,16 @@ def test_several_devices_give_the_result_of_one(rng, always_a_pass):
     assert_array_equal(spread.indices, best(correlations(X, y), 50))
 
 
-@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(("order", "bfloat16"), [("C", True), ("F", True), ("C", False)])
 @pytest.mark.parametrize("rule", [{"k": 8}, {"p": 1e-3}], ids=["k", "p"])
-def test_the_rough_product_discards_no_winner(rng, order, rule, in_place, monkeypatch):
-    """Columns are near copies, so their scores differ by far less than bfloat16 resolves."""
+def test_the_rough_product_discards_no_winner(rng, order, bfloat16, rule, in_place, monkeypatch):
+    """Columns are near copies, so their scores differ by far less than the product resolves."""
+    monkeypatch.setattr("screening._runtime.placement.multiplies_bfloat16", lambda: bfloat16)
+    step, dtype = (1e-3, np.float32) if bfloat16 else (1e-8, np.float64)
     monkeypatch.setattr(moment_pass, "BFLOAT16_LEAST_COLUMNS_PER_HIT", 1)
     base, Y = rng.standard_normal((50, 20)), rng.standard_normal((50, 100))
     X = np.asarray(
-        base.repeat(200, axis=1) + 1e-3 * rng.standard_normal((50, 4000)) + 30, "f", order=order
+        base.repeat(200, axis=1) + step * rng.standard_normal((50, 4000)) + 30, dtype, order=order
     )
     options = {"weights": rng.uniform(size=50) ** 3, "covariates": base[:, 0] + Y[:, 0]}
     rough = screen(X, Y, **rule, **options)

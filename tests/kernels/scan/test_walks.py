@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from screening_kernels.scan import walks
 from screening_kernels.scan.walks import WALKS, Terms
 from screening_kernels.scan.windows import GridWindow
 
@@ -22,3 +23,14 @@ def test_every_walk_takes_the_same_sums_on_any_device(rng, walk, dtype, toleranc
     assert_allclose(
         np.vstack(sums)[:, 0], [*(vectors[0, :3] @ d), vectors[0, 3] @ d**2], atol=10 * tolerance
     )
+
+
+@pytest.mark.parametrize("columns", [7, 45, 1000])
+def test_a_stream_takes_any_width_and_several_loops_of_sums(rng, monkeypatch, columns):
+    monkeypatch.setattr(walks, "strip_columns", lambda itemsize: 256)
+    X, vectors = rng.standard_normal((13, columns), "f"), rng.standard_normal((1, 5, 13), "f")
+    window = GridWindow(X, np.zeros(3, int), (1, 13, columns), by_column=False)
+    stream = jax.jit(lambda w, v: walks.stream(w, Terms(v, [jnp.positive] * 5), None))
+    shift, sums = stream(window, vectors)
+    assert_allclose(shift[0, 0], np.median(X[:3], axis=0))
+    assert_allclose(np.vstack(sums)[:, 0], vectors[0] @ (X - np.asarray(shift[0])), atol=2e-5)

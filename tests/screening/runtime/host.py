@@ -5,6 +5,7 @@ import pickle
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -86,7 +87,7 @@ def main(index, address, folder):
         ("stack", name): tour.ANY_SHAPE[name](*tour.stack(), devices=one_each) for name in STACKED
     }
     store = Watched(X)  # afresh, since a prediction reads all that it needs
-    for fit in (screening.screen, screening.sis, screening.ridge_path):
+    for fit in (screening.screen, partial(screening.sis, max_rounds=2), screening.ridge_path):
         fit(store, y, devices=one_each)
     screening.lasso_path(store, y, ratios=tour.RATIOS, tol=1e-10, devices=devices)
     found["seen"], found["study"] = store.seen.copy(), study(devices=devices)

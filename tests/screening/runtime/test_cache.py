@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import screening
-from screening._runtime import cache, compiling, fingerprints
+from screening._runtime import cache, compiling, fingerprints, processor
 from screening._runtime.buffers import _padded
 from screening._runtime.kept import KeptFunction
 from screening_kernels.penalised.families import FAMILIES
@@ -109,12 +109,14 @@ def test_a_changed_package_is_traced_again_and_compiled_only_where_it_differs(ru
         assert (found[0], steps) == (expected, work)
 
 
-@pytest.mark.parametrize("change", ["_libraries", "_processor", "flag", "setting", "option"])
+@pytest.mark.parametrize("change", ["library", "processor", "flag", "setting", "option"])
 def test_another_library_processor_or_setting_compiles_again(run, monkeypatch, change):
     run(jax.numpy.exp, ONES)
     assert not run(jax.numpy.exp, ONES)[1]
-    if change.startswith("_"):
-        monkeypatch.setattr(fingerprints, change, lambda: ["another"])
+    if change == "library":
+        monkeypatch.setattr(fingerprints, "_libraries", lambda: ["another"])
+    if change == "processor":
+        monkeypatch.setattr(processor, "description", lambda: ["another"])
     if change == "flag":
         monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_max_isa=SSE4_2")
     options = {"xla_cpu_enable_fast_math": True} if change == "option" else {}

@@ -76,11 +76,10 @@ def test_a_pass_is_one_program_in_which_no_device_waits_for_another(monkeypatch,
 def test_a_gap_is_named_by_its_column_in_the_whole():
     X, y = tour.wide()
     X[3, 23_456] = np.nan
+    halves = sharded(X, None, "d", devices=DEVICES[:2])
     with pytest.raises(screening.InputError, match="row 3, column 23456"):
-        screening.screen(sharded(X, None, "d"), y)
-    tour.assert_same(
-        *([screening.scores(given, y, missing="allow")] for given in (sharded(X, None, "d"), X))
-    )
+        screening.screen(halves, y)
+    tour.assert_same(*([screening.scores(given, y, missing="allow")] for given in (halves, X)))
 
 
 def test_a_matrix_larger_than_the_device_is_prepared_on_the_host(rng, gpu_route, monkeypatch):

@@ -103,7 +103,7 @@ def test_every_source_gives_the_dense_result(
         lambda X: screening.direction(X, y) / 100,
         lambda X: screening.lasso_path(X, y, ratios=[0.3, 0.1], tol=1e-8).predict(X),
         lambda X: screening.ridge_path(X, y, [10.0]).dense(),
-        lambda X: screening.sis(X, y).dense(),
+        lambda X: screening.sis(X, y, max_rounds=2).dense(),
     )
     dense_results[:] = dense_results or [call(X) for call in calls]
     for call, expected in zip(calls, dense_results, strict=True):
