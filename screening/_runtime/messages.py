@@ -76,6 +76,8 @@ def _described(value: object, arrays: list[np.ndarray]) -> Description:
     if isinstance(value, np.ndarray | np.generic | jax.Array) and not value.dtype.hasobject:
         arrays.append(np.asarray(value))
         return ["scalar" if isinstance(value, np.generic) else "array"]
+    if isinstance(value, np.ndarray) and all(isinstance(item, str) for item in value.flat):
+        return ["texts", *each((value.shape, *map(str, value.flat)))]
     if kind in _SEQUENCES.values():
         return [kind.__name__, *each(cast(Iterable[object], value))]
     if isinstance(value, dict) and kind in _MAPPINGS.values():
@@ -111,6 +113,8 @@ def _built(description: Description, stream: io.BytesIO) -> Any:
         array = np.lib.format.read_array(stream, allow_pickle=False)
         return array if name == "array" else array[()]
     parts = [_built(part, stream) for part in described_parts]
+    if name == "texts":
+        return np.array(parts[1:], object).reshape(parts[0])
     if name in _SEQUENCES:
         return _SEQUENCES[name](parts)
     if name in _MAPPINGS:

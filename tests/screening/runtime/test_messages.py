@@ -19,6 +19,7 @@ from screening_kernels.marginal.selection import Hits
 def test_data_arrives_as_it_was_sent():
     hits = Hits(np.arange(6).reshape(2, 3).T, np.array(np.nan), np.empty((0, 4), np.float32))
     sent = [hits, {"α\n": (None, np.int8(3), -np.inf), 2: slice(1, None)}, Counter({Status.OK: 2})]
+    sent.append(np.array([["classical"], ["saddlepoint"]], object))
     arrived = decoded(encoded(sent))
     assert repr(arrived) == repr(sent)
     assert arrived[0].indices.flags.writeable
