@@ -1,13 +1,12 @@
 """Decides how much each response counts in a joint fit, so that its unit does not."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from screening._reduction.arrays import rescaled
-from screening._reduction.decomposed_fold import Fold
 from screening._reduction.joint import SLIGHT, Joint
+from screening_kernels.reduction.transforms import rescaled
 
 # A response's weight is its held-out squared error to the power of minus this. One half would
 # equalise the noise, but the first fit overstates the noise of the responses that are easiest.
@@ -20,6 +19,8 @@ MOST_SPREAD = 100
 # The given units are the published choice, so they win ties. The sum of q responses' log errors must
 # fall by this many times √q for equal weights to be preferred.
 TIE = 0.1
+# Weights change no prediction if the components span the columns in use, so rounding must not choose.
+ROUNDING = 1e-6
 
 
 class Tuned(Protocol):
@@ -30,7 +31,15 @@ class Tuned(Protocol):
         """(q,): each response's held-out sum of squares."""
 
 
+class Weighable(Protocol):
+    """Some rows of the data, such as a fold."""
+
+    def weighted(self, weights: np.ndarray) -> Self:
+        """With each response times its weight."""
+
+
 T = TypeVar("T", bound=Tuned)
+F = TypeVar("F", bound=Weighable)
 
 
 class Weighting(NamedTuple):
@@ -50,7 +59,7 @@ class Weighting(NamedTuple):
         hidden = bool(deviations[gains > 0].min() < SLIGHT * deviations.max())
         return cls(hidden, hidden and tuned, deviations)
 
-    def tuned(self, folds: list[Fold], tune: Callable[[list[Fold]], T]) -> tuple[T, np.ndarray]:
+    def tuned(self, folds: list[F], tune: Callable[[list[F]], T]) -> tuple[T, np.ndarray]:
         """The outcome of `tune` under the weights (q,) that predict best, and those weights.
 
         Standardised responses blend in each component, which makes all the components dense. So the
@@ -63,7 +72,7 @@ class Weighting(NamedTuple):
         if self.reweigh and floor:
             for sizes, margin in (
                 (self.deviations, TIE * np.sqrt(varying.sum())),
-                (np.maximum(first.squares, floor) ** -POWER, 0),
+                (np.maximum(first.squares, floor) ** -POWER, -ROUNDING),
             ):
                 weights = _as_weights(sizes, varying)
                 if not LEAST_SPREAD < weights.max() / weights.min() < MOST_SPREAD:
