@@ -13,7 +13,7 @@ from scipy import sparse
 from screening._core.errors import InputError
 from screening._runtime.buffers import device_dtype
 from screening._runtime.memory import slices
-from screening._runtime.placement import is_host
+from screening._runtime.placement import shares_memory
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Block, Device, Shards, Span
 from screening._runtime.threads import in_parallel
@@ -191,7 +191,7 @@ class Source(ABC):
 
     def _reader_for(self, device: Device) -> Reader:
         """What reads the tiles of one pass that are bound for this device."""
-        return self._read_box if is_host(device) else self._expanding(device)
+        return self._read_box if shares_memory([device]) else self._expanding(device)
 
     def _expanding(self, device: Device) -> Reader:
         """The same, for a device with memory of its own.

@@ -18,7 +18,6 @@ from screening._runtime.memory import block_starts, slices
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Block, Span
 from screening._runtime.threads import (
-    default_device,
     in_parallel,
     one_blas_thread,
     serially,
@@ -88,7 +87,7 @@ def map_dense_tiles(source: "Source", request: TileRequest, work: Callable[[Tile
     def read(block: Block) -> None:
         box = [block.replicates.owned, slice(0, source.shape[1]), slice(0, source.shape[2])]
         box[cut.axis] = block.columns.owned
-        work(request.tile(Tile, source, block, readers[default_device()](*box)))
+        work(request.tile(Tile, source, block, readers[tiling.device_of(block)](*box)))
 
     return tiling.map(read, request.label, request.resources)
 

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple
 
+import numpy as np
+
 from screening._runtime.compiling import padded
 from screening._runtime.memory import MemoryPlan
 from screening._runtime.resources import Resources
-from screening._runtime.shards import Block, Located, Shards, Span, even_spans
+from screening._runtime.shards import Block, Device, Located, Shards, Span, even_spans
 
 # Float32 sums run over at most this many rows; tiles merge in float64.
 MOST_ROWS = 4096
@@ -101,6 +103,11 @@ class Tiling(NamedTuple):
         r, j = divmod(index, self.lines.number)
         tile = self.replicates.at(r), self.lines.at(j)
         return [Block(*map(Span.inside, tile, shard)) for shard in self.shards.values()]
+
+    def device_of(self, block: Block) -> Device:
+        """That of a tile that owns anything."""
+        corner = np.array(block.replicates.first), np.array(block.columns.first)
+        return next(device for device, shard in self.shards.items() if shard.owns(*corner))
 
     def map(self, work: Callable[[Block], object], label: str, resources: Resources) -> None:
         """Call `work` on each tile that owns anything, from several threads and on its device."""

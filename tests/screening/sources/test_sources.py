@@ -98,7 +98,7 @@ def test_every_source_gives_the_dense_result(
     source = saved(X, tmp_path, kind)
     calls = (
         lambda X: screening.scores(X, y, covariates=Z, memory=2**17),
-        lambda X: screening.screen(X, np.column_stack([y, Z]), 640).indices,
+        lambda X: screening.screen(X, np.column_stack([y, Z]), 640, depth=False).indices,
         lambda X: screening.scores(screening.prepare(X), y, method="spearman"),
         lambda X: screening.direction(X, y) / 100,
         lambda X: screening.lasso_path(X, y, ratios=[0.3, 0.1], tol=1e-8).predict(X),
