@@ -1,11 +1,14 @@
 """A call of every kind of pass, each returning arrays that must not depend on the devices."""
 
+from functools import cache
+
 import numpy as np
 from numpy.testing import assert_allclose
 
 import screening as s
 
 ROWS, COLUMNS = 48, 24_000
+RATIOS = np.geomspace(1, 0.2, 12)
 
 
 def wide():
@@ -31,7 +34,7 @@ def _two(y):
 
 
 def _lasso(X, y, **options):
-    path = s.lasso_path(X, y, ratios=np.geomspace(1, 0.2, 12), tol=1e-10, **options)
+    path = s.lasso_path(X, y, ratios=RATIOS, tol=1e-10, **options)
     return path.alphas, path.predict(X)
 
 
@@ -48,7 +51,7 @@ def _mave(X, y, **options):
 ANY_SHAPE = {
     "scores": lambda X, y, **r: [s.scores(X, _two(y), **r)],
     "screen": lambda X, y, **r: _screen(X, _two(y), k=7, **r),
-    "fdr": lambda X, y, **r: _screen(X, y, fdr=0.9, **r),
+    "fdr": lambda X, y, **r: _screen(X, _two(y), fdr=0.9, **r),
     "spearman": lambda X, y, **r: _screen(X, y, k=3, method="spearman", **r),
     "sirs": lambda X, y, **r: [s.scores(X, y, method="sirs", **r)],
     "holp": lambda X, y, **r: [s.scores(X, y, method="holp", **r)],
@@ -58,11 +61,21 @@ ANY_SHAPE = {
     "mave": _mave,
 }
 WIDE = ANY_SHAPE | {
-    "sis": lambda X, y, **r: [s.sis(X, y, **r).predict(X)],
+    "sis": lambda X, y, **r: [s.sis(X, y, max_rounds=2, **r).predict(X)],
     "lasso_cv": lambda X, y, **r: [
         s.lasso_cv(X, y, ratios=[0.8, 0.4], folds=3, tol=1e-10, **r).loss
     ],
 }
+
+
+# These compile large programs for each device, and two devices take the same steps as more would.
+COSTLY = ("sirs", "holp", "least_squares", "ridge", "mave", "sis", "lasso_cv")
+
+
+@cache
+def expected(data, name):
+    """The result on one device, which several files of tests share."""
+    return WIDE[name](*data())
 
 
 def assert_same(found, expected):
