@@ -36,7 +36,7 @@ def tables(settings: Settings) -> Iterator[Table]:
 
 def row(name: str, replicates: int) -> Row:
     noise, slope, steps, target = DESIGNS[name]
-    share = np.mean([moves(noise, slope, steps, seed) for seed in range(replicates)])
+    share = sum(moves(noise, slope, steps, seed) for seed in range(replicates)) / replicates
     se = np.sqrt(share * (1 - share) / replicates)
     return Row(name, {"share": Figure(share, se, target)}, replicates)
 

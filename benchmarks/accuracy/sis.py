@@ -127,7 +127,9 @@ def skewed_row(name: str, replicates: int) -> Row:
     def share(happened: np.ndarray, target: Target) -> Figure:
         return Figure(happened.mean(), happened.std() / replicates**0.5, target)
 
-    figures = {"some false column": share((indices >= true).any(axis=1), Target(most=0.1))}
+    figures = {
+        "some false column": share(indices.max(axis=1, initial=-1) >= true, Target(most=0.1))
+    }
     if true:
         complete = np.isin(indices, range(true)).sum(axis=1) == true
         figures["every true column"] = share(complete, Target(0.9))

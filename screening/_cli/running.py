@@ -98,7 +98,9 @@ def _screen(arguments: argparse.Namespace, data: dict[str, Any]) -> tuple[Table,
 def _permutation_options(arguments: argparse.Namespace) -> dict[str, Any] | None:
     """The arguments of `permutation_threshold` that were given, or None without --permutations."""
     given = {name: value for name, value in vars(arguments).items() if value is not None}
-    plan = {name: given[name] for name in ("permutations", "level", "seed") if name in given}
+    plan: dict[str, Any] = {
+        name: given[name] for name in ("permutations", "level", "seed") if name in given
+    }
     if "permutations" not in plan:
         if plan:
             raise InputError(f"--{next(iter(plan))} needs --permutations; add it, as in 1000")

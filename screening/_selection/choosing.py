@@ -187,7 +187,7 @@ def _fits(tasks: Tasks, finalists: Finalists, members: np.ndarray) -> Fit:
 
 
 def _fit_each(fitter: Fitter, response: Response, values: AnyArray, members: AnyArray) -> Fit:
-    return for_each_row(lambda row: Subset.of(fitter, response, values, row).fit(fitter), members)
+    return for_each_row(lambda row: Subset.of(response, values, row).fit(fitter), members)
 
 
 def _path(tasks: Tasks, finalists: Finalists, penalty: Penalty) -> Candidates:

@@ -55,7 +55,7 @@ def _streamed(tasks: Tasks, ids: np.ndarray) -> Searched:
     """Search these problems, whose states and records are the rows of one batch."""
     search = tasks.run(begin, tasks.at(ids, tasks.first_capacity))
     rounds = np.zeros(len(ids), int)
-    traces = []
+    traces: list[Trace] = []
     active = np.arange(len(ids))
     while len(active) and len(traces) < tasks.plan.max_rounds:
         after, trace = _round(tasks, ids[active], part_of(search, active), first=not traces)

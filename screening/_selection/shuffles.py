@@ -99,7 +99,8 @@ def is_constant_in_clusters(problems: Problems) -> np.ndarray:
     order = np.argsort(problems.clusters, kind="stable")
     starts = np.flatnonzero(np.diff(problems.clusters[order], prepend=-1))
     y = np.where(problems.used, problems.y, np.nan)[..., order]
-    return ~(np.fmax.reduceat(y, starts, axis=2) > np.fmin.reduceat(y, starts, axis=2)).any(axis=2)
+    varies = np.fmax.reduceat(y, starts, axis=2) > np.fmin.reduceat(y, starts, axis=2)
+    return np.count_nonzero(varies, axis=2) == 0
 
 
 def shuffle_of(problems: Problems, method: MarginalMethod) -> Shuffle:

@@ -57,12 +57,13 @@ def search_whole(tasks: Tasks) -> Searched:
     program = compiled(
         _search_each,
         tuning="large",
+        resolution=problems.x_resolution,
         width=width,
         max_rounds=max_rounds,
         together=resources.placement.prefers_batches,
     )
 
-    def run(launch: Launch) -> list[tuple[Searched, np.ndarray]]:
+    def run(launch: Launch) -> list[tuple[Searched, jax.Array]]:
         filler = next(some for some in launch.problems if len(some))
         operands = []
         for some in launch.problems:
@@ -107,6 +108,7 @@ def _search_each(
     fitter: Fitter,
     tasks: Task,
     stack: Callable[[], jax.Array],
+    resolution: float,
     width: int,
     max_rounds: int,
     together: bool,
@@ -116,7 +118,7 @@ def _search_each(
     def search(task: Task, X: jax.Array) -> tuple[Searched, jax.Array]:
         rows, columns = X.shape
         X = jnp.pad(X, ((0, len(task.response.y) - rows), (0, max(width - columns, 0))))
-        return search_matrix(fitter, task, X, width, max_rounds), jnp.isfinite(X).all()
+        return search_matrix(fitter, task, X, resolution, width, max_rounds), jnp.isfinite(X).all()
 
     if together:
         return jax.vmap(search)(tasks, stack())

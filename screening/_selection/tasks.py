@@ -118,7 +118,7 @@ class Tasks:
     @property
     def fitter(self) -> Fitter:
         """The one for compiled steps."""
-        return Fitter(self.plan.family, self.problems.x_resolution, inline)
+        return Fitter(self.plan.family, inline)
 
     def run(self, step: Callable[..., T], *arguments: object) -> T:
         """A step that takes a `Fitter` and one problem, on arguments that lead with some problems."""

@@ -25,6 +25,8 @@ from screening_kernels.selection.subsets import Fit, Fitter, Optimum, Span, Subs
 # A row's term of the score is cut at this many times their mean size, which for normal noise is four
 # standard deviations. If a few rows held nearly all of the score, no column could be significant.
 LARGEST_TERM = 5.0
+# The bound on a tail is tried at these shares of the saddlepoint of a normal sum.
+BENNETT_SHARES = (0.15, 0.45, 0.7)
 
 
 class Pruning(NamedTuple):
@@ -68,7 +70,7 @@ def supported(
     def drop_weakest(state: Pruning) -> Pruning:
         members = lists.packed(state.members)
         size = lists.sizes(members)
-        subset = Subset.of(fitter, response, values, members)
+        subset = Subset.of(response, values, members)
         # A correlation r gains −n log(1 − r²), and its statistic is r√n.
         least = xp.sqrt(-criterion.rows * xp.expm1(-criterion.price(size) / criterion.rows))
         needed = -(special.log_ndtr(-least) + math.log(2)) / math.log(10)
@@ -133,13 +135,17 @@ def _neg_log10_p(first: AnyArray, second: AnyArray, used: AnyArray, enough: AnyA
     second = xp.nan_to_num(second)
     product = xp.abs(dots(first, second))
 
+    lighter = dots(first**2, first**2) < dots(second**2, second**2)
+    drawn, fixed = either(lighter, (first, second), (second, first))
+
     def by_saddlepoint() -> AnyArray:
-        lighter = dots(first**2, first**2) < dots(second**2, second**2)
-        drawn, fixed = either(lighter, (first, second), (second, first))
         return Empirical.of(drawn, used).two_tails(fixed[None], product[None])[0]
 
-    # Bernstein's inequality settles the strong columns at once.
-    largest_term = xp.abs(first).max() * xp.abs(second).max()
-    exponent = product**2 / (2 / used.sum() + 2 * largest_term * product / 3)
-    bound = (exponent - math.log(2)) / math.log(10)
+    # Bennett's inequality settles the strong columns at once. It bounds K by the draws' variance and range.
+    rows = used.sum()
+    largest = xp.abs(drawn).max()
+    t = rows * product * xp.asarray(BENNETT_SHARES, used.dtype)
+    steps = t[:, None] * xp.abs(fixed) * largest
+    cumulant = xp.log1p((xp.expm1(steps) - steps) / (rows * largest**2)).sum(axis=1)
+    bound = xp.fmax((t * product - cumulant).max() - math.log(2), 0) / math.log(10)
     return computed_if(bound < enough, by_saddlepoint, bound)

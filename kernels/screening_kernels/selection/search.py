@@ -14,14 +14,14 @@ import numpy as np
 
 from screening_kernels.linalg.control import computed_if, either, while_loop
 from screening_kernels.linalg.products import AnyArray, matmul
-from screening_kernels.linalg.row_groups import divided
+from screening_kernels.linalg.row_groups import RowGroups, divided, residualise
 from screening_kernels.penalised.families import Family
 from screening_kernels.penalised.glm import Response
 from screening_kernels.selection import lists
 from screening_kernels.selection.criteria import Criterion
 from screening_kernels.selection.evidence import supported
 from screening_kernels.selection.stepwise import Limits, Subsets, stepwise
-from screening_kernels.selection.subsets import Fit, Fitter, Span, Subset, adjusted
+from screening_kernels.selection.subsets import Fit, Fitter, Span, Subset
 
 # The search ends after this many rounds without a better model. Each starts from a larger one.
 PATIENCE = 4
@@ -136,8 +136,10 @@ def pool_of(task: Task, search: Search, ranked: AnyArray) -> tuple[AnyArray, Any
 def pool_gram(working: Response, values: AnyArray, resolution: float) -> AnyArray:
     """(W + 1, W + 1): the partial correlations of a pool's columns (W, n) and the working response."""
     xp = values.__array_namespace__()
-    columns, lengths, _ = adjusted(values, working, resolution)
-    response = adjusted(working.y[..., None, :], working, 0.0).direction
+    whitened = working.basis * working.weights[..., None, :] ** 0.5
+    rows = RowGroups(working.weights, whitened, None, None)
+    columns, lengths, _ = residualise(values, rows, resolution)
+    response = residualise(working.y[..., None, :], rows, 0.0).direction
     among = divided(divided(matmul(columns, columns.mT), lengths).mT, lengths)
     cross = divided(matmul(columns, response.mT), lengths)
     return xp.block([[among, cross], [cross.mT, matmul(response, response.mT)]])
@@ -189,7 +191,7 @@ def finished(fitter: Fitter, response: Response, best: Model, values: AnyArray) 
     members = lists.first(values.__array_namespace__().arange(len(values)), best.size)
 
     def finite() -> Fit:
-        return Subset.of(fitter, response, values, members).finite_fit(fitter, best.fit)
+        return Subset.of(response, values, members).finite_fit(fitter, best.fit)
 
     return best._replace(fit=computed_if(best.fit.separable & (best.size > 0), finite, best.fit))
 
@@ -260,7 +262,7 @@ def _best_size(
 
     def fit_next(leader: Leader) -> Leader:
         size = leader.following
-        subset = Subset.of(fitter, task.response, values, lists.packed(subsets.members[size]))
+        subset = Subset.of(task.response, values, lists.packed(subsets.members[size]))
         deviance = fitter.optimum(subset.spanned).deviance
         score = _score(family, task, search, deviance, size)
         wins = score < _score(family, task, search, leader.deviance, leader.size)
@@ -316,7 +318,7 @@ def _ready_for_pass(fitter: Fitter, response: Response, search: Search, pool: Po
 
     def unexplained() -> AnyArray:
         members = lists.places(pool.columns, search.carried)
-        basis = Subset.of(fitter, working, pool.values, members).span.basis
+        basis = Subset.of(working, pool.values, members).span.basis
         return working.y - matmul(matmul(basis, working.weights * working.y), basis)
 
     # After a success the pass itself takes out all of the carried model.

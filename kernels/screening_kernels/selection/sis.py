@@ -114,8 +114,10 @@ def sis(
         *map(jnp.asarray, (most, min(most, FIRST_DEPTH), 1, m, True)),
     )
     width = min(POOL_PER_DEPTH * most, m)
-    fitter = Fitter(family, resolution_of(X.dtype), inline)
-    best, traces, rounds, _, _ = search_matrix(fitter, task, jnp.asarray(X), width, max_rounds)
+    fitter = Fitter(family, inline)
+    best, traces, rounds, _, _ = search_matrix(
+        fitter, task, jnp.asarray(X), resolution_of(X.dtype), width, max_rounds
+    )
     indices = lists.widened(lists.ascending(best.columns), k)
     given = matmul(best.fit.free, groups.coefficients) * unit
     return SelectedModel(
@@ -147,7 +149,7 @@ class Progress(NamedTuple):
 
 
 def search_matrix(
-    fitter: Fitter, task: Task, X: jax.Array, width: int, max_rounds: int
+    fitter: Fitter, task: Task, X: jax.Array, resolution: float, width: int, max_rounds: int
 ) -> Searched:
     """Every round of one problem's search, with pools of up to `width` columns, which is static."""
     response = task.response
@@ -160,11 +162,11 @@ def search_matrix(
     def one_round(progress: Progress) -> Progress:
         search, traces, rounds = progress
         leading = leading_columns(search)
-        beside = Subset.of(fitter, search.working, values_of(leading), jnp.arange(capacity))
+        beside = Subset.of(search.working, values_of(leading), jnp.arange(capacity))
         ranked = _ranked(standardised, search.residual, beside, lists.sizes(leading), width)
         columns, screened = pool_of(task, search, ranked)
         values = values_of(columns)
-        pool = Pool(columns, values, pool_gram(search.working, values, fitter.resolution))
+        pool = Pool(columns, values, pool_gram(search.working, values, resolution))
         search = advance(fitter, task, search, pool)
         trace = trace_of(fitter.family, task, search, screened)
         traces = jax.tree.map(

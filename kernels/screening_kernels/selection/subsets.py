@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 from screening_kernels.linalg.decompositions import inverse_cholesky
 from screening_kernels.linalg.products import AnyArray, dots, matmul
 from screening_kernels.linalg.pytree import pytree, static
-from screening_kernels.linalg.row_groups import Residual, RowGroups, divided, residualise
+from screening_kernels.linalg.row_groups import divided
 from screening_kernels.penalised.families import Family
 from screening_kernels.penalised.firth import firth
 from screening_kernels.penalised.glm import Response, null_model
@@ -41,7 +41,6 @@ class Fitter:
     """How models are fitted. Arrays may be NumPy's if `launch` compiles a kernel and returns those."""
 
     family: Family
-    resolution: float = static()  # the relative rounding of X's columns
     launch: Callable = static()  # calls the kernels that only JAX can run, as `inline` does
 
     def optimum(self, response: Response) -> Optimum:
@@ -63,12 +62,6 @@ def _newton_optimum(family: Family, response: Response) -> Optimum:
     deviance = family.criterion_deviance(response.y, eta, response.weights, 2 * null.loss)
     moments = response.residual(family, eta), response.curvature(family, eta)
     return Optimum(null.free, null.diverging, deviance, *moments)
-
-
-def adjusted(vectors: AnyArray, response: Response, resolution: float) -> Residual:
-    """What the basis leaves of vectors (…, k, n), times the roots of the weights."""
-    whitened = response.basis * response.weights[..., None, :] ** 0.5
-    return residualise(vectors, RowGroups(response.weights, whitened, None, None), resolution)
 
 
 class Span(NamedTuple):
@@ -119,26 +112,34 @@ class Subset(NamedTuple):
 
     response: Response
     vectors: AnyArray  # (c + S, n): the response's basis, and what it leaves of the columns
-    scale: AnyArray  # (S,): what the latter were divided by, to reach unit length
+    scale: AnyArray  # (S,): what the latter were divided by, to lie within [-1, 1]
     slopes: AnyArray  # (S, c): of the columns on the response's basis
     span: Span  # of the vectors
     capacity: int  # D
 
     @classmethod
-    def of(cls, fitter: Fitter, response: Response, values: AnyArray, members: AnyArray) -> Self:
-        """For the columns at the places `members` (D,) of `values` (W, n). A slot of -1 is empty."""
+    def of(cls, response: Response, values: AnyArray, members: AnyArray) -> Self:
+        """For the columns at the places `members` (D,) of `values` (W, n). A slot of -1 is empty.
+
+        The response's basis starts with the intercept, and must not explain any of the columns.
+        """
         xp = values.__array_namespace__()
         slots = len(members)
         if xp is np:
             last = int(np.flatnonzero(members >= 0).max(initial=0))
             slots = max(1 << last.bit_length(), LEAST_SLOTS)
         columns = lists.taken(values, lists.widened(members, slots), 0)
-        left = adjusted(columns, response, fitter.resolution)
-        standardised = divided(left.direction.T, response.weights**0.5).T
-        vectors = xp.concatenate([response.basis, standardised])
-        slopes = matmul(columns, (response.basis * response.weights).T)
-        span = Span.of(vectors, response.weights)
-        return cls(response, vectors, left.length * left.unit, slopes, span, len(members))
+        _, weights, basis = response
+        # Shifted by one of its values, a column loses no digits to its offset.
+        shift = columns[:, xp.argmax(weights), None]
+        columns -= shift
+        slopes = matmul(columns, (basis * weights).T)
+        columns -= matmul(slopes, basis)
+        columns *= weights > 0
+        scale = xp.abs(columns).max(axis=1)
+        vectors = xp.concatenate([basis, divided(columns, scale)])
+        slopes += shift * (np.arange(len(basis)) == 0)
+        return cls(response, vectors, scale, slopes, Span.of(vectors, weights), len(members))
 
     @property
     def spanned(self) -> Response:

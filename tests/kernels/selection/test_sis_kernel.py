@@ -32,8 +32,8 @@ def test_a_rare_columns_evidence_is_that_of_its_permutations(rng, carriers):
     x = 1.0 * (np.arange(300) < carriers)
     y = rng.exponential(size=300) + 5.5 / carriers**0.5 * x
     response = Response(y - y.mean(), np.full(300, 1 / 300), np.ones((1, 300)))
-    fitter = Fitter(GAUSSIAN, 0.0, inline)
-    subset = Subset.of(fitter, response, x[None], np.array([0]))
+    fitter = Fitter(GAUSSIAN, inline)
+    subset = Subset.of(response, x[None], np.array([0]))
     found = 10 ** -weakest_member(fitter, subset, np.array(1), np.array(np.inf)).neg_log10_p
 
     # The test cuts the residuals at five times their mean size.
