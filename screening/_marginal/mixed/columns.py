@@ -1,5 +1,6 @@
 """One replicate of X as a mixed model reads it: centred columns, a chromosome at a time."""
 
+import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,7 +11,6 @@ from screening._runtime.memory import slices
 from screening._runtime.resources import Resources
 from screening._runtime.threads import one_blas_thread
 from screening_kernels.linalg.products import dots, matmul
-from screening_kernels.linalg.row_groups import divided
 
 # In place of a chromosome: nothing is left out of the kinship.
 WHOLE = 0
@@ -48,6 +48,7 @@ class Columns:
         self.chromosome = _chromosomes(design) if by_chromosome else np.full(self.count, WHOLE)
         affordable = resources.memory.tile_size(4 * self.dtype.itemsize * self.rows)
         self.width = min(max(CACHED_VALUES // self.rows, LEAST_WIDTH), affordable)
+        self.rooms = threading.local()
         self.strips = []
         for chromosome in np.unique(self.chromosome):
             own = np.flatnonzero(self.chromosome == chromosome)
@@ -61,12 +62,23 @@ class Columns:
         replicates = np.full(len(columns), self.replicate)
         return np.asarray(self.design.source.gather(replicates, columns))
 
-    def read(self, columns: np.ndarray) -> np.ndarray:
+    def read(self, columns: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """(k, n), centred and scaled."""
-        values = self.stored(columns) - self.mean[columns, None]
+        values = np.subtract(self.stored(columns), self.mean[columns, None], out=out)
         if (self.gain[columns] != 1).any():
             values *= self.gain[columns, None]
         return values
+
+    def tile(self, strip: Strip) -> np.ndarray:
+        """`read`, into memory that this thread's next tile will overwrite."""
+        return self.read(strip.columns, self._room(strip))
+
+    def _room(self, strip: Strip) -> np.ndarray:
+        """Fresh memory for every tile would cost more in page faults than a pass does in all."""
+        if not hasattr(self.rooms, "values"):
+            widest = max(len(strip.columns) for strip in self.strips)
+            self.rooms.values = np.empty((widest, self.rows), self.dtype)
+        return self.rooms.values[: len(strip.columns)]
 
     def each(self, work: Callable[[Strip], object], label: str) -> None:
         """Call `work` on every strip, from several threads."""
@@ -86,7 +98,8 @@ class Columns:
             most[j] = values.max(axis=1)
             mean[j] = matmul(values, share)
             # Over its range, no column overflows when it is squared.
-            varying = divided(values - mean[j, None], most[j] - least[j])
+            varying = np.subtract(values, mean[j, None], out=self._room(strip))
+            varying /= np.where(most[j] > least[j], most[j] - least[j], np.inf)[:, None]
             deviation[j] = np.sqrt(dots(varying, varying) / self.rows) * (most[j] - least[j])
 
         self.each(measure, "measuring X")

@@ -11,7 +11,7 @@ from scipy import linalg
 
 from screening._marginal.mixed.columns import WHOLE, Columns, Strip
 from screening._runtime.memory import machine_memory, slices
-from screening_kernels.linalg.products import dots, matmul
+from screening_kernels.linalg.products import dots, einsum, matmul
 from screening_kernels.linalg.row_groups import divided
 
 # Up to this many rows, factoring a kinship costs no more than forming it from a genotyping array.
@@ -91,7 +91,8 @@ class Streamed(Kinship):
         total = np.zeros(self.columns.rows)
 
         def add(strip: Strip) -> None:
-            squares = np.square(self.columns.read(strip.columns)).sum(axis=0)
+            x = self.columns.tile(strip)
+            squares = einsum("kn,kn->n", x, x)
             with self.lock:
                 total[:] += squares
 
@@ -110,7 +111,7 @@ class Streamed(Kinship):
             leave_it_out = (left_out == strip.chromosome) & (left_out != WHOLE)
             which = np.flatnonzero(leave_it_out if held else ~leave_it_out)
             if len(which):
-                x = placed(self.columns.read(strip.columns))
+                x = placed(self.columns.tile(strip))
                 share = np.asarray(matmul(matmul(placed(narrow[which]), x.T), x))
                 with self.lock:
                     products[which] += -share if held else share
@@ -125,7 +126,7 @@ def _add_grams(grams: np.ndarray, columns: Columns, destination: np.ndarray) -> 
     for strip in columns.strips:
         gram = grams[destination[strip.columns[0]]]
         # BLAS adds in place, on all the cores, and to the lower triangle alone.
-        syrk(1, columns.read(strip.columns).T, beta=1, c=gram.T, overwrite_c=True)
+        syrk(1, columns.tile(strip).T, beta=1, c=gram.T, overwrite_c=True)
     for gram in grams:
         for rows in slices(len(gram), MIRRORED_ROWS):
             gram[: rows.start, rows] = gram[rows, : rows.start].T

@@ -66,12 +66,12 @@ def scan(
 
     def contract(strip: Strip) -> None:
         j = strip.columns
-        x = placed(columns.read(j))
+        x = columns.tile(strip)
         responses = solved.residuals[strip.chromosome] * roots[null.group]
         vectors = np.concatenate([responses.astype(columns.dtype), shared])
-        products = np.asarray(matmul(x, placed(vectors).T), float).T
+        products = np.asarray(matmul(placed(x), placed(vectors).T), float).T
         cross[:, j], along, structure = np.split(products, np.cumsum([len(cross), len(bases)]))
-        totals = np.asarray(matmul(x * x, weights.T), float).T
+        totals = np.asarray(matmul(placed(np.square(x, out=x)), weights.T), float).T
         squares[:, j] = totals[:-1] - np.square(along).reshape(count, rank, -1).sum(axis=1)
         doubted[:, j] = squares[:, j] < LEAST_KEPT * totals[:-1]
         share = np.square(structure).sum(axis=0) / np.where(totals[-1] > 0, totals[-1], 1)
