@@ -53,12 +53,15 @@ def searched(tasks: Tasks) -> Searched:
 
 def _streamed(tasks: Tasks, ids: np.ndarray) -> Searched:
     """Search these problems, whose states and records are the rows of one batch."""
-    search = tasks.run(begin, tasks.at(ids, tasks.first_capacity))
+    task = tasks.at(ids, tasks.first_capacity)
+    search = tasks.run(begin, task)
     rounds = np.zeros(len(ids), int)
     traces: list[Trace] = []
     active = np.arange(len(ids))
     while len(active) and len(traces) < tasks.plan.max_rounds:
-        after, trace = _round(tasks, ids[active], part_of(search, active), first=not traces)
+        search, task = _with_room(tasks, ids, task, search)
+        going = (task, search) if len(active) == len(ids) else part_of((task, search), active)
+        after, trace = _round(tasks, ids[active], *going, first=not traces)
         search = _updated(search, active, after)
         traces.append(_updated(traces[-1], active, trace) if traces else trace)
         rounds[active] += 1
@@ -68,22 +71,25 @@ def _streamed(tasks: Tasks, ids: np.ndarray) -> Searched:
     return Searched(best, by_round, rounds, search.null_deviance, np.zeros(len(ids), bool))
 
 
-def _round(tasks: Tasks, ids: np.ndarray, search: Search, first: bool) -> tuple[Search, Trace]:
-    search, task = _with_room(tasks, ids, search)
+def _round(
+    tasks: Tasks, ids: np.ndarray, task: Task, search: Search, first: bool
+) -> tuple[Search, Trace]:
     ranked = _ranked(tasks, ids, search, int(task.width(search.depth).max()), first)
     width = tasks.pool_width(search.carried.shape[1])
     columns, screened = pool_of(task, search, lists.widened(ranked, width))
     after = _advanced(tasks, ids, task, search, columns)
     # A search that has only one round must go as deep as it needs in that one.
     while not tasks.plan.iterate and (after.depth > search.depth).any():
-        search, task = _with_room(tasks, ids, after)
+        search, task = _with_room(tasks, ids, task, after)
         after = _advanced(tasks, ids, task, search, columns)
     return after, trace_of(tasks.plan.family, task, after, screened)
 
 
-def _with_room(tasks: Tasks, ids: np.ndarray, search: Search) -> tuple[Search, Task]:
+def _with_room(tasks: Tasks, ids: np.ndarray, task: Task, search: Search) -> tuple[Search, Task]:
     """The state and the task, with a capacity that holds the next subsets."""
-    capacity = max(capacity_for(search.depth), search.carried.shape[1])
+    capacity = capacity_for(search.depth)
+    if capacity <= search.carried.shape[1]:
+        return search, task
     best = search.best
     coef, mean = (lists.widened(values, capacity, 0) for values in (best.fit.coef, best.fit.mean))
     fit = best.fit._replace(coef=coef, mean=mean)
@@ -147,7 +153,7 @@ def _advanced(
     resources = tasks.resources
     resolution = tasks.problems.x_resolution
 
-    def search_some(part: np.ndarray, values: np.ndarray) -> Search:
+    def search_some(part: slice, values: np.ndarray) -> Search:
         before = part_of(search, part)
         gram = pool_gram(before.working, values, resolution)
         pool = Pool(columns[part], values, gram)
@@ -156,12 +162,13 @@ def _advanced(
     width = columns.shape[1]
     found = []
     for block in slices(len(ids), resources.memory.block_size(48 * width * (tasks.height + width))):
-        held = np.arange(block.start, block.stop)
+        count = block.stop - block.start
         values = tasks.values(ids[block], columns[block])
-        at_once = min(PROBLEMS_PER_CORE, -(-len(held) // workers()))
-        parts = slices(len(held), len(held) if resources.placement.prefers_batches else at_once)
-        found += in_parallel(lambda job: search_some(*job), [(held[p], values[p]) for p in parts])
-    return concatenated(found)
+        at_once = min(PROBLEMS_PER_CORE, -(-count // workers()))
+        parts = slices(count, count if resources.placement.prefers_batches else at_once)
+        jobs = [(slice(block.start + p.start, block.start + p.stop), values[p]) for p in parts]
+        found += in_parallel(lambda job: search_some(*job), jobs)
+    return found[0] if len(found) == 1 else concatenated(found)
 
 
 def with_finite_fits(tasks: Tasks, ids: np.ndarray, best: Model) -> Model:
@@ -177,6 +184,8 @@ def with_finite_fits(tasks: Tasks, ids: np.ndarray, best: Model) -> Model:
 
 def _updated(batch: T, rows: np.ndarray, new: T) -> T:
     """A tree of arrays that lead with the problems, with `new` values for some of those."""
+    if len(rows) == len(jax.tree.leaves(batch)[0]):
+        return new
 
     def updated(every: np.ndarray, some: np.ndarray) -> np.ndarray:
         every, some = _of_one_shape(every, some)
@@ -189,10 +198,10 @@ def _updated(batch: T, rows: np.ndarray, new: T) -> T:
 
 def _of_one_shape(*arrays: np.ndarray) -> list[np.ndarray]:
     """Padded alike beyond their first axis: lists of columns with -1, and numbers with 0."""
-    shape = np.max([array.shape for array in arrays], axis=0)
+    shape = tuple(map(max, zip(*(array.shape[1:] for array in arrays), strict=True)))
 
     def grown(array: np.ndarray) -> np.ndarray:
-        widths = [(0, 0)] + [(0, extra) for extra in (shape - array.shape)[1:]]
+        widths = [(0, 0)] + [(0, extra) for extra in np.subtract(shape, array.shape[1:])]
         return np.pad(array, widths, constant_values=-(array.dtype.kind == "i"))
 
-    return [array if array.shape[1:] == tuple(shape[1:]) else grown(array) for array in arrays]
+    return [array if array.shape[1:] == shape else grown(array) for array in arrays]

@@ -127,7 +127,7 @@ class Subset(NamedTuple):
         slots = len(members)
         if xp is np:
             last = int(np.flatnonzero(members >= 0).max(initial=0))
-            slots = max(1 << last.bit_length(), LEAST_SLOTS)
+            slots = min(max(1 << last.bit_length(), LEAST_SLOTS), slots)
         columns = lists.taken(values, lists.widened(members, slots), 0)
         _, weights, basis = response
         # Shifted by one of its values, a column loses no digits to its offset.
