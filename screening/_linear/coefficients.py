@@ -100,9 +100,17 @@ class Sparse:
         return total.reshape(problems, length, -1)
 
     def at(self, penalty: np.ndarray) -> "Sparse":
-        problem, step = np.divmod(self.entries.row, self.shape[1])
-        entries = self.entries._replace(row=problem).where(step == penalty[problem])
-        return Sparse(entries, (self.shape[0], 1, self.shape[2]))
+        return self.along(penalty[:, None])
+
+    def along(self, steps: np.ndarray) -> "Sparse":
+        """Some penalties (P, k) of each problem, which may be listed more than once."""
+        problems, length, columns = self.shape
+        rows = (np.arange(problems)[:, None] * length + steps).ravel()
+        counts = self.counts().ravel()[rows]
+        first = np.searchsorted(self.entries.row, rows)
+        picks = np.arange(counts.sum()) + (first - (counts.cumsum() - counts)).repeat(counts)
+        entries = self.entries.where(picks)._replace(row=np.arange(len(rows)).repeat(counts))
+        return Sparse(entries, (problems, steps.shape[1], columns))
 
     def of(self, problems: slice) -> "Sparse":
         first = problems.start * self.shape[1]

@@ -14,10 +14,9 @@ from screening._data.problems import Problems
 from screening._data.results import Batch
 from screening._data.splits import Splits, splits_of
 from screening._data.units import check_squares, response_sizes
-from screening._linear.held_out import held_out_losses
-from screening._linear.lasso import solve
 from screening._linear.request import Request, request_of, settings_of
 from screening._linear.results import LinearFit, Path
+from screening._linear.stopping import validated
 from screening._runtime.memory import check_fits
 from screening._runtime.shards import Device
 from screening_kernels.penalised.families import Family
@@ -154,6 +153,8 @@ def lasso_cv(
     """Choose the penalty of `lasso_path`, whose other arguments it shares, by cross-validation.
 
     Every fold is standardised on its training rows alone, and fitted at the penalties of the whole.
+    The default penalties end once the loss has clearly passed its minimum and the model has over 100
+    columns, so there may be fewer than 100 of them. Penalties that are named are all fitted.
     If a squared error still falls steeply at the last default penalty, the ratios go to 10⁻⁴ instead.
 
     Args:
@@ -225,15 +226,13 @@ def lasso_cv(
     if family.has_classes:
         _check_classes(request, splits, measure)
 
-    path = solve(request)
-    found = held_out_losses(request, path, splits, measure)
-    default = alphas is None and ratios is None and family.least_squares
-    if default and (short := _still_falling(found.loss, problems)).any():
+    default = alphas is None and ratios is None
+    path, found = validated(request, splits, measure, may_stop=default)
+    if default and family.least_squares and (short := _still_falling(found.loss, problems)).any():
         deeper = np.where(short.reshape(-1, 1), DEEPER_RATIOS, request.grid)
         settings = request.settings._replace(tol=min(request.settings.tol, DEEPER_TOL))
         request = request._replace(grid=deeper, settings=settings)
-        path = solve(request)
-        found = held_out_losses(request, path, splits, measure)
+        path, found = validated(request, splits, measure, may_stop=True)
     loss = found.loss.reshape(path.alphas.shape)
     loss_se = found.loss_se.reshape(path.alphas.shape)
 

@@ -6,25 +6,33 @@ between them, and keeps the solutions that stand.
 
 from collections.abc import Iterator
 from operator import itemgetter
+from typing import Any
 
 import jax
 import numpy as np
 
 from screening._core.errors import Status
 from screening._linear.coefficients import Entries
-from screening._linear.kkt_pass import SPARE_COLUMNS, PassPools
-from screening._linear.pools import Attempt, Offer, Pools, WholePools, is_tiny
+from screening._linear.kkt_pass import PassPools
+from screening._linear.pools import Attempt, Offer, Pools, ResidentPools, WholePools, is_tiny
 from screening._linear.settings import Settings, Solved
+from screening._linear.sizes import first_size, next_size
 from screening._passes.lanes import Lanes
+from screening._runtime.buffers import grown
 from screening._runtime.compiling import compiled, padded
 from screening._runtime.placement import Launch
 from screening._runtime.resources import Resources
 from screening._runtime.threads import kernel_settings, one_blas_thread
-from screening_kernels.penalised.descent import Solver, is_crowded
-from screening_kernels.penalised.glm import Response
-from screening_kernels.penalised.kkt import CHECKED
-from screening_kernels.penalised.lasso import Grid, PathProblem, PathSegment, Start, follow_batch
-from screening_kernels.penalised.quadratic import MOST_IN_LANES, Schedule
+from screening_kernels.penalised.descent import ProximalNewton
+from screening_kernels.penalised.follow import Followed, Layout, follow_batch
+from screening_kernels.penalised.glm import Null, Response
+from screening_kernels.penalised.kkt import CHECKED, MOST_PASSES_PER_PENALTY, SPARE_COLUMNS
+from screening_kernels.penalised.loops import Loops
+from screening_kernels.penalised.path import Grid, PathProblem, PathSegment, Start
+from screening_kernels.penalised.pivoting import Pivoting
+from screening_kernels.penalised.quadratic import MOST_IN_LANES
+from screening_kernels.penalised.solver import Solver, is_crowded
+from screening_kernels.penalised.tableau import Tableau
 
 # An X with no more columns, or no more values, than this is its own pool.
 WHOLE_COLUMNS = 2048
@@ -33,18 +41,17 @@ WHOLE_CELLS = 2**20
 TINY_SEGMENT = 50
 # A segment holds a working set for each of its penalties, so a longer path takes several.
 LONGEST_SEGMENT = 256
-# After so many passes at one penalty its violators are judged exactly, its pool grows, and it is given up.
+# After so many passes at one penalty its violators are judged exactly, and then its pool grows.
 STUCK_PASSES = 5
 CRAMPED_PASSES = 12
-MOST_PASSES_PER_PENALTY = 100
 # Float32 quadratic models are tried for a tolerance no tighter than this.
 LEAST_FLOAT32_TOL = 1e-6
 # On so few columns they save no time, and in float64 the order of the rows changes no digit.
 FEW_COLUMNS = 64
 # A fit that leaves less than this share of the null deviance has separated the classes.
 SEPARATED = 1e-3
-# A null model that diverges to a loss below this leaves nothing for the columns to fit.
-PERFECT_LOSS = 1e-12
+# A smaller tableau is built anew in each launch, which is quicker than keeping it.
+LEAST_KEPT_TABLEAU = 256
 
 
 def is_whole(rows: int, columns: int, settings: Settings) -> bool:
@@ -54,25 +61,15 @@ def is_whole(rows: int, columns: int, settings: Settings) -> bool:
     return columns <= WHOLE_COLUMNS or rows * columns <= WHOLE_CELLS
 
 
-def first_size(rows: int) -> int:
-    """The size of the first working set, which holds any lasso on few rows.
-
-    On very many rows an empty slot costs more than compiling the next size, so it starts small.
-    """
-    return 32 if rows > 4096 else padded(min(max(rows + rows // 8 + 2, 16), 128), 2)
-
-
-def next_size(size: int) -> int:
-    """Each size is compiled anew, and its cost is cubic, so the steps shrink once that matters."""
-    return 2 * size if size < 256 else padded(size + 128, 4 if size > 256 else 2)
-
-
-def directly(
-    lanes: Lanes, grid: np.ndarray, relative: bool, settings: Settings, resources: Resources
-) -> Solved:
-    """Solve each lane at its decreasing `grid` (P, L) of penalties, or of ratios if `relative`."""
-    with one_blas_thread(), kernel_settings():
-        return Driver(lanes, grid, relative, settings, resources).run()
+def pools_of(lanes: Lanes, settings: Settings, resources: Resources) -> Pools:
+    """The pools that suit X's size and where it lies."""
+    design = lanes.problems.design
+    whole = is_whole(design.shape[-2], design.shape[-1], settings)
+    if resources.placement.prefers_batches and design.source._lying(np.zeros(1, int)):
+        return ResidentPools(lanes, settings.factors, passes_inside=not whole)
+    if whole:
+        return WholePools(lanes, settings.factors)
+    return PassPools(lanes, settings, resources)
 
 
 class Driver:
@@ -93,60 +90,72 @@ class Driver:
         self.resources = resources
         count, self.length = grid.shape
         rows, columns = lanes.problems.design.shape[-2:]
-        self.null = lanes.null_models(settings.family)
-        self.pools: Pools = (
-            WholePools(lanes, settings.factors)
-            if is_whole(rows, columns, settings)
-            else PassPools(lanes, settings, resources)
-        )
+        self.pools = pools_of(lanes, settings, resources)
         self.segment_length = self._segment_length()
 
         # How each lane is solved.
+        self.pivots = (
+            settings.family.least_squares and settings.penalty.convex and settings.l1_ratio == 1
+        )
         size = first_size(self.pools.height if is_tiny(lanes) else rows)
         if settings.enough_columns:  # with a little room for those that enter at the last penalty
             size = min(size, padded(settings.enough_columns * 5 // 4 + 8))
         size = self._capped(size)
         self.size = np.full(count, size)  # of the working set
         float32_models = (
-            settings.tol >= LEAST_FLOAT32_TOL
+            not self.pivots
+            and settings.tol >= LEAST_FLOAT32_TOL
             and settings.penalty.convex
             and not (is_tiny(lanes) and columns <= FEW_COLUMNS)
         )
         self.float32_models = np.full(count, float32_models)
 
         # Where each lane is on its path.
-        sound = lanes.status == Status.OK
-        idle = ~sound | (self.null.diverging & (self.null.loss < PERFECT_LOSS))
-        self.position = np.where(idle, self.length, 0)  # the number of its next penalty
+        self.position = np.zeros(count, int)  # the number of its next penalty
+        self.end = np.zeros(count, int)  # where it is to pause
+        self.enough = columns + 1  # or else it pauses once it has this many columns
         self.passes = np.zeros(count, int)  # since a solution last stood
         self.support = np.full((count, size), -1)
         self.coef = np.zeros((count, size))
-        self.free = self.null.free.copy()
+        self.free = np.zeros((count, lanes.basis.shape[1]))
+        self.tableaus: dict[int, Tableau] = {}
 
-        # What is found.
-        self.alpha_max = np.where(idle, 0, np.nan)
-        self.status = np.where(sound & self.null.diverging, Status.SEPARABLE, lanes.status)
+        # What is found. A lane with nothing to fit still gets its null model, and the check of its X.
+        self.alpha_max = np.where(lanes.status == Status.OK, np.nan, 0)
+        self.status = lanes.status.copy()
         self.entries: list[Entries] = []
-        self.path_free = np.repeat(self.null.free[:, None], self.length, axis=1)
+        self.path_free = np.repeat(self.free[:, None], self.length, axis=1)
         self.gap = np.zeros((count, self.length))
 
-    def run(self) -> Solved:
-        """Solve a segment of every unfinished path, check them all at once, and repeat."""
-        self.pools.begin(self.null.dual, self.position == 0, next_size(int(self.size[0])))
-        while len(active := np.flatnonzero(self.position < self.length)):
-            launched = self.resources.deal(self._attempts, list(self._launches(active)), "solving")
-            attempts = [attempt for some in launched for attempt in some]
-            stuck = self.passes >= STUCK_PASSES
-            standing = self.pools.standing(attempts, stuck, next_size(int(self.size[active].max())))
-            for attempt, counts in zip(attempts, standing, strict=True):
-                self._advance(attempt, counts)
+    def run(self, end: np.ndarray | int, enough: int | None = None) -> Solved:
+        """Go on with each path up to its `end` (P,), or until it has `enough` columns.
+
+        A segment of every unfinished path is solved, they are all checked at once, and that is repeated.
+        """
+        self.end[:] = end
+        self.enough = enough or self.lanes.problems.columns + 1
+        with one_blas_thread(), kernel_settings():
+            if not self.position.any():
+                self.pools.begin(self.settings.family, self._next_size(self.size[0]))
+            while len(active := np.flatnonzero(self.position < self.end)):
+                self._solve_segments(active)
         unsolved = (self.status == Status.OK) & (self.gap > self.settings.tol).any(axis=1)
         status = np.where(unsolved, Status.NOT_CONVERGED, self.status)
-        entries = Entries.joined(self.entries)
-        return Solved(entries, self.path_free, self.gap, self.alpha_max, status)
+        self.entries = [Entries.joined(self.entries)]
+        return Solved(
+            self.entries[0], self.path_free, self.gap, self.alpha_max, status, self.position
+        )
+
+    def _solve_segments(self, active: np.ndarray) -> None:
+        launched = self.resources.deal(self._attempts, list(self._launches(active)), "solving")
+        attempts = [attempt for some in launched for attempt in some]
+        stuck = self.passes >= STUCK_PASSES
+        standing = self.pools.standing(attempts, stuck, self._next_size(self.size[active].max()))
+        for attempt, counts in zip(attempts, standing, strict=True):
+            self._advance(attempt, counts)
 
     def _segment_length(self) -> int:
-        if self.pools.partial or self.settings.enough_columns:
+        if self.pools.partial:
             return CHECKED
         if is_tiny(self.lanes):
             return TINY_SEGMENT
@@ -156,12 +165,27 @@ class Driver:
         """A working set is no larger than all of X."""
         return size if self.pools.partial else min(size, self.pools.width(size))
 
+    def _next_size(self, size: int) -> int:
+        most = self.pools.height if self.pivots else None
+        quadratic = self.pivots or self.resources.placement.prefers_batches
+        return self._capped(next_size(int(size), quadratic, most))
+
+    def _keeps_tableau(self, size: int) -> bool:
+        """Whether a lane's tableau comes back from one launch, and goes into its next."""
+        return (
+            self.pivots
+            and size >= LEAST_KEPT_TABLEAU
+            and not self.resources.placement.prefers_batches
+        )
+
     def _launches(self, active: np.ndarray) -> Iterator[Launch]:
         """Lanes share a launch if they share a compiled solver."""
         for size in np.unique(self.size[active]).tolist():
             sized = active[self.size[active] == size]
-            cells = self.pools.width(size) * self.lanes.y.shape[1]
-            cells += size * max(size, self.segment_length)
+            rows, columns = self.lanes.problems.design.shape[-2:]
+            cells = (self.pools.width(size) + size) * rows + size * max(size, self.segment_length)
+            if self.pools.passes_inside:  # a few numbers for each column, and a copy of a replicate
+                cells += 2 * columns + (self.lanes.shape[0] > 1) * rows * columns // 5
             # On a long segment the lanes of a larger set drift too far apart to gain by lock step.
             lock_step = size <= MOST_IN_LANES // (2 if self.segment_length > CHECKED else 1)
             for alike in (sized[~self.float32_models[sized]], sized[self.float32_models[sized]]):
@@ -186,57 +210,90 @@ class Driver:
         for lanes in launch.problems:
             batch = np.resize(lanes if len(lanes) else filler, launch.size)
             offers.append(self.pools.offer(batch, self.support[batch, : solver.size]))
-            operands.append((solver, self._problems(batch, len(lanes), offers[-1])))
+            problems = self._problems(batch, len(lanes), offers[-1])
+            operands.append((solver, problems, offers[-1].replicates))
         program = compiled(
             follow_batch,
             tuning="large",
             scaling=self.settings.scaling,
-            by_column=self.pools.by_column,
+            layout=Layout(self.pools.by_column, self._tile(launch.size)),
             lock_step=self.resources.placement.vector_lanes,
         )
         found = zip(launch.problems, launch.run(program, operands), offers, strict=True)
-        return [_attempt(lanes, segment, offer) for lanes, segment, offer in found if len(lanes)]
+        return [self._attempt(lanes, each, offer) for lanes, each, offer in found if len(lanes)]
+
+    def _attempt(self, lanes: np.ndarray, followed: Followed, offer: Offer) -> Attempt:
+        """A batch's result without its padding, and with indices into X in place of slots of the pools."""
+        segment, null, finite = jax.tree.map(itemgetter(slice(len(lanes))), followed)
+        if not finite.all():  # reading that replicate again names the value
+            self.lanes.problems.design._finite_stack(self.lanes.replicate(lanes[~finite][:1]))
+        if offer.indices is None:
+            return Attempt(lanes, segment, null, None)
+        indices = offer.indices[: len(lanes)]
+        columns = np.take_along_axis(indices[:, None], segment.solutions.slots, axis=2)
+        solutions = segment.solutions._replace(slots=columns)
+        return Attempt(lanes, segment._replace(solutions=solutions), null, indices)
+
+    def _tile(self, lanes: int) -> int | None:
+        """The columns that a pass inside the solver's program reads at once, for so many lanes."""
+        if not self.pools.passes_inside:
+            return None
+        cells = min(self.resources.placement.tile_cells, self.resources.memory.panel_size(24))
+        return padded(max(cells // (lanes * self.pools.height) // 2, 1), 1)
 
     def _solver(self, lane: int) -> Solver:
         settings = self.settings
-        size = int(self.size[lane])
-        return Solver(
-            settings.family,
-            settings.penalty,
-            l1_ratio=np.float64(settings.l1_ratio),
-            l2_ratio=np.float64(1 - settings.l1_ratio),
-            tol=np.float64(settings.tol),
-            size=size,
-            schedule=Schedule.of(self.resources.placement.fast_scalar_loops, size),
-            float32_models=bool(self.float32_models[lane]),
-            partial=self.pools.partial,
-        )
+        common: dict[str, Any] = {
+            "family": settings.family,
+            "penalty": settings.penalty,
+            "l1_ratio": np.float64(settings.l1_ratio),
+            "l2_ratio": np.float64(1 - settings.l1_ratio),
+            "tol": np.float64(settings.tol),
+            "size": int(self.size[lane]),
+            "loops": Loops(end_early=self.resources.placement.fast_scalar_loops),
+            "partial": self.pools.partial,
+        }
+        if self.pivots:
+            return Pivoting(**common)
+        return ProximalNewton(**common, float32_models=bool(self.float32_models[lane]))
 
     def _problems(self, lanes: np.ndarray, genuine: int, offer: Offer) -> PathProblem:
         """The next segment of each lane, where all but the first `genuine` lanes are padding."""
         first = self.position[lanes]
         steps = np.minimum(first[:, None] + np.arange(self.segment_length), self.length - 1)
-        wanted = np.minimum(self.length - first, self.segment_length)
+        wanted = np.minimum(self.end[lanes] - first, self.segment_length)
+        wanted[self.alpha_max[lanes] == 0] = 1
         wanted[genuine:] = 0
         grid = Grid(
             values=self.grid[lanes[:, None], steps],
             relative=np.full(len(lanes), self.relative),
             wanted=wanted,
+            enough=np.full(len(lanes), self.enough),
+            persist=np.zeros(len(lanes), bool),
             l2_scale=np.broadcast_to(self.settings.y_unit, len(self.lanes))[lanes],
         )
         start = Start(
             slots=offer.slots,
             coef=self.coef[lanes, : offer.slots.shape[1]],
             free=self.free[lanes],
-            null_loss=self.null.loss[lanes],
             alpha_max=self.alpha_max[lanes],
+            tableau=self._tableau(lanes, offer.slots.shape[1]),
         )
         response = Response(*(self.pools.on_rows(a, lanes) for a in self.lanes.response(lanes)))
         return PathProblem(offer.columns, offer.factors, response, grid, start)
 
+    def _tableau(self, lanes: np.ndarray, size: int) -> Tableau | None:
+        """The one that was kept for a lane, grown to `size`. Sets so large are launched one at a time."""
+        if not self._keeps_tableau(size):
+            return None
+        shapes = (1, size, size), (1, size), (1, size)
+        if (kept := self.tableaus.get(int(lanes.item()))) is None:
+            return Tableau(*map(np.zeros, shapes))
+        return kept if kept.signs.size == size else Tableau(*map(grown, kept, shapes))
+
     def _advance(self, attempt: Attempt, standing: np.ndarray) -> None:
         """Keep the solutions that stand, and decide how each lane goes on."""
-        lanes, segment, _ = attempt
+        lanes, segment, null, _ = attempt
         solutions = segment.solutions
         size = solutions.coef.shape[2]
         each = np.arange(len(lanes))
@@ -256,21 +313,33 @@ class Driver:
             kept[abandoned] = 1
             gap[abandoned, 0] = np.inf
             self.passes[lanes] = np.where(abandoned, 0, passes)
-        self._record(lanes, segment, gap, kept)
+        self._record(lanes, segment, null, gap, kept)
 
-        # The first solution that did not stand is the best start for the next attempt.
-        at = each, np.minimum(kept, last)
+        # A tableau belongs to the last solution. Otherwise the first that did not stand is the best start.
+        at = each, (np.minimum(kept, last) if segment.tableau is None else last)
         coef = solutions.coef[at]
         self.support[lanes, :size] = np.where(coef != 0, solutions.slots[at], -1)
         self.coef[lanes, :size] = coef
         self.free[lanes] = solutions.free[at]
         self.alpha_max[lanes] = segment.alpha_max
         self.position[lanes] += kept
-        if enough := self.settings.enough_columns:
-            columns = np.count_nonzero(solutions.coef[each, (kept - 1).clip(0)], axis=1)
-            self.position[lanes[(kept > 0) & (columns >= enough)]] = self.length
+        columns = np.count_nonzero(solutions.coef[each, (kept - 1).clip(0)], axis=1)
+        self.end[lanes[(kept > 0) & (columns >= self.enough)]] = 0
+        # If no column has any gradient at the null model, that model is the solution everywhere.
+        trivial = segment.alpha_max == 0
+        self.path_free[lanes[trivial]] = null.free[trivial, None]
+        self.position[lanes[trivial]] = self.length
+        if segment.tableau is not None:
+            self._keep(int(lanes.item()), segment.tableau)
         if crowded.any():
-            self._grow(lanes[crowded], self._capped(next_size(size)))
+            self._grow(lanes[crowded], self._next_size(size))
+
+    def _keep(self, lane: int, tableau: Tableau) -> None:
+        """Keep a lane's tableau if memory allows, since building it takes as long as many penalties."""
+        self.tableaus.pop(lane, None)
+        room = self.resources.memory.panel_size(tableau.matrix.nbytes)
+        if len(self.tableaus) < room and self.position[lane] < self.length:
+            self.tableaus[lane] = tableau
 
     def _grow(self, lanes: np.ndarray, size: int) -> None:
         self.size[lanes] = size
@@ -279,7 +348,7 @@ class Driver:
         self.coef = np.pad(self.coef, extra)
 
     def _record(
-        self, lanes: np.ndarray, segment: PathSegment, gap: np.ndarray, kept: np.ndarray
+        self, lanes: np.ndarray, segment: PathSegment, null: Null, gap: np.ndarray, kept: np.ndarray
     ) -> None:
         """Add each lane's first `kept` solutions to its path."""
         solutions = segment.solutions
@@ -288,10 +357,11 @@ class Driver:
         position = self.position[lane] + step
         self.path_free[lane, position] = solutions.free[member, step]
         self.gap[lane, position] = gap[member, step]
+        self.status[lanes[null.diverging & (self.status[lanes] == Status.OK)]] = Status.SEPARABLE
         if not (self.settings.penalty.convex or self.settings.family.least_squares):
             # Large counts make the null deviance large, while a sound fit still leaves about 1.
-            perfect = solutions.loss[member, step] < SEPARATED * np.minimum(self.null.loss[lane], 1)
-            self.status[lane[perfect]] = Status.SEPARABLE
+            perfect = solutions.loss[member, step] < SEPARATED * np.minimum(null.loss[member], 1)
+            self.status[lane[perfect & (self.status[lane] == Status.OK)]] = Status.SEPARABLE
         solution, slot = np.nonzero(solutions.coef[member, step])
         cell = member[solution], step[solution], slot
         standardised = solutions.coef[cell]
@@ -303,14 +373,3 @@ class Driver:
             size=np.abs(standardised),
         )
         self.entries.append(entries)
-
-
-def _attempt(lanes: np.ndarray, segment: PathSegment, offer: Offer) -> Attempt:
-    """A batch's result without its padding, and with indices into X in place of slots of the pools."""
-    segment = jax.tree.map(itemgetter(slice(len(lanes))), segment)
-    if offer.indices is None:
-        return Attempt(lanes, segment, None)
-    indices = offer.indices[: len(lanes)]
-    columns = np.take_along_axis(indices[:, None], segment.solutions.slots, axis=2)
-    solutions = segment.solutions._replace(slots=columns)
-    return Attempt(lanes, segment._replace(solutions=solutions), indices)

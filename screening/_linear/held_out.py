@@ -3,7 +3,7 @@
 A split is the same response with its other rows missing, so many splits are solved as one batch.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from screening._data.families import evaluated
 from screening._data.new_rows import NewRows
 from screening._data.problems import PerResponse, Problems
 from screening._data.splits import Split, Splits
-from screening._linear.lasso import solve
+from screening._linear.fitting import solve
 from screening._linear.measures import mean_loss
 from screening._linear.request import Request
 from screening._linear.results import Path
@@ -37,6 +37,13 @@ class HeldOut(NamedTuple):
     status: np.ndarray
 
 
+class Fitted(NamedTuple):
+    """Some splits, and the paths of their `training_problems`."""
+
+    splits: list[Split]
+    paths: Path
+
+
 class Predicted(NamedTuple):
     """One split's predictions, on the rows that any problem holds out."""
 
@@ -46,21 +53,23 @@ class Predicted(NamedTuple):
     status: np.ndarray  # (R, q)
 
 
-def held_out_losses(request: Request, path: Path, splits: Splits, measure: str) -> HeldOut:
-    """Refit `path`, which is the solution of `request`, on each split."""
+def held_out_losses(
+    request: Request, fitted: Iterable[Fitted], count: int, length: int, measure: str
+) -> HeldOut:
+    """Judge the paths of `length` penalties that were `fitted` to `count` splits."""
     problems = request.problems
     family = request.settings.family
     batch = problems.y.shape[:2]
-    length = request.grid.shape[1]
     y = np.nan_to_num(problems.y)
     weights = present_weights(problems)
-    fold_loss = np.empty((*batch, length, len(splits)))
-    fold_weight = np.empty((*batch, len(splits)))
+    fold_loss = np.empty((*batch, length, count))
+    fold_weight = np.empty((*batch, count))
     folds = np.full(y.shape, -1)
     times_held_out = np.zeros(y.shape)
     predictions = np.zeros((*batch, length, y.shape[2]))
     status = np.zeros(batch, int)
-    for number, (rows, counts, eta, fitted) in enumerate(_predicted(request, path, splits)):
+    predicted = (each for batch in fitted for each in _predicted(problems, batch))
+    for number, (rows, counts, eta, ended) in enumerate(predicted):
         judged = counts * weights[..., rows]
         fold_loss[..., number] = mean_loss(family, measure, y[..., rows], eta, judged)
         fold_weight[..., number] = judged.sum(axis=2)
@@ -69,7 +78,7 @@ def held_out_losses(request: Request, path: Path, splits: Splits, measure: str) 
         times_held_out[..., rows] += held
         predictions[..., rows] += np.where(held[:, :, None], evaluated(family.mean, eta), 0)
         # A fold whose response is constant is fitted rightly by its mean.
-        status = np.maximum(status, np.where(fitted == Status.CONSTANT_RESPONSE, Status.OK, fitted))
+        status = np.maximum(status, np.where(ended == Status.CONSTANT_RESPONSE, Status.OK, ended))
     predictions /= np.where(times_held_out > 0, times_held_out, np.nan)[:, :, None]
 
     shares = divided(fold_weight, fold_weight.sum(axis=2))[:, :, None]
@@ -85,35 +94,42 @@ def present_weights(problems: Problems) -> np.ndarray:
     return problems.used * (1.0 if problems.weights is None else problems.weights[:, None])
 
 
-def _predicted(request: Request, path: Path, splits: Splits) -> Iterator[Predicted]:
-    """Each split in turn. As many are fitted at once as fit in memory."""
-    problems = request.problems
-    replicates, responses, _ = problems.y.shape
-    length = request.grid.shape[1]
-    alphas = path.alphas.reshape(-1, length)
+def fitted_in_batches(request: Request, path: Path, splits: Splits) -> Iterator[Fitted]:
+    """Refit `path`, which is the solution of `request`, on as many splits at once as fit in memory."""
     assert path.n_nonzero is not None
-    split_bytes = 32 * problems.y.size + 200 * int(path.n_nonzero.sum()) + 64 * alphas.size
+    split_bytes = (
+        32 * request.problems.y.size + 200 * int(path.n_nonzero.sum()) + 64 * path.alphas.size
+    )
     most = max(request.resources.memory.list_size(split_bytes), LEAST_SPLITS_PER_BATCH)
-    replicate = np.arange(replicates).repeat(responses)
     for part in slices(len(splits), most):
         some = [splits[number] for number in range(part.start, part.stop)]
-        grid = np.where(alphas > 0, alphas, 1).repeat(len(some), axis=0)
-        training = training_problems(problems, some)
-        fits = solve(request._replace(problems=training, grid=grid, relative=False, classes=None))
-        for number, split in enumerate(some):
-            of_split = np.s_[:, number :: len(some)]
-            counts = np.broadcast_to(split.held_out, problems.y.shape)
-            rows = np.flatnonzero(counts.any(axis=(0, 1)))
-            coefficients = fits._sparse.every(number, len(some))
-            eta = coefficients.times(NewRows(problems.design, None, rows), replicate)
-            eta = (
-                eta.reshape(replicates, responses, length, -1) + fits.intercept[of_split][..., None]
-            )
-            if problems.covariates is not None:
-                eta += matmul(
-                    fits.covariate_coef[of_split], problems.covariates[:, None][..., rows]
-                )
-            yield Predicted(rows, counts[..., rows], eta, fits.status[of_split])
+        yield Fitted(some, solve(training_request(request, path, some)))
+
+
+def training_request(request: Request, path: Path, splits: list[Split]) -> Request:
+    """The call that fits each split at the penalties of `path`."""
+    alphas = path.alphas.reshape(request.grid.shape)
+    grid = np.where(alphas > 0, alphas, 1).repeat(len(splits), axis=0)
+    training = training_problems(request.problems, splits)
+    return request._replace(problems=training, grid=grid, relative=False, classes=None)
+
+
+def _predicted(problems: Problems, fitted: Fitted) -> Iterator[Predicted]:
+    """Each split in turn."""
+    splits, paths = fitted
+    replicates, responses, _ = problems.y.shape
+    replicate = np.arange(replicates).repeat(responses)
+    for number, split in enumerate(splits):
+        of_split = np.s_[:, number :: len(splits)]
+        counts = np.broadcast_to(split.held_out, problems.y.shape)
+        rows = np.flatnonzero(counts.any(axis=(0, 1)))
+        coefficients = paths._sparse.every(number, len(splits))
+        eta = coefficients.times(NewRows(problems.design, None, rows), replicate)
+        intercept = paths.intercept[of_split]
+        eta = eta.reshape(*intercept.shape, -1) + intercept[..., None]
+        if problems.covariates is not None:
+            eta += matmul(paths.covariate_coef[of_split], problems.covariates[:, None][..., rows])
+        yield Predicted(rows, counts[..., rows], eta, paths.status[of_split])
 
 
 def training_problems(problems: Problems, splits: list[Split]) -> Problems:

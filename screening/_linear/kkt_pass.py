@@ -21,9 +21,12 @@ from screening._sources.tiling import MOST_ROWS
 from screening_kernels.linalg.products import AnyArray, dots
 from screening_kernels.linalg.row_groups import divided
 from screening_kernels.marginal.finishes import Bounds
+from screening_kernels.penalised.families import Family
 from screening_kernels.penalised.kkt import (
     CHECKED,
     DOUBTFUL,
+    SPARE_COLUMNS,
+    UNATTAINABLE,
     USELESS,
     KktViolation,
     exact_priority,
@@ -32,8 +35,7 @@ from screening_kernels.penalised.kkt import (
 )
 from screening_kernels.scan.moments import RowVectors
 
-# What a pool holds beyond twice the working set. A path that ends early needs fewer.
-SPARE_COLUMNS = 1024
+# What the pool of a path that ends early holds beyond twice the working set.
 SHORT_PATH_SPARE_COLUMNS = 128
 # Lanes that use less than this share of the rows, as half-samples do, are solved on those rows alone.
 FEW_ROWS = 0.7
@@ -41,8 +43,6 @@ FEW_ROWS = 0.7
 EXACT_CELLS = 2**19
 # Copies of the support's columns sit at the limit, where a pass's rounding decides.
 BORDERLINE = 3e-3
-# The first pass only ranks the columns, under a limit that none attains whatever its unit.
-UNATTAINABLE = 1e12
 
 
 class Listed(NamedTuple):
@@ -87,8 +87,8 @@ class PassPools(Pools):
     def width(self, size: int) -> int:
         return self.spare + 2 * size
 
-    def begin(self, null_duals: np.ndarray, active: np.ndarray, size: int) -> None:
-        duals = np.repeat(null_duals[:, None], CHECKED, axis=1)
+    def begin(self, family: Family, size: int) -> None:
+        duals = np.repeat(self.lanes.null_models(family).dual[:, None], CHECKED, axis=1)
         everyone = np.ones(len(duals), bool)
         limit = UNATTAINABLE * np.abs(duals).sum(axis=2)
         self._list_columns(self._conditions(duals, limit, stuck=~everyone), everyone, size)
@@ -109,7 +109,7 @@ class PassPools(Pools):
         replicates = self.lanes.replicate(lanes).repeat(width)
         values = self.design.source.gather(replicates, indices.ravel().clip(0))
         columns = self.on_rows(values.reshape(len(lanes), width, -1), lanes)
-        return Offer(columns, factors, indices, slots)
+        return Offer(columns, None, factors, indices, slots)
 
     def on_rows(self, array: AnyArray, lanes: np.ndarray) -> AnyArray:
         shape = (*array.shape[:-1], self.height)
@@ -124,7 +124,7 @@ class PassPools(Pools):
         duals = np.zeros((len(self.lanes), CHECKED, self.rows))
         limit = np.ones((len(self.lanes), CHECKED))
         active = np.zeros(len(self.lanes), bool)
-        for lanes, segment, _ in attempts:
+        for lanes, segment, _, _ in attempts:
             # The last solution stands in for those that were not attempted.
             steps = np.minimum(np.arange(CHECKED), segment.done[:, None] - 1)
             at = np.arange(len(lanes))[:, None], steps

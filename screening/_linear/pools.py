@@ -10,7 +10,10 @@ from screening._passes.lanes import Lanes
 from screening._runtime.buffers import grown, to_length
 from screening._runtime.compiling import padded
 from screening_kernels.linalg.products import AnyArray
-from screening_kernels.penalised.lasso import PathSegment
+from screening_kernels.penalised.families import Family
+from screening_kernels.penalised.glm import Null
+from screening_kernels.penalised.passes import pool_width
+from screening_kernels.penalised.path import PathSegment
 
 # Columns with fewer rows than this are too short for a vector unit, so the pool is stored by row.
 SHORT_ROWS = 48
@@ -19,9 +22,10 @@ TINY_CELLS = 2**17
 
 
 class Offer(NamedTuple):
-    """Pools for a few lanes. Each array leads with the lanes, or with 1 if they share it."""
+    """Pools for a few lanes. Each array leads with the lanes, unless they share it."""
 
     columns: AnyArray
+    replicates: np.ndarray | None  # if the columns are a whole stack, the one that each lane takes
     factors: np.ndarray  # of the penalty; infinite in an empty slot
     indices: np.ndarray | None  # of the columns in X, padded with -1, unless they are in X's order
     slots: np.ndarray  # where each lane's present support lies in its pool
@@ -32,6 +36,7 @@ class Attempt(NamedTuple):
 
     lanes: np.ndarray
     segment: PathSegment  # whose slots are indices into X
+    null: Null
     indices: np.ndarray | None  # as in the lanes' `Offer`
 
 
@@ -40,31 +45,31 @@ class Pools(ABC):
 
     partial: bool  # whether a pool leaves out some columns
     by_column: bool  # whether a pool is stored as (columns, rows)
+    passes_inside = False  # whether the solver's program picks smaller pools, by passes of its own
     height: int  # a pool's rows, with any padding
 
     @abstractmethod
     def width(self, size: int) -> int:
         """A pool's columns, with any padding, for a working set of `size`."""
 
-    @abstractmethod
-    def begin(self, null_duals: np.ndarray, active: np.ndarray, size: int) -> None:
-        """Prepare the first pools, from the null models' duals (P, n). Only `active` lanes are fitted."""
+    def begin(self, family: Family, size: int) -> None:  # noqa: B027  most pools need nothing
+        """Prepare the first pools, for working sets of up to `size`."""
 
     @abstractmethod
     def offer(self, lanes: np.ndarray, support: np.ndarray) -> Offer:
         """These lanes' pools, which hold their `support` (lanes, S). That is padded with -1."""
 
-    @abstractmethod
     def on_rows(self, array: AnyArray, lanes: np.ndarray) -> AnyArray:
         """These lanes' vectors, whose last axis is X's rows, on the rows of their pools."""
+        return to_length(array, self.height)
 
-    @abstractmethod
     def standing(self, attempts: list[Attempt], stuck: np.ndarray, size: int) -> list[np.ndarray]:
         """For each attempt, how many of each lane's leading solutions no column outside its pool breaks.
 
         It also prepares the next pools, for working sets of up to `size`. Lanes that are `stuck` (P,)
         are judged with more care.
         """
+        return [attempt.segment.done for attempt in attempts]
 
 
 def is_tiny(lanes: Lanes) -> bool:
@@ -84,30 +89,44 @@ class WholePools(Pools):
         self.height = padded(max(rows, least), sizes_per_doubling)
         self.padded_width = padded(max(columns, least), sizes_per_doubling)
         self.by_column = self.height >= SHORT_ROWS
-        self.factors = np.full((1, self.padded_width), np.inf)
-        self.factors[:, :columns] = 1 if factors is None else factors
-        self.shared = self._read(lanes.replicate(np.zeros(1, int))) if lanes.shape[0] == 1 else None
+        self.factors = np.full(self.padded_width, np.inf)
+        self.factors[:columns] = 1 if factors is None else factors
+        self.shared = None
+        if lanes.shape[0] == 1:
+            self.shared = self._read(lanes.replicate(np.zeros(1, int)))[0]
 
     def width(self, size: int) -> int:
         return self.padded_width
 
-    def begin(self, null_duals: np.ndarray, active: np.ndarray, size: int) -> None:
-        # A lane with no fit to make must still refuse an X that is not finite.
-        for replicate in np.unique(self.lanes.replicate(np.flatnonzero(~active)))[:, None]:
-            self._read(replicate)
-
     def offer(self, lanes: np.ndarray, support: np.ndarray) -> Offer:
         columns = self._read(self.lanes.replicate(lanes)) if self.shared is None else self.shared
-        return Offer(columns, self.factors, None, support.clip(0))
-
-    def on_rows(self, array: AnyArray, lanes: np.ndarray) -> AnyArray:
-        return to_length(array, self.height)
-
-    def standing(self, attempts: list[Attempt], stuck: np.ndarray, size: int) -> list[np.ndarray]:
-        return [attempt.segment.done for attempt in attempts]
+        return Offer(columns, None, self.factors, None, support.clip(0))
 
     def _read(self, replicates: np.ndarray) -> AnyArray:
-        X = self.lanes.problems.design._finite_stack(replicates)
+        X = self.lanes.problems.design.source._stack(replicates)
         if self.by_column:
             return grown(X.mT, (len(X), self.padded_width, self.height))
         return grown(X, (len(X), self.height, self.padded_width))
+
+
+class ResidentPools(Pools):
+    """X lies on the device, and the solver's program reads it there, so a path needs no other launch."""
+
+    partial = False
+    by_column = False
+
+    def __init__(self, lanes: Lanes, factors: np.ndarray | None, passes_inside: bool) -> None:
+        self.lanes = lanes
+        self.passes_inside = passes_inside
+        self.height, columns = lanes.problems.design.shape[-2:]
+        self.factors = np.ones(columns) if factors is None else factors
+
+    def width(self, size: int) -> int:
+        columns = len(self.factors)
+        return min(pool_width(size), columns) if self.passes_inside else columns
+
+    def offer(self, lanes: np.ndarray, support: np.ndarray) -> Offer:
+        source = self.lanes.problems.design.source
+        replicates = self.lanes.replicate(lanes)
+        X, places = source._lying(replicates) or (source._stack(replicates), np.arange(len(lanes)))
+        return Offer(X, places if X.ndim == 3 else None, self.factors, None, support.clip(0))

@@ -7,7 +7,7 @@ import numpy as np
 
 from screening._core.errors import Status
 from screening._data.design import as_design
-from screening._linear.driver import directly
+from screening._linear.driver import Driver
 from screening._linear.settings import Settings, Solved
 from screening._passes.decomposition import projected_gram
 from screening._passes.far_rows import DOUBTFUL, FAR, farness
@@ -46,8 +46,9 @@ def is_tall(rows: int, columns: int) -> bool:
 def through_gram(
     lanes: Lanes, grid: np.ndarray, relative: bool, settings: Settings, resources: Resources
 ) -> Solved:
-    """`directly`, on the reduced problems, unless their Gram matrices have lost digits that matter."""
+    """Whole paths, solved on the reduced problems, unless their Gram matrices have lost digits that matter."""
     count, length = grid.shape
+    enough = settings.enough_columns
     m = lanes.problems.columns
     c = lanes.basis.shape[1]
     shapes = (m + 1, m), (m + 1,), (m,), (m,), (c,), (c, m)
@@ -55,7 +56,7 @@ def through_gram(
     for group in lanes.by_group(settings.scaling, resources):
         part = _reduced(group, grid[group.lanes, -1], relative, settings.l1_ratio)
         if part is None:
-            return directly(lanes, grid, relative, settings, resources)
+            return Driver(lanes, grid, relative, settings, resources).run(length, enough)
         for whole, values in zip(reduced, part, strict=True):
             whole[group.lanes] = values
 
@@ -69,13 +70,13 @@ def through_gram(
         per_response=None,
         replicates=range(count),
     )
-    solved = directly(
+    solved = Driver(
         lanes_of(small, fit_intercept=False, linear=True),
         grid,
         relative,
         settings._replace(scaling=Scaling(centre=False, scale=False)),
         resources.alone(),
-    )
+    ).run(length, enough)
 
     entries = solved.entries
     lane = entries.row // length

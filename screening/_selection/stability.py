@@ -15,7 +15,7 @@ from screening._data.folds import assign
 from screening._data.new_rows import Inputs
 from screening._data.problems import Problems
 from screening._data.results import Batch, frozen
-from screening._linear.lasso import solve
+from screening._linear.fitting import solve
 from screening._linear.request import request_of, settings_of
 from screening._marginal.methods import MethodLike, method_of
 from screening._marginal.screen import best_columns, problems_for

@@ -111,10 +111,14 @@ class ResidentSource(Source):
         return values
 
     def _stack(self, replicates: np.ndarray) -> AnyArray:
+        lying = self._lying(replicates)
+        return compiled(_replicates)(*lying) if lying else super()._stack(replicates)
+
+    def _lying(self, replicates: np.ndarray) -> tuple[AnyArray, np.ndarray] | None:
         for device, (r, j) in self._shards.items():
             if r.owns(replicates).all() and j.length == self.shape[2]:
-                return compiled(_replicates)(self.pieces[device], replicates - r.start)
-        return super()._stack(replicates)
+                return self.pieces[device], replicates - r.start
+        return None
 
     @staticmethod
     def _check_whole(whole: bool) -> None:

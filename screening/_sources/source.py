@@ -191,6 +191,10 @@ class Source(ABC):
         parts = [self._read_box(slice(run[0], run[-1] + 1)) for run in runs]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
+    def _lying(self, replicates: np.ndarray) -> tuple[AnyArray, np.ndarray] | None:
+        """The array on one device that holds these replicates whole, and their places in it; or None."""
+        return None
+
     def _holding(self, columns: np.ndarray) -> Gatherer:
         """`gather`, for many calls among these columns. Of a store, it reads their chunks once."""
         if not self.chunks or self.chunks[1] == 1 or self.shape[0] > 1:

@@ -13,7 +13,9 @@ from screening_kernels.penalised.families import Family
 
 # A null model that has not settled after this many Newton steps has no finite solution.
 MOST_NULL_STEPS = 40
-SHORTEST_STEP = 2**-60
+MOST_HALVINGS = 60
+# A null model that diverges to a loss below this fits every row.
+PERFECT_LOSS = 1e-12
 
 
 class Response(NamedTuple):
@@ -87,6 +89,11 @@ class Null(NamedTuple):
     dual: AnyArray  # (n,), times the weights
     diverging: AnyArray  # whether some coefficient grows without end
 
+    @property
+    def perfect(self) -> AnyArray:
+        """Whether nothing is left for other columns to fit."""
+        return self.diverging & (self.loss < PERFECT_LOSS)
+
 
 class NewtonState(NamedTuple):
     """The state of a loop of Newton steps on the basis's coefficients."""
@@ -129,15 +136,25 @@ def null_model(family: Family, response: Response) -> Null:
 
 
 def backtrack(
-    family: Family, objective: Callable[[jax.Array], jax.Array], before: jax.Array
+    family: Family,
+    objective: Callable[[jax.Array], jax.Array],
+    before: jax.Array,
+    at_once: bool = False,
 ) -> jax.Array:
-    """The longest step of 1, 1/2, 1/4, ... that does not raise a positive objective, or else 0."""
+    """The longest step of 1, 1/2, 1/4, ... that does not raise a positive objective, or else 0.
+
+    Trying them all `at_once` takes more arithmetic, but no loop of unknown length.
+    """
     ceiling = before * (1 + 100 * jnp.finfo(before.dtype).eps)
     one = jnp.ones_like(before)
     if family.least_squares:  # the quadratic model is exact, so only rounding can spoil a step
         return one * (objective(one) <= ceiling)
+    if at_once:
+        lengths = jnp.asarray([0.5**k for k in range(MOST_HALVINGS + 1)], before.dtype)
+        return (lengths * (jax.vmap(objective)(lengths) <= ceiling)).max()
 
     def too_long(length: jax.Array) -> jax.Array:
         return (length > 0) & ~(objective(length) <= ceiling)
 
-    return lax.while_loop(too_long, lambda length: length / 2 * (length > SHORTEST_STEP), one)
+    shortest = 0.5**MOST_HALVINGS
+    return lax.while_loop(too_long, lambda length: length / 2 * (length > shortest), one)

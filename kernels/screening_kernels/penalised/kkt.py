@@ -11,6 +11,8 @@ pool. The pass keeps the columns of highest priority, so that must be one number
 - USELESS and DOUBTFUL lie below and above all of those.
 """
 
+from typing import NamedTuple, Self
+
 import jax
 import jax.numpy as jnp
 
@@ -27,6 +29,12 @@ VIOLATING = 4.0
 USELESS = -1.0
 # The priority of a column whose sums lost their digits, so that it must be gathered to be judged.
 DOUBTFUL = 64.0
+# What a pool holds beyond twice the working set.
+SPARE_COLUMNS = 1024
+# After so many passes at one penalty it is given up.
+MOST_PASSES_PER_PENALTY = 100
+# The first pass only ranks the columns, under a limit that none attains whatever its unit.
+UNATTAINABLE = 1e12
 
 
 @pytree
@@ -84,6 +92,43 @@ def exact_priority(
     values = standardise(columns, weights, scaling, by_column=True).values
     ratio = einsum("cn,kn->ck", duals, values) / factors / limit[:, None]
     return jnp.where(values.any(axis=1), _priority(ratio, jnp.zeros_like(ratio)), USELESS)
+
+
+class Spread(NamedTuple):
+    """How one path standardises columns, in terms of their differences from their first values."""
+
+    gain: jax.Array
+    first: jax.Array  # that value, standardised
+    reach: jax.Array  # a bound on the root mean square of what is summed, once standardised
+
+    @classmethod
+    def of(cls, tile: jax.Array, weights: jax.Array, scaling: Scaling) -> Self:
+        """Of the columns of a tile (n, k)."""
+        values, mean, gain = standardise(tile, weights, scaling, by_column=False)
+        first = (tile[0] - mean * scaling.centre) * gain
+        square = einsum("nk,n->k", (values - first) ** 2, weights)
+        return cls(gain, first, jnp.sqrt(square) + jnp.abs(first))
+
+
+def tile_priority(
+    tile: jax.Array,
+    spread: Spread,
+    factors: jax.Array,
+    weights: jax.Array,
+    duals: jax.Array,
+    limit: jax.Array,
+) -> jax.Array:
+    """The priorities of a tile's columns (n, k) for one path, in the precision of its weights.
+
+    Under `vmap`, all the paths share one product with the tile.
+    """
+    tile = tile.astype(weights.dtype)
+    cross = einsum("cn,nk->ck", duals, tile - tile[0]) * spread.gain
+    cross += duals.sum(axis=1, keepdims=True) * spread.first
+    norms = jnp.sqrt((duals**2 / jnp.where(weights > 0, weights, 1)).sum(axis=1, keepdims=True))
+    error = (len(tile) + 8) * jnp.finfo(tile.dtype).eps / 2 * norms * spread.reach
+    unit = factors * limit[:, None]
+    return jnp.nan_to_num(_priority(cross / unit, error / unit), nan=DOUBTFUL)
 
 
 def solutions_standing(priority: AnyArray) -> AnyArray:

@@ -11,41 +11,29 @@ from jax.experimental.xla_metadata import set_xla_metadata
 
 from screening_kernels.linalg.decompositions import all_batched, solve_positive
 from screening_kernels.linalg.products import matmul
+from screening_kernels.penalised.loops import Loops
 from screening_kernels.penalised.penalties import PenaltyTerm
+from screening_kernels.penalised.tableau import Point
 
 # Problems up to this size are faster several at a time, as lanes of a vector, than one by one.
 MOST_IN_LANES = 64
 # The lengths at which a Newton step is tried. After one below SHORT_STEP, the next is damped more.
 NEWTON_LENGTHS = (0, 1, 0.7, 0.5, 0.25, 0.1, 0.03)
 SHORT_STEP = 0.2
-
-
-class Schedule(NamedTuple):
-    """A solve takes up to `steps` steps, each a Newton step and some coordinate sweeps."""
-
-    steps: int
-    sweeps: int  # with none, all coordinates move at once, which needs no loop of tiny operations
-
-    @classmethod
-    def of(cls, fast_scalar_loops: bool, size: int) -> Self:
-        """For a working set of `size` columns."""
-        if not fast_scalar_loops:
-            return cls(steps=30, sweeps=0)
-        # Lanes wait for the slowest among them, so small sets go back sooner to be selected anew.
-        return cls(steps=3, sweeps=20) if size <= MOST_IN_LANES else cls(steps=30, sweeps=6)
-
-
-class Point(NamedTuple):
-    """Coefficients, with the quadratic's gradient there."""
-
-    coef: jax.Array
-    gradient: jax.Array
+# The steps of a solve, and the coordinate sweeps in each. Lanes wait for the slowest among them, so small
+# sets go back sooner to be selected anew.
+MOST_STEPS = 30
+SWEEPS = 6
+MOST_STEPS_IN_LANES = 3
+SWEEPS_IN_LANES = 20
+# The steps of a solve on a device that cannot end a loop early.
+FIXED_STEPS = 4
 
 
 class DescentState(NamedTuple):
     """The state of the loop in `minimise`."""
 
-    steps: jax.Array
+    solved: jax.Array
     point: Point
     damping: jax.Array  # the share of the Hessian's diagonal that a Newton step adds to it
 
@@ -78,29 +66,31 @@ def minimise(
     start: Point,
     term: PenaltyTerm,
     solved: Callable[[Point], jax.Array],
-    schedule: Schedule,
+    loops: Loops,
 ) -> Point:
-    """Descend from `start` until `solved`, in at least one step and at most `schedule.steps`.
+    """Descend from `start` towards a point that is `solved`, in at least one step.
 
     Newton steps converge quickly once the support is right, and only coordinate updates can add to it.
+    Where loops are slow, all coordinates move at once in place of the sweeps.
     """
     least_damping = 30 * jnp.finfo(hessian.dtype).eps
+    in_lanes = len(hessian) <= MOST_IN_LANES
 
-    def step(state: DescentState) -> DescentState:
+    def step(_: jax.Array, state: DescentState) -> DescentState:
         point, length = _newton_step(hessian, state.point, term, state.damping)
         damping = state.damping * jnp.where(length < SHORT_STEP, 10, 0.1)
         update = CoordinateUpdate.at(hessian, point, term)
-        if schedule.sweeps:
-            point = _sweeper(schedule.sweeps)(hessian, point, update)
+        if loops.end_early:
+            point = _sweeper(SWEEPS_IN_LANES if in_lanes else SWEEPS)(hessian, point, update)
+            # A lane's answer must not depend on how long the others take.
+            point = jax.tree.map(partial(jnp.where, state.solved), state.point, point)
         else:
             point = _simultaneous_step(hessian, point, term, update)
-        return DescentState(state.steps + 1, point, jnp.clip(damping, least_damping, 1))
+        return DescentState(solved(point), point, jnp.clip(damping, least_damping, 1))
 
-    def unfinished(state: DescentState) -> jax.Array:
-        return (state.steps == 0) | ((state.steps < schedule.steps) & ~solved(state.point))
-
-    first = DescentState(jnp.asarray(0), start, jnp.asarray(least_damping, hessian.dtype))
-    return lax.while_loop(unfinished, step, first).point
+    first = DescentState(jnp.asarray(False), start, jnp.asarray(least_damping, hessian.dtype))
+    most = MOST_STEPS_IN_LANES if in_lanes else MOST_STEPS
+    return loops.repeat(step, first, lambda state: ~state.solved, most, FIXED_STEPS).point
 
 
 def _sweeps(count: int, hessian: jax.Array, point: Point, update: CoordinateUpdate) -> Point:

@@ -1,0 +1,91 @@
+"""The one program of a penalised path, which the public functions and the exported kernels all run."""
+
+from functools import partial
+from operator import itemgetter
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from screening_kernels.linalg.products import AnyArray
+from screening_kernels.linalg.standardise import Scaling
+from screening_kernels.penalised.glm import Null, null_model
+from screening_kernels.penalised.passes import follow_with_passes, pool_width
+from screening_kernels.penalised.path import PathProblem, PathSegment, follow_pool
+from screening_kernels.penalised.solver import Solver
+
+
+class Layout(NamedTuple):
+    """How a problem's columns are stored and read."""
+
+    by_column: bool  # whether they are (K, n), and not (n, K)
+    tile: (
+        int | None
+    )  # the columns that a pass reads at once, or None to solve on them all with no pass
+
+
+class Followed(NamedTuple):
+    """A segment of a path, and what was found on the way."""
+
+    segment: PathSegment
+    null: Null  # without its dual
+    finite: AnyArray  # whether every value of the columns is; if not, nothing was attempted
+
+
+def follow(solver: Solver, problem: PathProblem, scaling: Scaling, layout: Layout) -> Followed:
+    """Solve at each penalty of the grid, starting from the solution at the one before."""
+    columns, factors, response, grid, start = problem
+    null = null_model(solver.family, response)
+    # The pass that picked out a partial pool has seen its values.
+    finite = jnp.asarray(True) if solver.partial else jnp.isfinite(columns).all()
+    # A null model that diverges to no loss leaves nothing for the columns to fit.
+    alpha_max = jnp.where(null.perfect, 0, start.alpha_max)
+    problem = problem._replace(
+        grid=grid._replace(wanted=grid.wanted * finite),
+        start=start._replace(
+            free=jnp.where(alpha_max > 0, start.free, null.free), alpha_max=alpha_max
+        ),
+    )
+    if layout.tile is None or len(factors) <= pool_width(solver.size):
+        segment = follow_pool(solver, problem, null.loss, scaling, layout.by_column)
+    else:
+        segment = follow_with_passes(solver, problem, null.loss, scaling, layout.tile)
+    return Followed(segment, null._replace(dual=None), finite)
+
+
+def follow_batch(
+    solver: Solver,
+    problems: PathProblem,
+    replicates: AnyArray | None,
+    *,
+    scaling: Scaling,
+    layout: Layout,
+    lock_step: int | None,
+) -> Followed:
+    """`follow` for a batch of problems, `lock_step` at a time or else all at once.
+
+    Each array leads with the problems, but the columns and their factors need not if they are shared.
+    With `replicates`, the columns are a stack of which each problem takes one.
+    """
+    shared = {}
+    if problems.columns.ndim == 2 or replicates is not None:
+        shared["columns"] = problems.columns
+    if problems.factors.ndim == 1:
+        shared["factors"] = problems.factors
+
+    def follow_one(each: tuple[PathProblem, AnyArray | None]) -> Followed:
+        problem, replicate = each
+        problem = problem._replace(**shared)
+        if replicate is not None:
+            problem = problem._replace(columns=problem.columns[replicate])
+        return follow(solver, problem, scaling, layout)
+
+    batch = problems._replace(**dict.fromkeys(shared)), replicates
+    count = len(problems.start.coef)
+    if count == 1:  # without a batch, indexing needs no gather
+        followed = follow_one(jax.tree.map(itemgetter(0), batch))
+        return jax.tree.map(partial(jnp.expand_dims, axis=0), followed)
+    if count <= (lock_step or count):
+        return jax.vmap(follow_one)(batch)
+    return lax.map(follow_one, batch, batch_size=lock_step)

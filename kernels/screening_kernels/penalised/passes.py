@@ -1,0 +1,160 @@
+"""Follows a path on a large X that lies on the device, with its passes inside the one program.
+
+As on the host, a segment of CHECKED penalties is solved on a pool. One pass over X then checks those
+solutions against every other column, and ranks the columns for the next pool.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from screening_kernels.linalg.products import matmul
+from screening_kernels.linalg.standardise import Scaling, standardise
+from screening_kernels.penalised.glm import QuadraticModel
+from screening_kernels.penalised.kkt import (
+    CHECKED,
+    MOST_PASSES_PER_PENALTY,
+    SPARE_COLUMNS,
+    UNATTAINABLE,
+    USELESS,
+    Spread,
+    solutions_standing,
+    tile_priority,
+)
+from screening_kernels.penalised.loops import in_any_lane
+from screening_kernels.penalised.path import PathProblem, PathSegment, Solution, Start, follow_pool
+from screening_kernels.penalised.solver import Solver, is_crowded
+
+T = TypeVar("T")
+
+
+class PassState(NamedTuple):
+    """The state of the loop in `follow_with_passes`."""
+
+    found: PathSegment  # with room for a whole segment after the last penalty
+    start: Start  # of the next segment, with slots into X
+    priority: jax.Array  # (m,)
+    passes: jax.Array  # since a solution last stood
+    going: jax.Array
+
+
+def pool_width(size: int) -> int:
+    """The columns of a pool, for a working set of `size`."""
+    return SPARE_COLUMNS + 2 * size
+
+
+def follow_with_passes(
+    solver: Solver, problem: PathProblem, null_loss: jax.Array, scaling: Scaling, tile: int
+) -> PathSegment:
+    """`follow_pool`, for an X (n, m) that is wider than a pool, and is read `tile` columns at a time."""
+    X, factors, response, grid, start = problem
+    solver = replace(solver, partial=True)
+    size = solver.size
+    weights = response.weights
+    spread = _by_tiles(lambda part: Spread.of(part, weights, scaling), tile, X)
+
+    def priorities(duals: jax.Array, limit: jax.Array) -> jax.Array:
+        return _by_tiles(
+            lambda *part: tile_priority(*part, weights, duals, limit), tile, X, spread, factors
+        )
+
+    def next_segment(state: PassState) -> PassState:
+        found, start = state.found, state.start
+        # The pool begins with the working set, so that its slots and its tableau stay as they are.
+        members = jnp.where(start.coef != 0, start.slots, len(factors))
+        ranked = (state.priority / state.priority.max()).astype(jnp.float32)
+        ranked = jnp.nan_to_num(ranked).at[members].set(USELESS, mode="drop")
+        rank, others = lax.top_k(ranked, pool_width(size) - size)
+        pool = jnp.concatenate([start.slots, others]).astype(jnp.int32)
+        offered = jnp.concatenate([start.coef != 0, rank >= 0])
+        steps = jnp.arange(CHECKED)
+        wanted = jnp.minimum(grid.wanted - found.done, CHECKED) * state.going
+        part = PathProblem(
+            columns=X[:, pool].T,
+            factors=jnp.where(offered, factors[pool], jnp.inf),
+            response=response,
+            grid=grid._replace(values=grid.values[found.done + steps], wanted=wanted),
+            start=start._replace(slots=jnp.arange(size)),
+        )
+        segment = follow_pool(solver, part, null_loss, scaling, by_column=True)
+        solutions = segment.solutions._replace(slots=pool[segment.solutions.slots])
+
+        # The last solution stands in for those that were not attempted.
+        last = jnp.maximum(segment.done - 1, 0)
+        checked = jnp.minimum(steps, last)
+        duals = solutions.dual[checked] * (segment.alpha_max > 0)
+        priority = priorities(duals, jnp.where(segment.alpha_max > 0, solutions.limit[checked], 1))
+        outside = priority.at[jnp.where(offered, pool, len(factors))].set(USELESS, mode="drop")
+        kept = jnp.minimum(segment.done, solutions_standing(outside.max()))
+        full = (solutions.gap[0] > solver.tol) & is_crowded(solutions.coef[0], len(factors))
+        abandoned = state.going & (kept == 0) & (full | (state.passes >= MOST_PASSES_PER_PENALTY))
+        kept += abandoned
+        gap = jnp.where(abandoned, jnp.inf, solutions.gap)
+
+        def written(table: jax.Array, rows: jax.Array) -> jax.Array:
+            return lax.dynamic_update_slice_in_dim(table, rows, found.done, 0)
+
+        recorded = solutions._replace(gap=gap, dual=solutions.dual[:, :1])
+        tables = jax.tree.map(written, found[:3], (recorded, segment.gain, segment.mean))
+        done = found.done + kept
+        # A tableau belongs to the last solution. Otherwise the first that did not stand is the best start.
+        at = last if segment.tableau is not None else jnp.minimum(kept, last)
+        failed = (gap[kept - 1] > solver.tol) & ~grid.persist
+        enough = (solutions.coef[kept - 1] != 0).sum() >= grid.enough
+        return PassState(
+            found=PathSegment(*tables, done, segment.alpha_max, None),
+            start=Start(
+                solutions.slots[at],
+                solutions.coef[at],
+                solutions.free[at],
+                segment.alpha_max,
+                segment.tableau,
+            ),
+            priority=priority,
+            passes=jnp.where(kept > 0, 0, state.passes + 1),
+            going=state.going & (done < grid.wanted) & ~((kept > 0) & (failed | enough)),
+        )
+
+    support = standardise(X[:, start.slots].T, weights, scaling, by_column=True).values
+    eta = matmul(start.free, response.basis) + matmul(start.coef, support)
+    duals = jnp.tile(weights * QuadraticModel.at(solver.family, response, eta).dual(), (CHECKED, 1))
+    length = len(grid.values)
+    blank = Solution.blank(length + CHECKED, start, rows=1)
+    zero = jnp.zeros((), jnp.int32)
+    first = PassState(
+        found=PathSegment(blank, blank.coef, blank.coef, zero, start.alpha_max, None),
+        start=start._replace(
+            slots=start.slots.astype(jnp.int32), tableau=solver.new_tableau(eta.dtype)
+        ),
+        priority=priorities(duals, UNATTAINABLE * jnp.abs(duals).sum(axis=1)),
+        passes=zero,
+        going=grid.wanted > 0,
+    )
+    found = lax.while_loop(lambda state: in_any_lane(state.going), next_segment, first).found
+    return PathSegment(*jax.tree.map(lambda table: table[:length], found[:3]), *found[3:])
+
+
+def _by_tiles(function: Callable[..., T], tile: int, *arguments: object) -> T:
+    """A function whose arguments and results have X's columns last, applied to `tile` columns at a time."""
+    columns = jax.tree.leaves(arguments)[0].shape[-1]
+    tile = min(tile, columns)
+
+    def of_tile(first: jax.Array | int) -> T:
+        return function(
+            *jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, first, tile, -1), arguments)
+        )
+
+    def add(number: jax.Array, results: T) -> T:
+        # A last tile that would overhang is moved back, for reading and for writing alike.
+        return jax.tree.map(
+            lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, number * tile, -1),
+            results,
+            of_tile(number * tile),
+        )
+
+    empty = jax.tree.map(lambda part: jnp.zeros(columns, part.dtype), jax.eval_shape(of_tile, 0))
+    return lax.fori_loop(0, -(-columns // tile), add, empty)

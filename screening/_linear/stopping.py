@@ -1,0 +1,84 @@
+"""Cross-validates a grid of penalties, and ends a default grid once the loss has clearly passed its minimum.
+
+The smallest penalties have the largest models, and take nearly all of the time. So the paths of all the
+splits advance together, a stage at a time, and each problem stops by its own losses.
+"""
+
+import numpy as np
+
+from screening._data.splits import Splits
+from screening._linear.fitting import Stages, is_resumable, solve
+from screening._linear.held_out import (
+    Fitted,
+    HeldOut,
+    fitted_in_batches,
+    held_out_losses,
+    training_request,
+)
+from screening._linear.request import Request
+from screening._linear.results import Path
+
+# Models of up to so many columns cost little, and are always fitted. So are the curves of few rows, which are
+# the noisiest.
+CHEAP_COLUMNS = 100
+# More splits than this are not held in memory together, and are fitted at every penalty.
+MOST_SPLITS = 50
+# The penalties that must follow the best, and the fewest in a stage.
+LEAST_PAST_BEST = 12
+LEAST_STAGE = 8
+# The rise above the least loss must exceed these multiples of that loss's standard error, so that it is not
+# negligible, and of its own standard error across the splits, so that it is not noise.
+LOSS_ERRORS = 0.5
+RISE_ERRORS = 2.0
+
+
+def validated(
+    request: Request, splits: Splits, measure: str, may_stop: bool
+) -> tuple[Path, HeldOut]:
+    """The path on all the rows, and its losses. If it `may_stop`, the grid must decrease."""
+    problems = request.problems
+    count, length = request.grid.shape
+    # An elastic net can have more columns than there are rows.
+    most_columns = min(
+        problems.columns, problems.rows if request.settings.l1_ratio == 1 else np.inf
+    )
+    if not (
+        may_stop
+        and most_columns > CHEAP_COLUMNS
+        and len(splits) <= MOST_SPLITS
+        and is_resumable(request)
+    ):
+        path = solve(request)
+        fitted = fitted_in_batches(request, path, splits)
+        return path, held_out_losses(request, fitted, len(splits), length, measure)
+
+    whole = Stages(request)
+    end = whole.advance(np.full(count, length), enough=CHEAP_COLUMNS + 1)
+    every = list(splits)
+    parts = Stages(training_request(request, whole.path(), every))
+    while True:
+        parts.advance(end.repeat(len(every)))
+        so_far = [Fitted(every, parts.path(end.repeat(len(every))))]
+        found = held_out_losses(request, so_far, len(every), int(end.max()), measure)
+        further = np.minimum(next_end(found, end), length)
+        if (further == end).all():
+            return whole.path(end), found
+        end = whole.advance(further)
+
+
+def next_end(found: HeldOut, end: np.ndarray) -> np.ndarray:
+    """(P,): how many penalties each problem should have next, which is its `end` if it may stop there."""
+    each = np.arange(len(end))
+    loss, loss_se = (table.reshape(len(end), -1) for table in (found.loss, found.loss_se))
+    fold_loss = found.fold_loss.reshape(*loss.shape, -1)
+    best = np.nan_to_num(loss, nan=np.inf).argmin(axis=1)
+    last = loss[each, end - 1]
+    rise = last - loss[each, best]
+    rises = np.ma.masked_invalid(fold_loss[each, end - 1] - fold_loss[each, best])
+    # In units of the mean rise, the squares of the splits' rises stay in range.
+    noise = (rises / rise[:, None]).std(axis=1, ddof=1) / np.sqrt(rises.count(axis=1).clip(1))
+    clear = (rise > LOSS_ERRORS * loss_se[each, best]) & (RISE_ERRORS * noise.filled(np.inf) < 1)
+    # A loss that has begun to fall again may yet reach a second, lower minimum.
+    highest = np.where(np.arange(loss.shape[1]) > best[:, None], loss, -np.inf).max(axis=1)
+    passed = clear & (last >= highest) & (end > best + LEAST_PAST_BEST)
+    return np.where(passed, end, np.maximum(end + LEAST_STAGE, best + LEAST_PAST_BEST + 1))
