@@ -214,7 +214,7 @@ class Driver:
             operands.append((solver, problems, offers[-1].replicates))
         program = compiled(
             follow_batch,
-            tuning="large",
+            tuning="solver",
             scaling=self.settings.scaling,
             layout=Layout(self.pools.by_column, self._tile(launch.size)),
             lock_step=self.resources.placement.vector_lanes,

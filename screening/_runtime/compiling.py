@@ -43,10 +43,17 @@ _REORDERED_SUMS = {
 }
 # JAX 0.10 still has XLA's older code generator, which takes 40% less time over a large program.
 _LARGE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+# A solver's rounds are many small sums. Handing those to a library, or splitting them, only adds overhead.
+_SOLVER = _LARGE and {
+    **_LARGE,
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter",
+}
 _TUNINGS: dict[str | None, Mapping[str, object]] = {
     None: {},
     "reordered": _REORDERED_SUMS,
     "large": _LARGE,
+    "solver": _SOLVER,
 }
 _BY_DEVICE = PartitionSpec("devices")
 

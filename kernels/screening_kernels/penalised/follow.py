@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from screening_kernels.linalg.products import AnyArray
+from screening_kernels.linalg.products import AnyArray, matmul
 from screening_kernels.linalg.standardise import Scaling
 from screening_kernels.penalised.glm import Null, null_model
 from screening_kernels.penalised.passes import follow_with_passes, pool_width
@@ -38,7 +38,7 @@ def follow(solver: Solver, problem: PathProblem, scaling: Scaling, layout: Layou
     columns, factors, response, grid, start = problem
     null = null_model(solver.family, response)
     # The pass that picked out a partial pool has seen its values.
-    finite = jnp.asarray(True) if solver.partial else jnp.isfinite(columns).all()
+    finite = jnp.asarray(True) if solver.partial else _is_finite(columns, response.weights, layout)
     # A null model that diverges to no loss leaves nothing for the columns to fit.
     alpha_max = jnp.where(null.perfect, 0, start.alpha_max)
     problem = problem._replace(
@@ -52,6 +52,14 @@ def follow(solver: Solver, problem: PathProblem, scaling: Scaling, layout: Layou
     else:
         segment = follow_with_passes(solver, problem, null.loss, scaling, layout.tile)
     return Followed(segment, null._replace(dual=None), finite)
+
+
+def _is_finite(columns: jax.Array, weights: jax.Array, layout: Layout) -> jax.Array:
+    """By a mean of each column that counts every row, which a product finds sooner than a test of every value."""
+    if not jnp.issubdtype(columns.dtype, jnp.floating):
+        return jnp.asarray(True)
+    shares = ((weights + 1 / len(weights)) / 4).astype(jnp.promote_types(columns.dtype, jnp.float32))
+    return jnp.isfinite(matmul(columns, shares) if layout.by_column else matmul(shares, columns)).all()
 
 
 def follow_batch(

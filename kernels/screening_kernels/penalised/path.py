@@ -1,5 +1,6 @@
 """Follows a penalised path down a list of penalties, on one pool of columns."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -8,9 +9,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from screening_kernels.linalg.products import AnyArray, matmul
-from screening_kernels.linalg.standardise import Scaling, standardise
+from screening_kernels.linalg.standardise import Scaling, Standard, standardise
 from screening_kernels.penalised.glm import Response
-from screening_kernels.penalised.loops import in_any_lane
+from screening_kernels.penalised.loops import Loops, in_any_lane
 from screening_kernels.penalised.solver import Fit, Model, Pool, Solver, is_crowded
 from screening_kernels.penalised.tableau import Tableau
 
@@ -20,6 +21,8 @@ MOST_ROUNDS = 200
 MOST_IDLE_ROUNDS = 4
 # A far smaller penalty is approached in steps of this ratio, which keeps the support sparse.
 STEEPEST_FALL = 0.2
+# A CPU standardises a large pool about this many values at a time, which then stay in a core's cache.
+CACHED_CELLS = 2**15
 
 
 class Start(NamedTuple):
@@ -113,11 +116,12 @@ def follow_pool(
     """
     columns, factors, response, grid, start = problem
     solver = replace(solver, l2_ratio=solver.l2_ratio * grid.l2_scale)
-    standard = standardise(columns, response.weights, scaling, by_column)
+    standard = _standardised(columns, response.weights, scaling, by_column, solver.loops)
     pool = Pool(standard.values, factors, by_column)
-    eta = matmul(start.free, response.basis) + matmul(start.coef, pool.take(start.slots))
+    slots = jnp.where(start.coef != 0, start.slots, -1).astype(jnp.int32)
+    eta = matmul(start.free, response.basis) + matmul(start.coef, pool.take(slots))
     first = solver.begin(
-        pool, response, Model(start.slots, start.coef, start.free, eta), start.tableau
+        pool, response, Model(slots, start.coef, start.free, eta), start.tableau
     )
     alpha_max = jnp.where(
         jnp.isnan(start.alpha_max), first.outside / solver.l1_ratio, start.alpha_max
@@ -188,3 +192,16 @@ def follow_pool(
     return PathSegment(
         last.solutions, standard.gain[slots], standard.mean[slots], last.done, alpha_max, tableau
     )
+
+
+def _standardised(
+    columns: jax.Array, weights: jax.Array, scaling: Scaling, by_column: bool, loops: Loops
+) -> Standard:
+    if not (by_column and loops.end_early and columns.size > 16 * CACHED_CELLS):
+        return standardise(columns, weights, scaling, by_column)
+    count, rows = columns.shape
+    together = math.gcd(count, 1 << (CACHED_CELLS // rows).bit_length())
+    parts = lax.map(
+        lambda part: standardise(part, weights, scaling, by_column), columns.reshape(-1, together, rows)
+    )
+    return jax.tree.map(lambda array: array.reshape(count, *array.shape[2:]), parts)

@@ -18,6 +18,7 @@ from screening_kernels.penalised.tableau import (
     Tableau,
     descend,
     filled_in,
+    placed,
     projected,
 )
 
@@ -41,7 +42,6 @@ class Pivoting(Solver):
 
     def begin(self, pool: Pool, response: Response, model: Model, tableau: Tableau | None) -> Fit:
         in_support = model.coef != 0
-        model = model._replace(slots=jnp.where(in_support, model.slots, -1).astype(jnp.int32))
         if tableau is None:
             tableau = self.new_tableau(model.coef.dtype)
         tableau = tableau._replace(squares=tableau.squares * in_support)
@@ -158,7 +158,7 @@ class Pivoting(Solver):
         places = jnp.where(taken, places, self.size)
 
         new = pool.take(newcomers)
-        slots = slots.at[places].set(newcomers, mode="drop")
+        slots = placed(slots, places, newcomers)
         columns = columns.at[places].set(new, mode="drop")
         projection, squares = self._projected(response, tableau, columns, new)
         return fit._replace(

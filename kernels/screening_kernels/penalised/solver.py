@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from screening_kernels.linalg.products import AnyArray, dots, matmul
+from screening_kernels.linalg.products import AnyArray, matmul
 from screening_kernels.linalg.pytree import pytree, static
 from screening_kernels.penalised.families import Family, weighted_sum
 from screening_kernels.penalised.glm import QuadraticModel, Response
@@ -36,7 +36,7 @@ class Pool:
 
     def dots(self, vector: jax.Array) -> jax.Array:
         """(K,): each column's product with a vector (n,)."""
-        return dots(self.values, vector) if self.by_column else matmul(vector, self.values)
+        return matmul(self.values, vector) if self.by_column else matmul(vector, self.values)
 
     def offers(self, slots: jax.Array) -> jax.Array:
         """(S,): whether each slot holds a column that may enter."""
@@ -106,7 +106,7 @@ class Solver(ABC):
 
     @abstractmethod
     def begin(self, pool: Pool, response: Response, model: Model, tableau: Tableau | None) -> Fit:
-        """The fit of a given model. A `tableau` that was kept with that model may save work."""
+        """The fit of a model whose slots are empty off its support. A `tableau` of its may save work."""
 
     @abstractmethod
     def improve(

@@ -264,9 +264,16 @@ def projected(tableau: Tableau, products: jax.Array, gram: jax.Array) -> Project
 
 def filled_in(tableau: Tableau, places: jax.Array, new: Projection, squares: jax.Array) -> Tableau:
     """With new columns in these slots (B,), none of which is basic. One beyond the last is ignored."""
-    rows = new.rows.at[:, places].set(new.corner, mode="drop")
+    rows = placed(new.rows, places, new.corner)
     matrix = tableau.matrix.at[places].set(rows, mode="drop")
     return tableau._replace(
         matrix=matrix.at[:, places].set(rows.T, mode="drop"),
-        squares=tableau.squares.at[places].set(squares, mode="drop"),
+        squares=placed(tableau.squares, places, squares),
     )
+
+
+def placed(array: jax.Array, places: jax.Array, values: jax.Array) -> jax.Array:
+    """`array[..., places] = values` for a small array, which compiles and runs sooner than a scatter."""
+    matches = places[:, None] == jnp.arange(array.shape[-1])
+    source = jnp.where(matches, jnp.arange(len(places))[:, None], -1).max(axis=0)
+    return jnp.where(source >= 0, values[..., source], array)

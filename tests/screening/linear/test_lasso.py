@@ -10,7 +10,6 @@ from sklearn.linear_model import enet_path
 from screening import InputError, Status, lasso_path, prepare
 from screening._linear import driver, kkt_pass, tall
 from screening._runtime import placement
-from screening_kernels.penalised.quadratic import Schedule
 from tests.reference import half_deviance, kkt_violation, response, standardised
 
 RATIOS = np.geomspace(1, 0.03, 12)
@@ -119,7 +118,7 @@ def test_non_convex_paths_are_stationary(rng, X, penalty, family, route):
 
 def test_the_matrix_steps_of_a_gpu_reach_the_same_path(rng, X, monkeypatch):
     y = response(rng, X, "gaussian")
-    monkeypatch.setattr(Schedule, "of", lambda fast_scalar_loops, size: Schedule(30, 0))
+    monkeypatch.setattr(placement.Placement, "fast_scalar_loops", False)
     for ratios in (RATIOS, 0.01):
         assert kkt_violation(lasso_path(X, y, ratios=ratios, tol=1e-10), X, y).max() < 1e-6
 
