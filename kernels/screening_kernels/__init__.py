@@ -4,12 +4,14 @@ from screening_kernels.linalg.row_groups import RowGroups, row_groups
 from screening_kernels.marginal.scores import pearson
 from screening_kernels.penalised.lasso import lasso_path
 from screening_kernels.penalised.ridge import holp, ridge_path
+from screening_kernels.penalised.validation import lasso_cv
 from screening_kernels.reduction.local import local_linear
 from screening_kernels.scan.largest import top_k
 
 __all__ = [
     "RowGroups",
     "holp",
+    "lasso_cv",
     "lasso_path",
     "local_linear",
     "pearson",

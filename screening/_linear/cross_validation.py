@@ -21,6 +21,7 @@ from screening._runtime.memory import check_fits
 from screening._runtime.shards import Device
 from screening_kernels.penalised.families import Family
 from screening_kernels.penalised.penalties import Penalty
+from screening_kernels.penalised.validation import chosen
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -235,12 +236,7 @@ def lasso_cv(
         path, found = validated(request, splits, measure, may_stop=True)
     loss = found.loss.reshape(path.alphas.shape)
     loss_se = found.loss_se.reshape(path.alphas.shape)
-
-    def strongest(allowed: np.ndarray) -> np.ndarray:
-        """The position of the largest penalty that is allowed."""
-        return np.asarray(np.where(allowed, path.alphas, -1).argmax(axis=-1))
-
-    best = strongest(loss <= np.fmin.reduce(loss, axis=-1, keepdims=True))
+    best, one_se = chosen(path.alphas, loss, loss_se)
     status = np.where(
         path.status == Status.OK, found.status.reshape(problems.batch), path.status
     ).astype(np.int8)
@@ -253,9 +249,7 @@ def lasso_cv(
         loss=loss,
         loss_se=loss_se,
         best_index=best,
-        one_se_index=strongest(
-            loss <= np.take_along_axis(loss + loss_se, best[..., None], axis=-1)
-        ),
+        one_se_index=one_se,
         fold_loss=found.fold_loss.reshape(*path.alphas.shape, -1),
         folds=found.folds.reshape(*problems.batch, -1),
         predictions=found.predictions.reshape(*path.alphas.shape, -1),

@@ -300,7 +300,11 @@ class Driver:
         last = segment.done - 1
         failed = solutions.gap[each, last] > self.settings.tol
         crowded = failed & is_crowded(solutions.coef[each, last], self.pools.width(size))
-        # A failure gets more room, or else float64 models. After that it is kept, with its gap.
+        if self.settings.l1_ratio == 1 and size > self.lanes.y.shape[1]:
+            crowded &= ~self.float32_models[
+                lanes
+            ]  # no solution needs so many, so the sweeps have stalled
+        # A failure gets more room, or else exact models. After that it is kept, with its gap.
         retried = crowded | (failed & self.float32_models[lanes])
         self.float32_models[lanes] &= crowded | ~failed
         kept = np.minimum(segment.done - retried, standing)

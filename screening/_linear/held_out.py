@@ -19,8 +19,9 @@ from screening._linear.measures import mean_loss
 from screening._linear.request import Request
 from screening._linear.results import Path
 from screening._runtime.memory import slices
-from screening_kernels.linalg.products import dots, matmul
+from screening_kernels.linalg.products import matmul
 from screening_kernels.linalg.row_groups import divided
+from screening_kernels.penalised.validation import pooled
 
 # The usual numbers of folds stay in one batch, which shares its passes over X.
 LEAST_SPLITS_PER_BATCH = 10
@@ -82,9 +83,7 @@ def held_out_losses(
     predictions /= np.where(times_held_out > 0, times_held_out, np.nan)[:, :, None]
 
     shares = divided(fold_weight, fold_weight.sum(axis=2))[:, :, None]
-    loss = dots(fold_loss, shares)
-    spread = np.hypot.reduce((fold_loss - loss[..., None]) * np.sqrt(shares), axis=3, initial=0)
-    loss_se = spread / np.sqrt(np.maximum(np.count_nonzero(shares, axis=3) - 1, 1))
+    loss, loss_se = pooled(fold_loss, shares)
     fold_loss = np.where(shares > 0, fold_loss, np.nan)
     return HeldOut(loss, loss_se, fold_loss, folds, predictions, status)
 

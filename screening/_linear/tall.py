@@ -46,7 +46,7 @@ def is_tall(rows: int, columns: int) -> bool:
 def through_gram(
     lanes: Lanes, grid: np.ndarray, relative: bool, settings: Settings, resources: Resources
 ) -> Solved:
-    """Whole paths, solved on the reduced problems, unless their Gram matrices have lost digits that matter."""
+    """Whole paths, from the reduced problems unless their Gram matrices have lost digits that matter."""
     count, length = grid.shape
     enough = settings.enough_columns
     m = lanes.problems.columns

@@ -7,20 +7,29 @@ from jax import lax
 from screening_kernels.linalg.products import einsum, matmul
 from screening_kernels.linalg.pytree import pytree, static
 from screening_kernels.penalised.glm import QuadraticModel, Response, backtrack
-from screening_kernels.penalised.quadratic import minimise
+from screening_kernels.penalised.quadratic import minimise, most_steps
 from screening_kernels.penalised.solver import Fit, Model, Pool, Solver
-from screening_kernels.penalised.tableau import Point, Tableau
+from screening_kernels.penalised.tableau import Point, Tableau, minimum
 
 # The model and the working set will change, so a round need only cut the gap to this share.
 INEXACT = 0.01
+# Float32 models that need more steps than this at one penalty have stalled.
+ROUNDED_STEPS = 240
 
 
 @pytree
 class ProximalNewton(Solver):
     """Each round minimises a new quadratic model of the loss, with the free coefficients eliminated."""
 
-    # Whether the quadratic models are rounded to float32. The gradient and the certificate never are.
+    # Whether the quadratic models are rounded to float32, and solved by sweeps. That is quickest, but it
+    # stalls on collinear columns. The gradient and the certificate are never rounded.
     float32_models: bool = static()
+
+    @property
+    def most_rounds(self) -> int:
+        if not self.float32_models:
+            return super().most_rounds
+        return ROUNDED_STEPS // most_steps(self.size, self.loops)
 
     def begin(self, pool: Pool, response: Response, model: Model, tableau: Tableau | None) -> Fit:
         return self._select(pool, response, model)
@@ -55,11 +64,20 @@ class ProximalNewton(Solver):
             return rounded_term.optimality(*point, 0.0, lambda scale: (1 - scale) ** 2 * loss)
 
         enough = jnp.maximum(self.tol * self._gap_unit(before, null_unit) / 2, gap(start) * INEXACT)
-        end = minimise(
-            hessian, start, rounded_term, lambda point: (gap(point) <= enough) | ~wanted, self.loops
-        )
+        if self.penalty.convex and not self.float32_models:
+            smooth = Point(model.coef, fit.gradient + term.l2 * model.coef)
+            slack = self._slack(dtype)
+            coef = minimum(hessian + jnp.diag(term.l2), smooth, term.l1, slack, wanted, self.loops)
+        else:
+            coef = minimise(
+                hessian,
+                start,
+                rounded_term,
+                lambda point: (gap(point) <= enough) | ~wanted,
+                self.loops,
+            ).coef
         # Taken as a move, a rounded solution keeps the digits of the old one, and its exact zeros.
-        move = jnp.where(end.coef == 0, -model.coef, end.coef - start.coef)
+        move = jnp.where(coef == 0, -model.coef, coef - start.coef)
         move = jnp.where(jnp.isfinite(move).all(), move, 0)
         free_move = quadratic.free_step() - matmul(move, slopes)
         shift = matmul(move, columns) + matmul(free_move, response.basis)

@@ -55,11 +55,15 @@ def follow(solver: Solver, problem: PathProblem, scaling: Scaling, layout: Layou
 
 
 def _is_finite(columns: jax.Array, weights: jax.Array, layout: Layout) -> jax.Array:
-    """By a mean of each column that counts every row, which a product finds sooner than a test of every value."""
+    """By a mean of each column over every row, since a product is quicker than a test of each value."""
     if not jnp.issubdtype(columns.dtype, jnp.floating):
         return jnp.asarray(True)
-    shares = ((weights + 1 / len(weights)) / 4).astype(jnp.promote_types(columns.dtype, jnp.float32))
-    return jnp.isfinite(matmul(columns, shares) if layout.by_column else matmul(shares, columns)).all()
+    shares = ((weights + 1 / len(weights)) / 4).astype(
+        jnp.promote_types(columns.dtype, jnp.float32)
+    )
+    return jnp.isfinite(
+        matmul(columns, shares) if layout.by_column else matmul(shares, columns)
+    ).all()
 
 
 def follow_batch(

@@ -15,8 +15,6 @@ from screening_kernels.penalised.loops import Loops, in_any_lane
 from screening_kernels.penalised.solver import Fit, Model, Pool, Solver, is_crowded
 from screening_kernels.penalised.tableau import Tableau
 
-# The rounds at one penalty, beside one for each slot of the working set.
-MOST_ROUNDS = 200
 # A penalty is given up after this many rounds that lower neither the objective nor the gap.
 MOST_IDLE_ROUNDS = 4
 # A far smaller penalty is approached in steps of this ratio, which keeps the support sparse.
@@ -120,9 +118,7 @@ def follow_pool(
     pool = Pool(standard.values, factors, by_column)
     slots = jnp.where(start.coef != 0, start.slots, -1).astype(jnp.int32)
     eta = matmul(start.free, response.basis) + matmul(start.coef, pool.take(slots))
-    first = solver.begin(
-        pool, response, Model(slots, start.coef, start.free, eta), start.tableau
-    )
+    first = solver.begin(pool, response, Model(slots, start.coef, start.free, eta), start.tableau)
     alpha_max = jnp.where(
         jnp.isnan(start.alpha_max), first.outside / solver.l1_ratio, start.alpha_max
     )
@@ -154,9 +150,9 @@ def follow_pool(
         approaching = round_alpha > alpha
         advanced = descended | (gap < 0.9 * effort.gap) | approaching
         idle_rounds = jnp.where(advanced, 0, effort.idle_rounds + ~fit.interrupted)
-        effort = Effort(effort.rounds + 1, idle_rounds, round_alpha, gap)
+        effort = Effort(effort.rounds + ~approaching, idle_rounds, round_alpha, gap)
         solved = gap <= solver.tol
-        stuck = (effort.rounds >= MOST_ROUNDS + solver.size) | (idle_rounds >= MOST_IDLE_ROUNDS)
+        stuck = (effort.rounds >= solver.most_rounds) | (idle_rounds >= MOST_IDLE_ROUNDS)
         crowded = is_crowded(fit.model.coef, len(factors))
         ended = state.going & ((solved & ~approaching) | stuck | crowded | ~nontrivial)
 
@@ -202,6 +198,7 @@ def _standardised(
     count, rows = columns.shape
     together = math.gcd(count, 1 << (CACHED_CELLS // rows).bit_length())
     parts = lax.map(
-        lambda part: standardise(part, weights, scaling, by_column), columns.reshape(-1, together, rows)
+        lambda part: standardise(part, weights, scaling, by_column),
+        columns.reshape(-1, together, rows),
     )
     return jax.tree.map(lambda array: array.reshape(count, *array.shape[2:]), parts)

@@ -11,7 +11,7 @@ from jax import lax
 from screening_kernels.linalg.products import einsum, matmul
 from screening_kernels.linalg.pytree import pytree
 from screening_kernels.penalised.glm import QuadraticModel, Response, backtrack
-from screening_kernels.penalised.solver import OBJECTIVE_SHARE, Fit, Kept, Model, Pool, Solver
+from screening_kernels.penalised.solver import Fit, Kept, Model, Pool, Solver
 from screening_kernels.penalised.tableau import (
     Point,
     Projection,
@@ -22,8 +22,6 @@ from screening_kernels.penalised.tableau import (
     projected,
 )
 
-# A column stays out if its gradient exceeds the penalty by less than this share of `tol`.
-SLACK_SHARE = 0.05
 # A tableau is built anew if a finished round leaves more than this share of the violation that it met.
 WORST_RESIDUE = 0.1
 
@@ -57,8 +55,7 @@ class Pivoting(Solver):
         null_unit: jax.Array,
         wanted: jax.Array,
     ) -> Fit:
-        eps = jnp.finfo(fit.gradient.dtype).eps
-        slack = jnp.maximum(SLACK_SHARE * jnp.minimum(self.tol, OBJECTIVE_SHARE), 4 * eps)
+        slack = self._slack(fit.gradient.dtype)
         fit = self._with_newcomers(pool, response, fit, alpha, slack, wanted)
         assert fit.kept is not None
         model = fit.model
@@ -115,7 +112,7 @@ class Pivoting(Solver):
         slack: jax.Array,
         wanted: jax.Array,
     ) -> Fit:
-        """Admit blocks until the tableau has the support, and the column that most violates the conditions."""
+        """Admit blocks until the tableau has the support, and the column of largest violation."""
 
         def lacking(fit: Fit) -> jax.Array:
             assert fit.kept is not None
@@ -136,7 +133,7 @@ class Pivoting(Solver):
         return self.loops.repeat(admit, fit, lacking, most=blocks, fixed=1)
 
     def _admit(self, pool: Pool, response: Response, fit: Fit, wanted: jax.Array) -> Fit:
-        """Fill in a block of slots: first those of the support, and then the weakest, with stronger columns."""
+        """Fill in a block of slots: first the support's, and then the weakest, with stronger columns."""
         assert fit.kept is not None
         tableau, columns, gradient = fit.kept
         model = fit.model
@@ -170,7 +167,7 @@ class Pivoting(Solver):
     def _projected(
         self, response: Response, tableau: Tableau, columns: jax.Array, new: jax.Array
     ) -> tuple[Projection, jax.Array]:
-        """New columns (B, n) regressed on the basis and the basic columns, and their squares off the basis."""
+        """New columns (B, n) regressed on the basis and the basic ones, and their squares off the basis."""
         weights = response.weights
         basic = tableau.signs != 0
 
@@ -182,7 +179,7 @@ class Pivoting(Solver):
             return projected(tableau, products, gram), jnp.diagonal(gram)
 
         def refine(_: jax.Array, first: Projection) -> Projection:
-            """An inverse loses the digits of collinear columns, and regressing the residuals restores them."""
+            """An inverse loses the digits of collinear columns, which regressing the residuals restores."""
             coef = jnp.where(basic, first.rows, 0)
             second = regressed(new - matmul(coef, columns))[0]
             refined = second._replace(rows=second.rows + coef)

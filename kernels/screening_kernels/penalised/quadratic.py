@@ -89,8 +89,15 @@ def minimise(
         return DescentState(solved(point), point, jnp.clip(damping, least_damping, 1))
 
     first = DescentState(jnp.asarray(False), start, jnp.asarray(least_damping, hessian.dtype))
-    most = MOST_STEPS_IN_LANES if in_lanes else MOST_STEPS
-    return loops.repeat(step, first, lambda state: ~state.solved, most, FIXED_STEPS).point
+    steps = most_steps(len(hessian), loops)
+    return loops.repeat(step, first, lambda state: ~state.solved, most=steps, fixed=steps).point
+
+
+def most_steps(size: int, loops: Loops) -> int:
+    """Of one call of `minimise`, on a working set of `size`."""
+    if not loops.end_early:
+        return FIXED_STEPS
+    return MOST_STEPS_IN_LANES if size <= MOST_IN_LANES else MOST_STEPS
 
 
 def _sweeps(count: int, hessian: jax.Array, point: Point, update: CoordinateUpdate) -> Point:

@@ -24,6 +24,10 @@ OUTSIDE_SHARE = 0.25
 # The null model may be so poor that `tol` of its objective exceeds the whole of a good fit's. So the
 # gap is also held to this share of the fit's objective, or a violation to this share of α.
 OBJECTIVE_SHARE = 0.01
+# Pivots leave a column out if its gradient exceeds the penalty by less than this share of `tol`.
+SLACK_SHARE = 0.05
+# The rounds at one penalty, beside one for each slot of the working set.
+MOST_ROUNDS = 200
 
 
 @pytree
@@ -120,6 +124,11 @@ class Solver(ABC):
     ) -> Fit:
         """One round, which never raises the objective. Unless it is `wanted`, the model stays."""
 
+    @property
+    def most_rounds(self) -> int:
+        """After so many at one penalty, it is given up."""
+        return MOST_ROUNDS + self.size
+
     def new_tableau(self, dtype: jnp.dtype) -> Tableau | None:
         """An empty one, if this solver keeps any."""
         return None
@@ -165,6 +174,12 @@ class Solver(ABC):
         """A model's dual point (n,), and the loss's gradient (K,) in every column of the pool."""
         dual = QuadraticModel.at(self.family, response, model.eta).dual()
         return dual, pool.dots(-response.weights * dual)
+
+    def _slack(self, dtype: jnp.dtype) -> jax.Array:
+        """The violation, relative to the penalty, that is not worth a pivot."""
+        return jnp.maximum(
+            SLACK_SHARE * jnp.minimum(self.tol, OBJECTIVE_SHARE), 4 * jnp.finfo(dtype).eps
+        )
 
     def _term(self, pool: Pool, model: Model, alpha: jax.Array) -> PenaltyTerm:
         factors = pool.factors[model.slots]

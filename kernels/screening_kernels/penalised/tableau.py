@@ -22,8 +22,9 @@ from screening_kernels.penalised.loops import Loops
 
 # A large tableau is updated this many rows at a time, which then stay in a core's cache.
 PANEL_ROWS = 128
-# The blocks of steps in a round. The gradient is then computed afresh.
+# The blocks of steps in a round, beside two steps for each slot. The gradient is then computed afresh.
 MOST_BLOCKS = 64
+FIXED_BLOCKS = 2
 
 
 class Point(NamedTuple):
@@ -143,6 +144,7 @@ def descend(
     slack: jax.Array,
     wanted: jax.Array,
     loops: Loops,
+    to_the_end: bool = False,
 ) -> tuple[Tableau, jax.Array, jax.Array]:
     """Minimise the quadratic plus Σ level |coef|, over the slots that are filled in.
 
@@ -153,6 +155,7 @@ def descend(
         slack: a column enters only if its gradient exceeds its level by more than this share.
         wanted: whether to move at all.
         loops: how to run the steps.
+        to_the_end: whether even a device that cannot end a loop early tests each block for the minimum.
 
     Returns:
         The new tableau, the new coefficients, and whether the steps ran out before the minimum.
@@ -182,10 +185,27 @@ def descend(
         entering=jnp.zeros((), jnp.int32),
         unfinished=wanted,
     )
-    matrix, last = loops.repeat(
-        take_block, (tableau.matrix, first), lambda state: state[1].unfinished, MOST_BLOCKS, fixed=2
+    matrix, last = Loops(loops.end_early or to_the_end).repeat(
+        take_block,
+        (tableau.matrix, first),
+        lambda state: state[1].unfinished,
+        most=MOST_BLOCKS + 2 * len(levels) // block,
+        fixed=FIXED_BLOCKS,
     )
     return tableau._replace(matrix=matrix, signs=last.signs), last.point.coef, last.unfinished
+
+
+def minimum(
+    gram: jax.Array,
+    start: Point,
+    levels: jax.Array,
+    slack: jax.Array,
+    wanted: jax.Array,
+    loops: Loops,
+) -> jax.Array:
+    """The coefficients that `descend` finds, from a new tableau of this Gram matrix."""
+    tableau = Tableau(gram, jnp.zeros_like(levels), jnp.diagonal(gram))
+    return descend(tableau, start, levels, slack, wanted, loops, to_the_end=True)[1]
 
 
 def _step(

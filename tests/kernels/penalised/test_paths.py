@@ -1,4 +1,5 @@
 from functools import partial
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -7,8 +8,8 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import ElasticNet
 
 import screening
-from screening_kernels import lasso_path, ridge_path
-from tests.reference import response
+from screening_kernels import lasso_cv, lasso_path, ridge_path
+from tests.reference import kkt_violation, response
 
 ALPHAS = np.array([0.1, 0.5, 0.03])
 
@@ -36,6 +37,76 @@ def test_a_full_working_set_is_reported(rng):
     found = lasso_path(X, response(rng, X, "gaussian"), np.array([9, 0.01]), working_set=4)
     assert found.full.tolist() == [False, True]
     assert found.converged.tolist() == [True, False]
+
+
+@pytest.mark.parametrize(("family", "standardize"), [("gaussian", True), ("binomial", False)])
+def test_derivatives_are_those_of_finite_differences(rng, family, standardize):
+    X = rng.standard_normal((20, 30)) * rng.uniform(1, 2, 30) + 3
+    X[:, 9] = 1
+    y = 0.05 + 0.9 * response(rng, X, family)
+    point = {"X": X, "y": y, "alphas": ALPHAS, "weights": rng.uniform(1, 2, 20)}
+    if family == "binomial":
+        point["l1_ratio"] = np.float64(0.7)
+    direction = {name: rng.standard_normal(np.shape(value)) for name, value in point.items()}
+    direction["X"][:, 9] = 0
+    new = rng.standard_normal((30, 2))
+
+    def predicted(point):
+        path = lasso_path(**point, family=family, standardize=standardize, tol=1e-13)
+        return path.coef @ new + path.intercept[:, None]
+
+    @jax.jit
+    def both_modes(point, direction):
+        value, forward = jax.linearize(predicted, point)
+        (backward,) = jax.linear_transpose(forward, point)(jax.numpy.ones_like(value))
+        return value, forward(direction), backward
+
+    with jax.enable_x64():
+        for name in point:
+            only = {key: value * (key == name) for key, value in direction.items()}
+            _, forward, backward = jax.device_get(both_modes(point, only))
+            above, below = (
+                np.asarray(both_modes(point | {name: point[name] + step * only[name]}, only)[0])
+                for step in (1e-5, -1e-5)
+            )
+            assert np.abs(forward).max() > 0.01
+            assert_allclose(forward, (above - below) / 2e-5, rtol=1e-4, atol=1e-5)
+            assert_allclose((backward[name] * only[name]).sum(), forward.sum())
+
+
+def test_cross_validation_is_the_public_functions_and_has_a_gradient(rng):
+    X = rng.standard_normal((20, 30))
+    y, weights = response(rng, X, "gaussian"), rng.uniform(1, 2, 20)
+
+    @jax.jit
+    @partial(jax.grad, has_aux=True)
+    def validated(alphas):
+        found = lasso_cv(X, y, alphas, folds=3, weights=weights, tol=1e-12)
+        return found.loss.sum(), found
+
+    def public(alphas):
+        return screening.lasso_cv(X, y, alphas, folds=np.arange(20) % 3, weights=weights, tol=1e-12)
+
+    with jax.enable_x64():
+        slopes, found = jax.device_get(validated(ALPHAS))
+    expected = public(ALPHAS)
+    assert found.converged.all()
+    assert_allclose([found.loss, found.loss_se], [expected.loss, expected.loss_se])
+    assert (found.best_index, found.one_se_index) == (expected.best_index, expected.one_se_index)
+    assert found.indices[found.indices >= 0].tolist() == expected.best.indices.tolist()
+    assert_allclose(
+        slopes, (public(ALPHAS + 1e-6).loss - public(ALPHAS - 1e-6).loss) / 2e-6, rtol=1e-5
+    )
+
+
+def test_a_wide_x_is_read_in_passes(rng):
+    X = (rng.standard_normal((20, 9000)) + 100).astype(np.float32)
+    y = response(rng, X, "gaussian").astype(np.float32)
+    found = jax.device_get(jax.jit(lasso_path)(X, y, ALPHAS))
+    assert found.converged.all()
+    path = SimpleNamespace(family="gaussian", alphas=ALPHAS, dense=lambda: found.coef)
+    path.intercept = (y - found.coef @ X.T.astype(float)).mean(axis=1)
+    assert kkt_violation(path, X, y).max() < 1e-3
 
 
 def test_nested_maps_with_a_shared_design(rng):

@@ -127,7 +127,7 @@ def test_a_fit_far_better_than_the_null_model_is_still_near_its_minimum(rng, fam
 
 @pytest.fixture
 def data(rng):
-    X = rng.standard_normal((40, 100)) + 0.5
+    X = rng.standard_normal((40, 300)) + 0.5
     return X, X[:, 0] - X[:, 3] + rng.standard_normal(40) + 1
 
 

@@ -1,15 +1,17 @@
 import pickle
+import warnings
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.linear_model import enet_path
+from sklearn.linear_model import enet_path, lars_path
 
+from benchmarks.traffic import resident
 from screening import InputError, Status, lasso_path, prepare
 from screening._linear import driver, kkt_pass, tall
-from screening._runtime import placement
+from screening._runtime import compiling, placement
+from screening_kernels.penalised import passes
 from tests.reference import half_deviance, kkt_violation, response, standardised
 
 RATIOS = np.geomspace(1, 0.03, 12)
@@ -116,11 +118,83 @@ def test_non_convex_paths_are_stationary(rng, X, penalty, family, route):
     assert path.gap.max() <= 1e-8
 
 
-def test_the_matrix_steps_of_a_gpu_reach_the_same_path(rng, X, monkeypatch):
-    y = response(rng, X, "gaussian")
-    monkeypatch.setattr(placement.Placement, "fast_scalar_loops", False)
+@pytest.mark.parametrize(("family", "l1_ratio"), [("gaussian", 1), ("poisson", 0.8)])
+def test_a_gpu_makes_its_passes_inside_the_program(
+    rng, X, family, l1_ratio, gpu_route, monkeypatch
+):
+    monkeypatch.setattr(driver, "WHOLE_COLUMNS", 0)
+    monkeypatch.setattr(driver, "WHOLE_CELLS", 0)
+    # Pools this narrow leave out columns that enter, so some solutions must be found again.
+    monkeypatch.setattr(passes, "SPARE_COLUMNS", -40)
+    Y = np.column_stack([response(rng, X, family), np.ones(40)])
+    X[:, 200:] = X[:, :2].repeat(50, axis=1)
+    X[:, 5] += 1e6
+    options = {
+        "weights": rng.integers(0, 4, 40),
+        "covariates": rng.standard_normal((40, 1)),
+        "penalty_factor": rng.uniform(0.5, 2, 300),
+        "l1_ratio": l1_ratio,
+    }
     for ratios in (RATIOS, 0.01):
-        assert kkt_violation(lasso_path(X, y, ratios=ratios, tol=1e-10), X, y).max() < 1e-6
+        with pytest.warns(RuntimeWarning, match="CONSTANT_RESPONSE"):
+            paths = lasso_path(
+                resident(X), Y, ratios=ratios, family=family, tol=1e-10, memory=10**6, **options
+            )
+        assert paths.converged.all()
+        assert kkt_violation(paths[0], X, Y[:, 0], **options).max() < 1e-6
+        assert_allclose(paths[1].predict(X, covariates=options["covariates"]), 1)
+    X[7, 250] = np.inf
+    with pytest.raises(InputError, match="row 7, column 250"):
+        lasso_path(resident(X), Y, family=family, tol=1e-10, memory=10**6, **options)
+
+
+def spectra(rng, n, m):
+    """Smooth curves, whose neighbouring columns have correlations above 0.9999."""
+    peaks = np.exp(-(((np.linspace(0, 1, m) - np.linspace(0, 1, 14)[:, None]) / 0.25) ** 2))
+    amounts = rng.standard_normal((n, 14)) + 3 * rng.standard_normal((n, 1))
+    X = amounts @ peaks + 1e-5 * rng.standard_normal((n, m))
+    return X, amounts[:, 6] - amounts[:, 7] + 0.05 * rng.standard_normal(n)
+
+
+def test_spectra_reach_the_exact_homotopy(rng, route):
+    X, y = spectra(rng, 40, 300)
+    path = lasso_path(X, y, ratios=np.geomspace(1, 1e-5, 50), tol=1e-8)
+    Z, scale = standardised(X, None)
+
+    def objective(w, alphas):
+        return ((y - y.mean() - w @ Z.T) ** 2).mean(axis=1) / 2 + alphas * np.abs(w).sum(axis=1)
+
+    with warnings.catch_warnings(action="ignore"):  # it drops the columns that it finds degenerate
+        knots, _, coef = lars_path(Z, y - y.mean(), method="lasso", max_iter=5000)
+    theirs = np.transpose([np.interp(path.alphas, knots[::-1], each[::-1]) for each in coef])
+    assert path.converged.all()
+    assert (
+        objective(path.dense() * scale, path.alphas) <= objective(theirs, path.alphas) + 1e-8
+    ).all()
+    assert kkt_violation(path, X, y).max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("family", "l1_ratio"), [("gaussian", 0.5), ("binomial", 1), ("poisson", 1)]
+)
+def test_spectra_converge_in_every_family(rng, family, l1_ratio):
+    X, signal = spectra(rng, 40, 300)
+    y = {"gaussian": signal, "binomial": signal > 0, "poisson": rng.poisson(np.exp(signal / 2))}[
+        family
+    ]
+    path = lasso_path(X, y, ratios=np.geomspace(1, 1e-4, 50), family=family, l1_ratio=l1_ratio)
+    assert path.converged.all()
+
+
+def test_a_tableau_is_kept_while_linked_genotypes_fill_larger_sets(rng, route, monkeypatch):
+    monkeypatch.setattr(driver, "first_size", lambda rows: 16)
+    monkeypatch.setattr(driver, "LEAST_KEPT_TABLEAU", 0)
+    X = (rng.random((2, 40, 300)) < 0.03).cumsum(axis=2) + rng.integers(0, 2, (2, 40, 1))
+    X = (X % 2).sum(axis=0).astype(float)
+    y = rng.standard_normal(40)
+    path = lasso_path(X, y, ratios=np.geomspace(1, 1e-3, 30), tol=1e-10)
+    assert 30 < path.n_nonzero.max() < 40
+    assert kkt_violation(path, X, y).max() < 1e-6
 
 
 def test_batches_equal_their_problems(rng, route, monkeypatch):
@@ -255,16 +329,11 @@ def test_any_two_numbers_are_classes(rng, X):
     assert_array_equal(signs.predict(X, kind="class"), 2 * plain.predict(X, kind="class") - 1)
 
 
-def test_other_penalties_and_a_slightly_different_size_compile_nothing(rng, caplog):
-    lasso_path(rng.standard_normal((71, 1000)), rng.standard_normal(71))
-    with jax.log_compiles(True):
-        lasso_path(
-            rng.standard_normal((70, 990)),
-            rng.standard_normal(70),
-            np.geomspace(1, 0.1, 99),
-            l1_ratio=0.9,
-        )
-    assert "in_lanes" not in caplog.text
+def test_other_penalties_and_a_slightly_different_size_compile_nothing(rng, X):
+    lasso_path(X, rng.standard_normal(40))
+    programs = compiling._compilation.cache_info().misses
+    lasso_path(X[:37, :280], rng.standard_normal(37), np.geomspace(1, 0.1, 99), tol=1e-7)
+    assert compiling._compilation.cache_info().misses == programs
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ OPTIONS = {"ratios": np.geomspace(1, 0.05, 12), "tol": 1e-10}
 
 @pytest.fixture
 def X(rng):
-    return rng.standard_normal((40, 100)) * rng.uniform(1, 3, 100)
+    return rng.standard_normal((40, 300)) * rng.uniform(1, 3, 300)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_losses_are_those_of_refitting_each_fold(rng, X, family, measure):
 
 
 def test_a_batch_equals_its_problems(rng):
-    X = rng.standard_normal((2, 40, 100))
+    X = rng.standard_normal((2, 40, 300))
     Y = np.stack([response(rng, X, "gaussian") for _ in range(2)], axis=2)
     Y[1, :5, 1] = np.nan
     batch = pickle.loads(pickle.dumps(lasso_cv(X, Y, folds=3, missing="allow", **OPTIONS)))

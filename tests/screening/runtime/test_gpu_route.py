@@ -53,8 +53,8 @@ def test_the_route_is_right_and_lowers_for_cuda_at_full_precision(data, name, re
     ("data", "call", "most"),
     [
         (tour.wide, lambda X, y: screening.screen(X, np.tile(y, (8, 1)).T, 7), 2),
-        (tour.wide, lambda X, y: screening.lasso_path(X, y, tol=1e-4), 30),
-        (tour.stack, lambda X, y: screening.lasso_path(X, y, ratios=[0.9, 0.5, 0.1]), 2),
+        (tour.wide, lambda X, y: screening.lasso_path(X, y, tol=1e-4), 1),
+        (tour.stack, lambda X, y: screening.lasso_path(X, y, ratios=[0.9, 0.5, 0.1]), 1),
         (tour.stack, lambda X, y: screening.mave(X, y, 2), 5),
     ],
     ids=["screen", "path of 100 penalties", "replicates of a path", "replicates of MAVE"],
