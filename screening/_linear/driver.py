@@ -65,7 +65,7 @@ def pools_of(lanes: Lanes, settings: Settings, resources: Resources) -> Pools:
     """The pools that suit X's size and where it lies."""
     design = lanes.problems.design
     whole = is_whole(design.shape[-2], design.shape[-1], settings)
-    if resources.placement.prefers_batches and design.source._lying(np.zeros(1, int)):
+    if resources.placement.prefers_batches and design.source._holds_whole_replicates:
         return ResidentPools(lanes, settings.factors, passes_inside=not whole)
     if whole:
         return WholePools(lanes, settings.factors)

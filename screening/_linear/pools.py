@@ -128,5 +128,8 @@ class ResidentPools(Pools):
     def offer(self, lanes: np.ndarray, support: np.ndarray) -> Offer:
         source = self.lanes.problems.design.source
         replicates = self.lanes.replicate(lanes)
-        X, places = source._lying(replicates) or (source._stack(replicates), np.arange(len(lanes)))
+        X, places = source._among_replicates(replicates) or (
+            source._stack(replicates),
+            np.arange(len(lanes)),
+        )
         return Offer(X, places if X.ndim == 3 else None, self.factors, None, support.clip(0))

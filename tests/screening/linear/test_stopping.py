@@ -15,7 +15,7 @@ STEPS = np.arange(60)
 
 @pytest.fixture
 def data(rng, monkeypatch):
-    """A small problem, on which 10 columns are costly and any rise is clear. One response has little noise."""
+    """A small problem, on which 10 columns are costly and any rise is clear."""
     monkeypatch.setattr(stopping, "CHEAP_COLUMNS", 10)
     monkeypatch.setattr(stopping, "LOSS_ERRORS", 0)
     monkeypatch.setattr(stopping, "RISE_ERRORS", 0)
