@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 import screening
-from benchmarks import peers
+from benchmarks import lasso_defaults, peers
 from benchmarks.harness import OURS, Case, Contender
 from benchmarks.lassos import Paths
 from benchmarks.machine import Machine
@@ -41,7 +41,7 @@ def cases(machine: Machine, quick: bool) -> Iterator[Case]:
         )
     yield case(f"logistic path, {size}", partial(wide, family="binomial"), [peers.GLMNET], 2)
     small = partial(Paths.drawn, (replicates, 20, 1000), THREE)
-    yield case(f"{replicates:,} replicates of 20 x 1,000, 3 penalties", small, EVERY_PEER, 4)
+    yield case(f"{replicates:,} replicates of 20 x 1,000, 3 penalties", small, EVERY_PEER, 10)
     yield case(
         f"{FOLDS}-fold cross-validation, {size}",
         partial(lambda: wide().with_folds(FOLDS)),
@@ -54,6 +54,8 @@ def cases(machine: Machine, quick: bool) -> Iterator[Case]:
         data = partial(Paths.drawn, (1, rows, columns), PATH, dtype="float32")
         most = {"most_memory": rows * columns} if columns > m and not machine.has_gpu else {}
         yield case(f"float32 path, {rows:,} x {columns:,}", data, [], **most)
+    if not quick:
+        yield from lasso_defaults.cases()
 
 
 class Answer:

@@ -1,7 +1,6 @@
 """The pools of a large X: one pass checks every lane's solutions, and lists its next columns."""
 
 from functools import partial
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -80,7 +79,7 @@ class PassPools(Pools):
         if 0 < used < FEW_ROWS * self.rows and not self.design.source.on_device:
             self.height = used
             self.used_rows = np.argsort(lanes.weights == 0, axis=1, kind="stable")[:, :used]
-        self.listed: list[Listed] = []
+        self.listed = [Listed(np.empty(0, int), np.empty(0))] * len(lanes)
         # Only the pages that are written to take memory.
         self.useless = np.zeros((len(lanes), self.columns), bool)
 
@@ -172,7 +171,9 @@ class PassPools(Pools):
         found = Candidates.joined(self.resources.placement.collect(search, about=conditions.duals))
         found = found.where(np.argsort(found.problem * self.columns + found.column))
         edges = np.searchsorted(found.problem, np.arange(len(self.lanes) + 1))
-        self.listed = [Listed(found.column[a:b], found.upper[a:b]) for a, b in pairwise(edges)]
+        for lane in np.flatnonzero(active):  # one that has paused keeps its list
+            of_lane = slice(edges[lane], edges[lane + 1])
+            self.listed[lane] = Listed(found.column[of_lane], found.upper[of_lane])
 
     def _scan(self, conditions: Conditions) -> Scan:
         """The pass only discards columns, so it sums in float32 under a worst-case bound, whatever X is."""

@@ -77,7 +77,7 @@ def next_end(found: HeldOut, end: np.ndarray) -> np.ndarray:
     rises = np.ma.masked_invalid(fold_loss[each, end - 1] - fold_loss[each, best])
     # In units of the mean rise, the squares of the splits' rises stay in range.
     noise = (rises / rise[:, None]).std(axis=1, ddof=1) / np.sqrt(rises.count(axis=1).clip(1))
-    clear = (rise > LOSS_ERRORS * loss_se[each, best]) & (RISE_ERRORS * noise.filled(np.inf) < 1)
+    clear = (rise > LOSS_ERRORS * loss_se[each, best]) & (RISE_ERRORS * noise < 1).filled(False)
     # A loss that has begun to fall again may yet reach a second, lower minimum.
     highest = np.where(np.arange(loss.shape[1]) > best[:, None], loss, -np.inf).max(axis=1)
     passed = clear & (last >= highest) & (end > best + LEAST_PAST_BEST)

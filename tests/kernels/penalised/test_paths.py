@@ -14,7 +14,10 @@ from tests.reference import kkt_violation, response
 ALPHAS = np.array([0.1, 0.5, 0.03])
 
 
-@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+@pytest.mark.parametrize(
+    ("family", "dtype"),
+    [("gaussian", np.float32), ("binomial", np.float32), ("poisson", np.float64)],
+)
 def test_lasso_inside_jit_and_vmap(rng, dtype, family):
     X = (rng.standard_normal((3, 20, 100)) + 3).astype(dtype)
     y, tol = response(rng, X, family).astype(dtype), 1e-5 if dtype == np.float32 else 1e-11
@@ -111,7 +114,7 @@ def test_a_wide_x_is_read_in_passes(rng):
 
 def test_nested_maps_with_a_shared_design(rng):
     X, Y = rng.standard_normal((20, 30)), rng.standard_normal((2, 2, 20))
-    found = jax.vmap(jax.vmap(lambda y: lasso_path(X, y, ALPHAS).coef))(Y)
+    found = jax.jit(jax.vmap(jax.vmap(lambda y: lasso_path(X, y, ALPHAS).coef)))(Y)
     assert_allclose(found[1, 0], screening.lasso_path(X, Y[1, 0], ALPHAS).dense(), atol=2e-3)
 
 

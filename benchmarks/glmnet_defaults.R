@@ -1,0 +1,16 @@
+# Times glmnet or cv.glmnet at its defaults. Takes a folder with X and y, "path" or "cv", n, m and the cores.
+suppressMessages(library(glmnet))
+arguments <- commandArgs(trailingOnly = TRUE)
+sizes <- as.integer(arguments[3:5])
+read <- function(name, count) readBin(file.path(arguments[1], name), "double", count)
+X <- matrix(read("X", sizes[1] * sizes[2]), sizes[1])
+y <- read("y", sizes[1])
+parallel <- sizes[3] > 1 && requireNamespace("doMC", quietly = TRUE)
+if (parallel) doMC::registerDoMC(sizes[3])
+
+set.seed(0)
+invisible(cv.glmnet(X[, 1:5], y, parallel = parallel))
+invisible(gc())
+start <- Sys.time()
+fit <- if (arguments[2] == "cv") cv.glmnet(X, y, parallel = parallel) else glmnet(X, y)
+cat(as.numeric(Sys.time() - start, units = "secs"))
