@@ -37,13 +37,15 @@ def can_share(array: np.ndarray) -> bool:
 def share(array: np.ndarray, device: Device) -> tuple[jax.Array, int]:
     """A contiguous array's own memory as a flat CPU array, and the offset of its first value.
 
-    The view starts at the boundary before the array, which is in the cache line of its first value.
-    No kernel reads the few values that precede it.
+    The view takes the whole cache lines of the array's first and last values, and no kernel reads
+    the rest of those. So its length, for which programs are compiled, hardly depends on the address.
     """
     flat = array.reshape(-1).view(device_dtype(array.dtype))
     lead = flat.ctypes.data % ALIGNMENT // flat.itemsize
     boundary = as_strided(flat, (lead + 1,), (-flat.itemsize,))[lead:]
-    view = as_strided(boundary, (lead + flat.size,), (flat.itemsize,), writeable=False)
+    length = lead + flat.size
+    length += -length % (ALIGNMENT // flat.itemsize)
+    view = as_strided(boundary, (length,), (flat.itemsize,), writeable=False)
     return jax.device_put(view, device, may_alias=True), lead
 
 
@@ -88,12 +90,22 @@ def _padded(values: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     return jax.numpy.pad(values, [(0, b - a) for a, b in zip(values.shape, shape, strict=True)])
 
 
+def _edged(tile: jax.Array, shape: Shape) -> jax.Array:
+    """Padded with zeros, but for the rows, which repeat the first."""
+    larger = _padded(tile, shape)
+    return jax.numpy.where(np.arange(shape[1])[:, None] < tile.shape[1], larger, larger[:, :1])
+
+
 def flat_strides(shape: tuple[int, ...]) -> Shape:
     return shape[1] * shape[2], shape[2], 1
 
 
 def staged_window(tile: AnyArray, shape: Shape, by_column: bool, device: Device) -> Window:
     """A window on a copy of `tile`, padded to `shape` with zeros that a scan gives no weight."""
+    if not (is_host(device) or isinstance(tile, np.ndarray)):
+        there = jax.device_put(tile, device)
+        there = there if tile.shape == shape else compiled(_edged, shape=shape)(there)
+        return GridWindow(there, np.zeros(3, np.int64), shape, by_column=False)
     dtype = device_dtype(tile.dtype)
     copy = stored(tile, by_column)
     if is_host(device) or tile.shape != shape or tile.dtype != dtype:

@@ -16,6 +16,7 @@ from screening._core.errors import InputError
 from screening._runtime.compiling import Program, fetched, padded
 from screening._runtime.hosts import Hosts, checksum
 from screening._runtime.memory import MemoryPlan, machine_memory, slices
+from screening._runtime.processor import multiplies_bfloat16
 from screening._runtime.shards import (
     Device,
     Located,
@@ -105,6 +106,10 @@ class Placement:
             return cls(local, Hosts(count, index))
         return cls(local)
 
+    def as_default(self) -> AbstractContextManager[object]:
+        """A context in which JAX uses the first of these devices, unless told otherwise."""
+        return jax.default_device(self.devices[0])
+
     def agreed_memory(self, memory: float) -> MemoryPlan:
         """The least of the hosts' budgets, so that they all cut their work alike."""
         budgets, counts = zip(*self.hosts.each(lambda: (memory, len(self.devices))), strict=True)
@@ -160,6 +165,11 @@ class Placement:
         return self.shares_memory
 
     @property
+    def fast_bfloat16(self) -> bool:
+        """Whether a matrix product is quicker in bfloat16 than in float32."""
+        return not self.shares_memory or multiplies_bfloat16()
+
+    @property
     def vector_lanes(self) -> int | None:
         """How many iterative solvers should advance in lock step, or None for all of a batch."""
         return VECTOR_LANES if self.shares_memory else None
@@ -188,7 +198,10 @@ class Placement:
 
     def for_products(self, array: AnyArray, dtype: type | None = None) -> AnyArray:
         """The array where it is multiplied fastest. BLAS does half of XLA's work on a Gram matrix."""
-        return (np if self.shares_memory else jax.numpy).asarray(array, dtype)
+        if self.shares_memory:
+            return np.asarray(array, dtype)
+        there = jax.numpy.asarray(array)  # It crosses in its own type, which may be narrower.
+        return there.astype(dtype or there.dtype)
 
     # Work on the columns of X, which the hosts may have divided.
 
