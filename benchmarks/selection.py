@@ -36,6 +36,17 @@ def cases(machine: Machine, quick: bool) -> Iterator[Case | Report]:
             lambda _, found: None if set(found) >= {0, 1, 2, 3} else f"it found {found}",
             targets={READ.name: 1 / 50} if m > 50_000 else {},
         )
+    for count, n in ((1024, 20), (256, 200)):
+        yield Case(
+            f"selection: sis, {count // shrink:,} replicates of {n} x 1,000",
+            partial(_replicates, count // shrink, n),
+            [
+                _ours(lambda X, y: screening.sis(X, y).criterion),
+                Contender("a loop", _one_at_a_time),
+            ],
+            _check_criteria,
+            targets={"a loop": 2},
+        )
     for method, n, m, peer, reference in (
         ("spearman", 200, 100_000, Contender("SciPy", _rankdata), _spearman),
         ("spearman", 2000, 10_000, Contender("SciPy", _rankdata), _spearman),
@@ -71,6 +82,21 @@ def _hidden(n: int, m: int, dtype: str) -> Data:
     X *= 0.5**0.5
     X[:, 3] = factor
     return X, X[:, :4] @ [5, 5, 5, -15 * 0.5**0.5] + rng.standard_normal(n)
+
+
+def _replicates(count: int, n: int) -> Data:
+    X = draw((count, n, 1000), "float32")
+    return X, 3 * X[..., :2].sum(axis=2) + np.random.default_rng(1).standard_normal((count, n))
+
+
+def _one_at_a_time(data: Data) -> Call:
+    start_jax()
+    return lambda: np.array([screening.sis(X, y).criterion for X, y in zip(*data, strict=True)])
+
+
+def _check_criteria(data: Data, found: np.ndarray) -> str | None:
+    """No model that is found may be worse than the empty one, whose criterion is 0."""
+    return None if found.max() < 1e-6 else f"a model has the criterion {found.max():.3g}"
 
 
 def _ours(function: Callable[..., Any]) -> Contender:
