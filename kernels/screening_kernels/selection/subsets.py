@@ -132,7 +132,7 @@ class Subset(NamedTuple):
         _, weights, basis = response
         # Shifted by one of its values, a column loses no digits to its offset.
         shift = columns[:, xp.argmax(weights), None]
-        columns -= shift
+        columns = columns - shift
         slopes = matmul(columns, (basis * weights).T)
         columns -= matmul(slopes, basis)
         columns *= weights > 0
