@@ -17,15 +17,15 @@ from screening._linear.held_out import (
 )
 from screening._linear.request import Request
 from screening._linear.results import Path
+from screening_kernels.penalised.kkt import CHECKED
 
 # Models of up to so many columns cost little, and are always fitted. So are the curves of few rows, which are
 # the noisiest.
 CHEAP_COLUMNS = 100
 # More splits than this are not held in memory together, and are fitted at every penalty.
 MOST_SPLITS = 50
-# The penalties that must follow the best, and the fewest in a stage.
+# The penalties that must follow the best.
 LEAST_PAST_BEST = 12
-LEAST_STAGE = 8
 # The rise above the least loss must exceed these multiples of that loss's standard error, so that it is not
 # negligible, and of its own standard error across the splits, so that it is not noise.
 LOSS_ERRORS = 0.5
@@ -53,7 +53,8 @@ def validated(
         return path, held_out_losses(request, fitted, len(splits), length, measure)
 
     whole = Stages(request)
-    end = whole.advance(np.full(count, length), enough=CHEAP_COLUMNS + 1)
+    cheap = whole.advance(np.full(count, length), enough=CHEAP_COLUMNS + 1)
+    end = whole.advance(np.minimum(_whole_segments(cheap), length))
     every = list(splits)
     parts = Stages(training_request(request, whole.path(), every))
     while True:
@@ -81,4 +82,9 @@ def next_end(found: HeldOut, end: np.ndarray) -> np.ndarray:
     # A loss that has begun to fall again may yet reach a second, lower minimum.
     highest = np.where(np.arange(loss.shape[1]) > best[:, None], loss, -np.inf).max(axis=1)
     passed = clear & (last >= highest) & (end > best + LEAST_PAST_BEST)
-    return np.where(passed, end, np.maximum(end + LEAST_STAGE, best + LEAST_PAST_BEST + 1))
+    return np.where(passed, end, _whole_segments(np.maximum(end, best + LEAST_PAST_BEST) + 1))
+
+
+def _whole_segments(penalties: np.ndarray) -> np.ndarray:
+    """Rounded up, since a pass over X costs as much for one penalty as for all that it can check."""
+    return -(-penalties // CHECKED) * CHECKED

@@ -80,7 +80,7 @@ def follow_batch(
     Each array leads with the problems, but the columns and their factors need not if they are shared.
     With `replicates`, the columns are a stack of which each problem takes one.
     """
-    shared = {}
+    shared: dict[str, AnyArray] = {}
     if problems.columns.ndim == 2 or replicates is not None:
         shared["columns"] = problems.columns
     if problems.factors.ndim == 1:
@@ -93,7 +93,8 @@ def follow_batch(
             problem = problem._replace(columns=problem.columns[replicate])
         return follow(solver, problem, scaling, layout)
 
-    batch = problems._replace(**dict.fromkeys(shared)), replicates
+    omitted: dict[str, AnyArray] = dict.fromkeys(shared)
+    batch = problems._replace(**omitted), replicates
     count = len(problems.start.coef)
     if count == 1:  # without a batch, indexing needs no gather
         followed = follow_one(jax.tree.map(itemgetter(0), batch))

@@ -119,7 +119,7 @@ def lasso_path(
     def followed(loops: Loops) -> Followed:
         common = family, Lasso(), l1_share, l2_share, jnp.asarray(tol, dtype), size, loops, False
         solver = Pivoting(*common) if pivots else ProximalNewton(*common, float32_models=False)
-        return follow(*jax.tree.map(lax.stop_gradient, (solver, problem)), scaling, layout)
+        return follow(lax.stop_gradient(solver), lax.stop_gradient(problem), scaling, layout)
 
     # The caller's `jit` picks the device, so the loops are chosen only when this is lowered.
     segment = lax.platform_dependent(

@@ -6,6 +6,7 @@ solutions against every other column, and ranks the columns for the next pool.
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -58,9 +59,8 @@ def follow_with_passes(
     spread = _by_tiles(lambda part: Spread.of(part, weights, scaling), tile, X)
 
     def priorities(duals: jax.Array, limit: jax.Array) -> jax.Array:
-        return _by_tiles(
-            lambda *part: tile_priority(*part, weights, duals, limit), tile, X, spread, factors
-        )
+        of_tile = partial(tile_priority, weights=weights, duals=duals, limit=limit)
+        return _by_tiles(of_tile, tile, X, spread, factors)
 
     def next_segment(state: PassState) -> PassState:
         found, start = state.found, state.start
@@ -99,14 +99,14 @@ def follow_with_passes(
             return lax.dynamic_update_slice_in_dim(table, rows, found.done, 0)
 
         recorded = solutions._replace(gap=gap, dual=solutions.dual[:, :1])
-        tables = jax.tree.map(written, found[:3], (recorded, segment.gain, segment.mean))
+        table, gain, mean = jax.tree.map(written, found[:3], (recorded, segment.gain, segment.mean))
         done = found.done + kept
         # A tableau belongs to the last solution. Otherwise the first that did not stand is the best start.
         at = last if segment.tableau is not None else jnp.minimum(kept, last)
         failed = (gap[kept - 1] > solver.tol) & ~grid.persist
         enough = (solutions.coef[kept - 1] != 0).sum() >= grid.enough
         return PassState(
-            found=PathSegment(*tables, done, segment.alpha_max, None),
+            found=PathSegment(table, gain, mean, done, segment.alpha_max, None),
             start=Start(
                 solutions.slots[at],
                 solutions.coef[at],
@@ -135,7 +135,8 @@ def follow_with_passes(
         going=grid.wanted > 0,
     )
     found = lax.while_loop(lambda state: in_any_lane(state.going), next_segment, first).found
-    return PathSegment(*jax.tree.map(lambda table: table[:length], found[:3]), *found[3:])
+    solutions, gain, mean = jax.tree.map(lambda table: table[:length], found[:3])
+    return found._replace(solutions=solutions, gain=gain, mean=mean)
 
 
 def _by_tiles(function: Callable[..., T], tile: int, *arguments: object) -> T:

@@ -147,7 +147,7 @@ def follow_pool(
         before = solver.objective(pool, response, state.fit.model, alpha)
         after = solver.objective(pool, response, fit.model, alpha)
         descended = after < before * (1 - 100 * jnp.finfo(before.dtype).eps)
-        approaching = round_alpha > alpha
+        approaching = (alpha < round_alpha) & (round_alpha < effort.alpha)
         advanced = descended | (gap < 0.9 * effort.gap) | approaching
         idle_rounds = jnp.where(advanced, 0, effort.idle_rounds + ~fit.interrupted)
         effort = Effort(effort.rounds + ~approaching, idle_rounds, round_alpha, gap)

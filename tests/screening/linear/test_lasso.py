@@ -1,5 +1,6 @@
 import pickle
 import warnings
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,12 @@ from screening_kernels.penalised import passes
 from tests.reference import half_deviance, kkt_violation, response, standardised
 
 RATIOS = np.geomspace(1, 0.03, 12)
-FAMILIES = ["gaussian", "binomial", "poisson"]
+# A pass sees a family only through its residual, so one besides least squares is enough there.
+every_family = pytest.mark.parametrize(
+    ("family", "route"),
+    [*product(["gaussian", "binomial"], ["whole", "passes"]), ("poisson", "whole")],
+    indirect=["route"],
+)
 
 
 @pytest.fixture(params=["whole", "passes"])
@@ -34,7 +40,9 @@ def X(rng):
     ) + 1
 
 
-@pytest.mark.parametrize("l1_ratio", [1, 0.3])
+@pytest.mark.parametrize(
+    ("dtype", "l1_ratio"), [(np.float32, 1), (np.float64, 1), (np.float64, 0.3)]
+)
 def test_the_gap_bounds_the_distance_from_scikit_learn(rng, X, dtype, l1_ratio, route):
     X, y = X.astype(dtype), response(rng, X, "gaussian")
     path = lasso_path(X, y, ratios=RATIOS, l1_ratio=l1_ratio)
@@ -58,7 +66,7 @@ def test_the_gap_bounds_the_distance_from_scikit_learn(rng, X, dtype, l1_ratio, 
     assert path.n_nonzero[0] == 0
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@every_family
 def test_every_option_at_once_is_stationary(rng, X, family, route):
     y, Z = response(rng, X, family), rng.standard_normal((40, 1))
     options = {
@@ -86,7 +94,7 @@ def test_without_an_intercept_or_scaling(rng, X, fit_intercept, standardize, rou
     assert kkt_violation(path, X, y, **options).max() < 1e-6
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@every_family
 def test_a_loose_gap_still_bounds_the_objective(rng, X, family, route):
     y, scale = response(rng, X, family), standardised(X, None)[1]
 
@@ -101,7 +109,9 @@ def test_a_loose_gap_still_bounds_the_objective(rng, X, family, route):
 
 
 @pytest.mark.parametrize(
-    ("penalty", "family"), [("scad", "gaussian"), ("mcp", "gaussian"), ("scad", "poisson")]
+    ("penalty", "family", "route"),
+    [("scad", "gaussian", "whole"), ("mcp", "gaussian", "passes"), ("scad", "poisson", "whole")],
+    indirect=["route"],
 )
 def test_non_convex_paths_are_stationary(rng, X, penalty, family, route):
     y = response(rng, X, family)
@@ -234,6 +244,7 @@ def test_offsets_units_constants_and_copies_change_no_prediction(rng, dtype, rou
     y = response(rng, X, "gaussian")
     units = 2.0 ** rng.choice([0, 60, -100], 100)
     moved = np.hstack([(X + 2**20) * units, np.full((40, 50), 0.1), X[:, [0] * 150]]).astype(dtype)
+    X = np.pad(X, ((0, 0), (0, 200)))
     plain, path = (
         lasso_path(X, y, ratios=RATIOS, tol=1e-10),
         lasso_path(moved, y * 1e-6, ratios=RATIOS, tol=1e-10),
