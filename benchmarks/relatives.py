@@ -39,7 +39,7 @@ def cases(machine: Machine, quick: bool) -> Iterator[Case]:
         (5000, 1, bolt, 1),
         (5000, 20, bolt, 5),
     ]:
-        rows = rows // 4 if quick else rows
+        rows = rows // 2 if quick else rows
         yield Case(
             f"relatives: .bed of {rows:,} x {columns:,}, {traits} traits, beside {peer.name}",
             partial(_files, rows, columns, traits),

@@ -64,11 +64,8 @@ class BedSource(ChunkedSource):
 
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """A table unpacks six times faster than the reader, and a mixed model gathers all of X often."""
-        _, samples, variants = self.shape
-        with reading(self.name, "its genotypes"):
-            packed = np.memmap(self.name, np.uint8, "r", 3, (variants, -(-samples // 4)))
-            values = _four_calls().take(np.asarray(packed)[columns], mode="wrap")
-        values = values.view(np.float32)[:, :samples]
+        values = _four_calls().take(self._packed()[columns], mode="wrap")
+        values = values.view(np.float32)[:, : self.shape[1]]
         if self.fills:
             _fill(values)
         return values

@@ -43,7 +43,7 @@ def solved_responses(null: Null, columns: Columns, others: Systems) -> tuple[Sol
     solutions, solved = null.covariance.solve(systems.joined(others))
     residuals = np.zeros((chromosomes[-1] + 1, count, rows))
     residuals[left_out, response] = solutions[: len(response)]
-    converged = solved[: len(response)].reshape(-1, count).all(axis=0)
+    converged = ~np.isin(np.arange(count), response[~solved[: len(response)]])
     found = Solved(residuals, dots(residuals, null.y), converged)
     return found, dots(solutions[len(response) :], others.vectors)
 
