@@ -295,9 +295,12 @@ class _Tuner:
     def _lane_errors(self, given: list[tuple[Sample, Anchors, np.ndarray]]) -> list[AnyArray]:
         sample, _, bandwidths = given[0]
         lanes, d, rows = sample.x.shape
+        bins = fine_bins(rows, d, bandwidths.min())
+        # A loop of unknown length would make an accelerator wait for the host at every lane.
+        if self.joint.resources.placement.prefers_batches:
+            return self.joint.each(lane_errors, in_float32(given), lanes=None, bins=bins)
         shape = max(lanes, LANE_ROOM), d, rows
         roomy = [(s._replace(x=grown(s.x, shape)), *rest, lanes) for s, *rest in given]
-        bins = fine_bins(rows, d, bandwidths.min())
         return [e[:lanes] for e in self.joint.each(lane_errors, in_float32(roomy), bins=bins)]
 
     def _trial(self, folds: list[Fold], grid: Grid, alphas: list[np.ndarray]) -> Trial[Choice]:

@@ -75,11 +75,11 @@ def left_out_errors(
 
 
 def lane_errors(
-    sample: Sample, anchors: Anchors, bandwidths: jax.Array, lanes: AnyArray, bins: int = 0
+    sample: Sample, anchors: Anchors, bandwidths: jax.Array, lanes: AnyArray | None, bins: int = 0
 ) -> jax.Array:
     """(L, H, q, A): `left_out_errors` for each of L sets of indices, `sample.x` (L, d, n).
 
-    Only the first `lanes` are fitted, so that one program serves any number up to L.
+    If `lanes` is given, only that many are fitted, so that one program serves any number up to L.
     """
     room, d, _ = sample.x.shape
 
@@ -88,4 +88,6 @@ def lane_errors(
         return table.at[lane].set(left_out_errors(one, anchors, d, bandwidths, bins))
 
     shape = room, len(bandwidths), len(sample.y), len(anchors.rows)
-    return lax.fori_loop(0, lanes, fill, jnp.zeros(shape, sample.y.dtype))
+    return lax.fori_loop(
+        0, room if lanes is None else lanes, fill, jnp.zeros(shape, sample.y.dtype)
+    )

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from screening import InputError, Status, mave, sparse_mave
 from screening.models import subspace_distance as distance
+from screening_kernels.reduction.bins import LEAST_BINNED_ROWS
 
 B = np.array([[0.6, 0.8, 0, 0, 0, 0, 0, 0, 0, 0], [0, 0, 1, 0, 0, 0, 0, 0, 0, 0]]).T
 
@@ -130,6 +131,12 @@ def test_awkward_data_gives_a_sensible_fit(rng, fit, flaw):
     found = fit(X, np.where(y > 0, "high", "low") if flaw == "binary y" else y, 1, missing="allow")
     assert abs(np.corrcoef(found.transform(X)[2:, 0], index[2:])[0, 1]) > 0.97
     assert np.isfinite(found.predict(X)).all() and not (flaw == "collinear" and found.support[7])
+
+
+def test_sparse_mave_finds_a_symmetric_link_on_binned_rows(rng):
+    X = rng.standard_normal((LEAST_BINNED_ROWS, 8))
+    fit = sparse_mave(X, (X @ B[:8, 0]) ** 2 + rng.standard_normal(len(X)), 1, threshold=4)
+    assert fit.converged and fit.support[:2].all() and distance(fit, B[:8, :1]) < 0.02
 
 
 def test_sparse_mave_selects_the_true_columns_of_a_wide_x(rng):
