@@ -43,10 +43,17 @@ _REORDERED_SUMS = {
 }
 # JAX 0.10 still has XLA's older code generator, which takes 40% less time over a large program.
 _LARGE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+# A solver's rounds are many small sums. Handing those to a library, or splitting them, only adds overhead.
+_SOLVER = _LARGE and {
+    **_LARGE,
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter",
+}
 _TUNINGS: dict[str | None, Mapping[str, object]] = {
     None: {},
     "reordered": _REORDERED_SUMS,
     "large": _LARGE,
+    "solver": _SOLVER,
 }
 _BY_DEVICE = PartitionSpec("devices")
 
@@ -144,6 +151,11 @@ def compiled(
 ) -> Program[T]:
     """If `batched`, the kernel is mapped over the first axis of every argument."""
     return Program(kernel, tuple(static.items()), batched, tuning)
+
+
+def where_held(kernel: Callable[..., T], values: AnyArray) -> Callable[..., T]:
+    """A kernel that takes either kind of array: as it is for NumPy's `values`, or else compiled."""
+    return kernel if isinstance(values, np.ndarray) else compiled(kernel)
 
 
 def fetched(results: T) -> T:

@@ -16,6 +16,7 @@ from screening._core.errors import InputError
 from screening._runtime.compiling import Program, fetched, padded
 from screening._runtime.hosts import Hosts, checksum
 from screening._runtime.memory import MemoryPlan, machine_memory, slices
+from screening._runtime.processor import multiplies_bfloat16
 from screening._runtime.shards import (
     Device,
     Located,
@@ -164,6 +165,11 @@ class Placement:
         return self.shares_memory
 
     @property
+    def fast_bfloat16(self) -> bool:
+        """Whether a matrix product is quicker in bfloat16 than in float32."""
+        return not self.shares_memory or multiplies_bfloat16()
+
+    @property
     def vector_lanes(self) -> int | None:
         """How many iterative solvers should advance in lock step, or None for all of a batch."""
         return VECTOR_LANES if self.shares_memory else None
@@ -192,7 +198,10 @@ class Placement:
 
     def for_products(self, array: AnyArray, dtype: type | None = None) -> AnyArray:
         """The array where it is multiplied fastest. BLAS does half of XLA's work on a Gram matrix."""
-        return (np if self.shares_memory else jax.numpy).asarray(array, dtype)
+        if self.shares_memory:
+            return np.asarray(array, dtype)
+        there = jax.numpy.asarray(array)  # It crosses in its own type, which may be narrower.
+        return there.astype(dtype or there.dtype)
 
     # Work on the columns of X, which the hosts may have divided.
 
