@@ -92,7 +92,9 @@ def neighbourhoods(
     most = min(len(index) + 2, MOST_NEIGHBOURS, distances.shape[1])
     needed = jnp.minimum(k + 2, most)
     # Without the barrier, slicing the result turns this selection into a whole sort.
-    nearest, points = lax.optimization_barrier(lax.top_k(-distances.astype(jnp.float32), most))
+    # One barrier around both results would crash XLA on several devices.
+    nearest, points = lax.top_k(-distances.astype(jnp.float32), most)
+    nearest = lax.optimization_barrier(nearest)
     if binned:
         rows = jnp.take_along_axis(jnp.broadcast_to(counts, distances.shape), points, 1)
         last = jnp.where(rows.cumsum(axis=1) >= needed, nearest, -jnp.inf).max(axis=1)
