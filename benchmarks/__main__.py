@@ -19,6 +19,7 @@ SUITES = [
     "reduction",
     "selection",
     "sources",
+    "second_run",
     "relatives",
     "tables",
     "papers",

@@ -2,10 +2,12 @@
 
 import ctypes
 import multiprocessing
+import os
 import platform
 import resource
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
@@ -136,8 +138,9 @@ def _heat(case: Case, numbers: list[int], quick: bool) -> list[Timing]:
     with ExitStack() as stack:
         running = []
         for number, timing in zip(numbers, timings, strict=True):
+            cache = stack.enter_context(tempfile.TemporaryDirectory())
             process = stack.enter_context(new_process())
-            timing.skipped = process.submit(_start, number).result()
+            timing.skipped = process.submit(_start, number, cache).result()
             if not timing.skipped:
                 timing.first = process.submit(_call).result()
                 timing.memory = process.submit(_memory_rise).result()
@@ -157,7 +160,8 @@ def _heat(case: Case, numbers: list[int], quick: bool) -> list[Timing]:
     return timings
 
 
-def _start(number: int) -> str | None:
+def _start(number: int, cache: str) -> str | None:
+    os.environ["SCREENING_CACHE"] = cache  # It is empty, so that a first call compiles.
     try:
         _state["call"] = _state["case"].contenders[number].start(_state["data"])
     except ModuleNotFoundError as error:

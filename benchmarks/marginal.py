@@ -53,6 +53,21 @@ def _on_host(m: int) -> Iterator[Case]:
         Problem.check,
         targets={"NumPy": 1.25},
     )
+    # No constant of the scan divides these sizes.
+    yield Case(
+        f"screen: 437 x {m:,} float32, C order, top 100",
+        partial(Problem.drawn, 437, m, 100),
+        [screens.SCREEN, screens.READ],
+        Problem.check,
+        targets={"one read": 1 / 1.5},
+    )
+    yield Case(
+        f"screen: 437 x {m // 5:,}, 300 responses, top 100 each",
+        partial(Problem.drawn, 437, m // 5, 100, 300),
+        [screens.SCREEN, screens.NUMPY],
+        Problem.check,
+        targets={"NumPy": 1.5},
+    )
 
 
 def _replicates(count: int) -> Replicates:

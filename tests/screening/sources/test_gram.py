@@ -55,6 +55,8 @@ def assert_close(found, expected, tolerance=1e-8):
     ("fit", "shape"), [(ridge, WIDE), (ridge, TALL), (holp, WIDE), (holp, TALL), (lasso, TALL)]
 )
 def test_a_sparse_matrix_is_not_made_dense(rng, monkeypatch, form, fit, shape):
+    """On a CPU. An accelerator expands the tiles, and `test_crossing` counts what they send."""
+    monkeypatch.setattr("screening._runtime.placement.HOST_PLATFORMS", {"cpu"})
     X, y = scattered(rng, shape)
     expected = fit(X, y)
     made = []
