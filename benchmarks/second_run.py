@@ -24,7 +24,9 @@ import screening
 function, data = getattr(screening, sys.argv[1]), dict(np.load(sys.argv[2]))
 start = time.perf_counter()
 fit = function(data["X"], data["y"])
-print(time.perf_counter() - start, np.corrcoef(fit.predict(data["X"]), data["y"])[0, 1])
+seconds = time.perf_counter() - start
+model = fit.best if sys.argv[1] == "lasso_cv" else fit
+print(seconds, np.corrcoef(model.predict(data["X"]), data["y"])[0, 1])
 """
 Data = dict[str, np.ndarray]
 
