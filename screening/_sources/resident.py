@@ -117,7 +117,6 @@ class ResidentSource(Source):
         return super()._stack(replicates) if held is None else compiled(_replicates)(*held)
 
     def _among_replicates(self, replicates: np.ndarray) -> tuple[jax.Array, np.ndarray] | None:
-        """The piece that holds all of these whole, if one does, and their places in it."""
         for device, (r, j) in self._shards.items():
             if r.owns(replicates).all() and j.length == self.shape[2]:
                 return self.pieces[device], replicates - r.start
