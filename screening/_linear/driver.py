@@ -134,17 +134,23 @@ class Driver:
         """
         self.end[:] = end
         self.enough = enough or self.lanes.problems.columns + 1
-        with one_blas_thread(), kernel_settings():
+        penalties = self.resources.loop("fitting penalties", self._remaining())
+        with one_blas_thread(), kernel_settings(), penalties as advance:
             if not self.position.any():
                 self.pools.begin(self.settings.family, self._next_size(self.size[0]))
             while len(active := np.flatnonzero(self.position < self.end)):
+                before = self._remaining()
                 self._solve_segments(active)
+                advance(before - self._remaining())
         unsolved = (self.status == Status.OK) & (self.gap > self.settings.tol).any(axis=1)
         status = np.where(unsolved, Status.NOT_CONVERGED, self.status)
         self.entries = [Entries.joined(self.entries)]
         return Solved(
             self.entries[0], self.path_free, self.gap, self.alpha_max, status, self.position
         )
+
+    def _remaining(self) -> int:
+        return int((self.end - self.position).clip(0).sum())
 
     def _solve_segments(self, active: np.ndarray) -> None:
         launched = self.resources.deal(self._attempts, list(self._launches(active)), "solving")

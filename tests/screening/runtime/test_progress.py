@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import re
 import sys
 import threading
 
@@ -75,3 +76,9 @@ def test_every_function_leaves_it_to_the_terminal():
     functions = filter(inspect.isfunction, (getattr(screening, name) for name in screening.__all__))
     parameters = [inspect.signature(function).parameters for function in functions]
     assert {given["progress"].default for given in parameters if "memory" in given} == {None}
+
+
+def test_a_path_counts_its_penalties(rng, capsys):
+    X = rng.standard_normal((20, 30))
+    screening.lasso_path(X, X[:, 3], ratios=[0.9, 0.7, 0.5], progress=True)
+    assert re.search("fitting penalties: +0%.* 0/3 ", capsys.readouterr().err)
