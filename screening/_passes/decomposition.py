@@ -5,7 +5,7 @@ that kernel's steps in NumPy, and any other takes them between passes. The host 
 launch only if X is not finite, or if a far row may have cost a Gram matrix its digits.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
@@ -15,6 +15,7 @@ import numpy as np
 
 from screening._core.errors import InputError
 from screening._data.units import check_squares
+from screening._passes.bundles import Found, Request, launched, request_of
 from screening._passes.factored import Factored
 from screening._passes.far_rows import FAR, farness
 from screening._passes.lanes import Whitened
@@ -23,9 +24,8 @@ from screening._runtime.compiling import compiled, fetched
 from screening._sources.gram import standardised_rows
 from screening._sources.tiles import Tile
 from screening._sources.tiling import Axis
-from screening._sources.whole import Launched, WholeMatrices
 from screening_kernels.linalg.products import AnyArray, matmul
-from screening_kernels.linalg.row_groups import RowGroups, divided, reweighted
+from screening_kernels.linalg.row_groups import reweighted
 from screening_kernels.linalg.standardise import Scaling
 from screening_kernels.penalised.ridge.decomposition import (
     Decomposed,
@@ -37,7 +37,6 @@ from screening_kernels.penalised.ridge.decomposition import (
     to_left_vectors,
 )
 from screening_kernels.penalised.ridge.factored import (
-    PENALTIES,
     Problem,
     RidgeFactors,
     of_wide,
@@ -46,7 +45,7 @@ from screening_kernels.penalised.ridge.factored import (
     with_errors,
     without_errors,
 )
-from screening_kernels.penalised.ridge.leave_one_out import PENALTIES_AT_ONCE, LeftOut
+from screening_kernels.penalised.ridge.leave_one_out import LeftOut
 from screening_kernels.scan.grams import ColumnGram, ColumnScales, Matrix, RowGram, TiledMatrix
 from screening_kernels.scan.windows import Window
 
@@ -55,20 +54,6 @@ T = TypeVar("T")
 # For each value of an X that is decomposed whole; and what that may take, however small `memory` is.
 UNSQUARED_BYTES = 64
 LEAST_UNSQUARED_MEMORY = 2**28
-# Groups share a launch if none then gets more than this many times its responses.
-MOST_PADDING = 8
-
-
-class Request(NamedTuple):
-    """A group's arguments for `ridge_factors`. Arrays lead with (R or 1,)."""
-
-    y: np.ndarray  # (n, q)
-    alphas: AnyArray  # (q or 1, L), or None
-    rows: RowGroups
-
-
-# A first result, with arrays that lead with (R,); and the factors, which may still be on a device.
-Found = tuple[T, Callable[[], Factors]]
 
 
 def ridge_fits(
@@ -111,14 +96,6 @@ def least_norm(groups: list[Whitened], table: np.ndarray) -> None:
             continue
         alphas = np.zeros((*group.lanes.shape, 1))
         Factored.of_kernel(group.lanes, alphas, factors(), group.X).deliver(keep, table)
-
-
-def _request(group: Whitened, alphas: np.ndarray | None) -> Request:
-    shared = np.s_[: 1 if group.shares_rows else None]
-    weights = group.X.weights
-    scaled = RowGroups(weights[shared], group.fixed[shared], group.combinations[shared], None)
-    rows = reweighted(scaled, total=np.where(group.total_weight > 0, group.total_weight, 1)[shared])
-    return Request(divided(group.y.mT, np.sqrt(weights)), alphas, rows)
 
 
 def _problem(group: Whitened) -> Problem:
@@ -205,75 +182,9 @@ def _of_whole_matrices(
         return found
 
     if whole := groups[0].X.whole():
-        requests = list(map(_request, groups, alphas))
-        return list(map(checked, _launched(whole, of_window, groups, requests)))
+        requests = list(map(request_of, groups, alphas))
+        return list(map(checked, launched(whole, of_window, groups, requests)))
     return list(map(checked, map(if_small, groups, alphas)))
-
-
-def _launched(
-    whole: WholeMatrices,
-    kernel: Callable[..., tuple],
-    groups: list[Whitened],
-    requests: list[Request],
-) -> list[Found[Any]]:
-    """With one wait."""
-    bundles = list(_bundles(groups))
-    launches = []
-    for bundle in bundles:
-        request = _bundled([requests[number] for number in bundle])
-        *_, height, responses = request.y.shape
-        length = PENALTIES if request.alphas is None else request.alphas.shape[-1]
-        beside = height * (responses + min(length, PENALTIES_AT_ONCE)) + responses * length
-        launches.append(whole.launch(kernel, (request,), beside, scaling=groups[0].X.scaling))
-    firsts = fetched([[first for first, _ in launch.parts] for launch in launches])
-    results = {}
-    for bundle, launch, first in zip(bundles, launches, firsts, strict=True):
-        now = Launched(first, launch.owned).joined()
-        later = Launched([factors for _, factors in launch.parts], launch.owned)
-        for variant, number in enumerate(bundle):
-            pick = partial(_of_group, variant, groups[number].lanes.shape[1])
-            results[number] = pick(now), partial(_picked, pick, later)
-    return [results[number] for number in range(len(groups))]
-
-
-def _picked(pick: Callable[[Factors], Factors], later: Launched[Factors]) -> Factors:
-    return pick(later.joined())
-
-
-def _bundles(groups: list[Whitened]) -> Iterator[list[int]]:
-    """The numbers of the groups in each launch, from that with the most responses down."""
-    counts = [group.lanes.shape[1] for group in groups]
-    bundle: list[int] = []
-    for number in np.argsort(counts)[::-1].tolist():
-        if bundle and counts[bundle[0]] > MOST_PADDING * counts[number]:
-            yield bundle
-            bundle = []
-        bundle.append(number)
-    yield bundle
-
-
-def _bundled(requests: list[Request]) -> Request:
-    """With the groups on a second axis, each repeating its responses to as many as the first has."""
-    if len(requests) == 1:
-        return jax.tree.map(itemgetter(np.s_[:, None]), requests[0])
-    places = np.arange(requests[0].y.shape[2])
-    shared = all(request.alphas is None or request.alphas.shape[1] == 1 for request in requests)
-    filled = (
-        Request(y.take(places, 2, mode="wrap"), a if shared else a.take(places, 1, mode="wrap"), r)
-        for y, a, r in requests
-    )
-    return jax.tree.map(lambda *arrays: np.stack(arrays, axis=1), *filled)
-
-
-# The fields of a launch's results that have an entry for each response.
-_BY_RESPONSE = {"intercept", "covariate_coef", "loo_mse", "ill_conditioned", "along", "coef"}
-
-
-def _of_group(variant: int, responses: int, found: T) -> T:
-    def pick(path: tuple, array: np.ndarray) -> np.ndarray:
-        return array[:, variant, :responses] if path[0].name in _BY_RESPONSE else array[:, variant]
-
-    return jax.tree.map_with_path(pick, found)
 
 
 # In passes.
@@ -380,7 +291,7 @@ def _unsquared(group: Whitened, alphas: np.ndarray | None) -> Found[RidgeFactors
     every_column = np.tile(np.arange(X.design.shape[-1]), (len(replicates), 1))
     values = to_length(X.design._padded_columns(replicates, every_column), X.weights.shape[1])
     program = compiled(_path_of_columns, batched=True, tuning="large", scaling=X.scaling)
-    path, factors = fetched(program(values, _for_every_replicate(_request(group, alphas), group)))
+    path, factors = fetched(program(values, _for_every_replicate(request_of(group, alphas), group)))
     return path, lambda: factors
 
 
