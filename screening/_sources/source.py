@@ -218,6 +218,10 @@ class Source(ABC):
         """Whether each replicate lies whole in the memory of one device."""
         return False
 
+    def _among_replicates(self, replicates: np.ndarray) -> tuple[AnyArray, np.ndarray] | None:
+        """The array on a device that holds all of these whole, if one does, and their places in it."""
+        return None
+
     def _deferred_stack(self, replicates: np.ndarray) -> Callable[[], AnyArray]:
         """`_stack` as an argument for a kernel, so that reading X where it lies takes no launch."""
         values = np.asarray(self._stack(replicates))
