@@ -10,6 +10,7 @@ from screening_kernels.penalised.validation import lasso_cv
 from screening_kernels.reduction.local import local_linear
 from screening_kernels.reduction.mave_fit import mave
 from screening_kernels.scan.largest import top_k
+from screening_kernels.selection.sis import sis
 
 __all__ = [
     "RowGroups",
@@ -23,5 +24,6 @@ __all__ = [
     "ridge_factors",
     "ridge_path",
     "row_groups",
+    "sis",
     "top_k",
 ]

@@ -265,8 +265,8 @@ class Family(Parameterised):
         return type(self).cumulant is not Family.cumulant
 
     def criterion_deviance(
-        self, y: np.ndarray, eta: np.ndarray, weights: np.ndarray, deviance: np.ndarray
-    ) -> np.ndarray:
+        self, y: AnyArray, eta: AnyArray, weights: AnyArray, deviance: AnyArray
+    ) -> AnyArray:
         """The mean deviance by which an information criterion judges a fitted model, in `sis`.
 
         Override it to fit a parameter that η does not hold. The Poisson family allows for
@@ -395,9 +395,10 @@ class Poisson(CanonicalFamily):
         return slope - mean * t, slope, slope + mean
 
     def criterion_deviance(
-        self, y: np.ndarray, eta: np.ndarray, weights: np.ndarray, deviance: np.ndarray
-    ) -> np.ndarray:
-        return np.fmin(deviance, negative_binomial_deviance(y, self.mean(eta), weights))
+        self, y: AnyArray, eta: AnyArray, weights: AnyArray, deviance: AnyArray
+    ) -> AnyArray:
+        overdispersed = negative_binomial_deviance(y, self.mean(eta), weights)
+        return _numpy_for(eta).fmin(deviance, overdispersed)
 
 
 GAUSSIAN = Gaussian()

@@ -1,0 +1,187 @@
+"""The problems of a call to `sis`, as the kernels of the search take them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import itemgetter
+from typing import NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from screening._core.errors import Status
+from screening._data.families import for_each
+from screening._data.problems import Problems
+from screening._data.units import response_units
+from screening._marginal.method import MarginalMethod
+from screening._passes.lanes import Lanes, lanes_of
+from screening._runtime.buffers import to_length
+from screening._runtime.compiling import compiled, fetched, padded, stacked
+from screening._runtime.resources import Resources
+from screening._runtime.threads import in_parallel
+from screening._selection.permutation import Permutations
+from screening_kernels.linalg.products import matmul
+from screening_kernels.penalised.families import Family
+from screening_kernels.penalised.glm import Response
+from screening_kernels.selection.criteria import Criterion
+from screening_kernels.selection.search import FIRST_DEPTH, POOL_PER_DEPTH, Task, most_columns
+from screening_kernels.selection.subsets import Fitter, inline
+
+T = TypeVar("T")
+
+# Smaller problems than this share compiled code.
+LEAST_ROWS = 24
+LEAST_CAPACITY = 8
+# From this many replicates on, or problems in all, compiled steps repay the seconds of compiling them.
+LEAST_COMPILED_REPLICATES = 16
+LEAST_COMPILED_PROBLEMS = 128
+
+
+class Plan(NamedTuple):
+    """The checked arguments of `sis` that its search needs."""
+
+    family: Family
+    criterion: str
+    gamma: float
+    first_method: MarginalMethod
+    by_score_test: bool  # whether that is the family's score test, as in the later rounds
+    permutations: Permutations | None
+    iterate: bool
+    max_rounds: int
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """A batch of P problems, numbered replicate by replicate. `ids` are such numbers."""
+
+    problems: Problems
+    budget: np.ndarray  # (P,): the most columns that the caller allows
+    plan: Plan
+    resources: Resources
+
+    def __len__(self) -> int:
+        return len(self.budget)
+
+    @cached_property
+    def unit(self) -> np.ndarray:
+        """(P,): what each response is divided by, so that its squares stay in range."""
+        linear = self.plan.family.least_squares
+        return response_units(self.problems) if linear else np.ones(len(self))
+
+    @cached_property
+    def lanes(self) -> Lanes:
+        y = self.problems.y
+        scaled = replace(self.problems, y=y / self.unit.reshape(*y.shape[:2], 1))
+        return lanes_of(scaled, fit_intercept=True, linear=self.plan.family.least_squares)
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """(P,): how many each problem uses."""
+        return np.maximum(self.problems.used.sum(axis=2).ravel(), 2)
+
+    @cached_property
+    def most(self) -> np.ndarray:
+        """(P,): the limit on each model's size, which is 0 if the problem cannot be fitted."""
+        most = most_columns(self.budget, self.rows, self.problems.covariate_count)
+        return most * (self.lanes.status == Status.OK)
+
+    @property
+    def height(self) -> int:
+        """The rows that the kernels see. Those beyond X's have no weight."""
+        rows = self.problems.y.shape[2]
+        if self.plan.family.least_squares and not self.compiles_steps:
+            return rows  # No program sees them.
+        return padded(max(rows, LEAST_ROWS), 2 if rows < 256 else 8)
+
+    @property
+    def first_capacity(self) -> int:
+        return capacity_for(np.minimum(self.most, FIRST_DEPTH))
+
+    def pool_width(self, capacity: int) -> int:
+        """The columns of a pool, with any padding, for subsets of up to `capacity`."""
+        if not self.plan.iterate:
+            return capacity_for(self.budget)
+        return max(min(POOL_PER_DEPTH * capacity, padded(self.problems.columns)), capacity)
+
+    def replicate(self, ids: np.ndarray) -> np.ndarray:
+        return ids // self.problems.y.shape[1]
+
+    @property
+    def compiles_steps(self) -> bool:
+        """Whether whole steps are compiled. For a few problems on a CPU, NumPy has finished sooner."""
+        return (
+            self.resources.placement.prefers_batches
+            or len(self.problems.y) >= LEAST_COMPILED_REPLICATES
+            or len(self) >= LEAST_COMPILED_PROBLEMS
+        )
+
+    @property
+    def fitter(self) -> Fitter:
+        """The one for compiled steps."""
+        return Fitter(self.plan.family, inline)
+
+    def run(self, step: Callable[..., T], *arguments: object) -> T:
+        """A step that takes a `Fitter` and one problem, on arguments that lead with some problems."""
+        count = len(jax.tree.leaves(arguments)[0])
+        if self.compiles_steps:
+            fitter = replace(self.fitter, family=for_each(self.plan.family, count))
+            return self.resources.run_batch(compiled(step, tuning="large"), (fitter, *arguments), 1)
+        fitter = replace(self.fitter, launch=_launched)
+
+        def run_one(problem: int) -> T:
+            # As in a compiled step, a NaN marks what is then not used.
+            with np.errstate(all="ignore"):
+                return step(fitter, *part_of(arguments, problem))
+
+        return stacked(in_parallel(run_one, range(count)))
+
+    def criterion(self, ids: np.ndarray, capacity: int) -> Criterion:
+        plan = self.plan
+        sizes = self.problems.covariate_count, self.problems.columns, capacity
+        return Criterion.of(plan.criterion, plan.gamma, self.rows[ids], *sizes)
+
+    def response(self, ids: np.ndarray) -> Response:
+        return Response._make(to_length(array, self.height) for array in self.lanes.response(ids))
+
+    def at(self, ids: np.ndarray, capacity: int) -> Task:
+        """These problems, with room for models of `capacity` columns."""
+        columns = self.problems.columns
+        widest = np.full(len(ids), columns) if self.plan.iterate else self.budget[ids]
+        return Task(
+            self.response(ids),
+            self.criterion(ids, capacity),
+            most=self.most[ids],
+            first_depth=np.minimum(self.most[ids], FIRST_DEPTH),
+            narrowest=np.ones_like(widest) if self.plan.iterate else widest,
+            widest=widest,
+            whole=(widest == columns) & (self.plan.permutations is None),
+        )
+
+    def values(self, ids: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Each of these problems' `columns` (P, w) as (P, w, height), with zeros for each -1."""
+        values = self.problems.design._padded_columns(self.replicate(ids), columns)
+        return to_length(values, self.height)
+
+    def coefficients(
+        self, ids: np.ndarray, free: np.ndarray, coef: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Fits (P, L) in y's unit: the intercept and the covariates' coefficients, and the columns'."""
+        lanes = self.lanes
+        given = matmul(free, lanes.groups.coefficients[lanes.group[ids]])
+        given[..., 0] += lanes.y_mean[ids, None]
+        unit = self.unit[ids, None, None]
+        return given * unit, coef * unit
+
+
+def _launched(kernel: Callable[..., T], *arguments: object) -> T:
+    return fetched(compiled(kernel, tuning="large")(*arguments))
+
+
+def capacity_for(sizes: np.ndarray) -> int:
+    """The next of a few capacities that holds models of these sizes."""
+    return padded(max(int(sizes.max()), LEAST_CAPACITY))
+
+
+def part_of(batch: T, ids: np.ndarray | int | slice | tuple) -> T:
+    """Some problems' share of a tree of arrays that lead with the problems."""
+    return jax.tree.map(itemgetter(ids), batch)
