@@ -2,6 +2,7 @@
 
 from screening_kernels.linalg.row_groups import RowGroups, row_groups
 from screening_kernels.marginal.scores import pearson
+from screening_kernels.marginal.screen import screen
 from screening_kernels.penalised.lasso import lasso_path
 from screening_kernels.penalised.ridge.factored import ridge_factors
 from screening_kernels.penalised.ridge.path import holp, ridge_path
@@ -17,5 +18,6 @@ __all__ = [
     "ridge_factors",
     "ridge_path",
     "row_groups",
+    "screen",
     "top_k",
 ]

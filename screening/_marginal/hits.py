@@ -17,6 +17,8 @@ CONFIDENCE = 0.95
 HIGH_INFLATION = 1.1
 # The standard error of λ from one independent column.
 INFLATION_ERROR = 2.33
+# Among fewer columns, most may well have an effect.
+LEAST_JUDGED = 100
 CAUSES_OF_INFLATION = "relatives, clusters, batches or ancestry, or else many true effects"
 
 
@@ -146,6 +148,8 @@ class Screen(Batch):
     @property
     def _is_inflated(self) -> np.ndarray:
         """(…): whether λ is high enough to ask why."""
+        if self.columns < LEAST_JUDGED:
+            return np.zeros(np.shape(self.status), bool)
         chance = 1 + 3 * INFLATION_ERROR / self.columns**0.5
         return np.asarray(self.inflation) > max(HIGH_INFLATION, chance)
 

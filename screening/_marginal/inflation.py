@@ -11,6 +11,7 @@ from screening._runtime.threads import in_parallel
 from screening_kernels.marginal.finishes import Bounds, Census, census
 from screening_kernels.marginal.significance import (
     SignificanceTest,
+    corrected_rank,
     inflation_factor,
     middle_values,
 )
@@ -71,10 +72,11 @@ class Inflation:
     def _by_problem(self) -> np.ndarray:
         return self.sample.reshape(self.tested.size, -1)
 
-    def factors(self) -> np.ndarray:
-        """(R, q): λ, once every column has been taken in."""
-        parts = slices(self.tested.size, 2**18 // self.sample.shape[2])
-        middle = np.concatenate(in_parallel(self._middle, parts)).reshape(*self.tested.shape, 2)
+    def factors(self, middle: np.ndarray | None = None) -> np.ndarray:
+        """(R, q): λ, from the scores about the median or else once every column has been taken in."""
+        if middle is None:
+            parts = slices(self.tested.size, 2**18 // self.sample.shape[2])
+            middle = np.concatenate(in_parallel(self._middle, parts)).reshape(*self.tested.shape, 2)
         return inflation_factor(self.test.over_columns().neg_log10_p(middle))
 
     def _middle(self, part: slice) -> np.ndarray:
@@ -83,7 +85,6 @@ class Inflation:
         sample.sort(axis=1)
         if self.stride == 1:
             return middle_values(sample)
-        share_below = self.below.ravel()[part] / np.maximum(self.tested.ravel()[part], 1)
-        sampled = np.count_nonzero(~np.isnan(sample), axis=1)
-        rank = self.sampled_below.ravel()[part] + sampled * (0.5 - share_below) - 0.5
+        counts = (table.ravel()[part] for table in (self.below, self.sampled_below, self.tested))
+        rank = corrected_rank(*counts, np.count_nonzero(~np.isnan(sample), axis=1))
         return middle_values(sample, rank)

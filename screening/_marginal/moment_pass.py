@@ -1,13 +1,14 @@
 """The pass for scores of moments: bound every score, shortlist those that may win, and rescore them."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import jax
 import numpy as np
 
 from screening._core.errors import Status
 from screening._data.problems import Problems
+from screening._marginal import listing
 from screening._marginal.inflation import Inflation
 from screening._marginal.moments import Contraction, in_bfloat16
 from screening._marginal.rescoring import Rescorer
@@ -48,11 +49,16 @@ class MomentPass(Scoring):
         resources: Resources,
     ) -> None:
         self.problems = problems
+        self.groups = groups
         self.target = target
         self.contraction = contraction
         self.resources = resources
         self.status = status_of(target)
-        self.rescorer = Rescorer(problems, groups, target.vectors, contraction, resources)
+
+    @cached_property
+    def rescorer(self) -> Rescorer:
+        vectors = self.target.vectors
+        return Rescorer(self.problems, self.groups, vectors, self.contraction, self.resources)
 
     def tabulate(self, table: np.ndarray) -> None:
         vectors, scorer, plain, *_ = self.contraction
@@ -93,25 +99,34 @@ class Search:
         self.contraction = scoring.contraction
         if _suits_bfloat16(scoring, rule):
             self.contraction = in_bfloat16(scoring.contraction, scoring.problems.group)
-        self.inflation = None
-        if self.test and stride:
-            dtype = self.contraction.vectors.responses.dtype
-            slack = np.asarray(self.contraction.scorer.usual_slack, dtype)
-            self.inflation = Inflation(self.test, self.columns, stride, slack)
+        self.stride = stride
+        self.inflation = self._new_inflation()
+
+    def _new_inflation(self) -> Inflation | None:
+        if not (self.test and self.stride):
+            return None
+        dtype = self.contraction.vectors.responses.dtype
+        slack = np.asarray(self.contraction.scorer.usual_slack, dtype)
+        return Inflation(self.test, self.columns, self.stride, slack)
 
     def run(self) -> Selected:
         rule = self.rule
-        if rule.fdr is None:
-            found = self._shortlist(self._floor(rule.p), rule.k, self.inflation).candidates()
-        else:
-            found = self._possible_discoveries(rule.fdr)
-        hits = self._selected(found, rule)
+        listed = listing.listed_candidates(self) if listing.suits(self) else None
+        candidates, middle = listed or (self._rescored(self._unlimited()), None)
+        hits = self._selected(candidates, rule)
         if not rule.needs_p_values:
             hits = _with_unscored(hits, self.ok.ravel() * (rule.k or self.columns))
-        factors = np.where(self.ok, self.inflation.factors(), np.nan) if self.inflation else None
+        factors = self.inflation and np.where(self.ok, self.inflation.factors(middle), np.nan)
         return Selected(hits, self.scoring.status, factors, self.test, self.scoring.target.norm)
 
-    def _floor(self, p: np.ndarray | float | None) -> np.ndarray:
+    def _unlimited(self) -> Candidates:
+        """The candidates of a pass whose lists grow as they need to."""
+        self.inflation = self._new_inflation()
+        if self.rule.fdr is not None:
+            return self._possible_discoveries(self.rule.fdr)
+        return self._shortlist(self.floor(self.rule.p), self.rule.k, self.inflation).candidates()
+
+    def floor(self, p: np.ndarray | float | None) -> np.ndarray:
         """(R, q): the |score| that a column needs for that p-value."""
         floor = 0.0 if p is None or self.test is None else self.test.critical(p) * (1 - 1e-9)
         return np.where(self.ok, floor / self.margin, np.inf)
@@ -121,9 +136,9 @@ class Search:
         total = self.placement.total
 
         def floor_for(counts: np.ndarray) -> np.ndarray:
-            return self._floor(rate * counts.reshape(self.ok.shape) / self.columns)
+            return self.floor(rate * counts.reshape(self.ok.shape) / self.columns)
 
-        shortlist = self._shortlist(self._floor(rate), None, self.inflation, may_drop=True)
+        shortlist = self._shortlist(self.floor(rate), None, self.inflation, may_drop=True)
         # A list that outgrows memory is dropped, and its count lowers the level for another pass.
         # Once a pass fails to halve the count, the next keeps its list.
         before = np.inf
@@ -193,22 +208,29 @@ class Search:
             found = _as_candidates(problem, column, score)
             shortlist.add(found.where(found.upper >= shortlist.floor[problem]))
 
-    def _selected(self, found: Candidates, rule: Rule) -> Hits:
-        """The candidates that meet a rule, judged in float64. Those with no score are left out."""
+    def _rescored(self, found: Candidates) -> Hits:
+        """A row of candidates for each problem, in float64. Those with no score are left out."""
         pairs = found.problem, found.column
         parts = self.placement.collect(lambda: (*pairs, *self.scoring.rescorer.pairs(*pairs)))
         rescored = [np.concatenate(field) for field in zip(*parts, strict=True)]
-        problem, column, score, norm = (field[rescored[-1] > 0] for field in rescored)
-        evidence = None
+        problem, *columns = (field[rescored[-1] > 0] for field in rescored)
+        return by_problem(Hits(*columns), problem, self.ok.size)
+
+    def _selected(self, candidates: Hits, rule: Rule) -> Hits:
         if self.test and rule.needs_p_values:
+            listed = np.nonzero(candidates.indices >= 0)
+            problem = listed[0]
             test = self.test.mapped(lambda array: array.ravel()[problem])
-            evidence = test.neg_log10_p(score * self.margin.ravel()[problem])
-        candidates = by_problem(Hits(column, score, norm, evidence), problem, self.ok.size)
+            evidence = np.zeros(candidates.scores.shape)
+            evidence[listed] = test.neg_log10_p(
+                candidates.scores[listed] * self.margin.ravel()[problem]
+            )
+            candidates = candidates._replace(neg_log10_p=evidence)
         return selected(candidates, rule, self.columns, self.test)
 
     def _settled(self, found: Candidates, k: int) -> Candidates:
         """Settle a crowd of near ties now, so that the shortlist stays small."""
-        hits = self._selected(found, Rule(k))
+        hits = self._selected(self._rescored(found), Rule(k))
         listed = hits.indices >= 0
         return _as_candidates(np.nonzero(listed)[0], hits.indices[listed], hits.scores[listed])
 

@@ -8,8 +8,9 @@ import numpy as np
 from screening._data.problems import Problems
 from screening._sources.scanning import plain_vectors
 from screening._sources.tiling import MOST_ROWS
-from screening_kernels.linalg.products import dots, einsum
-from screening_kernels.linalg.row_groups import RowGroups, reweighted, unwhiten
+from screening_kernels.linalg.products import dots
+from screening_kernels.linalg.row_groups import RowGroups
+from screening_kernels.marginal.contractions import correlating, sum_rounding
 from screening_kernels.marginal.scores import Correlation, FStatistic, InnerProduct, Scorer, Target
 from screening_kernels.scan.moments import RowVectors
 
@@ -74,38 +75,13 @@ def _correlating(
     problems: Problems, groups: RowGroups, target: Target
 ) -> tuple[RowVectors, Correlation, bool]:
     """The vectors for correlations with a target's, their scorer, and whether the pass is plain."""
-    dtype = problems.precision
-    rows = problems.y.shape[2]
-    # With weights that sum to 1 a moment has the size of X's values, so it overflows only if they do.
-    groups = reweighted(groups, total=1)
-    responses = unwhiten(target.vectors, problems.by_response(groups))
-    responses = responses.reshape(len(responses), -1, rows)
-    rounding = _rounding(rows, dtype)
-    error = rounding
-    if groups.whitener is None:
-        # A group that has no test must not put every column in doubt.
-        idle = (groups.size - groups.rank < 2)[..., None]
-        basis = unwhiten(groups.basis, groups) * ~idle[..., None]
-        weights = np.where(idle, 1 / rows, groups.weights)
-    else:
-        # Correlated noise has no row weights, so a norm comes from all that the covariates leave.
-        complement = np.eye(rows) - einsum("...cn,...ck->...nk", groups.basis, groups.basis)
-        basis = unwhiten(complement, groups)
-        weights = (basis**2).sum(axis=2)
-        divisors = np.where(weights, weights, 1)[:, problems.group]
-        error = rounding * dtype.type(np.sqrt((responses**2 / divisors).sum(axis=2).max()))
-
-    scorer = Correlation(
-        problems.group[None], error, 0 * rounding, rounding, complement=groups.whitener is not None
-    )
-    if basis.shape[:3] == (1, 1, 1) and problems.unweighted:
-        return plain_vectors(responses.astype(dtype)), scorer, True
-    parts = responses, basis.reshape(len(basis), -1, rows), weights
-    return RowVectors._make(part.astype(dtype) for part in parts), scorer, False
+    rounding = _rounding(problems.y.shape[2], problems.precision)
+    vectors, scorer = correlating(target.vectors, groups, problems.group, rounding)
+    if vectors.basis.shape[:2] == (1, 1) and problems.unweighted:
+        return plain_vectors(vectors.responses), scorer, True
+    return vectors, scorer, False
 
 
 def _rounding(rows: int, dtype: np.dtype) -> np.ndarray:
-    """A bound on the relative error of a tile's sums, at least wide enough to catch every tie."""
-    rows = min(rows, MOST_ROWS)
-    error = max((8 + rows**0.5 + rows / 32) * np.finfo(dtype).eps, 1e-12)
-    return np.full((1, 1), error, dtype)
+    """A taller X is summed a tile at a time."""
+    return sum_rounding(min(rows, MOST_ROWS), dtype)

@@ -247,7 +247,9 @@ def _contract(
     """The first row of `known` is the shift. Without a `finish`, the moments are a part of a sum."""
     shift = known.cut(1, 0, 1).read() if known else None
     moments = tile_moments(tile, vectors, shift, walk, bfloat16)
-    return moments if finish is None or place is None else _finish(moments, known, finish, place)
+    if finish is None or place is None:
+        return moments
+    return _finish(moments, known, finish, place._replace(tile=tile))
 
 
 def _finish(moments: Moments, statistics: Window | None, finish: Finish[T], place: Place) -> T:

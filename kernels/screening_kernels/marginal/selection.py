@@ -48,6 +48,11 @@ class Selection(NamedTuple):
     )
 
 
+def room_for(k: int) -> int:
+    """How many candidates usually hold the best k, with those that rounding cannot tell from them."""
+    return k + k // 32 + 8
+
+
 def select(
     candidates: Hits,
     rule: Rule,

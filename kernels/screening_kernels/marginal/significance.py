@@ -191,6 +191,13 @@ def middle_values(ordered: AnyArray, rank: AnyArray | None = None) -> AnyArray:
     return xp.take_along_axis(ordered, sides, axis=-1)
 
 
+def corrected_rank(
+    below: AnyArray, sampled_below: AnyArray, tested: AnyArray, sampled: AnyArray
+) -> AnyArray:
+    """Where the median of all the columns lies in a sample, given how many of each are under a point."""
+    return sampled_below + sampled * (0.5 - below / tested.clip(1)) - 0.5
+
+
 def inflation_factor(middle: AnyArray) -> AnyArray:
     """The genomic λ, the median χ² over its null value, from the middle values (…, 2) of -log10 p."""
     log_tail = -middle * math.log(10) - math.log(2)

@@ -35,6 +35,32 @@ def top_k(scores: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
     return jnp.take_along_axis(scores, indices, axis=-1), indices
 
 
+def order_statistics(sizes: jax.Array, rank: jax.Array | None = None) -> jax.Array:
+    """The entries (…, 2) of sizes (…, m) on either side of the median, or of a fractional `rank` (…).
+
+    NaN is left out, and a row of nothing else gives NaN. The bits of a float that is not negative
+    are in its order, so they are found one at a time by counting, and nothing is sorted.
+    """
+    whole = jnp.dtype(f"int{8 * sizes.dtype.itemsize}")
+    bits = lax.bitcast_convert_type(jnp.abs(sizes), whole)
+    last = (~jnp.isnan(sizes)).sum(axis=-1, keepdims=True) - 1
+    rank = last / 2 if rank is None else jnp.clip(rank[..., None], 0, last)
+    below = jnp.floor(rank).astype(jnp.int32)
+
+    def count_under(limit: jax.Array) -> jax.Array:
+        return (bits < limit).sum(axis=-1, keepdims=True, dtype=jnp.int32)
+
+    def try_bit(found: jax.Array, bit: jax.Array) -> tuple[jax.Array, None]:
+        return jnp.where(count_under(found | bit) <= below, found | bit, found), None
+
+    powers = 1 << jnp.arange(8 * whole.itemsize - 2, -1, -1, dtype=whole)
+    lower = lax.scan(try_bit, jnp.zeros(below.shape, whole), powers)[0]
+    following = jnp.where(bits > lower, bits, jnp.iinfo(whole).max).min(axis=-1, keepdims=True)
+    upper = jnp.where(count_under(lower + 1) > jnp.ceil(rank), lower, following)
+    found = lax.bitcast_convert_type(jnp.concatenate([lower, upper], axis=-1), sizes.dtype)
+    return jnp.where(last < 0, jnp.nan, found)
+
+
 def _buckets(values: jax.Array, padding: float) -> jax.Array:
     widths = [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % BUCKET)]
     return jnp.pad(values, widths, constant_values=padding).reshape(*values.shape[:-1], -1, BUCKET)

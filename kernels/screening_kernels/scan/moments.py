@@ -37,6 +37,7 @@ class Place(NamedTuple):
     """Where a tile lies. To keep one shape, tiles overlap or overhang, so each owns only a part."""
 
     numbers: AnyArray  # the first column, then the bounds of what it owns, within the tile
+    tile: Window | None = None  # X's values there, for a finish that reads some again
 
     def columns(self, count: int) -> jax.Array:
         """The tile's columns, as X numbers them."""

@@ -75,7 +75,11 @@ class Calibration:
             candidates, corrected = self._tested(found.hits, doubted, margin, resources)
             hits = candidates
             if rule.needs_p_values:
-                hits = selected(candidates, rule, columns, self.test, keeps_p=True)
+                textbook = self.test.mapped(np.ravel).over_columns().neg_log10_p(hits.scores)
+                evidence = np.where(np.isnan(hits.neg_log10_p), textbook, hits.neg_log10_p)
+                hits = selected(
+                    hits._replace(neg_log10_p=evidence), rule, columns, self.test, keeps_p=True
+                )
             listed, kept = (np.count_nonzero(h.indices >= 0, axis=1) for h in (candidates, hits))
             room = shortlisting.k or columns
             if room == columns or not ((listed == room) & (kept < rule.k)).any():
@@ -90,14 +94,17 @@ class Calibration:
     def _tested(
         self, hits: Hits, doubted: np.ndarray, margin: np.ndarray, resources: Resources
     ) -> tuple[Hits, np.ndarray]:
-        """The hits with their p-values, and (P,) whether any of those is not the textbook's."""
-        test = self.test.mapped(np.ravel).over_columns()
-        textbook = test.neg_log10_p(hits.scores)
+        """The hits with their p-values, or NaN for the textbook's, and (P,) whether any differs."""
         indices = np.where(doubted[:, None] & (hits.norms > 0), hits.indices, -1)
         calibrated = self._tails(indices, resources)
-        most = textbook if (margin == 1).all() else test.neg_log10_p(hits.scores * margin[:, None])
-        evidence = np.where(np.isinf(calibrated), textbook, np.minimum(calibrated, most))
-        return hits._replace(neg_log10_p=evidence), (evidence != textbook).any(axis=1)
+        found = np.nonzero(np.isfinite(calibrated))
+        test = self.test.mapped(lambda array: array.ravel()[found[0]])
+        most = test.neg_log10_p(hits.scores[found] * margin[found[0]])
+        evidence = np.full(indices.shape, np.nan)
+        evidence[found] = np.minimum(calibrated[found], most)
+        is_changed = np.zeros(indices.shape, bool)
+        is_changed[found] = evidence[found] != test.neg_log10_p(hits.scores[found])
+        return hits._replace(neg_log10_p=evidence), is_changed.any(axis=1)
 
     def _tails(self, indices: np.ndarray, resources: Resources) -> np.ndarray:
         """-log10 p of the columns (P, k), or infinity for -1 and wherever the textbook's holds."""

@@ -1,0 +1,152 @@
+"""A whole screen of a tile in one program: bound every score, list the best, and rescore those."""
+
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from screening_kernels.linalg.products import AnyArray
+from screening_kernels.linalg.pytree import pytree, static
+from screening_kernels.linalg.row_groups import RowGroups, groups_at
+from screening_kernels.marginal.finishes import Bounds, Census, census
+from screening_kernels.marginal.scores import Exact, Scorer
+from screening_kernels.marginal.selection import Hits
+from screening_kernels.marginal.significance import corrected_rank, middle_values
+from screening_kernels.scan.largest import order_statistics, top_k
+from screening_kernels.scan.moments import Moments, Place
+from screening_kernels.scan.walks import together
+from screening_kernels.scan.windows import Window
+
+
+class Listed(NamedTuple):
+    """A tile's candidates, and what is known of its other columns. Arrays lead with (replicates, q)."""
+
+    hits: Hits  # (…, capacity), with exact scores
+    ceiling: (
+        AnyArray  # no other column's |score| is above this; it is NaN if the list cannot be used
+    )
+    counts: AnyArray  # (…, levels): how many columns may reach each of the given floors
+    middle: (
+        AnyArray | None
+    )  # (…, 2): the |scores| about the median, if the tile has all the columns
+    census: Census | None  # or else its share of that
+    tested: AnyArray | None  # (replicates,): with how many columns it counted
+
+
+class Keys(NamedTuple):
+    """A tile's scores as a list needs them, each (replicates, q, columns)."""
+
+    priority: AnyArray  # float32: a bound on |score|; infinite if in doubt, and -1 for no candidate
+    size: AnyArray  # an estimate of |score|, or NaN
+
+
+@pytree
+class Keying:
+    """The finish of a scan that gives `Keys`."""
+
+    scorer: Scorer
+
+    def __call__(self, moments: Moments, place: Place) -> Keys:
+        score, slack = self.scorer(moments)
+        owned = place.owned(len(score), score.shape[2])[:, None]
+        doubted = jnp.isnan(slack).any(axis=1, keepdims=True)
+        size = jnp.where(owned & ~doubted, jnp.abs(score), jnp.nan)
+        if self.scorer.standardised and moments.shift.dtype == moments.square.dtype:
+            # A column that is exactly constant is in no doubt.
+            parts = moments.cross, moments.basis, moments.square
+            owned &= reduce(or_, ((part != 0).any(axis=1, keepdims=True) for part in parts))
+        # Rounding to float32 must not lower a bound.
+        upper = ((size + slack) * (1 + 2**-22) + 1e-37).astype(jnp.float32)
+        return Keys(*together([jnp.where(owned, jnp.where(doubted, jnp.inf, upper), -1), size]))
+
+
+@pytree
+class Listing:
+    """The finish of a scan that gives a `Listed`. It needs tiles that have all the rows."""
+
+    keying: Keying
+    targets: AnyArray  # (R, q, C, n)
+    groups: RowGroups  # (R or 1, G)
+    group: AnyArray  # (1, q)
+    floors: AnyArray  # (R, q, levels)
+    null_median: AnyArray | None  # (R, q), if λ is wanted
+    resolution: float = static()
+    capacity: int = static()
+    columns: int = static()  # of X
+    stride: int = static()  # between the columns that give λ
+    together: int = static()  # how many problems are rescored at once
+
+    def __call__(self, moments: Moments, place: Place) -> Listed:
+        assert place.tile
+        keys = self.keying(moments, place)
+        # `top_k` goes by magnitude.
+        wanted = jnp.where(keys.priority < 0, jnp.nan, keys.priority)
+        places = top_k(wanted, min(self.capacity, wanted.shape[2]))[1]
+        return self.listed(keys, places, *self._rescored(place.tile, places), place)
+
+    def listed(
+        self, keys: Keys, places: AnyArray, exact: Exact, is_finite: AnyArray, place: Place
+    ) -> Listed:
+        """In NumPy or JAX, once the columns of highest priority, at `places`, have been rescored."""
+        xp = places.__array_namespace__()
+        priority = xp.take_along_axis(keys.priority, places, axis=2)
+        scored = (priority >= 0) & (exact.norm > 0)
+        hits = Hits(xp.where(scored, place.numbers[0] + places, -1), *exact)
+        ceiling = priority.min(axis=2).clip(0)
+        ceiling = ceiling if places.shape[2] < keys.size.shape[2] else xp.zeros_like(ceiling)
+        is_sound = is_finite
+        if (
+            self.null_median is not None and self.stride == 1
+        ):  # λ is then exact, so none is left out.
+            is_sound &= ~(scored & xp.isinf(priority)).any(axis=2)
+        counts = (keys.priority[:, :, None] >= self.floors[..., None]).sum(axis=3, dtype=np.int32)
+        return Listed(hits, xp.where(is_sound, ceiling, np.nan), counts, *self._median(keys, place))
+
+    def _rescored(self, tile: Window, places: jax.Array) -> tuple[Exact, jax.Array]:
+        """The exact scores of the columns at `places` (replicates, q, w), and whether they are finite."""
+        replicates, responses, _ = places.shape
+        tile = tile.cut(1, 0, self.targets.shape[3])
+        depth, count = self.groups.weights.shape[:2]
+
+        def of_problem(problem: tuple[jax.Array, ...]) -> tuple[Exact, jax.Array]:
+            r, group, vectors, columns = problem
+            matrix = tile.cut(0, r, 1) if replicates > 1 else tile
+            values = jax.vmap(lambda j: matrix.cut(2, j, 1).read().ravel())(columns)
+            rows = groups_at(self.groups, (r if depth > 1 else 0, group if count > 1 else 0))
+            exact = self.keying.scorer.exact(values, vectors, rows, self.resolution)
+            return exact, jnp.isfinite(values).all()
+
+        problems = (
+            jnp.arange(replicates).repeat(responses),
+            jnp.tile(self.group[0], replicates),
+            jnp.broadcast_to(self.targets, (replicates, *self.targets.shape[1:])),
+            places,
+        )
+        flat = (*problems[:2], *(lax.collapse(part, 0, 2) for part in problems[2:]))
+        found = lax.map(of_problem, flat, batch_size=self.together)
+        return jax.tree.map(lambda a: a.reshape(replicates, responses, *a.shape[1:]), found)
+
+    def _median(
+        self, keys: Keys, place: Place
+    ) -> tuple[AnyArray | None, Census | None, AnyArray | None]:
+        if self.null_median is None:
+            return None, None, None
+        xp = keys.size.__array_namespace__()
+        if self.stride == 1 and keys.size.shape[2] >= self.columns:
+            sample, rank = keys.size, None
+        else:
+            bounds = Bounds(keys.size, xp.zeros_like(keys.size[:, :1]))
+            counted = census(bounds, self.null_median, -place.numbers[0] % self.stride, self.stride)
+            tested = (~xp.isnan(keys.size[:, 0])).sum(axis=1)
+            if keys.size.shape[2] < self.columns:
+                return None, counted, tested
+            sample = counted.sample
+            sampled = (~xp.isnan(sample)).sum(axis=2)
+            rank = corrected_rank(counted.below, counted.sampled_below, tested[:, None], sampled)
+        if xp is np:
+            return middle_values(np.sort(sample, axis=2), rank), None, None
+        return order_statistics(sample, rank), None, None

@@ -1,0 +1,169 @@
+"""The route on which a tile's whole screen is one launch, and only its candidates come back.
+
+A list has a fixed capacity. If one may have been too short, `Search` starts again without that limit.
+"""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+
+from screening._data.problems import Problems
+from screening._runtime.compiling import fetched, padded
+from screening._runtime.memory import slices
+from screening._runtime.shards import Block
+from screening._sources.scanning import Scan
+from screening._sources.tiling import MOST_ROWS
+from screening_kernels.linalg.row_groups import groups_at
+from screening_kernels.marginal.candidates import Keying, Keys, Listed, Listing
+from screening_kernels.marginal.scores import Exact
+from screening_kernels.marginal.selection import CORRELATION_SCALE, TIE, Hits, room_for
+from screening_kernels.scan.moments import MOST_THIN
+
+if TYPE_CHECKING:
+    from screening._marginal.moment_pass import Search
+
+# A selection by p-values has room for so many hits in all, and for each problem within these limits.
+ROOM_IN_ALL = 2**16
+LEAST_ROOM = 64
+MOST_ROOM = 4096
+# A product in bfloat16 cannot tell a hit from about so many others.
+BFLOAT16_CROWD = 4
+BYTES_PER_RESCORED_VALUE = 40
+# Each tile rescores a list of its own, which on a CPU pays only if one or two have all the columns.
+MOST_COLUMNS_ON_CORES = 2**15
+
+
+def suits(search: "Search") -> bool:
+    problems = search.scoring.problems
+    placement = search.placement
+    if not problems.design.source.is_dense_array or placement.hosts.count > 1:
+        return False
+    if not placement.shares_memory:
+        return problems.y.shape[2] <= MOST_ROWS
+    is_plain = not (search.rule.needs_p_values or problems.design.source.on_device)
+    is_thin = search.scoring.target.vectors[0, :, :, 0].size <= MOST_THIN - 2
+    return is_plain and is_thin and problems.columns <= MOST_COLUMNS_ON_CORES
+
+
+def listed_candidates(search: "Search") -> tuple[Hits, np.ndarray | None] | None:
+    """Candidates (P, w) that include every hit, with (R, q, 2) any scores about the median; or None."""
+    scoring = search.scoring
+    problems = scoring.problems
+    shape = search.ok.shape
+    floors = _discovery_floors(search)
+    listing = _listing(search, floors)
+    parts: list[tuple[Block, Listed]] = []
+
+    in_numpy = search.placement.shares_memory
+
+    def consume(block: Block, result: Listed | Keys) -> None:
+        result = fetched(result)
+        if isinstance(result, Keys):
+            result = _listed_in_numpy(listing, result, block, problems)
+        parts.append((block, result._replace(census=None)))
+        if search.inflation and result.census and result.tested is not None:
+            search.inflation.add_block(block, result.census, block.columns.length - result.tested)
+
+    vectors, _, plain, _, bfloat16 = search.contraction
+    finish = listing.keying if in_numpy else listing
+    scan: Scan = Scan(vectors, finish, problems.replicates, bfloat16, plain)
+    search.placement.add_up(partial(problems.design.source.scan, scan, consume, scoring.resources))
+
+    firsts = sorted({block.columns.first for block, _ in parts})
+    layout = *shape, len(firsts), parts[0][1].hits.indices.shape[2]
+    tables = np.full(layout, -1), np.zeros(layout), np.zeros(layout)
+    ceiling = np.zeros(shape)
+    counts = np.zeros(floors.shape, int)
+    middle = None if parts[0][1].middle is None else np.zeros((*shape, 2))
+    for (r, j), listed in parts:
+        for table, part in zip(tables, listed.hits, strict=False):
+            table[r.owned, :, firsts.index(j.first)] = part[r.local]
+        ceiling[r.owned] = np.maximum(ceiling[r.owned], listed.ceiling[r.local])
+        counts[r.owned] += listed.counts[r.local]
+        if middle is not None and listed.middle is not None:
+            middle[r.owned] = listed.middle[r.local]
+    tables[0][~search.ok] = -1
+    hits = Hits(*(table.reshape(search.ok.size, -1) for table in tables))
+    is_whole = (ceiling < _least_hit(search, hits, floors, counts)) | (ceiling == 0)
+    return (hits, middle) if (is_whole | ~search.ok & ~np.isnan(ceiling)).all() else None
+
+
+def _listed_in_numpy(listing: Listing, keys: Keys, block: Block, problems: Problems) -> Listed:
+    """What the `listing` makes of a tile. On a CPU, NumPy selects and gathers far sooner than XLA."""
+    r, j = block
+    replicates = np.arange(r.start, r.start + r.size).clip(max=len(problems.y) - 1)
+    listing = jax.tree.map(lambda array: array if len(array) == 1 else array[replicates], listing)
+    _, responses, width = keys.priority.shape
+    count = min(listing.capacity, width)
+    places = np.argpartition(keys.priority, -count, axis=2)[..., -count:]
+    columns = np.minimum(j.start + places, problems.columns - 1)
+    scores, norms = np.empty((2, *places.shape))
+    is_finite = np.empty(places.shape[:2], bool)
+    rows = problems.by_response(listing.groups)
+    for part in slices(r.size, listing.together // responses):
+        owners = replicates[part, None, None] + problems.replicates.start
+        pairs = np.broadcast_arrays(owners, columns[part])
+        values = problems.design.source.gather(*map(np.ravel, pairs)).reshape(*pairs[0].shape, -1)
+        some = rows if len(rows.weights) == 1 else groups_at(rows, np.s_[part,])
+        with np.errstate(all="ignore"):
+            exact = listing.keying.scorer.exact(
+                values, listing.targets[part], some, listing.resolution
+            )
+        scores[part], norms[part] = exact
+        is_finite[part] = np.isfinite(values).all(axis=(2, 3))
+    return listing.listed(keys, places, Exact(scores, norms), is_finite, block.place)
+
+
+def _listing(search: "Search", floors: np.ndarray) -> Listing:
+    scoring = search.scoring
+    problems = scoring.problems
+    rule = search.rule
+    capacity = int(np.clip(padded(ROOM_IN_ALL // search.ok.size, 1), LEAST_ROOM, MOST_ROOM))
+    if rule.k and not rule.fdr:
+        capacity = room_for(rule.k * BFLOAT16_CROWD**search.contraction.bfloat16)
+        capacity += problems.covariate_count
+    if not search.placement.shares_memory:  # so that nearby sizes share compiled code
+        capacity = padded(capacity, 8)
+    cells = scoring.resources.placement.gather_size(
+        problems.design.source, scoring.resources.memory, BYTES_PER_RESCORED_VALUE
+    )
+    dtype = search.contraction.vectors.responses.dtype
+    slack = np.asarray(search.contraction.scorer.usual_slack, dtype)
+    return Listing(
+        Keying(search.contraction.scorer),
+        scoring.target.vectors,
+        scoring.groups,
+        problems.group[None],
+        np.nextafter(floors.astype(dtype), 0),
+        search.inflation and search.inflation.null_median - slack,
+        problems.x_resolution,
+        capacity,
+        problems.columns,
+        search.inflation.stride if search.inflation else 1,
+        padded(max(cells // (capacity * scoring.target.vectors[0, 0].size), 2), 1) // 2,
+    )
+
+
+def _discovery_floors(search: "Search") -> np.ndarray:
+    """(R, q, levels): what a discovery must reach if there are at most m, m / 2, m / 4, … of them."""
+    rate = search.rule.fdr
+    levels = search.columns.bit_length() if rate else 0
+    floors = [search.floor((rate or 1) / 2**level) for level in range(levels)]
+    return np.moveaxis(np.reshape(floors, (levels, *search.ok.shape)), 0, 2)
+
+
+def _least_hit(search: "Search", hits: Hits, floors: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """(R, q): a |score| below which no column is selected, or counts towards the discoveries."""
+    rule = search.rule
+    if rule.fdr:
+        # The number of discoveries can lie in a range only if over half its top reach its floor.
+        is_possible = counts > search.columns / 2 ** np.arange(1, floors.shape[2] + 1)
+        return floors.min(axis=2, where=is_possible, initial=np.inf)
+    least = search.floor(rule.p)
+    if rule.k and rule.k <= hits.scores.shape[1]:
+        sizes = np.abs(hits.scores) * (hits.indices >= 0)
+        kth = np.partition(sizes, -rule.k, axis=1)[:, -rule.k].reshape(least.shape)
+        least = np.maximum(least, kth - 100 * TIE * (kth + CORRELATION_SCALE))
+    return least
