@@ -13,7 +13,7 @@ from benchmarks.accuracy.rows import Settings
 from benchmarks.harness import Report
 from benchmarks.machine import Machine
 
-PARTS = ["sis", "holp", "dcor", "mave_sier", "real", "relatives"]
+PARTS = ["sis", "holp", "dcor", "mave_sier", "calibration", "real", "relatives"]
 
 
 def cases(machine: Machine, quick: bool) -> Iterator[Report]:

@@ -40,7 +40,7 @@ class Listed(NamedTuple):
 class Keys(NamedTuple):
     """A tile's scores as a list needs them, each (replicates, q, columns)."""
 
-    priority: AnyArray  # float32: a bound on |score|; infinite if in doubt, and -1 for no candidate
+    priority: AnyArray  # a bound on |score|; infinite if in doubt, and -1 for no candidate
     size: AnyArray  # an estimate of |score|, or NaN
 
 
@@ -59,8 +59,9 @@ class Keying:
             # A column that is exactly constant is in no doubt.
             parts = moments.cross, moments.basis, moments.square
             owned &= reduce(or_, ((part != 0).any(axis=1, keepdims=True) for part in parts))
-        # Rounding to float32 must not lower a bound.
-        upper = ((size + slack) * (1 + 2**-22) + 1e-37).astype(jnp.float32)
+        # These are ranked in float32, which is far quicker, so they leave room for its rounding.
+        upper = (size + slack) * (1 + 2**-22) + 1e-37
+        doubted |= upper > 1e38
         return Keys(*together([jnp.where(owned, jnp.where(doubted, jnp.inf, upper), -1), size]))
 
 
@@ -84,7 +85,7 @@ class Listing:
         assert place.tile
         keys = self.keying(moments, place)
         # `top_k` goes by magnitude.
-        wanted = jnp.where(keys.priority < 0, jnp.nan, keys.priority)
+        wanted = jnp.where(keys.priority < 0, jnp.nan, keys.priority).astype(jnp.float32)
         places = top_k(wanted, min(self.capacity, wanted.shape[2]))[1]
         return self.listed(keys, places, *self._rescored(place.tile, places), place)
 

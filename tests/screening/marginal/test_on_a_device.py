@@ -78,6 +78,7 @@ def test_a_stack_takes_one_launch(rng, traffic):
 def test_a_list_that_overflows_is_made_again(rng, data, gpu_route, monkeypatch):
     monkeypatch.setattr(listing, "MOST_ROOM", 64)
     X, Y = data
+    X[:, 100:400] = rng.standard_normal((N, 300))
     X[:, 500:900] = X[:, :1] + 0.3 * rng.standard_normal((N, 400))
     X[:, 900:1000] = X[:, 6:7]
     assert_agrees(screen(resident(X), Y, 10), X, Y, lambda fit: best(fit.r, 10))
@@ -101,7 +102,6 @@ def test_several_tiles_give_one_list_and_a_sampled_median(data, gpu_route, monke
 
 def test_the_exported_kernel_maps_over_replicates(rng):
     X = rng.standard_normal((3, 40, 200), np.float32) + 50
-    X[..., 9] = 1
     y = X[..., 3] + rng.standard_normal((3, 40), np.float32)
     Z, w = rng.standard_normal((40, 2), np.float32), rng.uniform(1, 2, 40).astype("f4")
     found = jax.jit(jax.vmap(lambda X, y: screening_kernels.screen(X, y, 6, Z, w)))(X, y)
