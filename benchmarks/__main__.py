@@ -19,6 +19,7 @@ SUITES = [
     "reduction",
     "selection",
     "sources",
+    "binary",
     "relatives",
     "tables",
     "papers",

@@ -9,11 +9,11 @@ import numpy as np
 import pandas
 from scipy import special
 
+from benchmarks.files import Files
 from benchmarks.harness import OURS, Case, Contender, Skip, Timed
 from benchmarks.machine import Machine
 from benchmarks.screens import Call
 from benchmarks.siblings import siblings
-from benchmarks.sources import Files
 
 ROWS, COVARIATES, THRESHOLD = 5000, 10, 1e-4
 SCREEN = f"screen g.bed y.tsv --covariates z.tsv --family binomial -p {THRESHOLD} -o hits.tsv"

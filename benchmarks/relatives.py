@@ -6,21 +6,17 @@ that many times their time for the first. GEMMA leaves no chromosome out, which 
 
 import os
 import shutil
-import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from benchmarks.files import Files
 from benchmarks.harness import OURS, Case, Contender, Skip, Timed
 from benchmarks.machine import Machine
 from benchmarks.screens import Call
 from benchmarks.siblings import genetic_values, siblings
-from benchmarks.sources import Files
 
 THRESHOLD = 5e-8
 FAMILY = 4
@@ -56,24 +52,11 @@ def _files(rows: int, columns: int, traits: int) -> Files:
     y = POLYGENIC**0.5 * genetic_values(rng, genotypes.counts, np.arange(columns), 1000, traits)
     y += PLANTED**0.5 * genetic_values(rng, genotypes.counts, np.array([0]), 1, traits)
     y += (1 - PLANTED - POLYGENIC) ** 0.5 * rng.standard_normal(y.shape)
-    files = Files(tempfile.TemporaryDirectory(), y)
+    files = Files.of(y)
     genotypes.written(files.path("g.bed"))
-    lines = [["FID", "IID", *(f"y{k}" for k in range(traits))]]
-    lines += [[f"s{i}", f"s{i}", *map(str, row)] for i, row in enumerate(y)]
-    files.path("y.tsv").write_text("".join("\t".join(line) + "\n" for line in lines))
+    files.write("y", y)
     np.savetxt(files.path("y.txt"), y[:, 0])
     return files
-
-
-def _run(files: Files, *commands: list[str]) -> float:
-    """The seconds that some programs take."""
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(files.path("cache"))}
-    start = time.perf_counter()
-    for command in commands:
-        subprocess.run(
-            command, cwd=files.folder.name, env=environment, check=True, capture_output=True
-        )
-    return time.perf_counter() - start
 
 
 def _table(files: Files, name: str) -> Any:
@@ -83,10 +66,10 @@ def _table(files: Files, name: str) -> Any:
 
 
 def _command(files: Files) -> Call:
-    command = f"-m screening screen g.bed y.tsv --kinship -p {THRESHOLD} -o hits.tsv"
+    command = f"screening screen g.bed y.tsv --kinship -p {THRESHOLD} -o hits.tsv"
 
     def call() -> Timed:
-        seconds = _run(files, [sys.executable, *command.split()])
+        seconds = files.run(command)
         return Timed(
             seconds, _table(files, "hits.tsv").groupby("response")["name"].first().tolist()
         )
@@ -100,7 +83,7 @@ def _peer(files: Files, commands: list[str], output: str, name: str, p: str) -> 
     traits = files.y.shape[1]
 
     def call() -> Timed:
-        seconds = _run(files, *map(str.split, commands))
+        seconds = files.run(*commands)
         table = _table(files, output)
         return Timed(traits * seconds, [table[name][table[p].astype(float).idxmin()]] * traits)
 

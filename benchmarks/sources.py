@@ -2,34 +2,24 @@
 
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import psutil
 from scipy import sparse
 
 import screening
+from benchmarks.files import Files
 from benchmarks.harness import OURS, Case, Contender, Skip
 from benchmarks.machine import Machine
 from benchmarks.screens import Call, draw, start_jax
 
 COVARIATES, THRESHOLD = 10, 1e-5
-
-
-class Files(NamedTuple):
-    folder: Any  # a temporary one, which goes when this does
-    y: np.ndarray
-
-    def path(self, name: str) -> Path:
-        return Path(self.folder.name, name)
 
 
 def cases(machine: Machine, quick: bool) -> Iterator[Case]:
@@ -146,10 +136,8 @@ def _bed(n: int, m: int, traits: int) -> Files:
     files.path("g.bim").write_text(
         "".join(f"{1 + 22 * j // m}\tv{j}\t0\t{j + 1}\tA\tC\n" for j in range(m))
     )
-    for name, table in (("y", files.y), ("z", Z)):
-        lines = [["FID", "IID", *(f"{name}{k}" for k in range(table.shape[1]))]]
-        lines += [[f"s{i}", f"s{i}", *map(str, row)] for i, row in enumerate(table)]
-        files.path(f"{name}.tsv").write_text("".join("\t".join(line) + "\n" for line in lines))
+    files.write("y", files.y)
+    files.write("z", Z)
     return files
 
 
@@ -167,15 +155,9 @@ def _command(files: Files) -> Call:
     import pandas
 
     command = f"screen g.bed y.tsv --covariates z.tsv -p {THRESHOLD} -o hits.tsv"
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(files.path("cache"))}
 
     def call() -> Any:
-        subprocess.run(
-            [sys.executable, "-m", "screening", *command.split()],
-            cwd=files.folder.name,
-            env=environment,
-            check=True,
-        )
+        files.run(f"screening {command}")
         hits = pandas.read_table(files.path("hits.tsv"))
         return {(r.response, r.name): (r.beta, r.se) for r in hits.itertuples()}
 
@@ -191,7 +173,7 @@ def _plink(files: Files) -> Call:
     command += f" --pfilter {THRESHOLD} --threads {os.cpu_count()}"
 
     def call() -> Any:
-        subprocess.run(command.split(), cwd=files.folder.name, check=True, capture_output=True)
+        files.run(command)
         tables = {p.suffixes[0][1:]: pandas.read_table(p) for p in files.path("").glob("*.linear")}
         return {
             (trait, r.ID): (r.BETA, r.SE)

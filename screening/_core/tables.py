@@ -258,6 +258,8 @@ def numbered(data: Foreign, name: str) -> Table:
 def positive_classes(y: Table, responses: np.ndarray) -> np.ndarray | None:
     """(q,): the class of each response (R, q, n) that is coded higher, or None if it has not two."""
     count = responses.shape[1]
+    if count == 1 and len({value for value in responses[0, 0, :3].tolist() if value == value}) == 3:
+        return None  # as for nearly every measurement
     given = y.classes or (None,)
     positive = np.full(count, None)
     least = np.fmin.reduce(responses, axis=(0, 2), initial=np.inf)[:, None]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -66,7 +66,7 @@ class Batch:
         )._settled()
 
     def _fields(self) -> dict[str, PerProblem]:
-        return {f.name: getattr(self, f.name) for f in fields(self)}
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def _picked(self, index: int) -> dict[str, PerProblem]:
         """The fields of part `index` that are not arrays."""

@@ -157,6 +157,8 @@ class Screen(Batch):
         if self.batch_axes:
             return self
         count = np.count_nonzero(self.indices >= 0)
+        if count == len(self.indices):
+            return Batch._settled(self)
         cut = {name: v[:count] for name, v in self._fields().items() if getattr(v, "ndim", 0)}
         return Batch._settled(replace(self, **cut))
 

@@ -15,6 +15,7 @@ import numpy as np
 from scipy import linalg
 
 from screening_kernels.linalg.decompositions import inverse_cholesky, thin_svd
+from screening_kernels.linalg.picking import picked
 from screening_kernels.linalg.products import AnyArray, dots, einsum, matmul, resolution_of
 
 # A vector that keeps less than this share of its shifted sum of squares has lost three digits.
@@ -321,5 +322,4 @@ def divided(vectors: AnyArray, lengths: AnyArray) -> AnyArray:
 
 def _on_heaviest_row(vectors: AnyArray, weights: AnyArray) -> AnyArray:
     """(…, k, 1): one value of each vector. Shifted by it, a constant vector is exactly zero."""
-    xp = vectors.__array_namespace__()
-    return xp.take_along_axis(vectors, xp.argmax(weights, axis=-1)[..., None, None], axis=-1)
+    return picked(vectors, weights.argmax(-1)[..., None, None])

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from screening_kernels.linalg.picking import picked
 from screening_kernels.linalg.products import AnyArray
 from screening_kernels.linalg.pytree import pytree, static
 from screening_kernels.linalg.row_groups import RowGroups, groups_at
@@ -94,7 +95,7 @@ class Listing:
     ) -> Listed:
         """In NumPy or JAX, once the columns of highest priority, at `places`, have been rescored."""
         xp = places.__array_namespace__()
-        priority = xp.take_along_axis(keys.priority, places, axis=2)
+        priority = picked(keys.priority, places)
         scored = (priority >= 0) & (exact.norm > 0)
         hits = Hits(xp.where(scored, place.numbers[0] + places, -1), *exact)
         ceiling = priority.min(axis=2).clip(0)

@@ -58,7 +58,7 @@ def screen(
         The `Screened` columns, where … is () or (q,).
 
     Examples:
-        >>> X = jax.random.normal(jax.random.key(0), (50, 400))
+        >>> X = jax.random.normal(jax.random.key(0), (200, 400))
         >>> jax.jit(screen, static_argnames="k")(X, 2 * X[:, 42] - X[:, 7], k=2).indices
         Array([42,  7], dtype=int32)
     """

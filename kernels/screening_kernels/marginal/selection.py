@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from screening_kernels.linalg.picking import picked
 from screening_kernels.linalg.products import AnyArray
 from screening_kernels.marginal.significance import benjamini_hochberg
 
@@ -96,7 +97,7 @@ def select(
     listed = xp.arange(order.shape[-1]) < count[..., None]
 
     def best(table: AnyArray, padding: int = 0) -> AnyArray:
-        return xp.where(listed, xp.take_along_axis(table, order, axis=-1), padding)
+        return xp.where(listed, picked(table, order), padding)
 
     norms = best(candidates.norms)
     scores = best(candidates.scores)
@@ -114,11 +115,11 @@ def _descending(
     """The order of the strengths, and the sorted strengths with each run of ties at its largest."""
     xp = strength.__array_namespace__()
     order = xp.argsort(-strength, axis=-1)
-    ordered = xp.take_along_axis(strength, order, axis=-1)
+    ordered = picked(strength, order)
     previous = xp.concatenate([ordered[..., :1], ordered[..., :-1]], axis=-1)
     starts_run = previous - ordered > TIE * (xp.abs(previous) + tie_scale)
     starts = starts_run * xp.arange(order.shape[-1])
-    indices = xp.take_along_axis(indices, order, axis=-1)
+    indices = picked(indices, order)
     run: AnyArray
     by_index: AnyArray
     if xp is np:
@@ -128,4 +129,4 @@ def _descending(
     else:
         run = lax.cummax(starts, axis=starts.ndim - 1)
         by_index = jnp.lexsort((indices, run), axis=-1)
-    return xp.take_along_axis(order, by_index, axis=-1), xp.take_along_axis(ordered, run, axis=-1)
+    return picked(order, by_index), picked(ordered, run)

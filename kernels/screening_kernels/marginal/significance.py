@@ -16,6 +16,7 @@ import jax.scipy.special
 import numpy as np
 from scipy import special
 
+from screening_kernels.linalg.picking import picked
 from screening_kernels.linalg.products import AnyArray
 from screening_kernels.linalg.pytree import pytree
 
@@ -176,7 +177,7 @@ def q_values(p: AnyArray, tests: int) -> AnyArray:
     order = xp.argsort(p, axis=-1)
     rates = xp.take_along_axis(p, order, axis=-1) * tests / xp.arange(1, p.shape[-1] + 1)
     least = xp.minimum.accumulate(xp.fmin(rates, 1)[..., ::-1], axis=-1)[..., ::-1]
-    return xp.where(p == p, xp.take_along_axis(least, xp.argsort(order, axis=-1), axis=-1), p)
+    return xp.where(p == p, picked(least, order.argsort(-1)), p)
 
 
 def middle_values(ordered: AnyArray, rank: AnyArray | None = None) -> AnyArray:
@@ -188,7 +189,7 @@ def middle_values(ordered: AnyArray, rank: AnyArray | None = None) -> AnyArray:
     last = xp.maximum((~xp.isnan(ordered)).sum(axis=-1) - 1, 0)
     rank = last / 2 if rank is None else xp.clip(rank, 0, last)
     sides = xp.stack([xp.floor(rank), xp.ceil(rank)], axis=-1).astype(int)
-    return xp.take_along_axis(ordered, sides, axis=-1)
+    return picked(ordered, sides)
 
 
 def corrected_rank(

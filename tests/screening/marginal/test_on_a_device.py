@@ -72,7 +72,9 @@ def test_a_stack_takes_one_launch(rng, traffic):
     seen = traffic(screen, X, y, 5, test="classical")
     assert (seen.launches, seen.waits) == (1, 1), seen
     hits = screen(resident(X), y, 5, test="classical")
-    assert_array_equal(hits.indices, [best(regressions(*one).r, 5) for one in zip(X, y, strict=True)])
+    assert_array_equal(
+        hits.indices, [best(regressions(*one).r, 5) for one in zip(X, y, strict=True)]
+    )
 
 
 def test_a_list_that_overflows_is_made_again(rng, data, gpu_route, monkeypatch):
