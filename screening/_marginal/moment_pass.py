@@ -10,7 +10,7 @@ from screening._core.errors import Status
 from screening._data.problems import Problems
 from screening._marginal import listing
 from screening._marginal.inflation import Inflation
-from screening._marginal.moments import Contraction, in_bfloat16
+from screening._marginal.moments import Contraction, in_bfloat16, in_float32
 from screening._marginal.rescoring import Rescorer
 from screening._marginal.scoring import (
     Scoring,
@@ -98,7 +98,8 @@ class Search:
         self.placement = scoring.resources.placement
         self.contraction = scoring.contraction
         if _suits_bfloat16(scoring, rule):
-            self.contraction = in_bfloat16(scoring.contraction, scoring.problems.group)
+            narrowed = in_bfloat16 if self.placement.fast_bfloat16 else in_float32
+            self.contraction = narrowed(scoring.contraction, scoring.problems.group)
         self.stride = stride
         self.inflation = self._new_inflation()
 

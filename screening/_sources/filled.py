@@ -1,10 +1,13 @@
 """A dense X with missing values, read as if each held its column's mean."""
 
+from functools import partial
+
 import numpy as np
 
+from screening._runtime.compiling import where_held
 from screening._runtime.resources import Resources
-from screening._sources.scanning import StagedTiles
-from screening._sources.source import Source
+from screening._runtime.shards import Device
+from screening._sources.source import Reader, Source, View
 from screening._sources.streaming import BYTES_PER_VALUE, TileRequest
 from screening._sources.tiles import Tile
 from screening._sources.tiling import CELLS_IN_CACHE, Axis, Cut
@@ -14,34 +17,33 @@ from screening_kernels.linalg.products import AnyArray, einsum, precision_of
 CELLS_ON_DEVICE = 2**28
 
 
-class FilledSource(Source):
+class FilledSource(View):
     def __init__(self, incomplete: Source, means: np.ndarray) -> None:
-        self.incomplete = incomplete
+        super().__init__(incomplete, means.dtype)
         self.means = means
-        self.shape = incomplete.shape
-        self.dtype = means.dtype
-        self.by_column = incomplete.by_column
-        self.chunks = incomplete.chunks
-        self.on_device = incomplete.on_device
-        self._shards = incomplete._shards
-        self._staged = StagedTiles()
 
     def read(self, replicates: slice, rows: slice, columns: slice) -> AnyArray:
-        tile = self.incomplete._read_box(replicates, rows, columns)
-        return _with_means(tile, self.means[replicates, None, columns])
+        return self._read_with(self.base._read_box, replicates, rows, columns)
 
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> AnyArray:
-        values = self.incomplete.gather(replicates, columns)
+        values = self.base.gather(replicates, columns)
         return _with_means(values, self.means[replicates, columns, None])
 
-    def _stack(self, replicates: np.ndarray) -> AnyArray:
-        return _with_means(self.incomplete._stack(replicates), self.means[replicates, None])
+    def _expanding(self, device: Device) -> Reader:
+        return partial(self._read_with, self.base._expanding(device))
 
-    def _sample(self) -> list[AnyArray]:
-        return self.incomplete._sample()
+    def _read_with(self, read: Reader, replicates: slice, rows: slice, columns: slice) -> AnyArray:
+        return _with_means(read(replicates, rows, columns), self.means[replicates, None, columns])
+
+    def _stack(self, replicates: np.ndarray) -> AnyArray:
+        return _with_means(self.base._stack(replicates), self.means[replicates, None])
 
 
 def _with_means(values: AnyArray, means: AnyArray) -> AnyArray:
+    return where_held(_replaced, values)(values, means)
+
+
+def _replaced(values: AnyArray, means: AnyArray) -> AnyArray:
     xp = values.__array_namespace__()
     return xp.where(xp.isnan(values), means, values)
 
@@ -61,7 +63,7 @@ def fill_missing(source: Source, weights: np.ndarray, resources: Resources) -> S
         if missing.any():
             incomplete = True
             r = tile.replicates
-            means[r, tile.part] = _means(tile.values, missing, weights[r])
+            means[r, tile.part] = column_means(tile.values, missing, weights[r])
 
     cut = Cut(
         Axis.COLUMNS,
@@ -83,7 +85,8 @@ def rounding_of_mean(mean: AnyArray, spread: AnyArray) -> AnyArray:
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def _means(tile: AnyArray, missing: AnyArray, weights: np.ndarray) -> AnyArray:
+def column_means(tile: AnyArray, missing: AnyArray, weights: AnyArray) -> AnyArray:
+    """(R, w), in float64, of the values of a tile (R, n, w) that are not `missing`."""
     xp = tile.__array_namespace__()
     counted = ~missing & (weights > 0)[..., None]
     # About a value of its own, the mean of a constant column is exactly that constant.
@@ -100,7 +103,8 @@ def _means(tile: AnyArray, missing: AnyArray, weights: np.ndarray) -> AnyArray:
         equal = (shifted >= (offset - rounding)[:, None]) & (
             shifted <= (offset + rounding)[:, None]
         )
-        if (equal := equal & counted).any():
+        equal &= counted
+        if xp is not np or equal.any():
             value = xp.take_along_axis(tile, equal.argmax(axis=1)[:, None], axis=1)[:, 0]
             mean = xp.where(equal.any(axis=1), value, mean)
     # An infinity is reported where it stands, not where it would have been copied to.

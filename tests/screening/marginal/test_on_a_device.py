@@ -58,12 +58,12 @@ def test_weights_covariates_and_missing_responses_take_one_launch(rng, data, tra
 
 
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
-def test_a_family_adds_one_gather_for_its_tails_and_one_for_its_effects(rng, data, traffic, family):
+def test_a_family_adds_only_a_copy_of_its_hits_columns(rng, data, traffic, family):
     X, _ = data
     y = rng.binomial(1, 0.5, N)
     assert traffic(screen, X, y, 10, family=family, test="classical", effects=False).launches == 1
     seen = traffic(screen, X, y, 10, family=family)
-    assert seen.launches <= 3 and seen.waits <= 3, seen
+    assert (seen.launches, seen.waits) == (2, 1), seen
 
 
 def test_a_stack_takes_one_launch(rng, traffic):
