@@ -212,7 +212,7 @@ def null_row(name: str, size: tuple[int, int, int], replicates: int) -> Row:
 
 
 def _rejections(hits: screening.Screen, level: float) -> int:
-    return np.count_nonzero(np.asarray(hits.p) <= level)
+    return int(np.count_nonzero(np.asarray(hits.p) <= level))
 
 
 def power_row(name: str, size: tuple[int, int, int], replicates: int) -> Row:

@@ -79,12 +79,13 @@ def _screen(arguments: argparse.Namespace, data: dict[str, Any]) -> tuple[Table,
     if about := hits._about_tests():
         note("; ".join(about))
 
+    options.pop("k", None)
     unconditional: dict[str, Any] = {"p": None, "fdr": None, "effects": False}
     if hits.heritability is not None:
         unconditional["kinship"] = True
 
     def best(count: int) -> screening.Screen:
-        return screening.screen(**data, **(options | unconditional | {"k": count}))
+        return screening.screen(**data, **(options | unconditional), k=count)
 
     return hits.to_dict(), partial(manhattan, hits, best, data["X"])
 

@@ -108,7 +108,7 @@ class Screen(Batch):
         given: np.ndarray | None,
         later: Callable[[Postponed], np.ndarray],
     ) -> np.ndarray:
-        for better in given, self._postponed and later(self._postponed)[self._places]:
+        for better in given, later(self._postponed)[self._places] if self._postponed else None:
             implied = implied if better is None else np.where(np.isnan(better), implied, better)
         return frozen(implied)
 

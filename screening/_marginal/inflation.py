@@ -85,6 +85,7 @@ class Inflation:
         sample.sort(axis=1)
         if self.stride == 1:
             return middle_values(sample)
-        counts = (table.ravel()[part] for table in (self.below, self.sampled_below, self.tested))
-        rank = corrected_rank(*counts, np.count_nonzero(~np.isnan(sample), axis=1))
+        below, sampled_below, tested = (table.ravel()[part] for table in self.tables[1:])
+        sampled = np.count_nonzero(~np.isnan(sample), axis=1)
+        rank = corrected_rank(below, sampled_below, tested, sampled)
         return middle_values(sample, rank)

@@ -78,7 +78,7 @@ def listed_candidates(search: "Search") -> tuple[Hits, np.ndarray | None] | None
     counts = np.zeros(floors.shape, int)
     middle = None if parts[0][1].middle is None else np.zeros((*shape, 2))
     for (r, j), listed in parts:
-        for table, part in zip(tables, listed.hits, strict=False):
+        for table, part in zip(tables, listed.hits[:3], strict=True):
             table[r.owned, :, firsts.index(j.first)] = part[r.local]
         ceiling[r.owned] = np.maximum(ceiling[r.owned], listed.ceiling[r.local])
         counts[r.owned] += listed.counts[r.local]

@@ -117,7 +117,9 @@ class Search:
         hits = self._selected(candidates, rule)
         if not rule.needs_p_values:
             hits = _with_unscored(hits, self.ok.ravel() * (rule.k or self.columns))
-        factors = self.inflation and np.where(self.ok, self.inflation.factors(middle), np.nan)
+        factors = None
+        if self.inflation:
+            factors = np.where(self.ok, self.inflation.factors(middle), np.nan)
         return Selected(hits, self.scoring.status, factors, self.test, self.scoring.target.norm)
 
     def _unlimited(self) -> Candidates:

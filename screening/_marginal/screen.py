@@ -413,6 +413,6 @@ def _joined(
         heritability=optional(heritability[0]),
         heritability_se=optional(heritability[1]),
         _postponed=postponed,
-        _places=postponed and np.arange(math.prod(layout)).reshape(layout),
+        _places=np.arange(math.prod(layout)).reshape(layout) if postponed else None,
         _numbers=postponed and np.arange(math.prod(problems.batch)).reshape(problems.batch),
     )._settled()

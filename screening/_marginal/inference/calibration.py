@@ -110,7 +110,7 @@ class Calibration:
         evidence[found] = np.minimum(calibrated[found], most)
         is_changed = np.zeros(indices.shape, bool)
         is_changed[found] = evidence[found] != test.neg_log10_p(hits.scores[found])
-        return Tests(evidence, self._names(is_changed.any(axis=1)))
+        return Tests(evidence, self._names(np.count_nonzero(is_changed, axis=1) > 0))
 
     def _tails(self, indices: np.ndarray, resources: Resources) -> np.ndarray:
         """-log10 p of the columns (P, k), or infinity for -1 and wherever the textbook's holds."""

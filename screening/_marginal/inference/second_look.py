@@ -63,7 +63,7 @@ class SecondLook:
     resources: Resources
 
     def tests(self) -> Tests | None:
-        return self.calibration and self.calibration.tests(self.hits, self.resources)
+        return self.calibration.tests(self.hits, self.resources) if self.calibration else None
 
     def effects(self) -> Effects | None:
         if not self.refitted.any():
@@ -117,7 +117,7 @@ class Postponed:
     def tests(self) -> Tests:
         """NaN, or a name of None, wherever nothing was put off."""
         with kernel_settings():
-            found = [look and look.tests() for look, _ in self.looks]
+            found = [look.tests() if look else None for look, _ in self.looks]
         names = [
             some.names if some else np.full(size, None)
             for some, (_, size) in zip(found, self.looks, strict=True)
@@ -129,7 +129,7 @@ class Postponed:
     @cached_property
     def effects(self) -> Effects:
         with kernel_settings():
-            found = [look and look.effects() for look, _ in self.looks]
+            found = [look.effects() if look else None for look, _ in self.looks]
         return Effects(*(self._joined([some and some[i] for some in found]) for i in range(2)))
 
     def _joined(self, tables: list[np.ndarray | None]) -> np.ndarray:

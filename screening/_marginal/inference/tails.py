@@ -174,7 +174,7 @@ def resampled(
     sums: np.ndarray,
     flipped_z: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The tails of sums of coefficients (b, w, n) times draws from the residuals (b, n) in use.
+    """The tails of sums of coefficients (b, w, n) times the residuals (b, n) in use, shuffled.
 
     They are found only where the shapes of the two would mislead the normal tail, or else the
     test by random signs whose statistics are `flipped_z`.
@@ -190,11 +190,18 @@ def resampled(
         )
     wanted = shapes.misleads(of_columns, of_residuals, z, self_normalised=flipped_z is not None)
     found = np.full(sums.shape, np.inf)
-    if wanted.any():
-        some, which = np.unique(np.nonzero(wanted)[0], return_inverse=True)
-        laws = Empirical.of(residuals[some], np.broadcast_to(used, residuals.shape)[some] * 1.0)
-        each = Empirical(laws.unit[which], laws.table[:, which])
-        found[wanted] = each.two_tails(coefficients[wanted, None], sums[wanted, None])[:, 0]
+    counts = np.broadcast_to(1.0 * used, residuals.shape)
+    # Draws can repeat an extreme value and a shuffle cannot, so the lighter-tailed vector is drawn.
+    is_lighter = of_columns.kurtosis < of_residuals.kurtosis
+    if (chosen := wanted & ~is_lighter).any():
+        some, which = np.unique(np.nonzero(chosen)[0], return_inverse=True)
+        laws = Empirical.of(residuals[some], counts[some])
+        laws = Empirical(laws.unit[which], laws.table[:, which])
+        found[chosen] = laws.two_tails(coefficients[chosen, None], sums[chosen, None])[:, 0]
+    if (chosen := wanted & is_lighter).any():
+        which = np.nonzero(chosen)[0]
+        laws = Empirical.of(coefficients[chosen], counts[which])
+        found[chosen] = laws.two_tails(residuals[which, None], sums[chosen, None])[:, 0]
     return found
 
 
