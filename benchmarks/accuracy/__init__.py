@@ -14,6 +14,7 @@ from benchmarks.harness import Report
 from benchmarks.machine import Machine
 
 PARTS = ["sis", "holp", "dcor", "mave_sier", "calibration", "real", "relatives"]
+PARTS = ["sis", "thresholds", "ascent", "holp", "dcor", "mave_sier", "real", "relatives"]
 
 
 def cases(machine: Machine, quick: bool) -> Iterator[Report]:

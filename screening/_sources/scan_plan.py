@@ -11,7 +11,13 @@ from screening._runtime.threads import cores
 from screening._sources import tiling
 from screening._sources.tiling import Axis, Cut, Spans, Tiling, equal_size, tiled
 from screening_kernels.scan.moments import MOST_THIN
-from screening_kernels.scan.walks import FOLD_SEGMENTS, GPU_COLUMNS, Walk, strip_columns
+from screening_kernels.scan.walks import (
+    FOLD_SEGMENTS,
+    GPU_COLUMNS,
+    LEAST_ALIGNED,
+    Walk,
+    strip_columns,
+)
 
 if TYPE_CHECKING:
     from screening._sources.scanning import Scan
@@ -166,7 +172,7 @@ def _in_strips(size: int, length: int, itemsize: int) -> int:
 
 
 def _in_thread_blocks(size: int, length: int) -> int:
-    if size < 64 * GPU_COLUMNS:
+    if size < LEAST_ALIGNED or size == length:
         return size
     size = size if size + -size % GPU_COLUMNS <= length else -(-length // 2)
     return size + -size % GPU_COLUMNS
