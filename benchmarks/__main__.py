@@ -20,6 +20,7 @@ SUITES = [
     "selection",
     "sources",
     "binary",
+    "second_run",
     "relatives",
     "tables",
     "papers",
