@@ -19,12 +19,12 @@ from screening_kernels.penalised.families import FAMILIES
 
 RUN = """
 import jax, numpy as np, screening
-from screening import lasso_path, least_squares
+from screening import ridge_path
 stages = []
 jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: stages.append(event))
 before = dict(jax.config.values)
 X = np.random.default_rng(0).standard_normal((20, 30))
-print(lasso_path(X, X[:, 3], ratios=[0.5]).dense().sum(), least_squares(X, X[:, 3]).sum())
+print(ridge_path(X, X[:, 3], [0.5]).dense().sum())
 assert jax.config.values == before
 print(sum("backend_compile" in stage for stage in stages), sum("to_mlir" in s for s in stages))
 """
