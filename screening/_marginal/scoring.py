@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from screening_kernels.marginal.significance import (
     middle_values,
 )
 
+if TYPE_CHECKING:
+    from screening._marginal.inference.second_look import SecondLook
+
 # A larger table of scores is cut down to the entries that may qualify, before they are sorted.
 MOST_SORTED = 2**13
 
@@ -25,6 +28,14 @@ class Inference(NamedTuple):
 
     calibrated: bool = False
     effects: bool | Literal["firth"] = False
+    spare_bytes: float = 0  # that each problem may hold, to do that work only when it is asked for
+
+
+class Tests(NamedTuple):
+    """The hits' calibrated tests."""
+
+    neg_log10_p: np.ndarray  # (P, k), or NaN for the textbook's
+    names: np.ndarray  # (P,)
 
 
 class Effects(NamedTuple):
@@ -46,6 +57,7 @@ class Selected(NamedTuple):
     effects: Effects | None = None
     heritability: np.ndarray | None = None  # a mixed model's
     heritability_se: np.ndarray | None = None
+    second_look: "SecondLook | None" = None
 
 
 class Scoring(ABC):
