@@ -16,9 +16,9 @@ from screening._data.ranks import RankSource, midranks
 from screening._marginal import moments
 from screening._marginal.columnwise import Responses
 from screening._marginal.inference.calibration import Calibration
-from screening._marginal.inference.effects import fitted_effects
 from screening._marginal.inference.noise import Noise
 from screening._marginal.inference.null_model import NullModel
+from screening._marginal.inference.second_look import SecondLook
 from screening._marginal.method import FunctionMethod, MarginalMethod, ScoreFunction
 from screening._marginal.moment_pass import MomentPass
 from screening._marginal.scoring import Inference, ScoreTable, Scoring, Selected, status_of
@@ -87,19 +87,22 @@ class MomentMethod(MarginalMethod):
     ) -> Selected:
         null = NullModel.of(problems, self._family)
         target = self._target_of(null.working, null.groups)
+        calibration = None
         if target.test and wanted.calibrated:
             calibration = Calibration.of(null, target.test, self._residuals(null, target))
             scoring = self._of_target(null, target._replace(test=calibration.test), resources)
             found = calibration.best(scoring, rule, stride, resources)
-            noise = calibration.noise
         else:
             found = self._of_target(null, target, resources).best(rule, stride)
-            noise = np.full(found.status.size, Noise.NORMAL)
-        if not wanted.effects or target.norm is None:
+        noise = calibration.noise if calibration else np.full(found.status.size, Noise.NORMAL)
+        if self._family.least_squares and not noise.any():
             return found
-        always_firth = wanted.effects == "firth"
-        effects = fitted_effects(null, found.hits, noise, always_firth, resources)
-        return found._replace(effects=effects)
+        # Least squares with equal variances leaves nothing to refit.
+        refitted = (noise == Noise.UNEQUAL) | (not self._family.least_squares)
+        refitted &= bool(wanted.effects) and target.norm is not None
+        untested = None if rule.needs_p_values else calibration
+        look = SecondLook(null, found.hits, noise, untested, wanted, refitted, resources)
+        return look.attached_to(found)
 
     def _residuals(self, null: NullModel, target: Target) -> np.ndarray:
         """(R, q, C, n): the unit vectors whose correlations with a column can each be calibrated."""

@@ -1,7 +1,10 @@
 """The default test, against exact laws, enumeration, resampling and stored outputs of other programs."""
 
+import gc
 import io
 import itertools
+import pickle
+import weakref
 from pathlib import Path
 
 import anndata
@@ -147,6 +150,23 @@ def test_every_list_is_the_one_that_correcting_all_columns_gives(rng, rare, kind
             assert_array_equal(hits[j].indices, every.indices[j, keep[j]][: rule.get("k")])
     assert_allclose(hits.q[hits.indices >= 0], pooled[keep], rtol=1e-4)
     assert hits.beta is None and "beta" not in hits.to_dict()
+
+
+def test_what_is_put_off_survives_a_change_of_x_and_a_pickle(rng, rare):
+    Y, options = responses(rng, rare, "binomial")
+    options["effects"] = True
+    at_once = screen(rare, Y, 6, memory=2**16, **options)
+    hits, other = (screen(rare, Y, 6, **options) for _ in range(2))
+    assert at_once._postponed is None and hits._postponed
+    freed = weakref.ref(changed := rare.copy())
+    last = screen(changed, Y, 6, **options)
+    del changed
+    gc.collect()
+    assert freed() is None
+    rare[:] = 0
+    for found in hits[1], pickle.loads(pickle.dumps(other))[1], last[1]:
+        assert found.test == at_once[1].test == "saddlepoint"
+        assert_allclose([found.p, found.beta], [at_once.p[1], at_once.beta[1]], rtol=1e-4)
 
 
 def test_replicates_sparse_columns_and_little_memory_change_nothing(rng, rare):

@@ -3,6 +3,7 @@ import pytest
 from scipy import special
 from sklearn.linear_model import lars_path
 
+from benchmarks.accuracy import thresholds
 from screening import (
     InputError,
     larger_is_better,
@@ -13,15 +14,45 @@ from screening import (
 from screening._selection import stability
 
 
-@pytest.mark.parametrize("case", ["plain", "covariates", "weights", "spearman", "binomial"])
+@pytest.mark.parametrize("name", thresholds.DESIGNS)
+def test_thresholds_hold_their_level_under_clusters_and_weights(name):
+    share = thresholds.exceeded(name, replicates=500, permutations=39, level=0.1)
+    assert 0.03 <= share <= 0.135
+
+
+def test_a_difference_between_eight_donors_is_found_and_their_own_levels_are_not(rng):
+    donors = np.repeat(list("abcdefgh"), [30, 20, 10, 6, 5, 4, 3, 2])
+    number = np.unique(donors, return_inverse=True)[1]
+    y = number % 2
+    X = rng.standard_normal((8, 16))[number] + rng.standard_normal((80, 16))
+    X[:, 7] += 20 * y
+    for options in ({}, {"method": "anova"}, {"family": "binomial"}):
+        threshold = permutation_threshold(X, y, groups=donors, **options)
+        assert np.flatnonzero(np.abs(scores(X, y, **options)) > threshold).tolist() == [7]
+    assert (np.abs(scores(X, y)) > permutation_threshold(X, y)).sum() > 3
+
+
+def test_too_few_clusters_for_any_discovery_are_refused(rng):
+    X = rng.standard_normal((30, 16))
+    six = np.arange(30) % 6
+    with pytest.raises(InputError, match=r"too few clusters.*level of at least 0\.1$"):
+        permutation_threshold(X, six < 3, groups=six)
+    with pytest.raises(InputError, match=r"too few clusters.*level of at least 0\.063$"):
+        permutation_threshold(X, X[:, 0], groups=np.arange(30) % 5)
+    with pytest.warns(RuntimeWarning, match="1 of 2"):
+        found = permutation_threshold(X, np.column_stack([six < 3, X[:, 0]]), groups=six)
+    assert np.isinf(found).tolist() == [True, False]
+    alone = permutation_threshold(X, X[:, 0], groups=np.arange(30))
+    assert alone == permutation_threshold(X, X[:, 0])
+
+
+@pytest.mark.parametrize("case", ["plain", "covariates", "spearman", "binomial"])
 def test_permutation_thresholds_hold_their_level(rng, case):
-    Z, w = rng.standard_normal((500, 40, 2)), rng.uniform(0.05, 3, 40)
+    Z = rng.standard_normal((500, 40, 2))
     X = rng.standard_normal((500, 40, 16)) + Z[..., :1]
     y, options = rng.exponential(size=(500, 40)), {}
     if case == "covariates":
         y, options = y + 5 * Z.sum(axis=2), {"covariates": Z}
-    if case == "weights":
-        y, options = rng.standard_normal(y.shape) / np.sqrt(w), {"weights": w}
     if case == "spearman":
         options = {"method": "spearman"}
     if case == "binomial":
@@ -62,6 +93,23 @@ def test_stability_counts_the_first_columns_to_enter_each_half(rng, monkeypatch,
         found.frequencies - expected
     ).sum() < 1 and found.frequencies.sum() == pytest.approx(6)
     assert set(found.indices) == {0, 1, 2} and found.bound == pytest.approx(36 / 0.2 / m)
+
+
+def test_tall_halves_are_condensed_to_rows_that_choose_the_same_columns(rng, monkeypatch):
+    X = rng.standard_normal((2100, 12)) * np.geomspace(1e-3, 1e3, 12) + 1e4
+    X[:, 5] = 7
+    X[:, 6] = np.arange(2100) == 3
+    age = rng.standard_normal(2100)
+    Y = (X[:, :2] - 1e4) * [80, 20] + age[:, None] + rng.standard_normal((2100, 2))
+    Y[:9] = np.nan
+    options = {"covariates": age, "weights": rng.uniform(1, 3, 2100), "missing": "rows"}
+    options |= {"resamples": 18, "k": 3}
+    with monkeypatch.context() as patch:
+        patch.setattr(stability, "_halves", None)
+        found = stability_selection(X, Y, **options).frequencies
+    monkeypatch.setattr(stability, "can_condense", lambda *_: False)
+    np.testing.assert_array_equal(found, stability_selection(X, Y, **options).frequencies)
+    assert found[0, 0] > 0.75 and found[1, 1] > 0.75 and not found[:, 5:7].any()
 
 
 def test_stability_of_a_screen_keeps_its_bound_on_noise(rng):
