@@ -19,6 +19,8 @@ SUITES = [
     "reduction",
     "selection",
     "sources",
+    "binary",
+    "second_run",
     "relatives",
     "tables",
     "papers",

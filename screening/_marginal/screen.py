@@ -22,6 +22,7 @@ from screening._data.problems import Problems, problems_of, too_few_rows
 from screening._marginal.depth import with_depth
 from screening._marginal.hits import Screen
 from screening._marginal.inference.clusters import check_clusters, count_clusters
+from screening._marginal.inference.second_look import Postponed, stacked_tables
 from screening._marginal.method import MarginalMethod
 from screening._marginal.methods import MethodLike, method_of
 from screening._marginal.mixed.choice import among_relatives
@@ -41,6 +42,8 @@ MOST_RESPONSES = 1024
 # The inflation factor comes from at least so many columns of each problem, and of the whole batch.
 LEAST_SAMPLE = 2**13
 LEAST_SAMPLE_IN_ALL = 2**16
+# The most that a result keeps of its hits' columns, for the work that it puts off.
+MOST_HELD_BYTES = 2**28
 SCORES_ALONE = Inference()
 
 Switch = TypeVar("Switch")
@@ -308,6 +311,11 @@ def best_columns(
     stride = _sample_stride(count, problems.columns) if inflation else 0
     held = 2 * BYTES_PER_CANDIDATE * (rule.k or 8) + (stride and 8 * problems.columns // stride)
 
+    if resources.placement.hosts.count == 1:  # Only arrays can cross to another host.
+        wanted = wanted._replace(
+            spare_bytes=min(resources.memory.list_size(1), MOST_HELD_BYTES) / count
+        )
+
     def select(panel: Problems, resources: Resources) -> Selected:
         return method._best(panel, rule, stride, wanted, resources)
 
@@ -363,15 +371,13 @@ def _joined(
         """What only some panels may have for their hits, with NaN for the rest."""
         if all(table is None for table in tables):
             return None
-        found = [np.full((len(some.indices), width), np.nan) for some in hits]
-        for filled, table in zip(found, tables, strict=True):
-            if table is not None:
-                filled[:, : table.shape[1]] = table[:, :width]
-        return joined(found, width)
+        return stacked_tables(tables, [part.status.size for part in parts], width).reshape(layout)
 
-    hits, status, inflation, tests, y_norms, names, effects, heritability, heritability_se = zip(
+    layout = *problems.batch, width
+    hits, status, inflation, tests, y_norms, names, effects, *heritability, looks = zip(
         *parts, strict=True
     )
+    postponed = Postponed(parts, width) if any(looks) else None
     *tables, evidence = zip(*(resized(some, width) for some in hits), strict=True)
     indices, exact, norms = (joined(table, width) for table in tables)
     names = [
@@ -393,7 +399,7 @@ def _joined(
         n=problems.used.sum(axis=2).reshape(problems.batch),
         df=optional([test and test.df for test in tests]),
         inflation=optional(inflation),
-        test=joined(names) if method.has_test else None,
+        _test_names=joined(names) if method.has_test else None,
         depth_adjusted=problems.unequal_variances,
         _exact=exact,
         _annotations=problems.design.annotations,
@@ -404,6 +410,9 @@ def _joined(
         _given_se=given([some and some.se for some in effects]),
         _clusters=None if problems.clusters is None else joined([count_clusters(problems)]),
         _slopes=slopes,
-        heritability=optional(heritability),
-        heritability_se=optional(heritability_se),
+        heritability=optional(heritability[0]),
+        heritability_se=optional(heritability[1]),
+        _postponed=postponed,
+        _places=np.arange(math.prod(layout)).reshape(layout) if postponed else None,
+        _numbers=postponed and np.arange(math.prod(problems.batch)).reshape(problems.batch),
     )._settled()

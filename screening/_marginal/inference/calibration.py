@@ -11,13 +11,12 @@ from typing import Self
 
 import numpy as np
 
-from screening._core.errors import Status
 from screening._marginal.inference.gathering import Columns, over_columns
 from screening._marginal.inference.noise import Diagnosis, Noise
 from screening._marginal.inference.null_model import NullModel
 from screening._marginal.inference.robust_inflation import robust_inflation
 from screening._marginal.inference.tails import TAILS
-from screening._marginal.scoring import Scoring, Selected, selected
+from screening._marginal.scoring import Scoring, Selected, Tests, selected
 from screening._runtime.resources import Resources
 from screening_kernels.linalg.products import dots
 from screening_kernels.linalg.row_groups import divided
@@ -60,44 +59,58 @@ class Calibration:
         """(P,): the least that may be assumed."""
         return np.max([diagnosis.noise for diagnosis in self.diagnoses], axis=0)
 
+    @cached_property
+    def doubted(self) -> np.ndarray:
+        """(P,): whether any column's textbook test may fail. A response with no residual has no test."""
+        varies = np.any([diagnosis.residuals.any(axis=1) for diagnosis in self.diagnoses], axis=0)
+        return (self.noise != Noise.NORMAL) & varies
+
+    @cached_property
+    def margin(self) -> np.ndarray:
+        """(P,): more than 1 where a calibrated p-value may be below the textbook's."""
+        return np.where((self.noise > Noise.EXCHANGEABLE) & (len(self.diagnoses) == 1), MARGIN, 1.0)
+
     def best(self, scoring: Scoring, rule: Rule, stride: int, resources: Resources) -> Selected:
-        """`Scoring.best`, with calibrated p-values."""
-        doubted = (self.noise != Noise.NORMAL) & (scoring.status == Status.OK).ravel()
-        if not doubted.any():
+        """`Scoring.best`. The hits have their calibrated p-values only if the rule needs them."""
+        if (self.noise == Noise.NORMAL).all():
             return scoring.best(rule, stride)
+        if rule.needs_p_values:
+            found = self._qualified(scoring, rule, stride, resources)
+        else:
+            found = scoring.best(rule, stride)
+        return found._replace(inflation=self._inflation(found.inflation, resources))
+
+    def _qualified(
+        self, scoring: Scoring, rule: Rule, stride: int, resources: Resources
+    ) -> Selected:
         columns = self.null.problems.columns
-        may_fall = (self.noise > Noise.EXCHANGEABLE) & (len(self.diagnoses) == 1)
-        margin = np.where(may_fall, MARGIN, 1.0)
         # Each discovery counts towards the others, so the rate is judged before the other conditions.
         shortlisting = Rule(None, None, rule.fdr) if rule.fdr and rule.fdr < 1 else rule
         while True:
-            found = scoring.best(shortlisting, stride, margin.reshape(scoring.status.shape))
-            candidates, corrected = self._tested(found.hits, doubted, margin, resources)
-            hits = candidates
-            if rule.needs_p_values:
-                hits = selected(candidates, rule, columns, self.test, keeps_p=True)
-            listed, kept = (np.count_nonzero(h.indices >= 0, axis=1) for h in (candidates, hits))
+            found = scoring.best(shortlisting, stride, self.margin.reshape(scoring.status.shape))
+            evidence, names = self.tests(found.hits, resources)
+            textbook = self.test.mapped(np.ravel).over_columns().neg_log10_p(found.hits.scores)
+            tested = found.hits._replace(
+                neg_log10_p=np.where(np.isnan(evidence), textbook, evidence)
+            )
+            hits = selected(tested, rule, columns, self.test, keeps_p=True)
+            listed, kept = (np.count_nonzero(h.indices >= 0, axis=1) for h in (tested, hits))
             room = shortlisting.k or columns
             if room == columns or not ((listed == room) & (kept < rule.k)).any():
-                break
+                return found._replace(hits=hits, test_names=names)
             shortlisting = shortlisting._replace(k=min(8 * room, columns))
-        return found._replace(
-            hits=hits,
-            inflation=self._inflation(found.inflation, doubted, resources),
-            test_names=self._names(corrected),
-        )
 
-    def _tested(
-        self, hits: Hits, doubted: np.ndarray, margin: np.ndarray, resources: Resources
-    ) -> tuple[Hits, np.ndarray]:
-        """The hits with their p-values, and (P,) whether any of those is not the textbook's."""
-        test = self.test.mapped(np.ravel).over_columns()
-        textbook = test.neg_log10_p(hits.scores)
-        indices = np.where(doubted[:, None] & (hits.norms > 0), hits.indices, -1)
+    def tests(self, hits: Hits, resources: Resources) -> Tests:
+        indices = np.where(self.doubted[:, None] & (hits.norms > 0), hits.indices, -1)
         calibrated = self._tails(indices, resources)
-        most = textbook if (margin == 1).all() else test.neg_log10_p(hits.scores * margin[:, None])
-        evidence = np.where(np.isinf(calibrated), textbook, np.minimum(calibrated, most))
-        return hits._replace(neg_log10_p=evidence), (evidence != textbook).any(axis=1)
+        found = np.nonzero(np.isfinite(calibrated))
+        test = self.test.mapped(lambda array: array.ravel()[found[0]])
+        most = test.neg_log10_p(hits.scores[found] * self.margin[found[0]])
+        evidence = np.full(indices.shape, np.nan)
+        evidence[found] = np.minimum(calibrated[found], most)
+        is_changed = np.zeros(indices.shape, bool)
+        is_changed[found] = evidence[found] != test.neg_log10_p(hits.scores[found])
+        return Tests(evidence, self._names(np.count_nonzero(is_changed, axis=1) > 0))
 
     def _tails(self, indices: np.ndarray, resources: Resources) -> np.ndarray:
         """-log10 p of the columns (P, k), or infinity for -1 and wherever the textbook's holds."""
@@ -120,11 +133,9 @@ class Calibration:
         bound = (best - np.log10(np.where(classes > 2, classes, 1))).clip(0)
         return [np.where(np.isinf(tails).all(axis=0), np.inf, bound)]
 
-    def _inflation(
-        self, textbook: np.ndarray | None, doubted: np.ndarray, resources: Resources
-    ) -> np.ndarray | None:
+    def _inflation(self, textbook: np.ndarray | None, resources: Resources) -> np.ndarray | None:
         """(R, q). A skewed law changes the tails and hardly the median, but unequal variances do."""
-        wanted = doubted & (self.noise == Noise.UNEQUAL)
+        wanted = self.doubted & (self.noise == Noise.UNEQUAL)
         if textbook is None or not wanted.any():
             return textbook
         factors = robust_inflation(self.null, self.diagnoses[0].residuals, wanted, resources)
