@@ -42,7 +42,9 @@ _REORDERED_SUMS = {
     "xla_cpu_fast_math_honor_functions": True,
 }
 # JAX 0.10 still has XLA's older code generator, which takes 40% less time over a large program.
-_LARGE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+_LARGE: dict[str, object] = (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+)
 # A solver's rounds are many small sums. Handing those to a library, or splitting them, only adds overhead.
 _SOLVER = _LARGE and {
     **_LARGE,

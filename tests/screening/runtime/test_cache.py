@@ -19,12 +19,14 @@ from screening_kernels.penalised.families import FAMILIES
 
 RUN = """
 import jax, numpy as np, screening
-from screening import ridge_path
+from screening._runtime.compiling import compiled
+from screening_kernels.linalg.spectrum import spectrum_of_gram
 stages = []
 jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: stages.append(event))
 before = dict(jax.config.values)
 X = np.random.default_rng(0).standard_normal((20, 30))
-print(ridge_path(X, X[:, 3], [0.5]).dense().sum())
+spectrum = jax.device_get(compiled(spectrum_of_gram)(X @ X.T, (X * X).sum()))
+print(screening.scores(X, X[:, 3], method="sirs").sum(), spectrum[0].tolist())
 assert jax.config.values == before
 print(sum("backend_compile" in stage for stage in stages), sum("to_mlir" in s for s in stages))
 """
