@@ -19,6 +19,7 @@ SUITES = [
     "reduction",
     "selection",
     "sources",
+    "binary",
     "second_run",
     "relatives",
     "tables",

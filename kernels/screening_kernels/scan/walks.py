@@ -29,6 +29,7 @@ SWEEP_SUMS = 24
 GPU_ROWS = 50
 # With any other width a GPU's loop spends its time dividing indices.
 GPU_COLUMNS = 1024
+LEAST_ALIGNED = 64 * GPU_COLUMNS
 
 
 class Terms(NamedTuple):
@@ -165,6 +166,13 @@ def fused(window: Window, terms: Terms, shift: jax.Array | None) -> Sums:
     """On a GPU: plain reductions, shaped so that XLA fuses them all into one read."""
     replicates, rows, columns = window.shape
     shift = lax.optimization_barrier(typical_row(window) if shift is None else shift)
+    if columns > LEAST_ALIGNED and (rest := columns % GPU_COLUMNS):
+        spans = (0, columns - rest), (columns - rest, rest)
+        head, tail = (
+            fused(window.cut(2, start, size), terms, shift[..., start : start + size])[1]
+            for start, size in spans
+        )
+        return shift, [jnp.concatenate(pair, axis=2) for pair in zip(head, tail, strict=True)]
 
     def addends(start: int, size: int) -> list[jax.Array]:
         d = window.cut(1, start, size).read() - shift
