@@ -41,14 +41,11 @@ def solve(request: Request) -> Path:
     return _path(request, [fit.advance(length, enough) for fit in _panel_fits(request)])
 
 
-def is_resumable(request: Request) -> bool:
-    """Whether a call can be solved in `Stages`. The Gram matrices of a tall X are too large to hold."""
-    rows = request.problems.y.shape[2]
-    return not (request.settings.family.least_squares and is_tall(rows, request.problems.columns))
-
-
 class Stages:
-    """The paths of a call whose penalties decrease, solved only as far as they are asked for."""
+    """The paths of a call whose penalties decrease, solved only as far as they are asked for.
+
+    The call must not be one that goes through its Gram matrix.
+    """
 
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -104,7 +101,8 @@ def _path(request: Request, panels: list[PanelPaths], steps: np.ndarray | None =
 
 
 def _panel_fits(request: Request) -> Iterator["PanelFit"]:
-    tall = not is_resumable(request)
+    problems = request.problems
+    tall = request.settings.family.least_squares and is_tall(problems.y.shape[2], problems.columns)
     first = 0
     for panel in _panels(request, tall):
         fit = PanelFit(request, panel, first, tall)

@@ -7,7 +7,7 @@ splits advance together, a stage at a time, and each problem stops by its own lo
 import numpy as np
 
 from screening._data.splits import Splits
-from screening._linear.fitting import Stages, is_resumable, solve
+from screening._linear.fitting import Stages, solve
 from screening._linear.held_out import (
     Fitted,
     HeldOut,
@@ -22,6 +22,9 @@ from screening_kernels.penalised.kkt import CHECKED
 # Models of up to so many columns cost little, and are always fitted. So are the curves of few rows, which are
 # the noisiest.
 CHEAP_COLUMNS = 100
+# With fewer columns for each row, small penalties come near least squares. That can find a signal in the
+# difference of similar columns long after the loss has begun to rise, so every penalty is fitted.
+LEAST_WIDTH = 3
 # More splits than this are not held in memory together, and are fitted at every penalty.
 MOST_SPLITS = 50
 # The penalties that must follow the best.
@@ -42,12 +45,8 @@ def validated(
     most_columns = min(
         problems.columns, problems.rows if request.settings.l1_ratio == 1 else np.inf
     )
-    if not (
-        may_stop
-        and most_columns > CHEAP_COLUMNS
-        and len(splits) <= MOST_SPLITS
-        and is_resumable(request)
-    ):
+    wide = problems.columns > LEAST_WIDTH * problems.y.shape[2]
+    if not (may_stop and wide and most_columns > CHEAP_COLUMNS and len(splits) <= MOST_SPLITS):
         path = solve(request)
         fitted = fitted_in_batches(request, path, splits)
         return path, held_out_losses(request, fitted, len(splits), length, measure)
