@@ -154,8 +154,8 @@ def lasso_cv(
     """Choose the penalty of `lasso_path`, whose other arguments it shares, by cross-validation.
 
     Every fold is standardised on its training rows alone, and fitted at the penalties of the whole.
-    The default penalties end once the loss has clearly passed its minimum and the model has over 100
-    columns, so there may be fewer than 100 of them. Penalties that are named are all fitted.
+    On a wide X the default penalties end once the loss has clearly passed its minimum and the model has
+    over 100 columns, so there may be fewer than 100. Penalties that are named are all fitted.
     If a squared error still falls steeply at the last default penalty, the ratios go to 10⁻⁴ instead.
 
     Args:

@@ -5,6 +5,7 @@ splits advance together, a stage at a time, and each problem stops by its own lo
 """
 
 import numpy as np
+from scipy import sparse
 
 from screening._data.splits import Splits
 from screening._linear.fitting import Stages, solve
@@ -33,6 +34,10 @@ LEAST_PAST_BEST = 12
 # negligible, and of its own standard error across the splits, so that it is not noise.
 LOSS_ERRORS = 0.5
 RISE_ERRORS = 2.0
+# Fitting noise spreads a model's growth over many columns. If one takes this share of it, a signal has been
+# found, and the loss may fall again. Up to so many rows, one path costs little, and is searched to its end.
+SURGE = 0.1
+CHEAP_ROWS = 1000
 
 
 def validated(
@@ -53,17 +58,20 @@ def validated(
 
     whole = Stages(request)
     cheap = whole.advance(np.full(count, length), enough=CHEAP_COLUMNS + 1)
-    end = whole.advance(np.minimum(_whole_segments(cheap), length))
+    end = np.minimum(_whole_segments(cheap), length)
+    ahead = length if problems.rows <= CHEAP_ROWS else 0
+    whole.advance(np.maximum(end, ahead))
     every = list(splits)
     parts = Stages(training_request(request, whole.path(), every))
     while True:
         parts.advance(end.repeat(len(every)))
         so_far = [Fitted(every, parts.path(end.repeat(len(every))))]
         found = held_out_losses(request, so_far, len(every), int(end.max()), measure)
-        further = np.minimum(next_end(found, end), length)
+        further = np.maximum(next_end(found, end), _past_surges(whole.path())).clip(max=length)
         if (further == end).all():
             return whole.path(end), found
-        end = whole.advance(further)
+        end = further
+        whole.advance(end)
 
 
 def next_end(found: HeldOut, end: np.ndarray) -> np.ndarray:
@@ -82,6 +90,21 @@ def next_end(found: HeldOut, end: np.ndarray) -> np.ndarray:
     highest = np.where(np.arange(loss.shape[1]) > best[:, None], loss, -np.inf).max(axis=1)
     passed = clear & (last >= highest) & (end > best + LEAST_PAST_BEST)
     return np.where(passed, end, _whole_segments(np.maximum(end, best + LEAST_PAST_BEST) + 1))
+
+
+def _past_surges(path: Path) -> np.ndarray:
+    """(P,): how many penalties reach a segment beyond the last surge of a coefficient in a large model."""
+    count, length, columns = path._sparse.shape
+    entries = path._sparse.entries.where(np.isfinite(path._sparse.entries.size))
+    sizes = sparse.csr_array(
+        (entries.size, (entries.row, entries.column)), (count * length, columns)
+    )
+    steps = np.arange(2 * CHECKED - 1, length, CHECKED)
+    rows = (np.arange(count)[:, None] * length + steps).ravel()
+    growth = (sizes[rows] - sizes[rows - CHECKED]).maximum(0)
+    surged = growth.max(axis=1).toarray().ravel() > SURGE * growth.sum(axis=1)
+    surged &= path._sparse.counts().ravel()[rows] > CHEAP_COLUMNS
+    return np.where(surged.reshape(count, -1), steps + 1 + CHECKED, 0).max(axis=1)
 
 
 def _whole_segments(penalties: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ def data(rng, monkeypatch):
     monkeypatch.setattr(stopping, "CHEAP_COLUMNS", 10)
     monkeypatch.setattr(stopping, "LOSS_ERRORS", 0)
     monkeypatch.setattr(stopping, "RISE_ERRORS", 0)
+    monkeypatch.setattr(stopping, "SURGE", 1)
     X = rng.standard_normal((40, 300))
     return X, X[:, :2].sum(axis=1, keepdims=True) + [2, 0.03] * rng.standard_normal((40, 2))
 
@@ -48,6 +49,16 @@ def test_each_problem_of_a_batch_stops_alone_and_repeats_its_last_penalty(data):
         assert_allclose(batch.path[q].dense(), alone.path.dense()[steps], atol=1e-4)
         assert batch.best_index[q] == alone.best_index
     assert_array_equal(batch.path.alphas[:, -1] == batch.path.alphas[:, -2], [True, False])
+
+
+def test_a_signal_in_the_difference_of_two_columns_is_found_after_the_loss_has_risen():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((300, 1000))
+    y = X[:, 1] + 0.1 * rng.standard_normal(len(X))
+    X[:, 1] = X[:, 0] + 0.2 * X[:, 1]
+    loss = lasso_cv(X, y).loss
+    assert loss[:40].max() > 1.1 * loss[0]
+    assert loss.min() < 0.2 * loss[0]
 
 
 @pytest.mark.parametrize(
