@@ -13,6 +13,7 @@ SUITES = [
     "gpu",
     "scaling",
     "sweep",
+    "real",
     "marginal",
     "lasso",
     "ridge",
@@ -66,7 +67,11 @@ def main() -> int:
             if isinstance(case, harness.Report):
                 harness.write(case, arguments.out, arguments.quick, arguments.replicates)
                 continue
-            results.append(harness.run(case, arguments.quick))
+            try:
+                results.append(harness.run(case, arguments.quick))
+            except harness.Skip as reason:
+                print(f"\n{case.name}\n  skipped: {reason}", flush=True)
+                continue
             print(report.table(results[-1]), flush=True)
             if case.then:
                 case.then(results[-1], arguments.out)

@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,7 +28,7 @@ SETTLE_SECONDS = 0.1
 
 
 class Skip(Exception):
-    """Raised by a contender's `start`, with the reason why it cannot run."""
+    """Raised by a case's `data` or a contender's `start`, with the reason why it cannot run."""
 
 
 class Timed(NamedTuple):
@@ -36,6 +36,13 @@ class Timed(NamedTuple):
 
     seconds: float
     answer: Any
+
+
+class Verdict(NamedTuple):
+    """How our answer compares with a peer's."""
+
+    text: str
+    no_worse: bool
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,10 @@ class Case:
     one_at_a_time: bool = False  # for contenders that each fill a device
     most_seconds: float | None = None
     rounds: int = MOST_ROUNDS
+    seconds_each: float = SECONDS_EACH  # of warm calls, after which a contender's rounds end
+    second_run: bool = False  # whether to time our first call again, with its programs on disk
+    peer_seconds: float | None = None  # after which a peer's first call is stopped
+    judge: Callable[[Any, Any, Any], Verdict] | None = None  # of the data, ours and a peer's
     # Gets the result, and the folder for files.
     then: Callable[["Result", Path], None] | None = None
 
@@ -81,12 +92,15 @@ class Timing:
     name: str
     floor: bool
     first: float | None = None
+    second: float | None = None  # the first call of a new process, with the first one's cache
     warm: float | None = None  # the median of `samples`
     samples: list[float] = field(default_factory=list)
     memory: int = 0  # the rise in peak host memory in the first call, compiling included
     warm_memory: int | None = None  # the same in a later call, where the system can tell
     skipped: str | None = None
+    stopped: float | None = None  # the seconds after which it was
     fault: str | None = None
+    verdict: str | None = None  # on our answer beside this one
 
 
 @dataclass(frozen=True)
@@ -109,6 +123,12 @@ _state: dict[str, Any] = {}
 
 def new_process() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+
+
+def timed(call: Callable[[], Any]) -> Timed:
+    start = time.perf_counter()
+    answer = call()
+    return Timed(time.perf_counter() - start, answer)
 
 
 def run(case: Case, quick: bool) -> Result:
@@ -142,22 +162,48 @@ def _heat(case: Case, numbers: list[int], quick: bool) -> list[Timing]:
             process = stack.enter_context(new_process())
             timing.skipped = process.submit(_start, number, cache).result()
             if not timing.skipped:
-                timing.first = process.submit(_call).result()
-                timing.memory = process.submit(_memory_rise).result()
-                timing.samples += [timing.first] * (timing.first > LONG_SECONDS)
+                _first_call(case, process, timing)
+            if timing.first is not None:
                 running.append((process, timing))
+            if case.second_run and timing.name == OURS:
+                with new_process() as again:
+                    again.submit(_start, number, cache).result()
+                    timing.second = again.submit(_call).result()
         for _ in range(1 if quick else case.rounds):
             for process, timing in running:
-                if sum(timing.samples) < SECONDS_EACH:
+                if sum(timing.samples) < case.seconds_each:
                     time.sleep(SETTLE_SECONDS if len(running) > 1 else 0)
                     timing.samples.append(process.submit(_warm_call).result())
+        answers = {}
         for process, timing in running:
             timing.warm = statistics.median(timing.samples)
-            answer = process.submit(_answer, timing.floor).result()
-            if timing.name == OURS and timing.warm < LONG_SECONDS:
+            answer = answers[timing.name] = process.submit(_answer, timing.floor).result()
+            if timing.name == OURS and timing.warm < 10 * case.seconds_each:
                 timing.warm_memory = process.submit(_warm_memory).result()
             timing.fault = None if timing.floor else case.check(_state["data"], answer)
+    if case.judge:
+        ours, *peers = (timing for _, timing in running)
+        for peer in peers:
+            peer.verdict, no_worse = case.judge(_state["data"], answers[OURS], answers[peer.name])
+            ours.fault = ours.fault if no_worse else peer.verdict
     return timings
+
+
+def _first_call(case: Case, process: ProcessPoolExecutor, timing: Timing) -> None:
+    limit = None if timing.name == OURS else case.peer_seconds
+    worker = psutil.Process(process.submit(os.getpid).result())
+    try:
+        timing.first = process.submit(_call).result(limit)
+    except TimeoutError:
+        for started in [*worker.children(recursive=True), worker]:
+            with suppress(psutil.NoSuchProcess):
+                started.kill()
+        timing.stopped, timing.skipped = limit, f"stopped after {limit:g} s"
+        return
+    timing.memory = process.submit(_memory_rise).result()
+    # Only our own first call compiles for long.
+    long = LONG_SECONDS if timing.name == OURS else min(LONG_SECONDS, 10 * case.seconds_each)
+    timing.samples += [timing.first] * (timing.first > long)
 
 
 def _start(number: int, cache: str) -> str | None:
@@ -174,9 +220,7 @@ def _start(number: int, cache: str) -> str | None:
 
 def _call() -> float:
     _state["answer"] = None
-    start = time.perf_counter()
-    _state["answer"] = _state["call"]()
-    _state["seconds"] = time.perf_counter() - start
+    _state["seconds"], _state["answer"] = timed(_state["call"])
     if isinstance(_state["answer"], Timed):
         seconds, _state["answer"] = _state["answer"]
         return float(seconds)

@@ -22,7 +22,9 @@ def _line(result: Result, timing: Timing, ours: Timing) -> str:
         return f"  {timing.name:22}skipped: {timing.skipped}"
     ratio = timing.warm / ours.warm
     notes = [f"WRONG: {timing.fault}"] if timing.fault else []
+    notes += [timing.verdict] if timing.verdict else []
     if timing is ours:
+        notes += [f"second run {duration(timing.second)}"] if timing.second else []
         notes += [f"{amount / timing.warm:,.1f} {unit}/s" for unit, amount in result.work.items()]
         if timing.warm_memory is not None:
             notes.append(f"{timing.warm_memory / 1e6:.0f} MB warm")
@@ -30,12 +32,13 @@ def _line(result: Result, timing: Timing, ours: Timing) -> str:
             met = (timing.warm_memory or timing.memory) <= result.most_memory
             notes.append(f"target {result.most_memory / 1e6:.0f} MB {'met' if met else 'MISSED'}")
         if most := result.most_seconds:
-            notes.append(f"target {_time(most)} {'met' if timing.warm <= most else 'MISSED'}")
+            notes.append(f"target {duration(most)} {'met' if timing.warm <= most else 'MISSED'}")
     if target := result.targets.get(timing.name):
         notes.append(f"target {target:.2f} {'met' if ratio >= target else 'MISSED'}")
-    figures = f"{_time(timing.first):>10} {_time(timing.warm):>9}{timing.memory / 1e6:>7.0f} MB{ratio:>9.2f}"
+    times = f"{duration(timing.first):>10} {duration(timing.warm):>9}"
+    figures = f"{times}{timing.memory / 1e6:>7.0f} MB{ratio:>9.2f}"
     return f"  {timing.name:22}{figures}  {'; '.join(notes)}".rstrip()
 
 
-def _time(seconds: float) -> str:
+def duration(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"

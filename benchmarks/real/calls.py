@@ -1,0 +1,127 @@
+"""Each main function at its defaults, with its peer and the judge of their answers."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from scipy import sparse
+
+import screening
+from benchmarks.harness import Timed, Verdict, timed
+from benchmarks.real import judges, peers
+from benchmarks.real.datasets import Data
+from benchmarks.screens import Call
+
+# The relative duality gap that glmnet's default leaves on the mice.
+GLMNET_GAP = 0.024
+DEFAULT_GAP = 1e-5
+
+
+class Entry(NamedTuple):
+    ours: Callable[[Data], Call]
+    peer: str
+    theirs: Callable[[Data], Call]
+    judge: Callable[[Data, Any, Any], Verdict]
+
+
+def _ours(function: Callable[[Data], Any]) -> Callable[[Data], Call]:
+    return lambda data: partial(function, data)
+
+
+def _path(data: Data, **options: Any) -> Timed:
+    seconds, path = timed(
+        partial(screening.lasso_path, data.X, data.y, family=data.family, **options)
+    )
+    return Timed(seconds, (path.alphas, path.intercept, sparse.csr_array(path.dense())))
+
+
+def _cross_validation(data: Data) -> float:
+    fit = screening.lasso_cv(data.X, data.y, folds=data.folds, family=data.family)
+    return fit.loss.min()
+
+
+def _ridge(data: Data) -> float:
+    """`RidgeCV` computes its best fit's coefficients, so that is timed here too."""
+    path = screening.ridge_path(data.X, data.y)
+    assert path.loo_mse is not None
+    path.at(path.loo_mse.argmin()).dense()
+    return path.loo_mse.min()
+
+
+def _mave(train: Data, test: Data) -> Call:
+    return lambda: screening.mave(train.X, train.y).predict(test.X)
+
+
+def _components(name: str, train: Data, test: Data) -> Call:
+    return lambda: getattr(screening, name)(train.X, train.responses).predict(test.X)
+
+
+def _held_out(ours: Callable[..., Call], peer: str, theirs: Callable[..., Call]) -> Entry:
+    return Entry(
+        lambda data: ours(*data.split()),
+        peer,
+        lambda data: theirs(*data.split()),
+        judges.held_out_error,
+    )
+
+
+CALLS = {
+    "scores": Entry(
+        _ours(lambda data: screening.scores(data.X, data.y)),
+        "r_regression",
+        peers.correlations,
+        judges.same_scores,
+    ),
+    "screen": Entry(
+        _ours(lambda data: screening.screen(data.X, data.y).indices),
+        "SelectKBest",
+        peers.best_columns,
+        judges.same_columns,
+    ),
+    "permutation_threshold": Entry(
+        _ours(lambda data: screening.permutation_threshold(data.X, data.y)),
+        "NumPy",
+        peers.permuted_maxima,
+        judges.same_level,
+    ),
+    "ridge_path": Entry(
+        _ours(_ridge), "RidgeCV", peers.ridge, partial(judges.least_loss, "leave-one-out error")
+    ),
+    "lasso_path": Entry(
+        _ours(_path),
+        "glmnet",
+        partial(peers.glmnet, "path"),
+        partial(judges.objectives, DEFAULT_GAP),
+    ),
+    "lasso_path at glmnet's gap": Entry(
+        _ours(partial(_path, tol=GLMNET_GAP)),
+        "glmnet",
+        partial(peers.glmnet, "path"),
+        partial(judges.objectives, GLMNET_GAP),
+    ),
+    "lasso_cv": Entry(
+        _ours(_cross_validation),
+        "cv.glmnet",
+        partial(peers.glmnet, "cv"),
+        partial(judges.least_loss, "held-out deviance"),
+    ),
+    "sis": Entry(
+        _ours(lambda data: screening.sis(data.X, data.y, family=data.family).indices),
+        "SIS on glmnet",
+        partial(peers.glmnet, "sis"),
+        judges.least_ebic,
+    ),
+    "stability_selection": Entry(
+        _ours(
+            lambda data: (
+                screening.stability_selection(data.X, data.y, family=data.family).frequencies
+            )
+        ),
+        "glmnet",
+        partial(peers.glmnet, "stability"),
+        judges.same_stable_columns,
+    ),
+    "mave": _held_out(_mave, "NumPy", peers.mave),
+    "sier": _held_out(partial(_components, "sier"), "MultiTaskLassoCV", peers.joint_lasso),
+    "spls": _held_out(partial(_components, "spls"), "PLSRegression", peers.pls),
+}
