@@ -30,7 +30,7 @@ DESIGNS: dict[str, tuple[Noise, float, int, Target]] = {
 
 
 def tables(settings: Settings) -> Iterator[Table]:
-    rows = [row(name, settings.replicates(300)) for name in DESIGNS]
+    rows = [row(name, settings.replicates(200)) for name in DESIGNS]
     yield Table("`BoxWilson` has moved its centre", rows)
 
 

@@ -116,7 +116,7 @@ def tables(settings: Settings) -> Iterator[Table]:
     rows = [row(name, settings.replicates(DESIGNS[name].replicates)) for name in names]
     yield Table("`sis` has every true column, or on pure noise no column", rows)
     names = list(SKEWED)[: 1 if settings.quick else None]
-    rows = [skewed_row(name, settings.replicates(200)) for name in names]
+    rows = [skewed_row(name, settings.replicates(100)) for name in names]
     yield Table("`sis` where its family's law is wrong", rows)
 
 

@@ -15,7 +15,7 @@ from screening_kernels.linalg.products import dots, matmul
 RECENT_ROUNDS = 24
 LACK_OF_FIT_LEVEL = 0.01
 # The levels of `shows_slope`. They are strict because every step tests again.
-SLOPE_LEVEL = 0.001
+SLOPE_LEVEL = 0.0005
 WINSORISED_LEVEL = 0.005
 GAIN_LEVEL = 0.0002
 

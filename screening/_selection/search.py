@@ -135,7 +135,9 @@ def _beside_models(
     weights = part.per_response and part.per_response.weights
     if not tasks.plan.family.least_squares:
         weights = spread(search.working.weights, part.used * 1.0)
-    leading = leading_columns(search)
+    # A correlation needs two rows to spare.
+    room = tasks.rows[ids] - tasks.problems.covariate_count - 3
+    leading = lists.first(leading_columns(search), room)
     leading = tasks.values(ids, leading[:, : max(lists.sizes(leading).max(), 1)])
     return replace(
         part,

@@ -94,6 +94,7 @@ def test_exact_constant_and_narrow_problems(rng):
         [4],
     ]
     np.testing.assert_allclose(fit.predict(X), [np.full(200, 3), 2 * X[:, 4]], atol=1e-4)
+    assert sis(X[:3], X[:3, 0] + X[:3, 1]).status == Status.OK
     for options, message in [
         ({"k": 0}, "k is 0"),
         ({"tune": "gcv"}, "choose from"),
