@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -248,13 +249,7 @@ def _criteria(joint: Joint, white: Whitened, ends: np.ndarray, settings: Setting
 
 
 def _fit_stack(
-    stack: Callable[[], jax.Array],
-    y: jax.Array,
-    present: jax.Array,
-    keep: int,
-    dim: int,
-    choose: bool,
-    settings: Settings,
+    stack: Callable[[], jax.Array], y: jax.Array, present: jax.Array, **static: Any
 ) -> Fit:
-    fit = partial(mave_fit.fit, keep=keep, dim=dim, choose=choose, settings=settings)
-    return jax.vmap(fit)(stack(), y, present)
+    """`mave_fit.fit`, with these `static` arguments, on each replicate."""
+    return jax.vmap(partial(mave_fit.fit, **static))(stack(), y, present)
