@@ -1,7 +1,9 @@
 """What `screen` returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Self
 
 import numpy as np
@@ -9,6 +11,7 @@ from scipy import special
 
 from screening._core.types import PerProblem
 from screening._data.results import Batch, frozen
+from screening._marginal.inference.second_look import Postponed
 from screening_kernels.marginal.significance import SignificanceTest, q_values
 
 SHOWN = 5
@@ -17,6 +20,8 @@ CONFIDENCE = 0.95
 HIGH_INFLATION = 1.1
 # The standard error of λ from one independent column.
 INFLATION_ERROR = 2.33
+# Among fewer columns, most may well have an effect.
+LEAST_JUDGED = 100
 CAUSES_OF_INFLATION = "relatives, clusters, batches or ancestry, or else many true effects"
 
 
@@ -68,7 +73,7 @@ class Screen(Batch):
     n: PerProblem
     df: PerProblem
     inflation: PerProblem
-    test: PerProblem
+    _test_names: PerProblem = field(repr=False)
     _exact: np.ndarray = field(repr=False)  # the scores in float64
     _annotations: dict[str, np.ndarray] | None = field(repr=False)
     # A test of the scores is kept as its class, `df` and `_scale`, so that picking a problem cuts it.
@@ -84,13 +89,39 @@ class Screen(Batch):
     depth_adjusted: bool = False
     heritability: PerProblem = None
     heritability_se: PerProblem = None
+    # So do these, once they are computed. The two arrays say where this result lies in their tables.
+    _postponed: Postponed | None = field(default=None, repr=False)
+    _places: np.ndarray | None = field(default=None, repr=False)
+    _numbers: PerProblem = field(default=None, repr=False)
+
+    @cached_property
+    def test(self) -> PerProblem:
+        """(…): the name of the test that was used."""
+        if self._postponed is None or self._test_names is None:
+            return self._test_names
+        names = np.asarray(self._postponed.tests.names[self._numbers], object)
+        return frozen(np.where(names.astype(bool), names, self._test_names))[()]
+
+    def _latest(
+        self,
+        implied: np.ndarray,
+        given: np.ndarray | None,
+        later: Callable[[Postponed], np.ndarray],
+    ) -> np.ndarray:
+        for better in given, later(self._postponed)[self._places] if self._postponed else None:
+            implied = implied if better is None else np.where(np.isnan(better), implied, better)
+        return frozen(implied)
 
     @cached_property
     def neg_log10_p(self) -> np.ndarray | None:
         """(…, k): -log10 of the two-sided p-value of each column's test."""
         if self._test is None:
             return self._given_neg_log10_p
-        return _given_or(self._given_neg_log10_p, self._test.neg_log10_p(self._exact))
+        return self._latest(
+            self._test.neg_log10_p(self._exact),
+            self._given_neg_log10_p,
+            attrgetter("tests.neg_log10_p"),
+        )
 
     @cached_property
     def p(self) -> np.ndarray | None:
@@ -121,16 +152,17 @@ class Screen(Batch):
     def beta(self) -> np.ndarray | None:
         """(…, k): each column's coefficient when fitted with only the intercept and the covariates."""
         if self._slopes is None:
-            return self._given_beta
+            return None
         slopes = np.where(np.isinf(self._slopes), 0, self._slopes)
-        return _given_or(self._given_beta, self._exact * slopes)
+        return self._latest(self._exact * slopes, self._given_beta, attrgetter("effects.beta"))
 
     @cached_property
     def se(self) -> np.ndarray | None:
         """(…, k): the standard error of `beta`; infinite for a constant column."""
         if self._slopes is None or self._test is None:
-            return self._given_se
-        return _given_or(self._given_se, self._slopes * self._test.standard_error(self._exact))
+            return None
+        implied = self._slopes * self._test.standard_error(self._exact)
+        return self._latest(implied, self._given_se, attrgetter("effects.se"))
 
     @cached_property
     def interval(self) -> np.ndarray | None:
@@ -146,6 +178,8 @@ class Screen(Batch):
     @property
     def _is_inflated(self) -> np.ndarray:
         """(…): whether λ is high enough to ask why."""
+        if self.columns < LEAST_JUDGED:
+            return np.zeros(np.shape(self.status), bool)
         chance = 1 + 3 * INFLATION_ERROR / self.columns**0.5
         return np.asarray(self.inflation) > max(HIGH_INFLATION, chance)
 
@@ -153,6 +187,8 @@ class Screen(Batch):
         if self.batch_axes:
             return self
         count = np.count_nonzero(self.indices >= 0)
+        if count == len(self.indices):
+            return Batch._settled(self)
         cut = {name: v[:count] for name, v in self._fields().items() if getattr(v, "ndim", 0)}
         return Batch._settled(replace(self, **cut))
 
@@ -167,6 +203,7 @@ class Screen(Batch):
             "scores": 0,
             "_exact": 0,
             "_given_neg_log10_p": 0,
+            "_places": -1,
         }
         cut: dict[str, PerProblem] = {
             name: np.where(listed, np.take_along_axis(v, order, -1), paddings.get(name, np.nan))
@@ -251,10 +288,6 @@ class Screen(Batch):
         ]
         listed = ", ".join([facts, *best, *["..."] * (len(labels) > SHOWN)])
         return self._summary(self.method, "; ".join([listed, *self._about_tests()]))
-
-
-def _given_or(given: np.ndarray | None, implied: np.ndarray) -> np.ndarray:
-    return frozen(implied if given is None else np.where(np.isnan(given), implied, given))
 
 
 def _extent(values: PerProblem) -> str:

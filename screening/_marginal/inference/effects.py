@@ -30,12 +30,9 @@ SETTLED = 1e-6
 
 def fitted_effects(
     null: NullModel, hits: Hits, noise: np.ndarray, always_firth: bool, resources: Resources
-) -> Effects | None:
-    """NaN, or None in all, where least squares with equal variances leaves nothing to refit."""
-    wanted = (noise == Noise.UNEQUAL) | (not null.family.least_squares)
-    if not wanted.any():
-        return None
-    indices = np.where(wanted[:, None] & (hits.norms > 0), hits.indices, -1)
+) -> Effects:
+    """NaN for a column that is not listed, or that has no score."""
+    indices = np.where(hits.norms > 0, hits.indices, -1)
     found = Effects(*np.full((2, *indices.shape), np.nan))
     over_columns(partial(_of_block, null, noise, always_firth), found, indices, null, resources)
     return found
