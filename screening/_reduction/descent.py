@@ -252,4 +252,6 @@ def _fit_stack(
     stack: Callable[[], jax.Array], y: jax.Array, present: jax.Array, **static: Any
 ) -> Fit:
     """`mave_fit.fit`, with these `static` arguments, on each replicate."""
-    return jax.vmap(partial(mave_fit.fit, **static))(stack(), y, present)
+    return jax.vmap(lambda X, y, present: mave_fit.fit(X, y, present, **static))(
+        stack(), y, present
+    )

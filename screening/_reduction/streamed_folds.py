@@ -176,7 +176,7 @@ class StreamedFolds:
 
     def _times_k(self, active: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """The product of vectors (F, L, V, n) with each lane's Gram matrix of its active columns."""
-        used = active.any(axis=0)
+        used = np.asarray(active.any(axis=0))
         # Picking columns would give a compiled kernel a new shape for every tile.
         picks = self.joint.resources.placement.shares_memory
         sparse = (np.count_nonzero(used, axis=1) < SPARSE_SHARE * used.shape[1]) & picks

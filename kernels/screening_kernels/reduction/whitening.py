@@ -3,6 +3,7 @@
 Every function takes NumPy or JAX arrays.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import jax
@@ -20,6 +21,8 @@ from screening_kernels.reduction.transforms import normal_scores, rescaled
 # A row is isolated if it is this many times as far from the centre as any normal row would be.
 ISOLATION = 1.5
 MOST_ISOLATED = 0.02
+# JAX has no quantile of χ², but the one needed is nearly linear in the log of the rows between these.
+LOG_ROWS = np.linspace(0, 24, 7)
 LEAST_OUTCOMES = 20
 # Bounds on that of a standardised value. Sphering magnifies any direction that it keeps, and text
 # files often hold only ten digits.
@@ -114,7 +117,9 @@ def _sphered(values: AnyArray, present: AnyArray, resolution: float) -> _Sphered
     found = singular_of_factor(
         triangle.T / xp.sqrt(present.sum()), absolute=xp.clip(rounding, *UNCERTAINTY)
     )
-    turn = xp.pad(found.left / found.values[:, None], ((0, len(values) - len(triangle)), (0, 0)))
+    turn = found.left / found.values[:, None]
+    if len(turn) < len(values):
+        turn = xp.pad(turn, ((0, len(values) - len(turn)), (0, 0)))
     return _Sphered(matmul(turn, standard), mean, turn * gain, present)
 
 
@@ -150,11 +155,14 @@ def _trimmed(values: AnyArray, y: AnyArray, first: _Sphered, resolution: float) 
 def _isolation(rank: AnyArray, rows: AnyArray, columns: int) -> AnyArray:
     """The squared distance of an isolated row. None is far among few, where `rows` is the most."""
     xp = rows.__array_namespace__()
-    # JAX has no quantile of χ², but that of 0.01 / rows is nearly linear in the log of the rows.
-    logs = np.linspace(0, 24, 7)
-    quantiles = special.chdtri(np.arange(columns + 1).clip(1)[:, None], 0.01 * np.exp(-logs))
-    farthest = xp.interp(xp.log(rows), logs, xp.asarray(quantiles)[rank])
+    farthest = xp.interp(xp.log(rows), LOG_ROWS, xp.asarray(_farthest_normal(columns))[rank])
     return xp.minimum(ISOLATION**2 * farthest, xp.where(rank < rows / 3, 0.95 * rows, np.inf))
+
+
+@lru_cache(16)
+def _farthest_normal(columns: int) -> np.ndarray:
+    """For each rank and each of `LOG_ROWS`, the χ² that normal rows exceed one time in a hundred."""
+    return special.chdtri(np.arange(columns + 1).clip(1)[:, None], 0.01 * np.exp(-LOG_ROWS))
 
 
 def _slices(y: AnyArray, present: AnyArray) -> AnyArray:
