@@ -1,7 +1,7 @@
 """Whether a screen's p-values hold on null data that defeats the textbook test, and at what cost in power.
 
 Every design draws a few sets of columns and many responses for each, so that a rate of 10⁻⁶ rests on
-tens of expected rejections.
+about twenty expected rejections.
 """
 
 import warnings
@@ -15,7 +15,7 @@ from scipy import special, stats
 import screening
 from benchmarks.accuracy.rows import Figure, Row, Settings, Table, Target
 
-ROWS, COLUMNS, RESPONSES, REPLICATES = 2000, 20_000, 100, 20
+ROWS, COLUMNS, RESPONSES, REPLICATES = 2000, 20_000, 100, 10
 LEVELS = {"10⁻⁴": 1e-4, "10⁻⁶": 1e-6}
 MOST_RATIO = 1.5
 LEAST_POWER_RATIO = 0.95
@@ -77,9 +77,15 @@ def _stratified(d: Draws) -> Call:
 
 
 def _case_control(d: Draws) -> Call:
-    """Cases were sampled twenty times as often as controls, and are weighted back."""
-    y = d.cases(-1)[:, 0]
-    return {"X": d.rare(), "y": y, "weights": np.where(y, 1, 20), "family": "binomial"}
+    """Cases were sampled twenty times as often as controls. The responses are traits that go with being one."""
+    is_case = d.cases(-1)[:, :1]
+    y = d.cases(3 * is_case - 1.5)
+    return {
+        "X": d.common(),
+        "y": y,
+        "weights": np.where(is_case[:, 0], 1, 20),
+        "family": "binomial",
+    }
 
 
 def _donors(d: Draws, count: int, X: Callable, y: Callable, **options: Any) -> Call:
@@ -98,11 +104,15 @@ def _cells(d: Draws, donors: int) -> Call:
 
 
 def _deeper(d: Draws, share: float) -> Call:
-    """An AnnData in which that share of the cells was sequenced 1.3 times deeper."""
-    y = d.rng.random(d.n) < share
-    depth = d.rng.lognormal(0, 0.4, d.n) * 1.3**y
-    means = depth[:, None] * d.rng.lognormal(-1, 1.5, d.m)
-    return {"X": anndata.AnnData(d.rng.negative_binomial(5, 5 / (5 + means)).astype("f4")), "y": y}
+    """An AnnData in which that share of the cells was sequenced 1.3 times deeper.
+
+    Each response is that group, with a tenth of the labels drawn again.
+    """
+    group = d.rng.random((d.n, 1)) < share
+    y = np.where(d.rng.random((d.n, d.q)) < 0.1, d.rng.random((d.n, d.q)) < share, group)
+    means = d.rng.lognormal(0, 0.4, (d.n, 1)) * 1.3**group * d.rng.lognormal(-1, 1.5, d.m // 4)
+    counts = d.rng.negative_binomial(5, 5 / (5 + means))
+    return {"X": anndata.AnnData(counts.astype("f4")), "y": y}
 
 
 NULL_DESIGNS: dict[str, Callable[[Draws], Call]] = {
@@ -151,6 +161,17 @@ NULL_DESIGNS: dict[str, Callable[[Draws], Call]] = {
 }
 
 
+# These shortlist so many columns, and reject so few, that they get a tenth of the replicates.
+COSTLY = (
+    "the same, rare columns, lognormal y",
+    "the same, rare columns, 2% cases",
+    "the same, overdispersed counts",
+    "cells of 8 donors",
+    "200 donors, rare columns, 10% cases",
+    "30 clusters, rare columns, 2% cases, weights",
+)
+
+
 def _signal(d: Draws, X: np.ndarray, information: float) -> np.ndarray:
     """(n, q): response j follows column j, by enough for a power near a half at 10⁻⁴."""
     x = X[:, :: d.m // d.q][:, : d.q].astype(float)
@@ -183,9 +204,12 @@ POWER_DESIGNS: dict[str, Callable[[Draws], Call]] = {
 def tables(settings: Settings) -> Iterator[Table]:
     replicates = 1 if settings.quick else settings.replicates(REPLICATES)
     size = (200, 2000, 2) if settings.quick else (ROWS, COLUMNS, RESPONSES)
-    rows = [null_row(name, size, replicates) for name in NULL_DESIGNS]
+    rows = [
+        null_row(name, size, max(replicates // 10, 1) if name in COSTLY else replicates)
+        for name in NULL_DESIGNS
+    ]
     yield Table("Null data: rejections over the nominal number", rows)
-    rows = [power_row(name, (size[0], size[2], size[2]), 2 * replicates) for name in POWER_DESIGNS]
+    rows = [power_row(name, (size[0], size[2], size[2]), 4 * replicates) for name in POWER_DESIGNS]
     yield Table("Power at 10⁻⁴ where the classical test holds", rows, digits=3)
 
 

@@ -13,7 +13,9 @@ from screening._data.problems import Problems
 from screening._runtime.compiling import fetched, padded
 from screening._runtime.memory import slices
 from screening._runtime.shards import Block
+from screening._sources.scan_plan import plan_scan
 from screening._sources.scanning import Scan
+from screening._sources.source import Source
 from screening._sources.tiling import MOST_ROWS
 from screening_kernels.linalg.row_groups import groups_at
 from screening_kernels.marginal.candidates import Keying, Keys, Listed, Listing
@@ -27,24 +29,32 @@ if TYPE_CHECKING:
 # A selection by p-values has room for so many hits in all, and for each problem within these limits.
 ROOM_IN_ALL = 2**16
 LEAST_ROOM = 64
-MOST_ROOM = 4096
+MOST_ROOM = 2048
 # A product in bfloat16 cannot tell a hit from about so many others.
 BFLOAT16_CROWD = 4
 BYTES_PER_RESCORED_VALUE = 40
-# Each tile rescores a list of its own, which on a CPU pays only if one or two have all the columns.
+# Each further tile rescores lists of its own, which may add up to this share of the columns.
+MOST_RESCORED_AGAIN = 0.25
+# On a CPU the route pays only if one or two tiles have all the columns.
 MOST_COLUMNS_ON_CORES = 2**15
 
 
 def suits(search: "Search") -> bool:
     problems = search.scoring.problems
     placement = search.placement
-    if not problems.design.source.is_dense_array or placement.hosts.count > 1:
+    if not _source(problems).is_dense_array or placement.hosts.count > 1:
         return False
     if not placement.shares_memory:
         return problems.y.shape[2] <= MOST_ROWS
     is_plain = not (search.rule.needs_p_values or problems.design.source.on_device)
     is_thin = search.scoring.target.vectors[0, :, :, 0].size <= MOST_THIN - 2
     return is_plain and is_thin and problems.columns <= MOST_COLUMNS_ON_CORES
+
+
+def _source(problems: Problems) -> Source:
+    """X, in the hope that it has no missing value if nobody has looked yet. One would spoil the lists."""
+    source = problems.design.source
+    return source if source._fill_weights is None else source._unfilled()
 
 
 def listed_candidates(search: "Search") -> tuple[Hits, np.ndarray | None] | None:
@@ -69,7 +79,12 @@ def listed_candidates(search: "Search") -> tuple[Hits, np.ndarray | None] | None
     vectors, _, plain, _, bfloat16 = search.contraction
     finish = listing.keying if in_numpy else listing
     scan: Scan = Scan(vectors, finish, problems.replicates, bfloat16, plain)
-    search.placement.add_up(partial(problems.design.source.scan, scan, consume, scoring.resources))
+    source = _source(problems)
+    if not in_numpy:
+        tiles = plan_scan(source, scan, scoring.resources).tiling.lines.number
+        if (tiles - 1) * listing.capacity * shape[1] > MOST_RESCORED_AGAIN * problems.columns:
+            return None
+    search.placement.add_up(partial(source.scan, scan, consume, scoring.resources))
 
     firsts = sorted({block.columns.first for block, _ in parts})
     layout = *shape, len(firsts), parts[0][1].hits.indices.shape[2]

@@ -1,5 +1,6 @@
 """A resident X whose missing values are filled by the program that reads it, at no cost in launches."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Self
@@ -10,7 +11,9 @@ import numpy as np
 from jax import lax
 
 from screening._runtime.resources import Resources
+from screening._runtime.shards import Block
 from screening._sources.filled import column_means
+from screening._sources.scanning import Scan, T
 from screening._sources.source import Source
 from screening_kernels.linalg.products import AnyArray, precision_of
 from screening_kernels.linalg.pytree import pytree
@@ -40,6 +43,11 @@ class FilledLater(Source):
 
     def gather(self, replicates: np.ndarray, columns: np.ndarray) -> AnyArray:
         return self.complete.gather(replicates, columns)
+
+    def scan(
+        self, scan: Scan[T], consume: Callable[[Block, T], None], resources: Resources
+    ) -> None:
+        self.complete.scan(scan, consume, resources)
 
     def _unfilled(self) -> Source:
         return self.incomplete

@@ -17,7 +17,7 @@ from screening_kernels.marginal.finishes import Bounds, Census, census
 from screening_kernels.marginal.scores import Exact, Scorer
 from screening_kernels.marginal.selection import Hits
 from screening_kernels.marginal.significance import corrected_rank, middle_values
-from screening_kernels.scan.largest import order_statistics, top_k
+from screening_kernels.scan.largest import largest_places, order_statistics
 from screening_kernels.scan.moments import Moments, Place
 from screening_kernels.scan.walks import together
 from screening_kernels.scan.windows import Window
@@ -85,9 +85,8 @@ class Listing:
     def __call__(self, moments: Moments, place: Place) -> Listed:
         assert place.tile
         keys = self.keying(moments, place)
-        # `top_k` goes by magnitude.
         wanted = jnp.where(keys.priority < 0, jnp.nan, keys.priority).astype(jnp.float32)
-        places = top_k(wanted, min(self.capacity, wanted.shape[2]))[1]
+        places = largest_places(wanted, min(self.capacity, wanted.shape[2]))
         return self.listed(keys, places, *self._rescored(place.tile, places), place)
 
     def listed(

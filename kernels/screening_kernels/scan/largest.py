@@ -1,5 +1,7 @@
 """Finding the few large entries of a table of scores."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -38,27 +40,46 @@ def top_k(scores: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
 def order_statistics(sizes: jax.Array, rank: jax.Array | None = None) -> jax.Array:
     """The entries (…, 2) of sizes (…, m) on either side of the median, or of a fractional `rank` (…).
 
-    NaN is left out, and a row of nothing else gives NaN. The bits of a float that is not negative
-    are in its order, so they are found one at a time by counting, and nothing is sorted.
+    NaN is left out, and a row of nothing else gives NaN. Nothing is sorted.
     """
-    whole = jnp.dtype(f"int{8 * sizes.dtype.itemsize}")
-    bits = lax.bitcast_convert_type(jnp.abs(sizes), whole)
+    bits = _bits(sizes)
     last = (~jnp.isnan(sizes)).sum(axis=-1, keepdims=True) - 1
     rank = last / 2 if rank is None else jnp.clip(rank[..., None], 0, last)
-    below = jnp.floor(rank).astype(jnp.int32)
-
-    def count_under(limit: jax.Array) -> jax.Array:
-        return (bits < limit).sum(axis=-1, keepdims=True, dtype=jnp.int32)
-
-    def try_bit(found: jax.Array, bit: jax.Array) -> tuple[jax.Array, None]:
-        return jnp.where(count_under(found | bit) <= below, found | bit, found), None
-
-    powers = 1 << jnp.arange(8 * whole.itemsize - 2, -1, -1, dtype=whole)
-    lower = lax.scan(try_bit, jnp.zeros(below.shape, whole), powers)[0]
-    following = jnp.where(bits > lower, bits, jnp.iinfo(whole).max).min(axis=-1, keepdims=True)
-    upper = jnp.where(count_under(lower + 1) > jnp.ceil(rank), lower, following)
+    lower = _of_rank(bits, jnp.floor(rank).astype(jnp.int32))
+    following = jnp.where(bits > lower, bits, jnp.iinfo(bits.dtype).max).min(axis=-1, keepdims=True)
+    upper = jnp.where(_count(bits <= lower) > jnp.ceil(rank), lower, following)
     found = lax.bitcast_convert_type(jnp.concatenate([lower, upper], axis=-1), sizes.dtype)
     return jnp.where(last < 0, jnp.nan, found)
+
+
+def largest_places(sizes: jax.Array, k: int) -> jax.Array:
+    """Where the k largest of sizes (…, m) are, in any order. NaN is least, and no whole row is sorted."""
+    if sizes.shape[-1] > 4 * BUCKET * k:
+        return top_k(sizes, k)[1]
+    bits = jnp.where(jnp.isnan(sizes), 0, _bits(sizes) + 1)
+    least = _of_rank(bits, jnp.full((*sizes.shape[:-1], 1), sizes.shape[-1] - k))
+    ties = jnp.cumsum(bits == least, axis=-1, dtype=jnp.int32)
+    chosen = (bits > least) | ((bits == least) & (ties <= k - _count(bits > least)))
+    return jnp.vectorize(partial(_first_true, count=k), signature="(m)->(k)")(chosen)
+
+
+def _bits(sizes: jax.Array) -> jax.Array:
+    """Integers in the order of the floats' magnitudes, with NaN last."""
+    return lax.bitcast_convert_type(jnp.abs(sizes), f"int{8 * sizes.dtype.itemsize}")
+
+
+def _of_rank(values: jax.Array, rank: jax.Array) -> jax.Array:
+    """(…, 1): of integers (…, m) that are not negative, found a bit at a time by counting."""
+
+    def try_bit(found: jax.Array, bit: jax.Array) -> tuple[jax.Array, None]:
+        return jnp.where(_count(values < found | bit) <= rank, found | bit, found), None
+
+    powers = 1 << jnp.arange(8 * values.dtype.itemsize - 2, -1, -1, dtype=values.dtype)
+    return lax.scan(try_bit, jnp.zeros(rank.shape, values.dtype), powers)[0]
+
+
+def _count(mask: jax.Array) -> jax.Array:
+    return mask.sum(axis=-1, keepdims=True, dtype=jnp.int32)
 
 
 def _buckets(values: jax.Array, padding: float) -> jax.Array:
