@@ -77,7 +77,7 @@ def _stratified(d: Draws) -> Call:
 
 
 def _case_control(d: Draws) -> Call:
-    """Cases were sampled twenty times as often as controls. The responses are traits that go with being one."""
+    """Cases were sampled twenty times as often as controls, and the responses go with being one."""
     is_case = d.cases(-1)[:, :1]
     y = d.cases(3 * is_case - 1.5)
     return {

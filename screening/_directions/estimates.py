@@ -12,7 +12,7 @@ from screening._data.covariance import covariance
 from screening._data.design import as_design
 from screening._data.problems import Problems, problems_of
 from screening._marginal.methods import XTY
-from screening._marginal.screen import score_table
+from screening._marginal.panels import score_table
 from screening._runtime.memory import slices
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Device

@@ -23,16 +23,14 @@ CURVED_ERRORS = 2.0
 CORNER = slice(1), slice(16), slice(2048)
 
 
-def with_depth(problems: Problems, depth: bool | str, resources: Resources) -> Problems:
-    """With the log of each row's total as one more covariate, if `depth` asks for that.
+def with_depth(problems: Problems, required: bool, resources: Resources) -> Problems:
+    """With the log of each row's total as one more covariate, if X holds raw counts of many genes.
 
     A row without a count is left out. Deeper rows also vary more, so the tests allow for that.
     """
-    design = problems.design
-    if depth is False or (depth == "auto" and not _may_hold_raw_counts(design)):
-        return problems
-    totals = _totals(design, resources)
-    if totals is None and depth == "auto":
+    is_wanted = required or problems.columns >= LEAST_GENES
+    totals = _totals(problems.design, resources) if is_wanted else None
+    if totals is None and not required:
         return problems
     if totals is None:
         raise InputError("depth needs X to hold raw counts, which are whole and not negative")
@@ -41,10 +39,6 @@ def with_depth(problems: Problems, depth: bool | str, resources: Resources) -> P
     if _depends_on(adjusted, totals):  # A count grows with the depth, and not with its log.
         adjusted = _with_covariate(adjusted, totals)
     return replace(adjusted, unequal_variances=True)
-
-
-def _may_hold_raw_counts(design: Design) -> bool:
-    return design.may_hold_counts and design.shape[-1] >= LEAST_GENES
 
 
 def _totals(design: Design, resources: Resources) -> np.ndarray | None:

@@ -16,7 +16,7 @@ from screening._data.problems import Problems
 from screening._marginal.depth import with_depth
 from screening._marginal.method import MarginalMethod
 from screening._marginal.methods import MethodLike, method_of
-from screening._marginal.screen import MOST_RESPONSES, best_columns, problems_for
+from screening._marginal.panels import MOST_RESPONSES, best_columns, problems_for
 from screening._runtime.memory import check_fits, slices
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Device

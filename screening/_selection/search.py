@@ -13,7 +13,7 @@ import numpy as np
 from screening._core.errors import Status
 from screening._data.problems import PerResponse, Problems
 from screening._marginal.methods import PEARSON
-from screening._marginal.screen import best_columns
+from screening._marginal.panels import best_columns
 from screening._runtime.compiling import concatenated
 from screening._runtime.memory import slices
 from screening._runtime.threads import in_parallel, workers

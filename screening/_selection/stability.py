@@ -18,7 +18,7 @@ from screening._data.results import Batch, frozen
 from screening._linear.fitting import solve
 from screening._linear.request import Request, request_of, settings_of
 from screening._marginal.methods import MethodLike, method_of
-from screening._marginal.screen import best_columns, problems_for
+from screening._marginal.panels import best_columns, problems_for
 from screening._runtime.memory import check_fits, slices
 from screening._runtime.shards import Device
 from screening._selection.condensing import can_condense, condensed, splits_at_once

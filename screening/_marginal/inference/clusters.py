@@ -24,8 +24,6 @@ def least_p(clusters: np.ndarray | int) -> np.ndarray:
 
 def check_clusters(problems: Problems, rule: Rule) -> None:
     """Say so if no column could be selected on its own, however strong its effect."""
-    if problems.clusters is None:
-        return
     counts = count_clusters(problems)
     if counts.max() < 2:
         raise InputError("groups puts every row in one cluster; a test needs several")

@@ -9,9 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import screening_kernels
 from benchmarks.traffic import resident
 from screening import InputError, scores, screen
-from screening._marginal import listing
-from screening._marginal import screen as screen_module
-from screening_kernels.scan.largest import order_statistics
+from screening._marginal import listing, panels
+from screening_kernels.scan.largest import largest_places, order_statistics
 from tests.reference import best, regressions
 
 N, M = 64, 2048
@@ -50,10 +49,14 @@ def test_weights_covariates_and_missing_responses_take_one_launch(rng, data, tra
     X[:, 100:400] = rng.standard_normal((N, 300))
     Y[:5, 1] = np.nan
     options = {"covariates": rng.standard_normal((N, 2)), "weights": rng.uniform(0.9, 1.1, N)}
-    seen = traffic(screen, X, Y, 10, missing="rows", **options)
+    seen = traffic(screen, X, Y, 10, missing="allow", **options)
     assert (seen.launches, seen.waits) == (1, 1), seen
     hits = screen(resident(X), Y, 10, missing="rows", **options)
     assert_agrees(hits, X, Y, lambda fit: best(fit.r, 10), **options)
+    X[7, 0] = np.nan
+    hits = screen(resident(X), Y, 10, missing="allow", **options)
+    X[7, 0] = np.average(np.delete(X[:, 0], 7), weights=np.delete(options["weights"], 7))
+    assert_allclose(hits.scores, screen(X, Y, 10, missing="rows", **options).scores, rtol=1e-5)
     assert (traffic(scores, X, Y, missing="rows", **options).launches) == 1
 
 
@@ -94,8 +97,9 @@ def test_a_list_that_overflows_is_made_again(rng, data, gpu_route, monkeypatch):
 def test_several_tiles_give_one_list_and_a_sampled_median(data, gpu_route, monkeypatch):
     X, Y = data
     exact = screen(resident(X), Y, 10)
-    monkeypatch.setattr(screen_module, "LEAST_SAMPLE", 512)
-    monkeypatch.setattr(screen_module, "LEAST_SAMPLE_IN_ALL", 512)
+    monkeypatch.setattr(listing, "MOST_RESCORED_AGAIN", 10)
+    monkeypatch.setattr(panels, "LEAST_SAMPLE", 512)
+    monkeypatch.setattr(panels, "LEAST_SAMPLE_IN_ALL", 512)
     whole, tiled = (screen(resident(X), Y, 10, memory=memory) for memory in (None, 2**17))
     assert_array_equal(tiled.indices, exact.indices)
     assert_allclose(tiled.inflation, whole.inflation, rtol=1e-4)
@@ -120,3 +124,5 @@ def test_order_statistics_are_those_of_a_sort(rng):
     found = np.asarray(jax.jit(order_statistics)(jnp.asarray(sizes)), float)
     assert np.isnan(found[0]).all()
     assert_allclose(found[1:].mean(axis=1), np.nanmedian(sizes[1:], axis=1), rtol=1e-6)
+    places = np.sort(jax.jit(largest_places, static_argnums=1)(sizes, 4))
+    assert_array_equal(places, np.sort(np.argsort(-sizes, kind="stable")[:, :4]))
