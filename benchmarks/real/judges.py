@@ -31,7 +31,7 @@ def same_columns(data: Data, ours: np.ndarray, theirs: np.ndarray) -> Verdict:
     """Columns that tie may stand in for one another."""
     shared = len(np.intersect1d(ours, theirs))
     as_strong = (_strengths(data, ours) >= _strengths(data, theirs) - 1e-6).all()
-    return Verdict(f"{shared} of {len(theirs)} columns shared", as_strong)
+    return Verdict(f"{shared} of {len(theirs)} columns shared", bool(as_strong))
 
 
 def same_level(data: Data, threshold: float, maxima: np.ndarray) -> Verdict:
@@ -82,7 +82,7 @@ def same_stable_columns(data: Data, ours: np.ndarray, theirs: np.ndarray) -> Ver
     """The half-samples differ, so a column at the cutoff of 0.75 may fall a little short of it."""
     stable = theirs >= 0.75
     text = f"{(ours >= 0.75).sum()} stable columns against {stable.sum()}"
-    return Verdict(text, (ours[stable] >= 0.55).all())
+    return Verdict(text, bool((ours[stable] >= 0.55).all()))
 
 
 def held_out_error(data: Data, ours: np.ndarray, theirs: np.ndarray) -> Verdict:
