@@ -47,7 +47,9 @@ def firth(family: Family, response: Response) -> jax.Array:
         before = objective(state.free)
         # `backtrack` takes a positive objective.
         length = backtrack(
-            family, lambda t: 1 + objective(state.free + t * move) - before, jnp.ones(())
+            family,
+            lambda t: 1 + objective(state.free + t * move) - before,
+            jnp.ones((), basis.dtype),
         )
         moved = jnp.abs(length * matmul(move, basis)).max()
         return NewtonState(state.free + length * move, moved, state.steps + 1)
@@ -55,4 +57,6 @@ def firth(family: Family, response: Response) -> jax.Array:
     def unsettled(state: NewtonState) -> jax.Array:
         return (state.steps < MOST_STEPS) & (state.moved > SETTLED)
 
-    return lax.while_loop(unsettled, step, NewtonState.first(jnp.zeros(len(basis)))).free
+    return lax.while_loop(
+        unsettled, step, NewtonState.first(jnp.zeros(len(basis), basis.dtype))
+    ).free
