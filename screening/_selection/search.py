@@ -13,7 +13,7 @@ import numpy as np
 from screening._core.errors import Status
 from screening._data.problems import PerResponse, Problems
 from screening._marginal.methods import PEARSON
-from screening._marginal.screen import best_columns
+from screening._marginal.panels import best_columns
 from screening._runtime.compiling import concatenated
 from screening._runtime.memory import slices
 from screening._runtime.threads import in_parallel, workers
@@ -135,7 +135,9 @@ def _beside_models(
     weights = part.per_response and part.per_response.weights
     if not tasks.plan.family.least_squares:
         weights = spread(search.working.weights, part.used * 1.0)
-    leading = leading_columns(search)
+    # A correlation needs two rows to spare.
+    room = tasks.rows[ids] - tasks.problems.covariate_count - 3
+    leading = lists.first(leading_columns(search), room)
     leading = tasks.values(ids, leading[:, : max(lists.sizes(leading).max(), 1)])
     return replace(
         part,
