@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
+from timeit import repeat
 
 import numpy as np
 
 import screening
 from benchmarks import screens
-from benchmarks.harness import OURS, Case, Contender
+from benchmarks.harness import OURS, Case, Contender, Timed
 from benchmarks.machine import Machine
 from benchmarks.screens import Call, Problem
 
@@ -31,6 +33,47 @@ def cases(machine: Machine, quick: bool) -> Iterator[Case]:
             {"one read": 1 / 2},
             one_at_a_time=machine.has_gpu,
         )
+    yield Case(
+        f"screen: {4096 // scale:,} replicates of 20 x 1,000, top 100 each",
+        partial(_replicates, 4096 // scale),
+        [Contender(OURS, _our_best), Contender("NumPy", _numpys_best)],
+        _check_best,
+        {"replicates": 4096 // scale},
+        {"NumPy": 2},
+    )
+    yield Case(
+        "screen: 32 x 256 on the device, top 20",
+        partial(Problem.drawn, 32, 256, 20),
+        [Contender(OURS, _resident)],
+        Problem.check,
+        most_seconds=4e-4,
+    )
+
+
+def _our_best(data: Replicates) -> Call:
+    screens.start_jax()
+    return lambda: screening.screen(*data, 100).indices
+
+
+def _numpys_best(data: Replicates) -> Call:
+    scores = _numpy("scores", data)
+    return lambda: screens.best_first(scores(), 100)
+
+
+def _check_best(data: Replicates, indices: np.ndarray) -> str | None:
+    faults = (
+        Problem(X, y[:, None], 100).check(best) for X, y, best in zip(*data, indices, strict=True)
+    )
+    return next(filter(None, islice(faults, 256)), None)
+
+
+def _resident(problem: Problem) -> Call:
+    """One call is too short to time between processes, so it is the median of many."""
+    import jax
+
+    X = jax.device_put(problem.X)
+    once = partial(screening.screen, X, problem.Y[:, 0], problem.k)
+    return lambda: Timed(float(np.median(repeat(once, number=1, repeat=200))), once().indices)
 
 
 def _on_host(m: int) -> Iterator[Case]:

@@ -45,7 +45,7 @@ def suits(search: "Search") -> bool:
     if not _source(problems).is_dense_array or placement.hosts.count > 1:
         return False
     if not placement.shares_memory:
-        return problems.y.shape[2] <= MOST_ROWS
+        return problems.y.shape[2] <= MOST_ROWS and search.strengths is None
     is_plain = not (search.rule.needs_p_values or problems.design.source.on_device)
     is_thin = search.scoring.target.vectors[0, :, :, 0].size <= MOST_THIN - 2
     return is_plain and is_thin and problems.columns <= MOST_COLUMNS_ON_CORES
@@ -71,6 +71,8 @@ def listed_candidates(search: "Search") -> tuple[Hits, np.ndarray | None] | None
     def consume(block: Block, result: Listed | Keys) -> None:
         result = fetched(result)
         if isinstance(result, Keys):
+            if search.strengths is not None:
+                block.write(search.strengths, result.size)
             result = _listed_in_numpy(listing, result, block, problems)
         parts.append((block, result._replace(census=None)))
         if search.inflation and result.census and result.tested is not None:

@@ -176,7 +176,9 @@ class MarginalMethod(ABC):
     ) -> Selected:
         """A panel's hits. `stride` is as in `Scoring.best`."""
         tested = stride > 0 or rule.needs_p_values
-        return self._scoring(problems, resources, tested).best(rule, stride)
+        return self._scoring(problems, resources, tested).best(
+            rule, stride, strengths=wanted.strengths_of(problems)
+        )
 
     def _score_tile(self, x: AnyArray, responses: Responses) -> list[AnyArray]:
         return self._programs[0](x, responses)

@@ -93,7 +93,8 @@ class MomentMethod(MarginalMethod):
             scoring = self._of_target(null, target._replace(test=calibration.test), resources)
             found = calibration.best(scoring, rule, stride, resources)
         else:
-            found = self._of_target(null, target, resources).best(rule, stride)
+            scoring = self._of_target(null, target, resources)
+            found = scoring.best(rule, stride, strengths=wanted.strengths_of(problems))
         noise = calibration.noise if calibration else np.full(found.status.size, Noise.NORMAL)
         if self._family.least_squares and not noise.any():
             return found

@@ -81,14 +81,30 @@ class MomentPass(Scoring):
         run = partial(self.problems.design.source.scan, scan, keep, self.resources)
         self.resources.placement.add_up(run, table, about=self.target.vectors)
 
-    def best(self, rule: Rule, stride: int, margin: np.ndarray | float = 1.0) -> Selected:
-        return Search(self, rule, stride, np.broadcast_to(margin, self.status.shape)).run()
+    def best(
+        self,
+        rule: Rule,
+        stride: int,
+        margin: np.ndarray | float = 1.0,
+        strengths: np.ndarray | None = None,
+    ) -> Selected:
+        return Search(
+            self, rule, stride, np.broadcast_to(margin, self.status.shape), strengths
+        ).run()
 
 
 class Search:
     """One selection from a `MomentPass`. Problems are numbered flat, as replicate * q + response."""
 
-    def __init__(self, scoring: MomentPass, rule: Rule, stride: int, margin: np.ndarray) -> None:
+    def __init__(
+        self,
+        scoring: MomentPass,
+        rule: Rule,
+        stride: int,
+        margin: np.ndarray,
+        strengths: np.ndarray | None,
+    ) -> None:
+        self.strengths = strengths
         self.scoring = scoring
         self.margin = margin
         self.rule = rule
@@ -114,6 +130,10 @@ class Search:
         rule = self.rule
         listed = listing.listed_candidates(self) if listing.suits(self) else None
         candidates, middle = listed or (self._rescored(self._unlimited()), None)
+        if self.strengths is not None:
+            np.nan_to_num(self.strengths, copy=False)
+            problem, _ = cells = np.nonzero(candidates.indices >= 0)
+            self._keep_strengths(problem, candidates.indices[cells], candidates.scores[cells])
         hits = self._selected(candidates, rule)
         if not rule.needs_p_values:
             hits = _with_unscored(hits, self.ok.ravel() * (rule.k or self.columns))
@@ -121,6 +141,10 @@ class Search:
         if self.inflation:
             factors = np.where(self.ok, self.inflation.factors(middle), np.nan)
         return Selected(hits, self.scoring.status, factors, self.test, self.scoring.target.norm)
+
+    def _keep_strengths(self, problem: np.ndarray, column: np.ndarray, score: np.ndarray) -> None:
+        if self.strengths is not None:
+            self.strengths[(*np.divmod(problem, self.ok.shape[1]), column)] = np.abs(score)
 
     def _unlimited(self) -> Candidates:
         """The candidates of a pass whose lists grow as they need to."""
@@ -197,6 +221,8 @@ class Search:
             total(bounds.slack),
         )
         sifted, census, slack = fetched(pending)
+        if self.strengths is not None:
+            block.write(self.strengths, np.subtract(*fetched(bounds)).clip(0))
         shortlist.add(shortlist.found(block, bounds, sifted))
         # Usually nothing is in doubt, and no table leaves the device.
         doubts = np.isnan(np.asarray(bounds.slack)[:, 0]) if np.isnan(slack) else []
@@ -206,6 +232,7 @@ class Search:
         replicates += block.replicates.start
         columns += block.columns.start
         for problem, column, score in self.scoring.rescorer.doubted(replicates, columns):
+            self._keep_strengths(problem, column, score)
             if inflation:
                 inflation.add_pairs(problem, column, np.abs(score))
             found = _as_candidates(problem, column, score)

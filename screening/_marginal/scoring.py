@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from screening._core.errors import Status
+from screening._data.problems import Problems
 from screening._passes.shortlist import spread
 from screening_kernels.marginal.scores import Exact, Target
 from screening_kernels.marginal.selection import CORRELATION_SCALE, TIE, Hits, Rule, select
@@ -29,6 +30,10 @@ class Inference(NamedTuple):
     calibrated: bool = False
     effects: bool | Literal["firth"] = False
     spare_bytes: float = 0  # that each problem may hold, to do that work only when it is asked for
+    strengths: np.ndarray | None = None  # (R, q, m) of zeros, to fill unless the test is calibrated
+
+    def strengths_of(self, panel: Problems) -> np.ndarray | None:
+        return None if self.strengths is None else self.strengths[panel.place]
 
 
 class Tests(NamedTuple):
@@ -70,11 +75,18 @@ class Scoring(ABC):
         """Fill `table`, (R, q, m) of zeros, with the scores."""
 
     @abstractmethod
-    def best(self, rule: Rule, stride: int, margin: np.ndarray | float = 1.0) -> Selected:
+    def best(
+        self,
+        rule: Rule,
+        stride: int,
+        margin: np.ndarray | float = 1.0,
+        strengths: np.ndarray | None = None,
+    ) -> Selected:
         """The columns that meet the rule.
 
         The inflation factor may be taken from every `stride`th column. If that is 0 it is left out.
-        A test of the scores judges them at `margin` (R, q) times their size.
+        A test of the scores judges them at `margin` (R, q) times their size. If `strengths` (R, q, m) is
+        given, it is filled in the same pass with what every column is ranked by.
         """
 
 
@@ -93,9 +105,17 @@ class ScoreTable(Scoring):
         with np.errstate(over="ignore"):
             table[...] = self.exact.score
 
-    def best(self, rule: Rule, stride: int, margin: np.ndarray | float = 1.0) -> Selected:
+    def best(
+        self,
+        rule: Rule,
+        stride: int,
+        margin: np.ndarray | float = 1.0,
+        strengths: np.ndarray | None = None,
+    ) -> Selected:
         columns = self.exact.score.shape[2]
         ok = self.status == Status.OK
+        if strengths is not None:
+            strengths[...] = self.exact.score if self.larger_is_better else np.abs(self.exact.score)
         evidence = self.neg_log10_p
         if self.test and rule.needs_p_values:
             judged = self.exact.score * np.expand_dims(margin, -1)

@@ -13,6 +13,7 @@ from screening._core.errors import InputError, warn_of
 from screening._core.types import Covariates, Labels, Matrix, Missing, Numbers, Responses
 from screening._data.design import as_design
 from screening._data.folds import with_clusters
+from screening._data.problems import Problems
 from screening._marginal.depth import with_depth
 from screening._marginal.hits import Screen
 from screening._marginal.inference.clusters import check_clusters
@@ -176,9 +177,7 @@ def screen(
         if groups is not None:
             problems = with_clusters(problems, groups)
             check_clusters(problems, rule)
-        if k is None and p is None and fdr is None:
-            rows = max(problems.rows, 2)
-            rule = rule._replace(k=int(rows / math.log(rows)))
+        rule = rule if any(rule) else Rule(_default_k(problems))
 
         def screened(method: MarginalMethod) -> Screen:
             select = partial(best_columns, problems, method, resources=resources, wanted=wanted)
@@ -193,6 +192,36 @@ def screen(
         result = among_relatives(kinship, problems, chosen, screened, resources, **unhonoured)
     warn_of(np.asarray(result.status))
     return result if effects else replace(result, _slopes=None)
+
+
+def ranked(
+    X: Matrix,
+    y: Responses,
+    k: int | None,
+    method: MethodLike,
+    family: str | Family,
+    missing: Missing,
+    covariates: Covariates | None = None,
+    weights: Numbers | None = None,
+) -> tuple[Screen, np.ndarray]:
+    """The best k under the classical test, and from the same pass what every column (…, m) ranks by."""
+    chosen = method_of(method, family, covariates=covariates, weights=weights)
+    rule = _rule(k, None, None, chosen)
+    with kernel_settings():
+        design = as_design(X)
+        resources = design._resources(None, None, None)
+        problems = problems_for(chosen, design, y, covariates, weights, None, missing, resources)
+        strengths = np.zeros((*problems.y.shape[:2], problems.columns))
+        wanted = Inference(effects=True, strengths=strengths)
+        rule = rule if any(rule) else Rule(_default_k(problems))
+        hits = best_columns(problems, chosen, rule, resources, wanted=wanted)
+    warn_of(np.asarray(hits.status))
+    return hits, strengths.reshape(*problems.batch, -1)
+
+
+def _default_k(problems: Problems) -> int:
+    rows = max(problems.rows, 2)
+    return int(rows / math.log(rows))
 
 
 def _switch(value: Switch, name: str, word: str) -> Switch:

@@ -11,7 +11,7 @@ from screening._core.errors import collected_troubles
 from screening._core.types import Matrix
 from screening._marginal.hits import Screen
 from screening._marginal.methods import method_of
-from screening._marginal.screen import scores, screen
+from screening._marginal.screen import ranked, scores, screen
 from screening_kernels.marginal.significance import FAR_TAIL, SignificanceTest
 
 # However much better one test does overall, the other's p-values are at most e³ times as costly,
@@ -52,16 +52,19 @@ class TwoTests:
 
 def evidence_of(X: Matrix, y: np.ndarray, rule: dict[str, Any], options: dict[str, Any]) -> OneTest:
     """`rule` is what `screen` takes beyond the `options` of `scores`."""
-    hits = screen(X, y, **rule, **options)
     method = method_of(options["method"], "gaussian")
+    has_own_test = method.has_test and not method._calibrates
+    if rule["p"] is None and rule["fdr"] is None and not has_own_test:
+        return OneTest(*ranked(X, y, rule["k"], **options), None)
+    hits = screen(X, y, **rule, **options)
     with collected_troubles():  # `screen` has warned of them
-        if hits._test is None and hits.neg_log10_p is not None:
+        if has_own_test:
             every = screen(X, y, hits.columns, **options)
             neg_log10_p = np.zeros(hits.columns)
             neg_log10_p[every.indices] = every.neg_log10_p
             return OneTest(hits, method.strength(every.dense().astype(float)), neg_log10_p)
         textbook = OneTest(hits, method.strength(scores(X, y, **options).astype(float)), None)
-        if rule["test"] == "classical" or hits._test is None:
+        if rule["test"] == "classical":
             return textbook
         level = max(CALIBRATED_BELOW, rule["p"] or 0, rule["fdr"] or 0)
         small = screen(X, y, p=level, effects=False, **options)

@@ -143,8 +143,7 @@ class Screener(SelectorMixin, Estimator):
     def _evidence(self, data: Training, method: MethodLike) -> OneTest:
         # scikit-learn allows k = 0, which `screen` does not.
         rule = {"k": 1 if self.k == 0 else self._most(), "p": self.p, "fdr": self.fdr}
-        is_tested = self.p is not None or self.fdr is not None
         one_of(self.test, "test", ("auto", "classical"))
-        rule["test"] = self.test if is_tested else "classical"
+        rule["test"] = self.test
         options = {"method": method, "family": self.family, "missing": self.missing}
         return evidence_of(data.X, data.y, rule, options | data.by_row)

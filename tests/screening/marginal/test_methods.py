@@ -7,6 +7,7 @@ from scipy import optimize, special, stats
 
 import screening_kernels
 from screening import InputError, Status, larger_is_better, scores, screen
+from screening._marginal.screen import ranked
 from screening_kernels.marginal.significance import FTest
 from tests.reference import glm
 
@@ -233,3 +234,16 @@ def test_score_tests(rng, family, covariates):
 def test_what_a_method_cannot_honour_is_refused_by_name(rng, options, message):
     with pytest.raises(InputError, match=message):
         screen(rng.standard_normal((20, 5)), np.arange(20.0), **options)
+
+
+@pytest.mark.parametrize("columns", [60, 40_000], ids=["listed", "shortlisted"])
+def test_one_pass_gives_the_best_and_every_strength(rng, columns):
+    X = rng.standard_normal((45, columns), np.float32)
+    X[:, 3] = 2
+    X[:3, 4] += 1e4
+    y = X[:, 7] + rng.standard_normal(45)
+    weights = np.arange(45) > 2
+    hits, strengths = ranked(X, y, 5, "pearson", "gaussian", "raise", weights=weights)
+    assert hits.indices.tolist() == screen(X, y, 5, weights=weights).indices.tolist()
+    np.testing.assert_allclose(strengths, abs(scores(X, y, weights=weights)), atol=1e-5)
+    assert strengths[3] == 0 < strengths[4]
