@@ -262,7 +262,10 @@ class Screen(Batch):
         phrases = ["adjusted for log depth"] * self.depth_adjusted
         if self.test is None:
             return phrases
-        names = list(dict.fromkeys(np.ravel(self.test)))
+        textbook = self._test_class.name if self._test_class else "its own"
+        names = [
+            textbook if name == "classical" else name for name in dict.fromkeys(np.ravel(self.test))
+        ]
         phrases.append(f"{' and '.join(names)} test{'s' * (len(names) > 1)}")
         causes = CAUSES_OF_INFLATION
         if self.heritability is not None:

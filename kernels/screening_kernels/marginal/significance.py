@@ -32,6 +32,7 @@ class SignificanceTest(ABC):
 
     df: AnyArray  # the residual degrees of freedom
     scale: AnyArray  # the distribution's other parameter
+    name: ClassVar[str]
     estimates_variance: ClassVar[bool] = True  # so that intervals come from Student's distribution
 
     @abstractmethod
@@ -63,6 +64,8 @@ class SignificanceTest(ABC):
 class TTest(SignificanceTest):
     """Student's test of a partial correlation. `scale` is 1."""
 
+    name = "t"
+
     def neg_log10_p(self, score: AnyArray) -> AnyArray:
         size, df = _floats(abs(score), self.df.clip(1))
         rest = unexplained(size)
@@ -90,6 +93,8 @@ class TTest(SignificanceTest):
 class FTest(SignificanceTest):
     """The test of an F statistic with `scale` and `df` degrees of freedom."""
 
+    name = "F"
+
     def neg_log10_p(self, score: AnyArray) -> AnyArray:
         size, df, scale = _floats(abs(score), self.df.clip(1), self.scale)
         total = df + scale * size
@@ -109,6 +114,7 @@ class FTest(SignificanceTest):
 class ZTest(SignificanceTest):
     """The test of a correlation which, times `scale`, is standard normal."""
 
+    name = "score"
     estimates_variance = False
 
     def neg_log10_p(self, score: AnyArray) -> AnyArray:

@@ -38,6 +38,11 @@ def test_names_reach_the_result(labelled):
         "se",
         "neg_log10_p",
         "n",
+        "p",
+        "q",
+        "lower",
+        "upper",
+        "test",
     ]
     assert list(frame["response"]) == ["HDL", "HDL", "LDL", "LDL"]
     assert list(frame["name"]) == [f"gene{j}" for j in frame["index"]]

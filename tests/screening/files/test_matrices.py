@@ -399,11 +399,11 @@ def test_join_takes_traits_from_the_files_own_samples_or_from_a_table(X, rng, tm
     data.obs["y"] = y
     joined = screening.join(written(data, tmp_path / "cells.zarr"), "y", covariates=["leiden"])
     slope = np.linalg.lstsq(np.column_stack([X[:, 7], indicators]), y)[0][0]
-    assert_allclose(screening.screen(**joined, k=1).beta, slope)
+    assert_allclose(screening.screen(**joined, k=1, depth=False).beta, slope)
 
     tenx_folder(tmp_path / "counts", X, 3)
     pd.DataFrame({"y": y, "cell": CELLS})[::-1].to_csv(tmp_path / "y.csv", index=False)
     dump_svmlight_file(X, y, str(tmp_path / "x.svm"))
     for name, traits in (("counts", tmp_path / "y.csv"), ("x.svm", "label")):
-        hits = screening.screen(**screening.join(tmp_path / name, traits), k=1)
+        hits = screening.screen(**screening.join(tmp_path / name, traits), k=1, depth=False)
         assert_allclose(hits.beta, np.polyfit(X[:, 7], y, 1)[0])

@@ -42,7 +42,7 @@ def test_it_is_the_textbook_test_wherever_that_holds(rng, rare, case):
     y = rng.lognormal(size=N) if case == "normal X" else rng.standard_normal(N) / weights**0.5
     y += 0.4 * X[:, -1]
     hits = screen(X, y, 10, weights=weights)
-    assert hits.test == "classical" and "classical test; λ" in repr(hits)
+    assert hits.test == "classical" and "t test; λ" in repr(hits)
     assert_allclose(hits.p, regressions(X, y, weights=weights).p[hits.indices], rtol=1e-8)
 
 
