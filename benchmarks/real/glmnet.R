@@ -20,7 +20,7 @@ if (parallel) doMC::registerDoMC(cores)
 
 last_support <- function(fit) which(fit$beta[, ncol(fit$beta)] != 0)
 
-# Fan and Lv's iteration: screen on the residuals, fit the lasso, and choose by the extended BIC.
+# Fan and Lv's iteration: screen on the residuals, fit the lasso, and choose by the BIC, as R's SIS does.
 iterated_sis <- function() {
   size <- min(floor(n / log(n) / (if (family == "binomial") 4 else 1)), m)
   spread <- sqrt(pmax(colMeans(X^2) - colMeans(X)^2, 1e-12))
@@ -32,7 +32,7 @@ iterated_sis <- function() {
     kept <- order(-strength)[1:size]
     fit <- glmnet(X[, kept], y, family)
     misfit <- if (family == "binomial") deviance(fit) else n * log(deviance(fit))
-    best <- which.min(misfit + fit$df * log(n) + 2 * lchoose(m, fit$df))
+    best <- which.min(misfit + fit$df * log(n))
     last <- model
     model <- kept[fit$beta[, best] != 0]
     if (setequal(model, last)) break

@@ -20,7 +20,8 @@ from screening._marginal.panels import MOST_RESPONSES, best_columns, problems_fo
 from screening._runtime.memory import check_fits, slices
 from screening._runtime.resources import Resources
 from screening._runtime.shards import Device
-from screening._runtime.threads import in_parallel
+from screening._runtime.threads import in_parallel, one_blas_thread
+from screening._selection.held_columns import HeldColumns, held_columns
 from screening._selection.shuffles import Shuffle, is_constant_in_clusters, shuffle_of
 from screening_kernels.marginal.selection import Rule
 from screening_kernels.penalised.families import Family
@@ -145,6 +146,9 @@ class Permutations:
             least_p[r, j] = shuffle.least_p().round(12)
             if (least_p > self.level).all():
                 raise self._too_few_clusters(least_p.min())
+            if held := held_columns(shuffle, panel_resources):
+                maxima[r, j] = self._held_maxima(held, panel_resources)
+                continue
             for part, pass_resources in panel_resources.in_turn(parts, "permuting"):
                 shuffled = _shuffled(shuffle, part, self.seed)
                 try:
@@ -162,6 +166,20 @@ class Permutations:
         found = np.partition(maxima, self.rank - 1, axis=2)[..., self.rank - 1]
         return np.where(status == Status.OK, found, np.inf), status
 
+    def _held_maxima(self, held: HeldColumns, resources: Resources) -> np.ndarray:
+        together = _drawn_together(held.shuffle.problems.rows)
+
+        def maxima(part: slice) -> np.ndarray:
+            draws = [
+                _drawn(held.shuffle, part.start + some.start, some.stop - some.start, self.seed)[0]
+                for some in slices(part.stop - part.start, together)
+            ]
+            return held.maxima(np.concatenate(draws))
+
+        with one_blas_thread():
+            parts = slices(self.count, together * max(held.draws // together, 1))
+            return np.concatenate(resources.map(maxima, parts, "permuting"))
+
     def _too_few_clusters(self, least_p: float) -> InputError:
         return TooFewRowsError(
             f"groups has too few clusters for any discovery at a level of {self.level:g}: even a "
@@ -175,6 +193,10 @@ def _drawn_together(rows: int) -> int:
     return MOST_RESPONSES // 4 if rows <= 256 else 16
 
 
+def _drawn(shuffle: Shuffle, first: int, count: int, seed: int) -> np.ndarray:
+    return shuffle.drawn(np.random.default_rng([seed, first]), count)
+
+
 def _shuffled(shuffle: Shuffle, part: slice, seed: int) -> Problems:
     """Some of the draws, as the responses of the shuffle's problems."""
     problems = shuffle.problems
@@ -184,8 +206,8 @@ def _shuffled(shuffle: Shuffle, part: slice, seed: int) -> Problems:
     shuffled = np.full((replicates, part.stop - part.start, n), np.nan)
 
     def draw(some: slice) -> None:
-        rng = np.random.default_rng([seed, part.start + some.start])
-        shuffled[:, some, rows] = shuffle.drawn(rng, some.stop - some.start)
+        first = part.start + some.start
+        shuffled[:, some, rows] = _drawn(shuffle, first, some.stop - some.start, seed)
 
     in_parallel(draw, slices(shuffled.shape[1], _drawn_together(n)))
     return replace(

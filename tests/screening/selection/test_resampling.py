@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import special
+from scipy import sparse, special
 from sklearn.linear_model import lars_path
 
 from benchmarks.accuracy import thresholds
@@ -63,6 +63,30 @@ def test_permutation_thresholds_hold_their_level(rng, case):
     threshold = permutation_threshold(X, y, permutations=39, level=0.2, **options)
     exceeded = np.abs(scores(X, y, **options)).max(axis=1) > threshold
     assert exceeded.mean() == pytest.approx(0.2, abs=0.055)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_threshold_on_counts_is_that_of_their_plain_correlations(rng, form):
+    """Their rows differ in depth, and their columns run from empty through sparse to constant."""
+    X = rng.poisson(np.geomspace(1e-3, 5, 300) * rng.exponential(size=(260, 1)))
+    X[:, -1] = 7
+    y = rng.exponential(size=260)
+    draws = [
+        np.random.default_rng([3, start]).permuted(np.tile(y, (min(16, 99 - start), 1)), axis=1)
+        for start in range(0, 99, 16)
+    ]
+    table = np.corrcoef(np.concatenate(draws), X[:, X.std(axis=0) > 0].T)[:99, 99:]
+    for level, rank in ((0.05, 94), (0.5, 49)):
+        found = permutation_threshold(form(1.0 * X), y, permutations=99, level=level, seed=3)
+        assert found == pytest.approx(np.sort(np.abs(table).max(axis=1))[rank], rel=1e-9)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_threshold_names_an_infinity_among_the_columns(form):
+    X = np.eye(30, 50)
+    X[2, 40] = np.inf
+    with pytest.raises(InputError, match="row 2, column 40"):
+        permutation_threshold(form(X), np.arange(30.0), permutations=99)
 
 
 @pytest.mark.parametrize("method", ["pearson", "dcor"])
