@@ -43,7 +43,7 @@ class RootSearch(NamedTuple):
 def two_tails(
     cumulant: Callable[[AnyArray], Cumulant], statistic: AnyArray, limit: AnyArray
 ) -> AnyArray:
-    """-log10 of P(|S| ≥ |statistic|), for sums S (…) of mean 0 (Barndorff-Nielsen 1986).
+    """-log10 of P(|S| ≥ |statistic|), for sums S (…) of mean 0, by the r* formula.
 
     The two tails are found apart and added, since a skewed sum has one far heavier than the other.
 
@@ -123,7 +123,7 @@ def _saddlepoint(
 
 
 class Empirical(NamedTuple):
-    """The law of one draw from some values of mean 0, as a table of its K (Bi and others 2020)."""
+    """The law of one draw from some values of mean 0, as a table of its K, as in SPACox."""
 
     unit: AnyArray  # (…): the largest of the values in size, in which the table measures them
     table: AnyArray  # (4, …, nodes): K and its first three derivatives

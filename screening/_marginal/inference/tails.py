@@ -40,7 +40,7 @@ def exchangeable(null: NullModel, columns: Columns, residuals: np.ndarray) -> np
 
 
 def of_family(null: NullModel, columns: Columns, residuals: np.ndarray) -> np.ndarray:
-    """Each row's noise has the family's law at the null fit (Dey and others 2017)."""
+    """Each row's noise has the family's law at the null fit, as in SPAtest."""
     assert null.eta is not None
     family = null.family
     point = null.y[columns.problems], null.eta[columns.problems], null.shares[columns.problems]
