@@ -13,7 +13,7 @@ from screening._reduction.smoother import Projection
 from screening._runtime.compiling import padded
 from screening._runtime.memory import slices
 from screening._runtime.placement import CACHED_CELLS
-from screening_kernels.linalg.products import matmul
+from screening_kernels.linalg.products import dots, matmul
 from screening_kernels.linalg.row_groups import centred
 from screening_kernels.linalg.spectrum import spectrum_of_gram, storage_error
 from screening_kernels.reduction.convex import Rotated, Sparsity
@@ -22,6 +22,8 @@ from screening_kernels.reduction.transforms import largest_positive, rescaled
 
 # The columns that the responses follow most set the scale of a penalty.
 LEADING_COLUMNS = 10
+# The largest eigenvalue sets ADMM's step only up to this multiple of a typical one.
+MOST_SPREAD = 8
 
 
 class Fold:
@@ -119,8 +121,18 @@ class Fold:
         """SiER's penalty for L pairs of τ and λ, where τ is on the scale of standardised columns."""
         tau = tau[:, None]
         lam = lam[:, None]
-        rho = 0.7 * np.sqrt(np.maximum(tau, 1e-8) * self.X.values[-1]) + 2 * tau
+        least = np.maximum(tau, 1e-8)
+        rho = 0.7 * np.sqrt(least * self._curvature(least)) + 2 * tau
         return Sparsity(tau * (1 - lam), tau * lam, 0 * tau, np.maximum(rho, 1e-8))
+
+    def _curvature(self, tau: np.ndarray) -> np.ndarray:
+        """(L, 1): what ADMM's step balances τ against. That is the largest eigenvalue, unless it dwarfs
+        the geometric mean of those above τ, as in spectra, where it would stall all the other directions.
+        """
+        values = self.X.values
+        shares = values / (values + tau)
+        logs = dots(shares, np.log(values + tau)) / shares.sum(axis=1).clip(1e-30)
+        return np.minimum(values[-1], MOST_SPREAD * np.exp(logs))[:, None]
 
     def weights(self, alpha: np.ndarray) -> np.ndarray:
         """Directions (L, d, p) as (L, d, s) in X's units, with uncorrelated indices of unit variance.
