@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 import screening
-from benchmarks import lasso_defaults, peers
+from benchmarks import peers
 from benchmarks.harness import OURS, Case, Contender
 from benchmarks.lassos import Paths
 from benchmarks.machine import Machine
@@ -54,8 +54,6 @@ def cases(machine: Machine, quick: bool) -> Iterator[Case]:
         data = partial(Paths.drawn, (1, rows, columns), PATH, dtype="float32")
         most = {"most_memory": rows * columns} if columns > m and not machine.has_gpu else {}
         yield case(f"float32 path, {rows:,} x {columns:,}", data, [], **most)
-    if not quick:
-        yield from lasso_defaults.cases()
 
 
 class Answer:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from scipy import sparse
 
 import screening
@@ -28,16 +29,26 @@ def _ours(function: Callable[[Data], Any]) -> Callable[[Data], Call]:
     return lambda data: partial(function, data)
 
 
+def _if_converged(fit: Any, answer: Any) -> Any:
+    """Otherwise NaN, which no judge passes."""
+    return answer if np.all(fit.status == screening.Status.OK) else answer * np.nan
+
+
+def _predictions(fit: Any, test: Data) -> np.ndarray:
+    return _if_converged(fit, fit.predict(test.X))
+
+
 def _path(data: Data, **options: Any) -> Timed:
     seconds, path = timed(
         partial(screening.lasso_path, data.X, data.y, family=data.family, **options)
     )
-    return Timed(seconds, (path.alphas, path.intercept, sparse.csr_array(path.dense())))
+    intercepts = _if_converged(path, path.intercept)
+    return Timed(seconds, (path.alphas, intercepts, sparse.csr_array(path.dense())))
 
 
 def _cross_validation(data: Data) -> float:
     fit = screening.lasso_cv(data.X, data.y, folds=data.folds, family=data.family)
-    return fit.loss.min()
+    return _if_converged(fit, fit.loss.min())
 
 
 def _ridge(data: Data) -> float:
@@ -49,11 +60,11 @@ def _ridge(data: Data) -> float:
 
 
 def _mave(train: Data, test: Data) -> Call:
-    return lambda: screening.mave(train.X, train.y).predict(test.X)
+    return lambda: _predictions(screening.mave(train.X, train.y), test)
 
 
 def _components(name: str, train: Data, test: Data) -> Call:
-    return lambda: getattr(screening, name)(train.X, train.responses).predict(test.X)
+    return lambda: _predictions(getattr(screening, name)(train.X, train.responses), test)
 
 
 def _held_out(ours: Callable[..., Call], peer: str, theirs: Callable[..., Call]) -> Entry:

@@ -37,7 +37,7 @@ def same_columns(data: Data, ours: np.ndarray, theirs: np.ndarray) -> Verdict:
 def same_level(data: Data, threshold: float, maxima: np.ndarray) -> Verdict:
     """Both sides draw 1,000 permutations, so the share has a standard error of 0.01 about 0.05."""
     above, reaching = (np.mean(maxima > threshold + slack) for slack in (0, -SCORE_SLACK))
-    return Verdict(f"{above:.1%} of its maxima pass", above < 0.085 and reaching > 0.015)
+    return Verdict(f"{above:.1%} of its maxima pass", bool(above < 0.085 and reaching > 0.015))
 
 
 def least_loss(name: str, data: Data, ours: float, theirs: np.ndarray) -> Verdict:

@@ -82,7 +82,8 @@ def held_columns(shuffle: Shuffle, resources: Resources) -> HeldColumns | None:
 
 def _is_plain(problems: Problems) -> bool:
     given = problems.covariates, problems.weights, problems.clusters
-    return len(problems.y) == 1 and all(part is None for part in given) and problems.used.all()
+    is_complete = bool(problems.used.all())
+    return len(problems.y) == 1 and is_complete and all(part is None for part in given)
 
 
 def _pays(problems: Problems, resources: Resources) -> bool:

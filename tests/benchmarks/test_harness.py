@@ -39,3 +39,26 @@ print(report.table(harness.run(case, quick=True)))
     )
     assert "WRONG: 5 is not 4" in printed
     assert "skipped: absent_peer is not installed" in printed
+
+
+def test_answers_are_judged_beside_a_peers_and_a_slow_peer_is_stopped():
+    printed = python(
+        "-c",
+        """
+import threading
+from benchmarks import harness, report
+from benchmarks.harness import Case, Contender, Verdict
+contenders = [
+    Contender("screening", lambda data: lambda: 5),
+    Contender("better", lambda data: lambda: 3),
+    Contender("endless", lambda data: threading.Event().wait),
+]
+case = Case(
+    "loss", lambda: None, contenders, lambda data, answer: None, second_run=True, peer_seconds=1,
+    judge=lambda data, ours, theirs: Verdict(f"{ours} against {theirs}", ours <= theirs),
+)
+print(report.table(harness.run(case, quick=True)))
+""",
+    )
+    assert "WRONG: 5 against 3; second run" in printed
+    assert "skipped: stopped after 1 s" in printed
