@@ -116,34 +116,28 @@ def _cells() -> Data:
     return Data(sparse.csr_array(counts[:, genes != "LYZ"]), np.log1p(response))
 
 
-def _reviews() -> Data:
+def _reviews(part: str) -> Data:
     """Whether a review gave five stars, from the counts of its words."""
-    reviews = _modeldata("training_data")
+    reviews = _modeldata(part)
     words = sparse.csr_array(CountVectorizer().fit_transform(reviews["review"]))
     return Data(words, 1.0 * (reviews["score"] == "great").to_numpy(), "binomial")
 
 
-EVERY = (
-    "scores",
-    "screen",
-    "permutation_threshold",
-    "lasso_path",
-    "lasso_cv",
-    "sis",
-    "stability_selection",
-)
-NUMERIC = (*EVERY, "ridge_path", "mave", "spls")
+SCREENS = ("scores", "screen", "permutation_threshold")
+FITS = ("lasso_path", "lasso_cv", "sis")
+EVERY = (*SCREENS, *FITS, "stability_selection", "ridge_path")
 _SETS = {
-    "riboflavin": DataSet(partial(_arrays, "riboflavin"), NUMERIC),
-    "leukemia": DataSet(partial(_arrays, "leukemia", "binomial"), (*EVERY, "ridge_path")),
-    "srbct": DataSet(partial(_genes, "srbct", "class", "EWS"), EVERY),
-    "dlbcl": DataSet(partial(_genes, "dlbcl", "event", 1), EVERY),
-    "eyedata": DataSet(partial(_arrays, "eyedata"), NUMERIC[3:]),
+    "riboflavin": DataSet(partial(_arrays, "riboflavin"), (*EVERY, "mave", "spls")),
+    "leukemia": DataSet(partial(_arrays, "leukemia", "binomial"), EVERY),
+    "srbct": DataSet(partial(_genes, "srbct", "class", "EWS"), (*SCREENS, *FITS)),
+    "dlbcl": DataSet(partial(_genes, "dlbcl", "event", 1), (*SCREENS, *FITS)),
+    "eyedata": DataSet(partial(_arrays, "eyedata"), (*FITS, "ridge_path", "mave", "spls")),
     "yeast": DataSet(_yeast, ("lasso_cv", "ridge_path", "sier", "spls")),
     "concrete": DataSet(partial(_arrays, "concrete"), ("lasso_cv", "ridge_path", "mave")),
     "spectra": DataSet(_spectra, ("lasso_path", "lasso_cv", "ridge_path", "mave", "sier", "spls")),
-    "cells": DataSet(_cells, (*EVERY, "ridge_path")),
-    "reviews": DataSet(_reviews, EVERY),
-    "mice": DataSet(_mice, (*EVERY, "lasso_path at glmnet's gap", "ridge_path", "sier")),
+    "cells": DataSet(_cells, EVERY),
+    "reviews": DataSet(partial(_reviews, "testing_data"), FITS),
+    "more reviews": DataSet(partial(_reviews, "training_data"), SCREENS),
+    "mice": DataSet(_mice, (*EVERY, "lasso_path at glmnet's gap", "sier")),
 }
 SETS = {name: DataSet(cache(load), calls) for name, (load, calls) in _SETS.items()}
