@@ -173,6 +173,7 @@ def resampled(
     used: np.ndarray,
     sums: np.ndarray,
     flipped_z: np.ndarray | None = None,
+    may_draw_columns: bool = True,
 ) -> np.ndarray:
     """The tails of sums of coefficients (b, w, n) times the residuals (b, n) in use, shuffled.
 
@@ -192,7 +193,7 @@ def resampled(
     found = np.full(sums.shape, np.inf)
     counts = np.broadcast_to(1.0 * used, residuals.shape)
     # Draws can repeat an extreme value and a shuffle cannot, so the lighter-tailed vector is drawn.
-    is_lighter = of_columns.kurtosis < of_residuals.kurtosis
+    is_lighter = (of_columns.kurtosis < of_residuals.kurtosis) & may_draw_columns
     if (chosen := wanted & ~is_lighter).any():
         some, which = np.unique(np.nonzero(chosen)[0], return_inverse=True)
         laws = Empirical.of(residuals[some], counts[some])

@@ -7,7 +7,7 @@ its own, which its relatives predict.
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import special
@@ -87,11 +87,13 @@ class Tails:
         coefficients = _unit(x / np.where(used, roots, np.inf))
         residuals = self._residuals[response, None]
         sums = z / np.sqrt(used.sum())
-        found = resampled(coefficients[None], residuals, used, sums[None])[0]
+        # Relatives share their alleles, so a column's values are no independent draws.
+        tails = partial(resampled, may_draw_columns=False)
+        found = tails(coefficients[None], residuals, used, sums[None])[0]
         if (wanted := np.isfinite(found)).any():
             spreads = self._spreads[response]
             coefficients = coefficients[wanted] * spreads
-            uneven = resampled(coefficients[None], residuals, used, sums[None, wanted])[0]
+            uneven = tails(coefficients[None], residuals, used, sums[None, wanted])[0]
             normal = normal_tails(z[wanted] / np.sqrt(dots(coefficients, coefficients)))
             found[wanted] = np.min([found[wanted], uneven, normal], axis=0)
         return found
