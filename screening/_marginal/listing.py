@@ -42,7 +42,7 @@ MOST_COLUMNS_ON_CORES = 2**15
 def suits(search: "Search") -> bool:
     problems = search.scoring.problems
     placement = search.placement
-    if not _source(problems).is_dense_array or placement.hosts.count > 1:
+    if not _source(problems).is_dense_array or not placement.results_stay_here:
         return False
     if not placement.shares_memory:
         return problems.y.shape[2] <= MOST_ROWS and search.strengths is None

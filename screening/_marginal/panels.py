@@ -95,7 +95,7 @@ def best_columns(
     stride = _sample_stride(count, problems.columns) if inflation else 0
     held = 2 * BYTES_PER_CANDIDATE * (rule.k or 8) + (stride and 8 * problems.columns // stride)
 
-    if resources.placement.hosts.count == 1:  # Only arrays can cross to another host.
+    if resources.placement.results_stay_here:
         wanted = wanted._replace(
             spare_bytes=min(resources.memory.list_size(1), MOST_HELD_BYTES) / count
         )

@@ -237,6 +237,11 @@ class Placement:
         return found[0]
 
     @property
+    def results_stay_here(self) -> bool:
+        """Whether no result goes to another process, so that one may hold more than arrays."""
+        return self.hosts.count == 1
+
+    @property
     def reads_collectively(self) -> bool:
         """Whether a read of X made now must `collect` the columns that are elsewhere."""
         return self.hosts.in_step
