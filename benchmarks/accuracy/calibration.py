@@ -104,18 +104,20 @@ def _cells(d: Draws, donors: int) -> Call:
 
 
 def _deeper(d: Draws, share: float) -> Call:
-    """An AnnData in which that share of the cells was sequenced 1.3 times deeper.
+    """An AnnData in which each response marks that share of the cells, which are 1.3 times deeper.
 
-    Each response is that group, with a tenth of the labels drawn again.
+    A response is a group that is 1.7 times deeper, with half of the labels drawn again. Responses
+    that were more alike would all reject the same gene, and so count one chance event many times.
     """
     group = d.rng.random((d.n, 1)) < share
-    y = np.where(d.rng.random((d.n, d.q)) < 0.1, d.rng.random((d.n, d.q)) < share, group)
-    means = d.rng.lognormal(0, 0.4, (d.n, 1)) * 1.3**group * d.rng.lognormal(-1, 1.5, d.m // 4)
+    y = np.where(d.rng.random((d.n, d.q)) < 0.5, d.rng.random((d.n, d.q)) < share, group)
+    means = d.rng.lognormal(0, 0.4, (d.n, 1)) * 1.7**group * d.rng.lognormal(-1, 1.5, d.m // 4)
     counts = d.rng.negative_binomial(5, 5 / (5 + means))
     return {"X": anndata.AnnData(counts.astype("f4")), "y": y}
 
 
 NULL_DESIGNS: dict[str, Callable[[Draws], Call]] = {
+    "common columns, lognormal y": lambda d: {"X": d.common(), "y": np.exp(d.normal())},
     "rare columns, lognormal y": lambda d: {"X": d.rare(), "y": np.exp(d.normal())},
     "rare columns, 2% cases": lambda d: {"X": d.rare(), "y": d.cases(-3.9), "family": "binomial"},
     "the same, by least squares": lambda d: {"X": d.rare(), "y": d.cases(-3.9)},

@@ -89,7 +89,7 @@ def _is_plain(problems: Problems) -> bool:
 def _pays(problems: Problems, resources: Resources) -> bool:
     source = problems.design.source
     placement = resources.placement
-    if not placement.shares_memory or placement.hosts.count > 1 or source.on_device:
+    if not placement.shares_memory or not placement.results_stay_here or source.on_device:
         return False
     if source.is_dense_array:
         return problems.columns <= MOST_DENSE_COLUMNS
