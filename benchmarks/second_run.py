@@ -39,6 +39,7 @@ def cases(machine: Machine, quick: bool) -> Iterator[Case]:
             [Contender(OURS, partial(_script, name))],
             lambda data, correlation: None if correlation > 0.5 else "the fit does not follow y",
             most_seconds=0.6,
+            rounds=3,
         )
 
 

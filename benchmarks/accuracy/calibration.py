@@ -1,7 +1,7 @@
 """Whether a screen's p-values hold on null data that defeats the textbook test, and at what cost in power.
 
-Every design draws a few sets of columns and many responses for each, so that a rate of 10⁻⁶ rests on
-about twenty expected rejections.
+Every design draws a few sets of columns and many responses for each, so that a rate of 10⁻⁶ mostly
+rests on twenty expected rejections.
 """
 
 import warnings
