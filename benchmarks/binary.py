@@ -17,19 +17,20 @@ from benchmarks.siblings import siblings
 
 ROWS, COVARIATES, THRESHOLD = 5000, 10, 1e-4
 SCREEN = f"screen g.bed y.tsv --covariates z.tsv --family binomial -p {THRESHOLD} -o hits.tsv"
-PLINK = "plink2 --bfile g --pheno y.tsv --1 --covar z.tsv --glm hide-covar firth-fallback cc-residualize"
+PLINK = "plink2 --bfile g --no-psam-pheno --pheno y.tsv --1 --covar z.tsv"
+GLM = "--glm hide-covar firth-fallback cc-residualize omit-ref"
 
 
 def cases(machine: Machine, quick: bool) -> Iterator[Case]:
     columns = 500 if quick else 50_000
-    for traits, target in (20, 2), (1, 1):
+    for traits, target in (1, 1), (20, 2):
         yield Case(
             f"binary: .bed of {ROWS:,} x {columns:,}, {COVARIATES} covariates, {traits} traits",
             partial(_files, columns, traits),
             [Contender(OURS, _command), Contender("plink2", _plink)],
             _check,
             targets={"plink2": target},
-            rounds=2,
+            rounds=1,
         )
 
 
@@ -61,7 +62,7 @@ def _plink(files: Files) -> Call:
         raise Skip("plink2 is not installed")
 
     def call() -> Timed:
-        seconds = files.run(f"{PLINK} omit-ref --pfilter {THRESHOLD} --threads {os.cpu_count()}")
+        seconds = files.run(f"{PLINK} {GLM} --pfilter {THRESHOLD} --threads {os.cpu_count()}")
         hits = pandas.concat(map(pandas.read_table, files.path("").glob("*.hybrid")))
         return Timed(seconds, np.log(hits[hits["ID"] == "v0"]["OR"].to_numpy(float)))
 
