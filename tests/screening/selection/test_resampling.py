@@ -43,7 +43,7 @@ def test_too_few_clusters_for_any_discovery_are_refused(rng):
         found = permutation_threshold(X, np.column_stack([six < 3, X[:, 0]]), groups=six)
     assert np.isinf(found).tolist() == [True, False]
     alone = permutation_threshold(X, X[:, 0], groups=np.arange(30))
-    assert alone == permutation_threshold(X, X[:, 0])
+    assert alone == pytest.approx(permutation_threshold(X, X[:, 0]), rel=1e-12)
 
 
 @pytest.mark.parametrize("case", ["plain", "covariates", "spearman", "binomial"])
