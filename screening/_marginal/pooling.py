@@ -21,10 +21,8 @@ def pooled(select: Callable[[Rule], Screen], rule: Rule, responses: int) -> Scre
     level = rule.fdr
     if 2 * rule.fdr < 1:
         hits = select(Rule(None, None, 2 * rule.fdr))
-        counts = (_pooled_q(hits, responses) <= 2 * rule.fdr).reshape(
-            -1, hits.indices.shape[-1] or 1
-        )
-        most = counts.reshape(-1, responses * counts.shape[1]).sum(axis=1).max(initial=0)
+        is_discovery = _pooled_q(hits, responses) <= 2 * rule.fdr
+        most = is_discovery.sum(axis=(-2, -1)).max()  # in any replicate
         level = min(level, 2 * rule.fdr * most / (responses * hits.columns))
     if level:
         hits = select(Rule(None, level, None))

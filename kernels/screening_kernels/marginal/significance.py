@@ -119,14 +119,19 @@ class ZTest(SignificanceTest):
 
     def neg_log10_p(self, score: AnyArray) -> AnyArray:
         size, scale = _floats(abs(score), self.scale)
-        functions = jax.scipy.special if isinstance(size, jax.Array) else special
-        return 0 - (functions.log_ndtr(-size * scale) + math.log(2)) / math.log(10)
+        return normal_tails(size * scale)
 
     def critical(self, p: np.ndarray | float) -> np.ndarray:
         return -special.ndtri(p / 2) / np.where(self.scale > 0, self.scale, 1)
 
     def standard_error(self, score: AnyArray) -> AnyArray:
         return 1 / (self.scale + (self.scale == 0))
+
+
+def normal_tails(z: AnyArray) -> AnyArray:
+    """-log10 of the chance that a standard normal lies further from 0 than z, which is not negative."""
+    functions = jax.scipy.special if isinstance(z, jax.Array) else special
+    return 0 - (functions.log_ndtr(-z) + math.log(2)) / math.log(10)
 
 
 def unexplained(r: AnyArray) -> AnyArray:

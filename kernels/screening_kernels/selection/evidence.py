@@ -9,13 +9,12 @@ holds for any noise, any column and any weights, and its tail comes from a saddl
 import math
 from typing import NamedTuple
 
-import jax.scipy.special
 import numpy as np
-import scipy.special
 
 from screening_kernels.linalg.control import computed_if, either, while_loop
 from screening_kernels.linalg.products import AnyArray, dots, matmul
 from screening_kernels.marginal.saddlepoint import Empirical
+from screening_kernels.marginal.significance import normal_tails
 from screening_kernels.penalised.families import Family
 from screening_kernels.penalised.glm import Response
 from screening_kernels.selection import lists
@@ -65,7 +64,6 @@ def supported(
         The members that are left, packed, and their fit.
     """
     xp = values.__array_namespace__()
-    special = scipy.special if xp is np else jax.scipy.special
 
     def drop_weakest(state: Pruning) -> Pruning:
         members = lists.packed(state.members)
@@ -73,7 +71,7 @@ def supported(
         subset = Subset.of(response, values, members)
         # A correlation r gains −n log(1 − r²), and its statistic is r√n.
         least = xp.sqrt(-criterion.rows * xp.expm1(-criterion.price(size) / criterion.rows))
-        needed = -(special.log_ndtr(-least) + math.log(2)) / math.log(10)
+        needed = normal_tails(least)
         weakest = weakest_member(fitter, subset, size, needed)
         settled = (size == 0) | (weakest.neg_log10_p >= needed)
         stays = settled | (xp.arange(len(members)) != weakest.slot)

@@ -27,7 +27,7 @@ from screening_kernels.marginal.selection import Hits
 KEPT_VECTORS = 8
 
 
-class HeldColumns(Source):
+class CopiedColumns(Source):
     """A copy of some columns of X, which can only be gathered."""
 
     def __init__(self, source: Source, replicates: np.ndarray, columns: np.ndarray) -> None:
@@ -95,7 +95,7 @@ class SecondLook:
         null = self.null
         problems = null.problems
         replicates = problem // problems.y.shape[1] + problems.replicates.start
-        held = HeldColumns(problems.design.source, replicates, self.hits.indices[problem, place])
+        held = CopiedColumns(problems.design.source, replicates, self.hits.indices[problem, place])
         design = Design(held, problems.design.batched)
         null = replace(
             null,

@@ -4,11 +4,9 @@ Each function gives -log10 p (b, w), with infinity where the textbook's p-value 
 score is the sum of its whitened residual times the response's, and both have length 1.
 """
 
-import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy import special
 
 from screening._data.families import evaluated
 from screening._marginal.inference.clusters import least_p
@@ -20,6 +18,7 @@ from screening_kernels.linalg.row_groups import RowGroups, divided
 from screening_kernels.marginal import shapes
 from screening_kernels.marginal.saddlepoint import CENTRE, Cumulant, Empirical, two_tails
 from screening_kernels.marginal.shapes import Shape
+from screening_kernels.marginal.significance import normal_tails
 from screening_kernels.penalised.families import Family
 
 # A family's cumulant function is asked for no argument beyond this, where exponentials stay finite.
@@ -208,11 +207,6 @@ def resampled(
 
 def _z(sums: np.ndarray, terms: np.ndarray) -> np.ndarray:
     return np.abs(sums) * _inverse(np.sqrt(dots(terms, terms)))
-
-
-def normal_tails(z: np.ndarray) -> np.ndarray:
-    """-log10 of the chance that a standard normal is larger in size."""
-    return -(special.log_ndtr(-z) + math.log(2)) / math.log(10)
 
 
 def _inverse(values: np.ndarray) -> np.ndarray:

@@ -13,12 +13,13 @@ import numpy as np
 from scipy import special
 
 from screening._marginal.inference.calibration import MARGIN
-from screening._marginal.inference.tails import family_tails, normal_tails, resampled
+from screening._marginal.inference.tails import family_tails, resampled
 from screening._marginal.mixed.columns import WHOLE
 from screening._marginal.mixed.statistics import VARIANCE_TOLERANCE, Statistics
 from screening_kernels.linalg.products import dots
 from screening_kernels.linalg.row_groups import divided
 from screening_kernels.marginal.saddlepoint import CENTRE
+from screening_kernels.marginal.significance import normal_tails
 from screening_kernels.penalised.families import Family
 
 # How far a row's variance moves towards what its relatives predict. The residuals' long tail already
